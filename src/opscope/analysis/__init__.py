@@ -1,0 +1,1 @@
+"""Answers computed from the neutral graph, whatever format it came from."""

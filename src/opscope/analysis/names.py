@@ -1,0 +1,49 @@
+"""Finding things by the names and globs that a user gives."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
+
+from opscope.graph.errors import OpscopeError
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """An exact name wins, since real names contain `[`, `*` and `?`. Otherwise it is a glob."""
+    if pattern in names:
+        return [pattern]
+    glob = re.compile(fnmatch.translate(pattern))
+    return [name for name in names if glob.match(name)]
+
+
+def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[str]:
+    """The names that the patterns select, each once. A pattern that selects nothing is an error."""
+    selected: dict[str, None] = {}
+    for pattern in patterns:
+        found = matching(pattern, names)
+        if not found:
+            raise OpscopeError(f"no {noun} matches '{pattern}'{_suggestion(pattern, names)}")
+        selected |= dict.fromkeys(found)
+    return list(selected)
+
+
+def quoted(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(f"'{name}'" for name in listed[:most]) + more
+
+
+def _suggestion(pattern: str, names: Collection[str]) -> str:
+    import difflib
+
+    wanted = pattern.strip("*").lower()
+    containing = sorted((name for name in names if wanted in name.lower()), key=len)
+    if len(containing) > 3:
+        return f". {len(containing):,} contain it, such as {quoted(containing[:2])}; '*{pattern.strip('*')}*' is a glob"
+    # difflib is slow on long names, so it gets only those that share the most three-letter pieces.
+    pieces = {wanted[at : at + 3] for at in range(len(wanted))}
+    likely = sorted(names, key=lambda name: -sum(piece in name.lower() for piece in pieces))[:200]
+    if near := containing or difflib.get_close_matches(pattern, likely, 3):
+        return f". Did you mean {quoted(near)}?"
+    return f". The model has {quoted(names, 8)}" if names else ""

@@ -1,0 +1,1 @@
+"""The public functions: each joins a reader to an analysis."""

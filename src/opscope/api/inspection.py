@@ -1,0 +1,84 @@
+"""`opscope.load` and `opscope.summarize`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from opscope.analysis.input_shapes import InputShapes
+from opscope.analysis.summary import Request, Summary, summarize_model
+from opscope.formats.options import ReadOptions
+from opscope.formats.registry import read_model
+from opscope.graph.bulk import collector_paused
+from opscope.graph.model import Model
+
+
+def load(
+    model: object,
+    *,
+    model_type: str | None = None,
+    external_data_dir: str | os.PathLike[str] | None = None,
+    ignore_external_data: bool = False,
+) -> Model:
+    """Read a model's structure, and leave its weights where they are.
+
+    Args:
+        model: A path, a model file's bytes, or an `onnx.ModelProto`. A ModelProto is not copied, so do
+            not change it while the result is in use. A `Model` is returned as it is.
+        model_type: The format, such as `"onnx"`. By default it is told from the content.
+        external_data_dir: The folder of the external data files, if not the model's own.
+        ignore_external_data: Do not look for external data at all.
+
+    Raises:
+        OpscopeError: The model cannot be read. The message says why.
+    """
+    if isinstance(model, Model):
+        return model
+    folder = None if external_data_dir is None else os.fspath(external_data_dir)
+    return read_model(model, model_type, ReadOptions(folder, ignore_external_data))
+
+
+def summarize(
+    model: object,
+    *,
+    show: str | Iterable[str] = (),
+    names: str | Iterable[str] = (),
+    ops: str | Iterable[str] = (),
+    max_values: int = 8,
+    depth: int | None = None,
+    shape_inference: bool = False,
+    input_shapes: InputShapes | None = None,
+    list_unbounded_dds: bool = False,
+) -> Summary:
+    """Tell what is in a model, as `opscope inspect` does.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        show: Any of `"layers"`, `"attrs"` and `"weights"`, to list those one by one.
+        names: List only the nodes and weights with these names or globs.
+        ops: List only the nodes, and their weights, with these operators or globs.
+        max_values: How many of each weight's first values to give.
+        depth: How many levels of modules to give. By default all.
+        shape_inference: Infer every tensor's shape, and count MACs and activation bytes.
+        input_shapes: Shapes by input name or glob. Implies `shape_inference`.
+        list_unbounded_dds: Find the sizes that depend on runtime data.
+
+    Raises:
+        OpscopeError: The model cannot be read, or an argument does not fit it.
+    """
+    request = Request(
+        show=as_list(show),
+        names=as_list(names),
+        ops=as_list(ops),
+        max_values=max_values,
+        depth=depth,
+        shape_inference=shape_inference,
+        input_shapes=input_shapes,
+        list_unbounded_dds=list_unbounded_dds,
+    )
+    with collector_paused():
+        return summarize_model(load(model), request)
+
+
+def as_list(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,57 @@
+"""Standard output and standard error, as every command uses them."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from opscope.render.terminal import Style
+
+_ASCII = {"×": "x", "·": "*", "…": "...", "²": "^2", "³": "^3", "├": "|", "│": "|", "└": "`", "→": "->"}
+
+
+def prepare_streams() -> None:
+    """A terminal that cannot show a character gets a plain stand-in, and not a crash."""
+    codecs.register_error("opscope", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="opscope")
+
+
+def style_for(stream: TextIO) -> Style:
+    terminal = stream.isatty()
+    wanted = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
+    try:
+        width = os.get_terminal_size(stream.fileno()).columns if terminal else 0
+    except OSError:
+        width = 0
+    return Style(wanted and not os.environ.get("NO_COLOR"), width or 100)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    sys.stdout.flush()
+
+
+def print_json(result: object) -> None:
+    from opscope.render.json_output import to_json
+
+    print_lines([to_json(result)])
+
+
+def complain(level: str, message: str) -> None:
+    style = style_for(sys.stderr)
+    print(f"{style(f'{level}:', 'bad' if level == 'error' else 'op')} {style(message)}", file=sys.stderr)
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    missing = error.object[error.start : error.end]
+    return "".join(
+        _ASCII.get(c) or c.encode("ascii", "backslashreplace").decode() for c in missing
+    ), error.end

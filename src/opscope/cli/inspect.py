@@ -1,0 +1,77 @@
+"""`opscope inspect`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from opscope.api.inspection import summarize
+from opscope.cli import console, options
+from opscope.render.summary_text import summary_lines
+
+EXAMPLES = """
+opscope inspect model.onnx
+opscope inspect model.onnx --input-shapes input_ids:1x128 --depth 3
+opscope inspect model.onnx --show attrs weights --name '*layer.0/*' --op MatMul
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_json(parser)
+    parser.add_argument(
+        "--depth", type=options.whole_number, metavar="N", help="show N levels of modules in full"
+    )
+    lists = parser.add_argument_group("listing nodes and weights")
+    many = options.MANY
+    lists.add_argument(
+        "--show", **many, metavar="WHAT", help="any of: layers, attrs (layers with attributes), weights"
+    )
+    lists.add_argument("--name", **many, metavar="GLOB", help="list only nodes and tensors with these names")
+    lists.add_argument("--op", **many, metavar="OP", help="list only these operators, and their weights")
+    lists.add_argument(
+        "--max-values",
+        type=options.whole_number,
+        default=8,
+        metavar="N",
+        help="values shown of each tensor (default: 8)",
+    )
+    shapes = parser.add_argument_group("shapes and cost")
+    shapes.add_argument(
+        "--shape-inference",
+        "--do-shape-inference",
+        action="store_true",
+        help="infer every tensor's shape; count MACs and activation bytes",
+    )
+    shapes.add_argument(
+        "--input-shapes",
+        **many,
+        metavar="NAME:SHAPE",
+        help="infer for these shapes: x:1x3x224x224 or 'x:[1,3,224,224]'",
+    )
+    shapes.add_argument(
+        "--list-unbounded-dds", action="store_true", help="list sizes that depend on runtime data"
+    )
+
+
+def execute(arguments: Namespace) -> int:
+    model = options.load_model(arguments)
+    summary = summarize(
+        model,
+        show=arguments.show,
+        names=arguments.name,
+        ops=arguments.op,
+        max_values=arguments.max_values,
+        depth=arguments.depth,
+        shape_inference=arguments.shape_inference,
+        input_shapes=options.input_shapes(arguments, model),
+        list_unbounded_dds=arguments.list_unbounded_dds,
+    )
+    for warning in summary.warnings:
+        console.complain("warning", warning)
+    if arguments.json:
+        console.print_json(summary)
+    else:
+        style = console.style_for(sys.stdout)
+        console.print_lines(summary_lines(summary, style, arguments.depth is not None, arguments.max_values))
+    return 0

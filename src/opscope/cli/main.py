@@ -1,0 +1,93 @@
+"""The `opscope` command: finds the subcommand, runs it, and turns errors into exit statuses."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from opscope import __version__
+from opscope.cli import console
+from opscope.graph.errors import OpscopeError
+
+COMMANDS = {
+    "inspect": "tell what is in a model",
+}
+"""Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only the one in use is imported."""
+
+BAD_INPUT = 2
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OpscopeError(f"{message}. See: {self.prog} --help")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    console.prepare_streams()
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except OpscopeError as error:
+        console.complain("error", str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Keep the flush at exit from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def entry_point() -> NoReturn:
+    """A command makes many objects and next to no garbage, so looking for garbage only costs time."""
+    gc.disable()
+    status = main()
+    gc.freeze()  # spares the collection at exit
+    raise SystemExit(status)
+
+
+def build_parser(command: str | None) -> ArgumentParser:
+    parser = _Parser(
+        prog="opscope",
+        description="See inside a neural network model and find what is wrong with it.",
+        epilog="example: opscope inspect model.onnx",
+    )
+    parser.add_argument("--version", action="version", version=f"opscope {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    for name, purpose in COMMANDS.items():
+        subparser = commands.add_parser(
+            name,
+            help=purpose,
+            usage="%(prog)s MODEL [options]",
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name == command:
+            module = import_module(f"opscope.cli.{name}")
+            subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
+            module.configure(subparser)
+            subparser.set_defaults(execute=module.execute)
+    return parser
+
+
+def _run(words: list[str]) -> int:
+    if words[:2] == ["inspect", "model"] and _names_another_file(words[2:]):
+        del words[1]  # Polygraphy's spelling
+    if words and words[0] not in COMMANDS and os.path.isfile(words[0]):
+        raise OpscopeError(f"name a command first, such as: opscope inspect {words[0]}")
+    parser = build_parser(words[0] if words else None)
+    arguments = parser.parse_args(words)
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
+    return int(arguments.execute(arguments))
+
+
+def _names_another_file(words: list[str]) -> bool:
+    """A model may itself be called `model`."""
+    return not os.path.isfile("model") or any(os.path.isfile(word) for word in words)

@@ -1,0 +1,66 @@
+"""Options that several commands share, so that each has one name and one meaning."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+from opscope.api.inspection import load
+from opscope.cli.shape_options import parse_shapes
+from opscope.formats.registry import FORMATS
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model
+from opscope.graph.types import Shape
+
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+"""For an option that takes several values and may be repeated."""
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="the model file")
+    group = parser.add_argument_group("reading the model")
+    group.add_argument("--model-type", choices=FORMATS, help="the format (default: told from the content)")
+    group.add_argument(
+        "--external-data-dir",
+        "--load-external-data",
+        "--ext",
+        metavar="DIR",
+        help="where the external data files are (default: beside the model)",
+    )
+    group.add_argument("--ignore-external-data", action="store_true", help="do not look for external data")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def load_model(arguments: Namespace) -> Model:
+    return load(
+        arguments.model or _swallowed_model(arguments),
+        model_type=arguments.model_type,
+        external_data_dir=arguments.external_data_dir,
+        ignore_external_data=arguments.ignore_external_data,
+    )
+
+
+def input_shapes(arguments: Namespace, model: Model) -> dict[str, Shape]:
+    return parse_shapes(arguments.input_shapes, {value.name for value in model.graph.inputs})
+
+
+def whole_number(text: str) -> int:
+    if not (text.isascii() and text.isdecimal()):
+        raise ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def _swallowed_model(arguments: Namespace) -> str:
+    """In `--show layers model.onnx` the option has taken the model as one more of its values."""
+    for held in vars(arguments).values():
+        if (
+            isinstance(held, list)
+            and len(held) > 1
+            and (os.path.isfile(held[-1]) or held[-1].endswith(".onnx"))
+        ):
+            return str(held.pop())
+    raise OpscopeError(f"name a model: opscope {arguments.command} MODEL")

@@ -1,0 +1,73 @@
+"""What ONNX's operators mean, as the analyses ask for it. The heavy parts are imported on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from opscope.formats.onnx import provenance
+from opscope.formats.onnx.attributes import constant_tensor, read_attribute
+from opscope.formats.onnx.builder import Builder
+from opscope.formats.onnx.calls import Calls
+from opscope.formats.onnx.schema import text
+from opscope.formats.onnx.tensors import Storage
+from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Types
+from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.quantity import Quantity
+from opscope.graph.types import ValueType
+from opscope.graph.weights import Weight
+
+
+class OnnxDialect(Dialect):
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.builder = Builder(self, storage)
+        self._calls = Calls(self.builder)
+
+    def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
+        subgraphs = {graph.name: graph for graph in node.subgraphs}
+        return {
+            text(item.name): read_attribute(item, self.storage, subgraphs) for item in node.origin.attribute
+        }
+
+    def default_attributes(self, function: Graph) -> Mapping[str, AttributeValue]:
+        proto = function.origin
+        defaults = {text(item.name): read_attribute(item, self.storage, {}) for item in proto.attribute_proto}
+        return dict.fromkeys(map(text, proto.attribute)) | defaults
+
+    def literal(self, value: Value) -> Weight | None:
+        node = value.producer
+        if (
+            value.weight is None
+            and node is not None
+            and node.category == "constant"
+            and node.origin.attribute
+        ):
+            return constant_tensor(node.origin.attribute[0], self.storage, value.name)
+        return value.weight
+
+    def scope(self, node: Node) -> tuple[str, ...] | None:
+        return provenance.module_path(node.origin)
+
+    def source(self, node: Node) -> Sequence[str]:
+        return provenance.source_lines(node.origin)
+
+    def instance(self, call: Node) -> Graph | None:
+        return self._calls.instance(call)
+
+    def infer_types(self, model: Model, inputs: Mapping[Value, ValueType]) -> Types:
+        from opscope.formats.onnx.inference import infer_types
+
+        return infer_types(model, inputs)
+
+    def macs(self, node: Node, types: Types) -> Quantity:
+        from opscope.formats.onnx.macs import count_macs
+
+        return count_macs(node, types)
+
+    def is_branch(self, node: Node) -> bool:
+        return node.op == "If" and node.category == "control"
+
+    def data_dependent_sizes(self, model: Model) -> list[DataDependentSize]:
+        from opscope.formats.onnx.dynamic_sizes import find_data_dependent_sizes
+
+        return find_data_dependent_sizes(model)

@@ -1,0 +1,156 @@
+"""One node's result types, from onnx-shape-inference or, where that has no rule, from onnx itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+import onnx_ir as ir
+from onnx_shape_inference import OpUsageError, ShapeInferenceContext, ShapeInferenceError, registry
+
+from opscope.formats.onnx.attributes import value_field
+from opscope.formats.onnx.schema import Proto, text
+from opscope.formats.onnx.types import CODES, dtype_name, read_type, write_type
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Node
+from opscope.graph.types import UNKNOWN, Dim, ValueType
+from opscope.graph.weights import Weight
+
+_LONGEST_CONSTANT = 4096
+"""Shapes depend only on short lists. Larger constants are never read."""
+_CONTAINERS = {"sequence": ir.SequenceType, "optional": ir.OptionalType}
+_LIBRARY_CODES = frozenset(ir.DataType)
+
+
+@dataclass(slots=True)
+class Fact:
+    """What is known of a value. The library's own record also tracks the contents of shape tensors."""
+
+    type: ValueType
+    record: ir.Value
+
+
+class ConflictError(Exception):
+    """A node's operands do not fit together."""
+
+
+class NodeInference:
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        registry.collect()
+        self.opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in opsets.items()}
+        self._context = ShapeInferenceContext(self.opsets, policy="override")
+
+    def fact(self, value_type: ValueType, record: ir.Value | None = None) -> Fact:
+        """Each unknown size gets a symbol of its own, so that it can be found equal to itself."""
+        if value_type.shape is not None and None in value_type.shape:
+            named = [
+                self._context.new_symbolic_dim().value if dim is None else dim for dim in value_type.shape
+            ]
+            value_type = replace(value_type, shape=tuple(named))
+        record = record or ir.Value(name="value")
+        record.type = _to_library(value_type)
+        record.shape = None if value_type.shape is None else ir.Shape(value_type.shape)
+        return Fact(value_type, record)
+
+    def constant(self, weight: Weight) -> Fact:
+        fact = self.fact(weight.type)
+        if weight.size <= _LONGEST_CONSTANT and len(weight.shape) <= 1 and weight.dtype != "string":
+            try:
+                fact.record.const_value = ir.Tensor(weight.numpy())
+            except OpscopeError:  # missing external data: the sizes that depend on it stay unknown
+                return fact
+        return fact
+
+    def content(self, fact: Fact) -> Dim:
+        """The one integer that a tensor holds, as a number or a symbol, if that is known."""
+        constant = fact.record.const_value
+        if constant is not None and constant.size == 1 and fact.type.dtype == "bool":
+            return int(constant.numpy().item())
+        elements = self._context.get_symbolic_value(fact.record)
+        return _from_library_dim(elements[0]) if elements and len(elements) == 1 else None
+
+    def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        version = self.opsets.get(domain, 1)
+        rule = registry.get(domain, node.op, version)
+        if rule is None:
+            return [self.fact(found) for found in self._ask_onnx(node, domain, version, operands)]
+        results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
+        try:
+            attributes = [_attribute(item) for item in node.origin.attribute if value_field(item)]
+            records = [operand and operand.record for operand in operands]
+            rule(self._context, ir.Node(domain, node.op, records, attributes, outputs=results))
+        except (ShapeInferenceError, OpUsageError) as error:
+            raise ConflictError(error.message) from None
+        except Exception:  # the rule did not expect this node; that says nothing against the model
+            return [self.fact(found) for found in self._ask_onnx(node, domain, version, operands)]
+        facts = [Fact(_from_library(record), record) for record in results]
+        return [
+            self.fact(fact.type, fact.record) if None in (fact.type.shape or ()) else fact for fact in facts
+        ]
+
+    def _ask_onnx(
+        self, node: Node, domain: str, version: int, operands: Sequence[Fact | None]
+    ) -> list[ValueType]:
+        unknown = [UNKNOWN] * len(node.outputs)
+        if any(operand is not None and operand.type.name is None for operand in operands):
+            return unknown
+        proto = onnx.NodeProto.FromString(node.origin.SerializeToString())
+        proto.input[:] = [f"in{at}" if operand else "" for at, operand in enumerate(operands)]
+        proto.output[:] = [f"out{at}" if value else "" for at, value in enumerate(node.outputs)]
+        types = {name: onnx.TypeProto() for name in proto.input if name}
+        contents = {}
+        for name, operand in zip(proto.input, operands):
+            if operand is not None:
+                write_type(operand.type, types[name])
+                if operand.record.const_value is not None:
+                    contents[name] = onnx.numpy_helper.from_array(operand.record.const_value.numpy())
+        try:
+            schema = onnx.defs.get_schema(node.op, version, domain)
+            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, contents)
+        except Exception:  # no such operator, or a node that it rejects
+            return unknown
+        return [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
+
+
+def _attribute(proto: Proto) -> ir.Attr:
+    name = text(proto.name)
+    match value_field(proto):
+        case "i":
+            return ir.AttrInt64(name, proto.i)
+        case "ints":
+            return ir.AttrInt64s(name, proto.ints[:])
+    return ir.serde.deserialize_attribute(onnx.AttributeProto.FromString(proto.SerializeToString()))
+
+
+def _to_library(value_type: ValueType) -> ir.TypeProtocol | None:
+    if value_type.is_tensor:
+        code = CODES.get(value_type.dtype or "")
+        return ir.TensorType(ir.DataType(code)) if code in _LIBRARY_CODES else None
+    if value_type.kind in _CONTAINERS and (held := _to_library(value_type.parts[0])) is not None:
+        container: ir.TypeProtocol = _CONTAINERS[value_type.kind](held)
+        return container
+    return None
+
+
+def _from_library(record: ir.Value) -> ValueType:
+    if record.type is None or isinstance(record.type, ir.TensorType):
+        shape = None if record.shape is None else tuple(map(_from_library_dim, record.shape.dims))
+        return ValueType(None if record.type is None else dtype_name(record.type.dtype), shape)
+    return _from_library_type(record.type)
+
+
+def _from_library_type(held: ir.TypeProtocol | ir.DataType) -> ValueType:
+    if isinstance(held, ir.SequenceType):
+        return ValueType(kind="sequence", parts=(_from_library_type(held.elem_type),))
+    if isinstance(held, ir.OptionalType):
+        return ValueType(kind="optional", parts=(_from_library_type(held.elem_type),))
+    return ValueType(dtype_name(held if isinstance(held, ir.DataType) else held.dtype))
+
+
+def _from_library_dim(dim: int | ir.SymbolicDim) -> Dim:
+    size = dim.value if isinstance(dim, ir.SymbolicDim) else int(dim)
+    if isinstance(size, str) and size.removeprefix("-").isdecimal():
+        size = int(size)
+    return None if isinstance(size, int) and size < 0 else size

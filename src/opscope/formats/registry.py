@@ -1,0 +1,70 @@
+"""The table of formats, and finding the one that reads a given file or object."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import Protocol, cast
+
+from opscope.formats import foreign
+from opscope.formats.options import ReadOptions
+from opscope.formats.source import Source, reason
+from opscope.graph.bulk import collector_paused
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model
+
+FORMATS = {"onnx": "opscope.formats.onnx"}
+"""Model type to module, in the order in which they are asked."""
+
+_HEAD_BYTES = 8192
+
+
+class Format(Protocol):
+    def sniff(self, source: Source, head: bytes) -> bool:
+        """Whether the content is of this format, whole or damaged."""
+
+    def read(self, source: Source, head: bytes, options: ReadOptions) -> Model: ...
+
+    def adopt(self, live: object, options: ReadOptions) -> Model | None:
+        """Reads a framework's object in memory; None if it is not this format's."""
+
+
+def read_model(given: object, model_type: str | None, options: ReadOptions) -> Model:
+    if model_type is not None and model_type not in FORMATS:
+        raise OpscopeError(f"unknown model type '{model_type}'. Known types: {', '.join(FORMATS)}")
+    names = [model_type] if model_type else FORMATS
+    formats = (cast(Format, import_module(FORMATS[name])) for name in names)
+    with collector_paused():
+        source = _source_of(given)
+        if source is None:
+            for candidate in formats:
+                if (model := candidate.adopt(given, options)) is not None:
+                    return model
+            raise OpscopeError(f"expected a path or a model in memory, not {type(given).__name__}")
+        head = source.read(0, _HEAD_BYTES)
+        if (description := foreign.identify(source, head)) is None:
+            for candidate in formats:
+                if model_type or candidate.sniff(source, head):
+                    return candidate.read(source, head, options)
+        raise OpscopeError(f"{source.name} is {description or foreign.describe_unknown(head)}")
+
+
+def _source_of(given: object) -> Source | None:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return Source.of_bytes(bytes(given), "the given data")
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = os.fsdecode(given)
+    if os.path.isdir(path):
+        raise OpscopeError(f"{path} is a folder. Name a model file{_models_in(path)}")
+    if os.path.islink(path) and not os.path.exists(path):
+        raise OpscopeError(f"{path} is a link to {os.readlink(path)}, which does not exist")
+    return Source.of_file(path)
+
+
+def _models_in(folder: str) -> str:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith(".onnx"))
+    except OSError as error:
+        raise OpscopeError(f"cannot open {folder}: {reason(error)}") from None
+    return f", such as {', '.join(os.path.join(folder, name) for name in names[:3])}" if names else ""

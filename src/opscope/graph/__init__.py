@@ -1,0 +1,1 @@
+"""The neutral graph that every format is read into."""

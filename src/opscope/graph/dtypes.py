@@ -1,0 +1,63 @@
+"""Element types. They go by the names that numpy, ml_dtypes and torch share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from opscope.graph.errors import OpscopeError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_NUMPY_BITS = {
+    "bool": 8,
+    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": bits for bits in (16, 32, 64)},
+    "complex64": 64,
+    "complex128": 128,
+}
+_ML_DTYPES_BITS = {
+    "bfloat16": 16,
+    "float8_e4m3fn": 8,
+    "float8_e4m3fnuz": 8,
+    "float8_e5m2": 8,
+    "float8_e5m2fnuz": 8,
+    "float8_e8m0fnu": 8,
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+    "float4_e2m1fn": 4,
+    "int4": 4,
+    "uint4": 4,
+    "int2": 2,
+    "uint2": 2,
+}
+BITS = _NUMPY_BITS | _ML_DTYPES_BITS
+"""Stored bits per element. Strings have no fixed size and are not listed."""
+
+
+def packed_bytes(dtype: str | None, count: int) -> int | None:
+    """The bytes that `count` elements take, packed, or None if the type has no fixed size."""
+    bits = BITS.get(dtype or "")
+    return None if bits is None else (count * bits + 7) // 8
+
+
+def is_integer(dtype: str | None) -> bool:
+    return dtype is not None and dtype.startswith(("int", "uint"))
+
+
+def is_float(dtype: str | None) -> bool:
+    return dtype is not None and "float" in dtype
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    import numpy as np
+
+    if dtype == "string":
+        return np.dtype(object)
+    if dtype in _NUMPY_BITS:
+        return np.dtype(dtype)
+    if dtype not in _ML_DTYPES_BITS:
+        raise OpscopeError(f"elements of type {dtype} cannot be decoded")
+    import ml_dtypes  # slow to import, so only when such a type turns up
+
+    return np.dtype(getattr(ml_dtypes, dtype))

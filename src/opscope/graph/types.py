@@ -1,0 +1,56 @@
+"""The type of a value: a tensor, or a container of other types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Dim = int | str | None
+"""A size, a symbol or an expression of symbols, or None where unknown. Never negative."""
+Shape = tuple[Dim, ...]
+Kind = Literal["tensor", "sparse_tensor", "sequence", "map", "optional", "tuple", "opaque"]
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    dtype: str | None = None
+    """A tensor's element type, a map's key type or an opaque type's name."""
+    shape: Shape | None = None
+    """None where even the rank is unknown; a scalar has `()`."""
+    kind: Kind = "tensor"
+    parts: tuple[ValueType, ...] = ()
+    """What a container holds."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.kind in ("tensor", "sparse_tensor")
+
+    @property
+    def name(self) -> str | None:
+        """A tensor's element type, or a container's whole type: `sequence(map(string, float32[]))`."""
+        if self.kind == "tensor":
+            return self.dtype
+        held = [str(part) for part in self.parts]
+        return f"{self.kind}({', '.join([self.dtype, *held] if self.dtype else held)})"
+
+    def __str__(self) -> str:
+        return (self.name or "?") + ("" if self.shape is None else format_shape(self.shape))
+
+
+UNKNOWN = ValueType()
+
+
+def format_shape(shape: Shape) -> str:
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def common_type(first: ValueType, second: ValueType) -> ValueType:
+    """What is sure of a value that has one type or the other."""
+    if first.kind != second.kind:
+        return UNKNOWN
+    shape = None
+    if first.shape is not None and second.shape is not None and len(first.shape) == len(second.shape):
+        shape = tuple(dim if dim == other else None for dim, other in zip(first.shape, second.shape))
+    dtypes = {first.dtype, second.dtype} - {None}
+    parts = tuple(map(common_type, first.parts, second.parts))
+    return ValueType(dtypes.pop() if len(dtypes) == 1 else None, shape, first.kind, parts)

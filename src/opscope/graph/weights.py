@@ -1,0 +1,69 @@
+"""A stored tensor whose values stay in their file until someone asks for them."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from opscope.graph.dtypes import numpy_dtype
+from opscope.graph.errors import OpscopeError
+from opscope.graph.types import ValueType
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Weight(ABC):
+    """Each format subclasses this with its own way to stream the elements."""
+
+    __slots__ = ("dtype", "location", "name", "nbytes", "shape")
+
+    def __init__(self, name: str, dtype: str, shape: tuple[int, ...], nbytes: int) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        self.nbytes = nbytes
+        self.location: str | None = None
+        """The side file that holds the values, if the model file does not."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_size(self) -> int:
+        """How many elements `chunks` yields: fewer than `size` for a sparse tensor."""
+        return self.size
+
+    @property
+    def type(self) -> ValueType:
+        return ValueType(self.dtype, self.shape)
+
+    @abstractmethod
+    def chunks(self) -> Iterator[NDArray[Any]]:
+        """The stored elements in row-major order, as flat arrays of a few megabytes at most."""
+
+    def head(self, count: int) -> NDArray[Any]:
+        """The first `count` elements, flat."""
+        import numpy as np
+
+        taken = [np.empty(0, numpy_dtype(self.dtype))]
+        for chunk in self.chunks():
+            taken.append(chunk[:count])
+            count -= len(chunk)
+            if count <= 0:
+                break
+        return np.concatenate(taken)
+
+    def numpy(self) -> NDArray[Any]:
+        """All the values, in their shape. Strings come as an array of `str` objects."""
+        try:
+            # One more than there is, so that the stream is read to its end and its length checked.
+            return self.head(self.size + 1).reshape(self.shape)
+        except (MemoryError, ValueError) as error:
+            raise OpscopeError(f"'{self.name}' ({self.type}) does not fit an array: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"<Weight {self.name!r} {self.type}>"

@@ -1,0 +1,102 @@
+"""The module tree as a table, opened as far as fits a screen."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+
+from opscope.analysis.module_table import ModuleRow
+from opscope.render import numbers
+from opscope.render.numbers import Formulas
+from opscope.render.terminal import Cell, Style, shorten
+
+_ROWS = 16
+_MOST_CHILDREN = 9
+_SMALLEST_OPENED_SHARE = 0.05
+
+_Shown = dict[int, list[ModuleRow]]
+"""The children to show, by the `id` of each open row."""
+
+
+def module_tree(
+    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool
+) -> Iterator[str]:
+    if not root.children:
+        return
+    shown = None if in_full else _choose(root)
+    listed = list(_walk(root, "", shown, is_root=True))
+    with_cost = root.macs is not None
+    titles = ["Nodes", "Params", "Bytes", *(["MACs", "Activations"] if with_cost else ["", ""])]
+    rows: list[list[Cell]] = [[(f"Modules, from {basis}", "heading"), *((title, "dim") for title in titles)]]
+    name_width = 200 if in_full else max(30, style.width - (60 if with_cost else 30))
+    for branches, row in listed:
+        if isinstance(row, str):
+            rows.append([(f"  {branches}{row}", "dim")])
+            continue
+        name = shorten(row.name, max(12, name_width - len(branches)), keep_end=True)
+        repeats = f" ×{row.repeats:,}" if row.repeats > 1 else ""
+        rows.append(
+            [f"  {branches}{name}{repeats}", *_figures(row, formulas), (" ".join(row.main_operators), "op")]
+        )
+    rows.append([("  whole model", "dim"), *_figures(root, formulas)])
+    yield ""
+    yield from style.table(rows, "<>>>>><", indent="")
+    closed = any(isinstance(row, str) or (row.children and id(row) not in (shown or {})) for _, row in listed)
+    if shown is not None and closed:
+        yield style("  --depth N shows N levels in full", "dim")
+
+
+def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
+    weights: list[Cell] = [numbers.count(row.parameters), numbers.size(row.weight_bytes)]
+    cells: list[Cell] = [f"{row.nodes:,}", *(weights if row.parameters else [("-", "dim"), ("-", "dim")])]
+    for quantity, unit in ((row.macs, numbers.count), (row.activation_bytes, numbers.size)):
+        cells.append(
+            "" if quantity is None else formulas.write(quantity, unit, 1) if quantity else ("-", "dim")
+        )
+    return cells
+
+
+def _share(row: ModuleRow, root: ModuleRow) -> float:
+    shares = [row.nodes / (root.nodes or 1), row.weight_bytes / (root.weight_bytes or 1)]
+    if row.macs and root.macs:
+        shares.append(row.macs.typical() / (root.macs.typical() or 1))
+    return max(shares)
+
+
+def _choose(root: ModuleRow) -> _Shown:
+    """Opens the largest modules first. Of many children, the largest are shown, in their own order."""
+    shown: _Shown = {}
+    rows = 0
+    queue = [(0.0, 0, root)]
+    while queue:
+        row = heapq.heappop(queue)[2]
+        most = _ROWS if row is root else min(_MOST_CHILDREN, _ROWS - rows)
+        children = row.children
+        if len(children) > most:
+            if most < 4:
+                continue
+            largest = {
+                id(child) for child in heapq.nlargest(most - 1, children, key=lambda c: _share(c, root))
+            }
+            children = [child for child in children if id(child) in largest]
+        shown[id(row)] = children
+        for child in children:
+            rows += 1
+            if child.children and _share(child, root) >= _SMALLEST_OPENED_SHARE:
+                heapq.heappush(queue, (-_share(child, root), rows, child))
+        rows += len(children) < len(row.children)
+    return shown
+
+
+def _walk(
+    row: ModuleRow, stem: str, shown: _Shown | None, is_root: bool = False
+) -> Iterator[tuple[str, ModuleRow | str]]:
+    children = row.children if shown is None else shown.get(id(row), [])
+    entries: list[ModuleRow | str] = list(children)
+    if children and len(children) < len(row.children):
+        entries.append(f"… {len(row.children) - len(children):,} smaller")
+    for position, entry in enumerate(entries):
+        fork, below = ("", "") if is_root else ("└ ", "  ") if position == len(entries) - 1 else ("├ ", "│ ")
+        yield stem + fork, entry
+        if isinstance(entry, ModuleRow):
+            yield from _walk(entry, stem + below, shown)
