@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from opscope.analysis.hierarchy import Module
 from opscope.analysis.roles import Role
@@ -59,7 +60,7 @@ def run_name(names: Sequence[str]) -> str:
 
 def number_ranges(numbers: Sequence[int]) -> str:
     """`0-2,5`, or `0,2,…,30` for an even stride."""
-    strides = {after - before for before, after in zip(numbers, numbers[1:])}
+    strides = {after - before for before, after in pairwise(numbers)}
     if len(numbers) > 3 and len(strides) == 1 and strides != {1}:
         return f"{numbers[0]},{numbers[1]},…,{numbers[-1]}"
     spans: list[list[int]] = []

@@ -86,7 +86,7 @@ def _place_by_scope(
     modules: dict[Path, Module] = {(): top}
     homes: dict[Path, Module] = {}
     # Exporters hoist constants to the top of the file, so it is the other nodes that order the modules.
-    for node in [*(node for node in graph.nodes if roles[node] is Role.COMPUTE), *graph.nodes]:
+    for node in [*(node for node in graph.nodes if roles[node] is not Role.CONSTANT), *graph.nodes]:
         path = paths[node]
         if path not in homes:
             # A nested graph's names repeat the scope of the node that holds it.

@@ -168,8 +168,8 @@ class Lister:
             node.label,
             node.op,
             node.domain,
-            [value and self._operand(value) for value in node.inputs],
-            [value and self._operand(value) for value in node.outputs],
+            [self._operand(value) if value else None for value in node.inputs],
+            [self._operand(value) if value else None for value in node.outputs],
             [tensor_info(value, self.types) for value in node.captures],
             attributes,
             defaulted,
@@ -190,7 +190,7 @@ class Lister:
         )
 
     def _attribute(self, held: AttributeValue) -> Any:
-        """As JSON would hold it. What is not a number, string or list is a dictionary that says what it is."""
+        """As JSON would hold it: a tensor, graph, reference or type becomes a dictionary."""
         match held:
             case Weight():
                 return {"dtype": held.dtype, "shape": held.shape, "values": self._head(held)}

@@ -14,7 +14,8 @@ from opscope.graph.model import Graph, Model, Node
 from opscope.graph.quantity import Quantity
 from opscope.graph.weights import Weight
 
-_TELLING_CATEGORIES = ("layer", "call", "other", "control", "normalization", "activation", "pooling")
+_RANKS = {"layer": 0, "call": 0, "other": 0, "control": 0, "normalization": 1, "activation": 1, "pooling": 1}
+"""How much an operator of each category tells about a module. Lower is more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ def module_table(
     model: Model, hierarchy: Hierarchy, costs: dict[Node, Cost] | None, depth: int | None
 ) -> ModuleRow:
     """The root's row. With `depth`, only that many levels below it."""
-    tallies = _tally(model, hierarchy.root, costs)
+    tallies = _tally(model, hierarchy, costs)
 
     def row(name: str, repeats: int, members: list[Module], levels: int | None) -> ModuleRow:
         runs = _child_runs(members, hierarchy.roles)
@@ -72,14 +73,16 @@ def module_table(
     return row("", 1, [hierarchy.root], depth)
 
 
-def weights_by_node(model: Model) -> dict[Node | None, list[Weight]]:
-    """Each weight once, with the first node that uses it; with None if no node does."""
+def weights_by_node(model: Model, roles: dict[Node, Role]) -> dict[Node | None, list[Weight]]:
+    """Each weight once, with the first node that computes with it; with None if no node reads it."""
     owned: dict[Node | None, list[Weight]] = {}
     seen: set[Graph] = set()
     for graph in model.graph.walk():
         for value in graph.weights:
             if value.weight is not None:
-                user = value.consumers[0] if value.consumers else value.producer
+                user = min(
+                    value.consumers, key=lambda node: roles[node] is Role.CONSTANT, default=value.producer
+                )
                 owned.setdefault(user, []).append(value.weight)
         for node in graph.nodes if model.functions else ():
             if node.callee is not None:
@@ -99,8 +102,9 @@ def _function_weights(function: Graph, seen: set[Graph]) -> Iterator[Weight]:
                 pending += [node.callee for node in graph.nodes if node.callee]
 
 
-def _tally(model: Model, root: Module, costs: dict[Node, Cost] | None) -> dict[Module, _Tally]:
-    owned = weights_by_node(model)
+def _tally(model: Model, hierarchy: Hierarchy, costs: dict[Node, Cost] | None) -> dict[Module, _Tally]:
+    root = hierarchy.root
+    owned = weights_by_node(model, hierarchy.roles)
     tallies: dict[Module, _Tally] = {}
     for module in reversed(list(root.walk())):
         weights = [weight for node in module.nodes if node in owned for weight in owned[node]]
@@ -134,5 +138,5 @@ def _child_runs(members: Sequence[Module], roles: dict[Node, Role]) -> list[tupl
 
 def _main_operators(module: Module, roles: dict[Node, Role]) -> list[str]:
     computing = [node for part in module.walk() for node in part.nodes if roles[node] is Role.COMPUTE]
-    counts = Counter((node.category not in _TELLING_CATEGORIES, node.op) for node in computing)
+    counts = Counter((_RANKS.get(node.category, 2), node.op) for node in computing)
     return [op for _, op in sorted(counts, key=lambda key: (key[0], -counts[key]))[:3]]

@@ -40,7 +40,8 @@ def _suggestion(pattern: str, names: Collection[str]) -> str:
     wanted = pattern.strip("*").lower()
     containing = sorted((name for name in names if wanted in name.lower()), key=len)
     if len(containing) > 3:
-        return f". {len(containing):,} contain it, such as {quoted(containing[:2])}; '*{pattern.strip('*')}*' is a glob"
+        glob = f"*{pattern.strip('*')}*"
+        return f". The glob '{glob}' would match {quoted(containing, 2)}"
     # difflib is slow on long names, so it gets only those that share the most three-letter pieces.
     pieces = {wanted[at : at + 3] for at in range(len(wanted))}
     likely = sorted(names, key=lambda name: -sum(piece in name.lower() for piece in pieces))[:200]

@@ -27,7 +27,7 @@ def divide(nodes: list[Node], even_if_small: bool) -> list[Group]:
         return []
     wiring = Wiring(nodes)
     repeats = find_repeats(wiring)
-    if 2 * _covered(repeats) < len(nodes):
+    if _covered(repeats) < 0.9 * len(nodes):
         # The file's order may interleave the blocks. One that follows the edges does not.
         reordered = _order_by_edges(nodes)
         if reordered != nodes and _covered(found := find_repeats(Wiring(reordered))) > _covered(repeats):

@@ -94,7 +94,7 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return f"<Summary of {self.path or self.format}: {self.node_count:,} nodes, {self.parameters:,} parameters>"
+        return f"<Summary: {self.format}, {self.node_count:,} nodes, {self.parameters:,} parameters>"
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from opscope.graph.errors import OpscopeError
 COMMANDS = {
     "inspect": "tell what is in a model",
 }
-"""Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only the one in use is imported."""
+"""Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only one is imported."""
 
 BAD_INPUT = 2
 

@@ -22,7 +22,8 @@ def parse_shapes(arguments: Iterable[str], known_names: Container[str] = ()) -> 
             endings = list(_ENDING.finditer(argument, start + 1))
             if not endings:
                 raise OpscopeError(
-                    f"cannot read the shape in '{argument[start:]}'. Write NAME:1x3x224x224 or 'NAME:[1,3,224,224]'"
+                    f"cannot read the shape in '{argument[start:]}'. "
+                    "Write NAME:1x3x224x224 or 'NAME:[1,3,224,224]'"
                 )
             names = [_unquoted(argument[start : ending.start()], known_names) for ending in endings]
             choice = next((at for at, name in enumerate(names) if name in known_names), 0)

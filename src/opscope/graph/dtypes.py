@@ -60,4 +60,5 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         raise OpscopeError(f"elements of type {dtype} cannot be decoded")
     import ml_dtypes  # slow to import, so only when such a type turns up
 
-    return np.dtype(getattr(ml_dtypes, dtype))
+    scalar: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar)

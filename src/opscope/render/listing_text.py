@@ -39,7 +39,8 @@ def weight_lines(weights: Sequence[WeightInfo], style: Style) -> Iterator[str]:
         remarks += [f"sparse, {weight.stored:,} stored"] * (weight.stored != weight.parameters)
         remarks += [f"in {place}" for place in (weight.graph, weight.location) if place]
         remarks += ["read by no node"] * (not weight.used_by)
-        yield f"  {style(weight.name, 'heading')}  {style(type_text(weight), 'type')}  {style(', '.join(remarks), 'dim')}"
+        title = f"{style(weight.name, 'heading')}  {style(type_text(weight), 'type')}"
+        yield f"  {title}  {style(', '.join(remarks), 'dim')}"
         if weight.statistics is None or weight.values is None:
             yield style(f"    no values: {weight.problem}", "bad")
             continue

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Iterator
 
 from opscope.analysis.module_table import ModuleRow
+from opscope.graph.quantity import total
 from opscope.render import numbers
 from opscope.render.numbers import Formulas
 from opscope.render.terminal import Cell, Style, shorten
@@ -24,15 +25,12 @@ def module_tree(
     if not root.children:
         return
     shown = None if in_full else _choose(root)
-    listed = list(_walk(root, "", shown, is_root=True))
+    listed = list(_walk(root, "", shown))
     with_cost = root.macs is not None
     titles = ["Nodes", "Params", "Bytes", *(["MACs", "Activations"] if with_cost else ["", ""])]
     rows: list[list[Cell]] = [[(f"Modules, from {basis}", "heading"), *((title, "dim") for title in titles)]]
     name_width = 200 if in_full else max(30, style.width - (60 if with_cost else 30))
     for branches, row in listed:
-        if isinstance(row, str):
-            rows.append([(f"  {branches}{row}", "dim")])
-            continue
         name = shorten(row.name, max(12, name_width - len(branches)), keep_end=True)
         repeats = f" ×{row.repeats:,}" if row.repeats > 1 else ""
         rows.append(
@@ -41,7 +39,7 @@ def module_tree(
     rows.append([("  whole model", "dim"), *_figures(root, formulas)])
     yield ""
     yield from style.table(rows, "<>>>>><", indent="")
-    closed = any(isinstance(row, str) or (row.children and id(row) not in (shown or {})) for _, row in listed)
+    closed = any(row.children and id(row) not in (shown or {}) for _, row in listed)
     if shown is not None and closed:
         yield style("  --depth N shows N levels in full", "dim")
 
@@ -88,15 +86,29 @@ def _choose(root: ModuleRow) -> _Shown:
     return shown
 
 
-def _walk(
-    row: ModuleRow, stem: str, shown: _Shown | None, is_root: bool = False
-) -> Iterator[tuple[str, ModuleRow | str]]:
+def _walk(row: ModuleRow, stem: str, shown: _Shown | None) -> Iterator[tuple[str, ModuleRow]]:
     children = row.children if shown is None else shown.get(id(row), [])
-    entries: list[ModuleRow | str] = list(children)
     if children and len(children) < len(row.children):
-        entries.append(f"… {len(row.children) - len(children):,} smaller")
-    for position, entry in enumerate(entries):
-        fork, below = ("", "") if is_root else ("└ ", "  ") if position == len(entries) - 1 else ("├ ", "│ ")
-        yield stem + fork, entry
-        if isinstance(entry, ModuleRow):
-            yield from _walk(entry, stem + below, shown)
+        listed = set(map(id, children))
+        children = [*children, _rest([child for child in row.children if id(child) not in listed])]
+    for child in children:
+        fork, below = ("", "") if not row.name else ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
+        yield stem + fork, child
+        yield from _walk(child, stem + below, shown)
+
+
+def _rest(rows: list[ModuleRow]) -> ModuleRow:
+    """One row for all that were left out. It counts as closed, as it keeps them as its children."""
+    macs = [row.macs for row in rows if row.macs is not None]
+    activations = [row.activation_bytes for row in rows if row.activation_bytes is not None]
+    return ModuleRow(
+        f"… {len(rows):,} smaller",
+        1,
+        sum(row.nodes for row in rows),
+        sum(row.parameters for row in rows),
+        sum(row.weight_bytes for row in rows),
+        total(macs) if macs else None,
+        total(activations) if activations else None,
+        [],
+        rows,
+    )

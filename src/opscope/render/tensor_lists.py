@@ -44,7 +44,7 @@ def _fold(tensors: Sequence[TensorInfo]) -> list[tuple[str, TensorInfo, int]]:
     families: dict[object, tuple[TensorInfo, list[int]]] = {}
     for position, tensor in enumerate(tensors):
         match = _NUMBERED.fullmatch(tensor.name)
-        key = (match[1], match[3], tensor.dtype, tensor.shape) if match else position
+        key: object = (match[1], match[3], tensor.dtype, tensor.shape) if match else position
         families.setdefault(key, (tensor, []))[1].append(int(match[2]) if match else 0)
     # Families that differ only after the number, as keys and values do, share a row.
     rows: dict[object, tuple[TensorInfo, list[int], list[str]]] = {}
@@ -64,7 +64,7 @@ def _row_name(first: TensorInfo, numbers: list[int], endings: list[str]) -> str:
         return first.name
     ending = endings[0]
     if len(endings) > 1:
-        shared = re.sub(r"[^./_]*$", "", os.path.commonprefix(endings))
+        shared = re.sub(r"[^./_]*$", "", os.path.commonprefix(endings))  # noqa: RUF071
         listed = [end.removeprefix(shared) for end in endings]
         ending = shared + "{" + ",".join(listed if len(listed) <= 4 else [*listed[:3], "…"]) + "}"
     return f"{match[1]}{{{number_ranges(sorted(numbers))}}}{ending}"

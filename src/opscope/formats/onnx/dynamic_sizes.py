@@ -89,8 +89,8 @@ class _Flow:
             elif node.subgraphs:
                 self._iterate(node)
             else:
-                for position, value in enumerate(node.outputs):
-                    self.widen(value, result_bounds(node, operands, position))
+                for position, result in enumerate(node.outputs):
+                    self.widen(result, result_bounds(node, operands, position))
 
     def trips(self, loop: Node) -> tuple[Value | None, str, Bounds]:
         """What decides how often a Loop runs."""

@@ -102,14 +102,14 @@ class _Walk:
         if node.callee is not None:
             return self._call(node, node.callee)
         if not node.subgraphs:
-            return self.nodes.results(node, [value and self.fact(value) for value in node.inputs])
+            return self.nodes.results(node, [self.fact(value) if value else None for value in node.inputs])
         if (iteration := iteration_of(node)) is not None:
             return self._iterate(node, iteration)
         for inner in node.subgraphs:
             self.graph(inner)
         if node.op == "If" and len(node.subgraphs) == 2:
             return self._branch(node)
-        return self.nodes.results(node, [value and self.fact(value) for value in node.inputs])
+        return self.nodes.results(node, [self.fact(value) if value else None for value in node.inputs])
 
     def _call(self, node: Node, function: Graph) -> list[Fact]:
         body = node.graph.dialect.instance(node)
@@ -124,7 +124,7 @@ class _Walk:
 
     def _branch(self, node: Node) -> list[Fact]:
         condition = operand(node, 0)
-        taken = condition and self.nodes.content(self.fact(condition))
+        taken = self.nodes.content(self.fact(condition)) if condition else None
         for branch in node.subgraphs:
             if isinstance(taken, int) and branch.name == ("then_branch" if taken else "else_branch"):
                 # The other branch never runs, and need not make sense for these shapes.
@@ -176,7 +176,7 @@ class _Walk:
                 self.facts[value] = self.nodes.fact(_fill(value.type, ValueType(dtype, ())))
             if (limit := operand(node, 0)) is not None and not may_stop_early(node):
                 trips = self.nodes.content(self.fact(limit))
-        return None if isinstance(trips, int) and trips >= NO_LIMIT else trips
+        return None if isinstance(trips, int) and not 0 <= trips < NO_LIMIT else trips
 
     def _declared(self, value: Value) -> ValueType:
         # Tools invent symbols such as `unk__12` for inner tensors. Only the inputs' mean anything.

@@ -22,7 +22,7 @@ class _Sizes:
 
     def shape(self, position: int) -> Shape | None:
         value = operand(self.node, position)
-        return value and self.types.of(value).shape
+        return self.types.of(value).shape if value else None
 
     def dim(self, position: int, axis: int) -> Dim:
         shape = self.shape(position) or ()
@@ -34,7 +34,7 @@ class _Sizes:
 
     def result(self) -> Quantity:
         value = self.node.outputs[0] if self.node.outputs else None
-        return product(value and self.types.of(value).shape)
+        return product(self.types.of(value).shape if value else None)
 
     def cached(self, position: int, axis: int) -> Quantity:
         """The length of an optional key-value cache."""

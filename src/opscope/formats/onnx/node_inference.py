@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_shape_inference import OpUsageError, ShapeInferenceContext, ShapeInferenceError, registry
 
+from opscope.formats.onnx import contents
 from opscope.formats.onnx.attributes import value_field
 from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.types import CODES, dtype_name, read_type, write_type
@@ -63,12 +64,32 @@ class NodeInference:
         return fact
 
     def content(self, fact: Fact) -> Dim:
-        """The one integer that a tensor holds, as a number or a symbol, if that is known."""
-        constant = fact.record.const_value
-        if constant is not None and constant.size == 1 and fact.type.dtype == "bool":
-            return int(constant.numpy().item())
+        """The one integer or boolean that a tensor holds, as a number or a symbol, if that is known."""
+        elements = self._contents(fact)
+        return elements[0] if elements and len(elements) == 1 else None
+
+    def _contents(self, fact: Fact | None) -> contents.Contents | None:
+        if fact is None:
+            return None
+        if fact.type.dtype == "bool":
+            constant = fact.record.const_value
+            return None if constant is None else [int(item) for item in constant.numpy().ravel()]
         elements = self._context.get_symbolic_value(fact.record)
-        return _from_library_dim(elements[0]) if elements and len(elements) == 1 else None
+        return None if elements is None else [getattr(item, "value", item) for item in elements]
+
+    def _carry_contents(self, node: Node, operands: Sequence[Fact | None], result: Fact) -> None:
+        shape = result.type.shape
+        if node.op == "ConstantOfShape" and shape is None and (sizes := self._contents(operands[0])):
+            result.type = self.fact(replace(result.type, shape=tuple(sizes)), result.record).type
+        if shape is None or len(shape) > 1 or result.type.dtype not in ("bool", "int32", "int64"):
+            return
+        length = shape[0] if shape else 1
+        if not isinstance(length, int) or length > contents.LONGEST:
+            return
+        found = contents.result_contents(node, [self._contents(operand) for operand in operands], length)
+        if found and (result.type.dtype != "bool" or set(found) <= {0, 1}):
+            elements = [item if isinstance(item, int) else ir.SymbolicDim(item) for item in found]
+            self._context.set_symbolic_value(result.record, elements)
 
     def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
         domain = "" if node.domain == "ai.onnx" else node.domain
@@ -79,13 +100,15 @@ class NodeInference:
         results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
         try:
             attributes = [_attribute(item) for item in node.origin.attribute if value_field(item)]
-            records = [operand and operand.record for operand in operands]
+            records = [operand.record if operand else None for operand in operands]
             rule(self._context, ir.Node(domain, node.op, records, attributes, outputs=results))
+            facts = [Fact(_from_library(record), record) for record in results]
+            if node.op in contents.OPERATORS:
+                self._carry_contents(node, operands, facts[0])
         except (ShapeInferenceError, OpUsageError) as error:
             raise ConflictError(error.message) from None
         except Exception:  # the rule did not expect this node; that says nothing against the model
             return [self.fact(found) for found in self._ask_onnx(node, domain, version, operands)]
-        facts = [Fact(_from_library(record), record) for record in results]
         return [
             self.fact(fact.type, fact.record) if None in (fact.type.shape or ()) else fact for fact in facts
         ]
@@ -100,15 +123,15 @@ class NodeInference:
         proto.input[:] = [f"in{at}" if operand else "" for at, operand in enumerate(operands)]
         proto.output[:] = [f"out{at}" if value else "" for at, value in enumerate(node.outputs)]
         types = {name: onnx.TypeProto() for name in proto.input if name}
-        contents = {}
+        constants = {}
         for name, operand in zip(proto.input, operands):
             if operand is not None:
                 write_type(operand.type, types[name])
                 if operand.record.const_value is not None:
-                    contents[name] = onnx.numpy_helper.from_array(operand.record.const_value.numpy())
+                    constants[name] = onnx.numpy_helper.from_array(operand.record.const_value.numpy())
         try:
             schema = onnx.defs.get_schema(node.op, version, domain)
-            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, contents)
+            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, constants)
         except Exception:  # no such operator, or a node that it rejects
             return unknown
         return [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
@@ -146,7 +169,7 @@ def _from_library_type(held: ir.TypeProtocol | ir.DataType) -> ValueType:
         return ValueType(kind="sequence", parts=(_from_library_type(held.elem_type),))
     if isinstance(held, ir.OptionalType):
         return ValueType(kind="optional", parts=(_from_library_type(held.elem_type),))
-    return ValueType(dtype_name(held if isinstance(held, ir.DataType) else held.dtype))
+    return ValueType(dtype_name(held if isinstance(held, ir.DataType) else held.dtype or 0))
 
 
 def _from_library_dim(dim: int | ir.SymbolicDim) -> Dim:

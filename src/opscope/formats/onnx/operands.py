@@ -35,7 +35,7 @@ def original(value: Value | None) -> Value | None:
 def stored_numbers(value: Value | None) -> list[Any] | None:
     """The elements of a small constant, or None if it is not one or cannot be read."""
     value = original(value)
-    literal = value and value.graph.dialect.literal(value)
+    literal = value.graph.dialect.literal(value) if value else None
     if literal is None or literal.size > _LONGEST_READ or literal.dtype.startswith(("string", "complex")):
         return None
     try:

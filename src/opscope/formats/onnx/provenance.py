@@ -7,6 +7,8 @@ from functools import lru_cache
 
 from opscope.formats.onnx.schema import Proto, text
 
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+"""What torch records for a node that one of its own passes added."""
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 _TRACED_FRAME = re.compile(r"(.+)\((\d+)\): (.+)")
@@ -18,7 +20,8 @@ def module_path(node: Proto) -> tuple[str, ...] | None:
         key = entry.key
         if key == "pkg.torch.onnx.name_scopes":
             # "['', 'encoder', 'encoder.layer.0', 'add_7']": the last is the node itself.
-            return _from_name_scopes(text(entry.value).rpartition(",")[0])
+            listed = text(entry.value)
+            return None if _NO_MODULE in listed else _from_name_scopes(listed.rpartition(",")[0])
         if key == "namespace":
             namespace = entry
     if namespace is None:

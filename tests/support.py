@@ -1,0 +1,81 @@
+"""What several test modules share: the corpus, and short ways to write a model."""
+
+import json
+import os
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE = ROOT / "examples" / "tiny_transformer.onnx"
+CORPUS = ROOT.parent / "shared" / "corpus"
+TRICKY = CORPUS / "onnx-tricky"
+PUBLIC = CORPUS / "onnx-public"
+
+# In CI a missing corpus is a failure, not a reason to skip.
+needs_corpus = pytest.mark.skipif(
+    not CORPUS.is_dir() and not os.environ.get("CI"), reason="the model corpus is not in ../shared/corpus"
+)
+
+
+def each_corpus_model(test):
+    paths = sorted(CORPUS.glob("onnx-*/*.onnx")) or [CORPUS / "absent.onnx"]
+    return needs_corpus(pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)(test))
+
+
+def tricky_cases():
+    listing = TRICKY / "cases.json"
+    return json.loads(listing.read_text(encoding="utf-8")) if listing.exists() else {"absent.onnx": {}}
+
+
+@cache
+def operator_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return collect_testcases(None)
+
+
+def parse(graph, opset=20, functions=""):
+    """A model from a graph in ONNX's text syntax."""
+    opsets = f'"": {opset}, "com.microsoft": 1, "local": 1, "ai.onnx.ml": 3'
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]>\n{graph}\n{functions}")
+
+
+def holding(*tensors):
+    """A model that only holds weights."""
+    return onnx.helper.make_model(onnx.helper.make_graph([], "weights", [], [], list(tensors)))
+
+
+def save(model, path):
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def scrambled(model):
+    """The model with every inner name made meaningless."""
+    graph = model.graph
+    names = {value.name: value.name for value in (*graph.input, *graph.output)} | {"": ""}
+    for number, node in enumerate(graph.node):
+        node.name = f"n{number}"
+        node.input[:] = [names.setdefault(name, f"t{len(names)}") for name in node.input]
+        node.output[:] = [names.setdefault(name, f"t{len(names)}") for name in node.output]
+    for tensor in graph.initializer:
+        tensor.name = names[tensor.name]
+    return model
+
+
+def same_array(ours, theirs):
+    if theirs.dtype.kind in "OU":
+        return ours.shape == theirs.shape and ours.tolist() == theirs.tolist()
+    return (ours.dtype, ours.shape, ours.tobytes()) == (
+        theirs.dtype,
+        theirs.shape,
+        np.asarray(theirs).tobytes(),
+    )
