@@ -154,7 +154,7 @@ def test_operator_cases_inferred_shapes_are_the_real_ones():
                     isinstance(a, int) and a != b for a, b in zip(shape, real.shape)
                 ):
                     wrong.append((case.name, tensor.shape, real.shape))
-    assert wrong == []
+    assert not wrong, "\n".join(map(str, wrong))
     assert known > 0.7 * total
 
 

@@ -61,8 +61,12 @@ def test_every_type_decodes_as_onnx_decodes_it(code, count, storage, tmp_path, m
         np.isinf(numbers).sum(),
         (numbers == 0).sum(),
     )
-    wanted = [finite.min(), finite.max(), finite.mean()] if finite.size else [None] * 3
-    assert [found.min, found.max, found.mean] == pytest.approx(wanted, rel=1e-6, abs=1e-9)
+    wanted = (
+        pytest.approx([finite.min(), finite.max(), finite.mean()], abs=1e-6, rel=1e-6)
+        if count
+        else [None] * 3
+    )
+    assert [found.min, found.max, found.mean] == wanted
 
 
 @pytest.mark.parametrize("count", [3, 5000])

@@ -119,9 +119,9 @@ def test_skeleton_and_payloads_are_the_whole_message(content, large_bytes, windo
 
 
 @settings(max_examples=300)
-@given(MODEL.filter(len), st.data())
-def test_a_cut_message_is_refused_exactly_when_protobuf_refuses_it(content, data):
-    content = content[: data.draw(st.integers(0, len(content) - 1))]
+@given(MODEL, st.floats(0, 1))
+def test_a_cut_message_is_refused_exactly_when_protobuf_refuses_it(content, share):
+    content = content[: int(share * len(content))]
     try:
         onnx.ModelProto.FromString(content)
     except DecodeError:

@@ -94,9 +94,31 @@ class NodeInference:
     def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
         domain = "" if node.domain == "ai.onnx" else node.domain
         version = self.opsets.get(domain, 1)
+        facts = (
+            None
+            if self._library_guesses(node, operands)
+            else self._ask_library(node, domain, version, operands)
+        )
+        if not facts or facts[0].type.shape is None:
+            found = self._ask_onnx(node, domain, version, operands)
+            if not facts or found[0].shape is not None:
+                return [self.fact(result) for result in found]
+        return [
+            self.fact(fact.type, fact.record) if None in (fact.type.shape or ()) else fact for fact in facts
+        ]
+
+    def _library_guesses(self, node: Node, operands: Sequence[Fact | None]) -> bool:
+        """Where its rule gives shapes that ONNX's own operator tests show to be wrong."""
+        if node.op in ("Split", "Squeeze") and len(operands) > 1 and operands[1] is not None:
+            return operands[1].record.const_value is None
+        return node.op in ("CausalConvWithState", "Unique") and node.domain != "com.microsoft"
+
+    def _ask_library(
+        self, node: Node, domain: str, version: int, operands: Sequence[Fact | None]
+    ) -> list[Fact] | None:
         rule = registry.get(domain, node.op, version)
         if rule is None:
-            return [self.fact(found) for found in self._ask_onnx(node, domain, version, operands)]
+            return None
         results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
         try:
             attributes = [_attribute(item) for item in node.origin.attribute if value_field(item)]
@@ -108,16 +130,16 @@ class NodeInference:
         except (ShapeInferenceError, OpUsageError) as error:
             raise ConflictError(error.message) from None
         except Exception:  # the rule did not expect this node; that says nothing against the model
-            return [self.fact(found) for found in self._ask_onnx(node, domain, version, operands)]
-        return [
-            self.fact(fact.type, fact.record) if None in (fact.type.shape or ()) else fact for fact in facts
-        ]
+            return None
+        return facts
 
     def _ask_onnx(
         self, node: Node, domain: str, version: int, operands: Sequence[Fact | None]
     ) -> list[ValueType]:
         unknown = [UNKNOWN] * len(node.outputs)
         if any(operand is not None and operand.type.name is None for operand in operands):
+            return unknown
+        if node.category == "other" and not onnx.defs.has(node.op, domain):
             return unknown
         proto = onnx.NodeProto.FromString(node.origin.SerializeToString())
         proto.input[:] = [f"in{at}" if operand else "" for at, operand in enumerate(operands)]
@@ -132,7 +154,13 @@ class NodeInference:
         try:
             schema = onnx.defs.get_schema(node.op, version, domain)
             found = onnx.shape_inference.infer_node_outputs(schema, proto, types, constants)
-        except Exception:  # no such operator, or a node that it rejects
+        except Exception as error:  # no such operator, or a node that it rejects
+            _, is_about_shapes, why = str(error).rpartition("[ShapeInferenceError] ")
+            if is_about_shapes and all(
+                operand is None or operand.type.shape is not None for operand in operands
+            ):
+                given = ", ".join(str(operand.type) for operand in operands if operand)
+                raise ConflictError(f"{why.strip()} ({given})") from None
             return unknown
         return [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
 

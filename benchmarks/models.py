@@ -1,0 +1,138 @@
+"""The models that the benchmarks use. Each is fetched or made once, into `benchmarks/models/`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+FOLDER = Path(__file__).parent / "models"
+
+
+def from_hub(repository: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, name))
+
+
+def kokoro() -> Path:
+    return from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
+def minilm() -> Path:
+    return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def minilm_int8() -> Path:
+    return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+
+
+def made(name: str, make: Callable[[Path], None]) -> Path:
+    path = FOLDER / name
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        partial = path.with_suffix(".partial")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def export_decoder(model: object, path: Path) -> None:
+    import torch
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+            return self.model(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits
+
+    names = ["input_ids", "attention_mask", "logits"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            Logits().eval(),
+            (torch.ones(2, 8, dtype=torch.long),) * 2,
+            str(path),
+            input_names=names[:2],
+            output_names=names[2:],
+            dynamic_axes={name: {0: "batch", 1: "sequence"} for name in names},
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def gpt2() -> Path:
+    def make(path: Path) -> None:
+        from transformers import GPT2LMHeadModel
+
+        export_decoder(
+            GPT2LMHeadModel.from_pretrained("openai-community/gpt2", attn_implementation="eager"), path
+        )
+
+    return made("gpt2.onnx", make)
+
+
+def llama() -> Path:
+    """80 layers with small random weights: about 18,000 nodes."""
+
+    def make(path: Path) -> None:
+        import torch
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        torch.manual_seed(0)
+        sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 80}
+        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+        export_decoder(LlamaForCausalLM(LlamaConfig(**sizes, **heads, attn_implementation="eager")), path)
+
+    return made("llama80.onnx", make)
+
+
+def llamas(copies: int) -> Path:
+    """Several such decoders side by side in one graph, each with its own weights."""
+
+    def make(path: Path) -> None:
+        one = onnx.load(llama())
+        shared = {value.name: value.name for value in one.graph.input}
+        graph = helper.make_graph([], "decoders", one.graph.input, [])
+        for copy in range(copies):
+            renamed = onnx.compose.add_prefix_graph(
+                one.graph, f"/decoder.{copy}/", name_map=dict(shared), rename_inputs=False
+            )
+            graph.node.extend(renamed.node)
+            graph.initializer.extend(renamed.initializer)
+            graph.output.extend(renamed.output)
+        onnx.save(
+            helper.make_model(graph, opset_imports=one.opset_import, ir_version=one.ir_version),
+            path,
+            "protobuf",
+        )
+
+    return made(f"llama80x{copies}.onnx", make)
+
+
+def perceptron(width: int, external: bool = False) -> Path:
+    """Sixteen square layers: the same 32 nodes, whatever the weights' size."""
+    name = f"perceptron{width}{'_external' * external}.onnx"
+
+    def make(path: Path) -> None:
+        ends = [
+            [helper.make_tensor_value_info(end, TensorProto.FLOAT, ["batch", width])] for end in ("h0", "h16")
+        ]
+        graph = helper.make_graph([], "perceptron", *ends)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        random = np.random.default_rng(0)
+        for layer in range(16):
+            matrix = random.standard_normal((width, width), np.float32) / np.float32(width**0.5)
+            model.graph.initializer.append(numpy_helper.from_array(matrix, f"w{layer}"))
+            model.graph.node.append(helper.make_node("MatMul", [f"h{layer}", f"w{layer}"], [f"m{layer}"]))
+            model.graph.node.append(helper.make_node("Tanh", [f"m{layer}"], [f"h{layer + 1}"]))
+        path.with_name(f"{name}.data").unlink(missing_ok=True)
+        onnx.save(model, path, "protobuf", save_as_external_data=external, location=f"{name}.data")
+
+    return made(name, make)
