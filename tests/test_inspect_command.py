@@ -31,7 +31,16 @@ def test_json_contract(cli):
 
 
 def test_public_names():
-    assert opscope.__all__ == ["Model", "OpscopeError", "Summary", "load", "summarize"]
+    assert opscope.__all__ == [
+        "Model",
+        "OpscopeError",
+        "Session",
+        "Slice",
+        "Summary",
+        "extract",
+        "load",
+        "summarize",
+    ]
     assert all(getattr(opscope, name).__name__ == name for name in opscope.__all__)
 
 

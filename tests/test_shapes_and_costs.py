@@ -7,7 +7,7 @@ import pytest
 from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse
 
 import opscope
-from opscope.cli.shape_options import parse_shapes
+from opscope.analysis.shape_text import parse_shapes
 
 
 def inferred(graph, **options):

@@ -10,17 +10,22 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from opscope.analysis.summary import Summary
+    from opscope.api.extraction import Slice, extract
     from opscope.api.inspection import load, summarize
+    from opscope.api.session import Session
     from opscope.graph.errors import OpscopeError
     from opscope.graph.model import Model
 
-__all__ = ["Model", "OpscopeError", "Summary", "load", "summarize"]
+__all__ = ["Model", "OpscopeError", "Session", "Slice", "Summary", "extract", "load", "summarize"]
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "Model": "graph.model",
     "OpscopeError": "graph.errors",
+    "Session": "api.session",
+    "Slice": "api.extraction",
     "Summary": "analysis.summary",
+    "extract": "api.extraction",
     "load": "api.inspection",
     "summarize": "api.inspection",
 }

@@ -23,7 +23,7 @@ def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[
     for pattern in patterns:
         found = matching(pattern, names)
         if not found:
-            raise OpscopeError(f"no {noun} matches '{pattern}'{_suggestion(pattern, names)}")
+            raise OpscopeError(f"no {noun} matches '{pattern}'{suggestion(pattern, names)}")
         selected |= dict.fromkeys(found)
     return list(selected)
 
@@ -34,7 +34,7 @@ def quoted(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(f"'{name}'" for name in listed[:most]) + more
 
 
-def _suggestion(pattern: str, names: Collection[str]) -> str:
+def suggestion(pattern: str, names: Collection[str]) -> str:
     import difflib
 
     wanted = pattern.strip("*").lower()

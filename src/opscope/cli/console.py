@@ -6,7 +6,7 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from opscope.render.terminal import Style
@@ -37,10 +37,17 @@ def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.flush()
 
 
-def print_json(result: object) -> None:
-    from opscope.render.json_output import to_json
+def report(
+    result: object, warnings: Iterable[str], as_json: bool, text: Callable[[Style], Iterable[str]]
+) -> None:
+    for warning in warnings:
+        complain("warning", warning)
+    if as_json:
+        from opscope.render.json_output import to_json
 
-    print_lines([to_json(result)])
+        print_lines([to_json(result)])
+    else:
+        print_lines(text(style_for(sys.stdout)))
 
 
 def complain(level: str, message: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from opscope.api.inspection import summarize
@@ -67,11 +66,11 @@ def execute(arguments: Namespace) -> int:
         input_shapes=options.input_shapes(arguments, model),
         list_unbounded_dds=arguments.list_unbounded_dds,
     )
-    for warning in summary.warnings:
-        console.complain("warning", warning)
-    if arguments.json:
-        console.print_json(summary)
-    else:
-        style = console.style_for(sys.stdout)
-        console.print_lines(summary_lines(summary, style, arguments.depth is not None, arguments.max_values))
+    in_full = arguments.depth is not None
+    console.report(
+        summary,
+        summary.warnings,
+        arguments.json,
+        lambda style: summary_lines(summary, style, in_full, arguments.max_values),
+    )
     return 0

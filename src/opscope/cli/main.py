@@ -16,6 +16,8 @@ from opscope.graph.errors import OpscopeError
 
 COMMANDS = {
     "inspect": "tell what is in a model",
+    "extract": "cut out a part of a model, as a model of its own",
+    "run": "run a model and see any tensor's values",
 }
 """Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only one is imported."""
 
@@ -43,8 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def entry_point() -> NoReturn:
-    """A command makes many objects and next to no garbage, so looking for garbage only costs time."""
-    gc.disable()
+    """A command makes many objects and little garbage, so looking for it often only costs time."""
+    gc.set_threshold(1_000_000)
     status = main()
     gc.freeze()  # spares the collection at exit
     raise SystemExit(status)

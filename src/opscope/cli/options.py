@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from typing import Any
 
+from opscope.analysis.shape_text import parse_shapes
 from opscope.api.inspection import load
-from opscope.cli.shape_options import parse_shapes
 from opscope.formats.registry import FORMATS
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
@@ -33,6 +33,16 @@ def add_model(parser: ArgumentParser) -> None:
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_scope(group: _ArgumentGroup) -> None:
+    group.add_argument(
+        "--scope", metavar="GRAPH", help="the nested graph to look for names in, such as If_0/then_branch"
+    )
+
+
+def add_force(group: _ArgumentGroup) -> None:
+    group.add_argument("--force", action="store_true", help="replace files that exist")
 
 
 def load_model(arguments: Namespace) -> Model:

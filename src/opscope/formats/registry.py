@@ -8,9 +8,9 @@ from typing import Protocol, cast
 
 from opscope.formats import foreign
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source, reason
+from opscope.formats.source import Source
 from opscope.graph.bulk import collector_paused
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, reason
 from opscope.graph.model import Model
 
 FORMATS = {"onnx": "opscope.formats.onnx"}

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, reason
 
 CHUNK_BYTES = 3 << 19
 """1.5 MiB: a whole number of elements of every type, the 6-bit ones too."""
@@ -69,11 +69,6 @@ class Source:
                 if len(chunk) < wanted:
                     raise OpscopeError(f"{self.name} ends before byte {start + length:,}")
                 yield chunk
-
-
-def reason(error: Exception) -> str:
-    """An operating system error without its number and path."""
-    return (getattr(error, "strerror", None) or str(error)).lower()
 
 
 def decode_text(content: bytes) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -97,9 +97,14 @@ class Dialect:
         """A copy of the called function's body for this call alone, with its attributes bound."""
         return None
 
-    def infer_types(self, model: Model, inputs: Mapping[Value, ValueType]) -> Types:
-        """Types for every value, taking `inputs` in place of what the file declares for those."""
-        return Types(dict(inputs))
+    def infer_types(
+        self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
+    ) -> Types:
+        """Types for every value, with `fixed` in place of what the file declares for those.
+
+        With `only`, the main graph's other nodes are passed over.
+        """
+        return Types(dict(fixed))
 
     def macs(self, node: Node, types: Types) -> Quantity:
         """Multiply-accumulates of the node itself, without its subgraphs or callee."""

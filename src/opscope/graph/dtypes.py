@@ -62,3 +62,12 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
     scalar: type[np.generic] = getattr(ml_dtypes, dtype)
     return np.dtype(scalar)
+
+
+def dtype_of(array: np.ndarray[Any, Any]) -> str:
+    return "string" if array.dtype.kind in "OSUT" else array.dtype.name
+
+
+def is_native(dtype: str) -> bool:
+    """Whether numpy has the type without ml_dtypes."""
+    return dtype not in _ML_DTYPES_BITS

@@ -24,6 +24,13 @@ class Value:
     weight: Weight | None = None
     consumers: list[Node] = field(default_factory=list)
     """The nodes that list it as an input, in nested graphs too; once per listing."""
+    captors: Sequence[Node] = ()
+    """The nodes of its own graph whose subgraphs capture it."""
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the file holds its content: a weight or a constant."""
+        return self.weight is not None or (self.producer is not None and self.producer.category == "constant")
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.type}>"
@@ -40,6 +47,8 @@ class Node:
     graph: Graph
     origin: Any
     """The format's own record of the node. Only that format looks inside."""
+    place: int = 0
+    """Its index in `graph.nodes`."""
     inputs: Sequence[Value | None] = ()
     """None keeps the place of an omitted optional input; likewise in `outputs`."""
     outputs: Sequence[Value | None] = ()

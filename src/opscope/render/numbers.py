@@ -33,20 +33,24 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def number(value: Any) -> str:
+def number(value: Any, digits: int = 6) -> str:
     if value is None:
         return "-"
     if isinstance(value, str):
         return f'"{shorten(value, 60)}"'
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.6g}" if isinstance(value, float | complex) else str(value)
+    return f"{value:.{digits}g}" if isinstance(value, float | complex) else str(value)
 
 
-def values(first: Sequence[Any], total: int, is_scalar: bool = False) -> str:
+def values(first: Sequence[Any], total: int, is_scalar: bool = False, digits: int = 6) -> str:
     if is_scalar and first:
         return number(first[0])
-    return "[" + ", ".join([*map(number, first), *(["…"] if total > len(first) else [])]) + "]"
+    return (
+        "["
+        + ", ".join([*(number(value, digits) for value in first), *(["…"] if total > len(first) else [])])
+        + "]"
+    )
 
 
 class Formulas:

@@ -27,7 +27,7 @@ def summary_lines(
     for title, tensors in (("Inputs", summary.inputs), ("Outputs", summary.outputs)):
         yield from [""] * (title == "Inputs")
         yield style.heading(title, "" if tensors else "none")
-        yield from tensor_table(tensors, style, None if listing else _MOST_TENSOR_ROWS)
+        yield from tensor_table(tensors, style, None if listing else _MOST_TENSOR_ROWS, "--show layers")
     yield from _weights(summary, style)
     yield from _operators(summary, style)
     yield from _graphs("Functions", summary.functions, style)

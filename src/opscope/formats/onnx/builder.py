@@ -58,8 +58,13 @@ class Builder:
                 pending += [(inner, outer.new_child(local)) for inner in node.subgraphs]
         for node, values in captures.items():
             node.captures = list(values)
+            for value in values:
+                if value.graph is node.graph:
+                    value.captors = [*value.captors, node]
         for graph in to_sort:
             graph.nodes, on_cycle = dependency_order(graph.nodes)
+            for place, node in enumerate(graph.nodes):
+                node.place = place
             self.oddities.unsorted |= on_cycle is None
             self.oddities.on_cycle = self.oddities.on_cycle or on_cycle
 
@@ -100,7 +105,7 @@ class Builder:
             category = CATEGORIES.get(op, "other") if domain in KNOWN_DOMAINS else "other"
             if category == "other" or type(name) is not str:
                 name, op, domain = text(name), text(op), text(domain)
-            node = Node(number, name, op, domain, category, graph, proto)
+            node = Node(number, name, op, domain, category, graph, proto, len(nodes))
             nodes.append(node)
             if functions and (callee := functions.get((domain, op, proto.overload))):
                 node.callee, node.category = callee, "call"

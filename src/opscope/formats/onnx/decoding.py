@@ -85,3 +85,12 @@ def parse_pieces(source: Source, spans: Iterable[Span]) -> Iterator[Proto]:
                 raise DecodeError
     except DecodeError:
         raise OpscopeError(f"{source.name} is damaged: a tensor's values cannot be decoded") from None
+
+
+def to_raw(array: NDArray[Any], dtype: str) -> bytes:
+    """The reverse of `from_raw`."""
+    bits = BITS[dtype]
+    if bits >= 8:
+        return array.tobytes()
+    codes = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+    return np.packbits(codes, bitorder="little").tobytes()

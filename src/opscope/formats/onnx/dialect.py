@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from opscope.formats.onnx import provenance
 from opscope.formats.onnx.attributes import constant_tensor, read_attribute
@@ -11,6 +11,7 @@ from opscope.formats.onnx.calls import Calls
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors import Storage
 from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Types
+from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
@@ -54,10 +55,12 @@ class OnnxDialect(Dialect):
     def instance(self, call: Node) -> Graph | None:
         return self._calls.instance(call)
 
-    def infer_types(self, model: Model, inputs: Mapping[Value, ValueType]) -> Types:
+    def infer_types(
+        self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
+    ) -> Types:
         from opscope.formats.onnx.inference import infer_types
 
-        return infer_types(model, inputs)
+        return infer_types(model, fixed, only)
 
     def macs(self, node: Node, types: Types) -> Quantity:
         from opscope.formats.onnx.macs import count_macs
@@ -71,3 +74,16 @@ class OnnxDialect(Dialect):
         from opscope.formats.onnx.dynamic_sizes import find_data_dependent_sizes
 
         return find_data_dependent_sizes(model)
+
+
+def storage_of(model: Model) -> Storage:
+    if not isinstance(model.dialect, OnnxDialect):
+        raise OpscopeError(f"this needs an ONNX model, not a {model.format} one")
+    return model.dialect.storage
+
+
+def files_of(model: Model) -> list[str]:
+    """The files that the model is read from."""
+    storage = storage_of(model)
+    sources = [storage.source, *(file.source for file in storage.external.files.values())]
+    return [source.path for source in sources if source is not None and source.path is not None]

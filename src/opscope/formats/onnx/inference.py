@@ -6,7 +6,7 @@ each call of a function gets its own, and a size that grows in a loop is not tak
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 from opscope.formats.onnx.control_flow import NO_LIMIT, Iteration, iteration_of, may_stop_early
@@ -15,17 +15,18 @@ from opscope.formats.onnx.operands import operand
 from opscope.formats.onnx.symbols import Symbols
 from opscope.graph.dialect import Types
 from opscope.graph.model import Graph, Model, Node, Value
-from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type
+from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, filled
 
 _DEEPEST_RETRIED_LOOP = 4
 """A loop's body may be walked several times, so the cost multiplies with nesting."""
 
 
-def infer_types(model: Model, inputs: Mapping[Value, ValueType]) -> Types:
+def infer_types(model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None) -> Types:
     walk = _Walk(model)
-    for value in model.graph.inputs:
-        walk.start_from(value, inputs.get(value, value.type))
-    walk.graph(model.graph)
+    for value in [*fixed, *(value for value in model.graph.inputs if value not in fixed)]:
+        walk.start_from(value, fixed.get(value, value.type))
+    walk.fixed = {value: walk.facts[value] for value in fixed}
+    walk.graph(model.graph, only)
     return walk.result()
 
 
@@ -36,24 +37,29 @@ class _Walk:
         self.nodes = NodeInference(imported | model.opsets)
         self.symbols = Symbols()
         self.facts: dict[Value, Fact] = {}
+        self.fixed: dict[Value, Fact] = {}
         self.conflicts: dict[Node, str] = {}
         self.trips: dict[Node, Dim] = {}
         self.input_sizes: dict[str, Dim] = {}
         """What each of the inputs' declared symbols stands for."""
         self.instances: list[tuple[Graph, Graph]] = []
         self.loop_depth = 0
+        self.stale = False
+        """Whether a given type overrules a declared size, so that no declared size can be trusted."""
 
     def start_from(self, value: Value, given: ValueType) -> None:
         hidden = _map_dims(given, self.symbols.hide)
+        sizes = zip(value.type.shape or (), given.shape or ())
+        self.stale |= any(isinstance(declared, int) and declared != size for declared, size in sizes)
         self.facts[value] = self.nodes.fact(hidden)
         for declared, size in zip(value.type.shape or (), hidden.shape or ()):
             if isinstance(declared, str):
                 self.input_sizes.setdefault(declared, size)
 
-    def graph(self, graph: Graph) -> None:
+    def graph(self, graph: Graph, only: Container[Node] | None = None) -> None:
         for node in graph.nodes:
-            if node.category == "constant":
-                continue  # read on first use
+            if node.category == "constant" or (only is not None and node not in only):
+                continue  # constants are read on first use
             self.conflicts.pop(node, None)
             try:
                 results = self._results(node)
@@ -66,6 +72,8 @@ class _Walk:
                     self.facts[value] = self._with_declared(value, found)
 
     def fact(self, value: Value) -> Fact:
+        if value in self.fixed:
+            return self.fixed[value]
         if value not in self.facts:
             literal = value.graph.dialect.literal(value)
             self.facts[value] = (
@@ -76,7 +84,8 @@ class _Walk:
     def result(self) -> Types:
         for graph in self.model.graph.walk():
             for value in graph.values():
-                self.fact(value)
+                if value.weight is None:
+                    self.facts[value] = self.fact(value)
         revealed: dict[ValueType, ValueType] = {}
         inferred = {}
         for value, fact in self.facts.items():
@@ -84,7 +93,9 @@ class _Walk:
                 revealed[fact.type] = _map_dims(fact.type, self.symbols.reveal)
             inferred[value] = revealed[fact.type]
         # A name that the file gives to an output's size says more than "unknown".
-        inferred |= {value: _fill(inferred[value], value.type) for value in self.model.graph.outputs}
+        inferred |= {
+            value: filled(inferred.get(value, UNKNOWN), value.type) for value in self.model.graph.outputs
+        }
         self._share_with_functions(inferred)
         trips = {node: self.symbols.reveal(count) for node, count in self.trips.items()}
         return Types(inferred, trips, list(self.conflicts.items()))
@@ -173,7 +184,7 @@ class _Walk:
                 self.facts[stacked.piece] = self.nodes.fact(replace(whole, shape=tuple(shape)))
         if node.op == "Loop":
             for value, dtype in zip(iteration.body.inputs, ("int64", "bool")):
-                self.facts[value] = self.nodes.fact(_fill(value.type, ValueType(dtype, ())))
+                self.facts[value] = self.nodes.fact(filled(value.type, ValueType(dtype, ())))
             if (limit := operand(node, 0)) is not None and not may_stop_early(node):
                 trips = self.nodes.content(self.fact(limit))
         return None if isinstance(trips, int) and not 0 <= trips < NO_LIMIT else trips
@@ -188,14 +199,18 @@ class _Walk:
             return found
         declared = self._declared(value)
         known = _map_dims(found.type, lambda dim: dim if self.symbols.reveal(dim) is not None else None)
+        if self.stale:
+            declared = replace(
+                declared, shape=None if declared.shape is None else (None,) * len(declared.shape)
+            )
         if _contradicts(known, declared):
             result = _map_dims(known, self.symbols.reveal)
             self.conflicts[value.producer] = (
                 f"'{value.name}' is declared {value.type} but works out as {result}"
             )
             return found
-        filled = _fill(known, declared)
-        return found if filled == known else self.nodes.fact(_fill(filled, found.type), found.record)
+        completed = filled(known, declared)
+        return found if completed == known else self.nodes.fact(filled(completed, found.type), found.record)
 
 
 def _map_dims(held: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
@@ -205,19 +220,8 @@ def _map_dims(held: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
     return ValueType(held.dtype, shape, held.kind, tuple(_map_dims(part, change) for part in held.parts))
 
 
-def _fill(first: ValueType, second: ValueType) -> ValueType:
-    """The first type, with what it leaves unknown taken from the second."""
-    if first.kind != second.kind:
-        return second if first == UNKNOWN else first
-    shape = second.shape if first.shape is None else first.shape
-    if first.shape is not None and second.shape is not None and len(first.shape) == len(second.shape):
-        shape = tuple(other if dim is None else dim for dim, other in zip(first.shape, second.shape))
-    parts = tuple(map(_fill, first.parts, second.parts))
-    return ValueType(first.dtype or second.dtype, shape, first.kind, parts)
-
-
 def _fill_dtype(first: ValueType, second: ValueType) -> ValueType:
-    return _fill(first, replace(second, shape=None))
+    return filled(first, replace(second, shape=None))
 
 
 def _with_axis(piece: ValueType, axis: int, size: Dim) -> ValueType:

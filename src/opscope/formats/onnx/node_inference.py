@@ -94,6 +94,8 @@ class NodeInference:
     def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
         domain = "" if node.domain == "ai.onnx" else node.domain
         version = self.opsets.get(domain, 1)
+        if domain == "com.microsoft" and node.op in ("DequantizeLinear", "QuantizeLinear"):
+            domain, version = "", 21  # the same operators, with more element types
         facts = (
             None
             if self._library_guesses(node, operands)

@@ -34,6 +34,10 @@ def parse_shapes(arguments: Iterable[str], known_names: Container[str] = ()) -> 
     return shapes
 
 
+def is_shape(text: str) -> bool:
+    return re.fullmatch(_SHAPE, text) is not None
+
+
 def parse_shape(text: str) -> Shape:
     if text[:1] in ("[", "("):
         inner = text[1:-1].strip().removesuffix(",")

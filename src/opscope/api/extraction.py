@@ -1,0 +1,172 @@
+"""`opscope.extract`."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from opscope.analysis.lookup import Lookup
+from opscope.analysis.names import quoted
+from opscope.analysis.selection import Selection, select
+from opscope.analysis.tensor_specs import parse_tensor_spec
+from opscope.api.inspection import as_list, load
+from opscope.formats.onnx.dialect import files_of, storage_of
+from opscope.graph.bulk import collector_paused
+from opscope.graph.errors import OpscopeError
+from opscope.graph.files import check_output
+from opscope.graph.model import Model, Node, Value
+from opscope.graph.types import UNKNOWN, ValueType
+from opscope.surgery.boundary import Boundary, find_boundary
+from opscope.surgery.draft import Draft, draft_model
+from opscope.surgery.report import ExtractReport, report_extract
+from opscope.surgery.saving import save_draft, to_model_proto
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Slice:
+    """A part of a model, as `extract` selects it. Nothing is inferred or copied until it is saved.
+
+    Attributes:
+        nodes: The names of the nodes, in dependency order. A node whose name is empty or shared is
+            called `Conv#12`. `extract(model, nodes=...)` takes this list.
+        inputs: The names of its inputs.
+        outputs: The names of its outputs.
+        extra_inputs: Those inputs that it needs besides the cut points that were given.
+        warnings: What the caller should know. Saving may add to them.
+    """
+
+    def __init__(
+        self, model: Model, selection: Selection, given: Mapping[Value, ValueType], files: Sequence[str]
+    ) -> None:
+        self._model, self._given, self._input_files = model, given, files
+        selected = select(model, selection)
+        self._cut = selected.cut
+        self.inputs = [value.name for value in self._cut.inputs]
+        self.outputs = [value.name for value in self._cut.outputs]
+        self.extra_inputs = [value.name for value in selected.extra_inputs]
+        self.warnings = list(model.warnings)
+        if self.extra_inputs:
+            self.warnings.append(
+                f"the given inputs do not suffice, so these are kept too: {quoted(self.extra_inputs, 8)}"
+            )
+        if selected.unused_inputs:
+            self.warnings.append(
+                f"the outputs do not depend on {quoted(v.name for v in selected.unused_inputs)}"
+            )
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        return unique_labels(self._model, self._cut.nodes)
+
+    def save(
+        self, path: str | os.PathLike[str], *, external_data: bool = False, force: bool = False
+    ) -> ExtractReport:
+        """Write the model, copying weights by byte range, and return what `extract --json` prints.
+
+        Args:
+            path: Where to write. It appears whole or not at all.
+            external_data: Put the weights in `PATH.data`. Above 2 GB they always are.
+            force: Replace existing files. The source model's own never are.
+        """
+        sources = [*files_of(self._model), *self._input_files]
+        check_output(os.fspath(path), force, sources)
+        draft = self._draft()
+        saved = save_draft(draft, os.fspath(path), external_data, force, sources)
+        return report_extract(
+            self._model, self._cut, self._boundary, draft, saved, self.extra_inputs, self.warnings
+        )
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The model in memory, with its weights."""
+        model: onnx.ModelProto = to_model_proto(self._draft())
+        return model
+
+    def __repr__(self) -> str:
+        return f"<Slice of {len(self._cut.nodes):,} nodes: {quoted(self.inputs)} to {quoted(self.outputs)}>"
+
+    def _draft(self) -> Draft:
+        with collector_paused():
+            return draft_model(self._model, self._cut, self._boundary.types, not self._boundary.changed)
+
+    @cached_property
+    def _boundary(self) -> Boundary:
+        boundary = find_boundary(self._model, self._cut, self._given, self._probe)
+        self.warnings += boundary.warnings
+        return boundary
+
+    def _probe(self, wanted: list[Value]) -> dict[Value, ValueType]:
+        from opscope.runtime.backends.interface import Settings
+        from opscope.runtime.runner import Runner
+        from opscope.runtime.samples import probe_types
+
+        return probe_types(Runner(self._model, Settings(optimization="disable")), wanted, self._input_files)
+
+
+def extract(
+    model: object,
+    *,
+    inputs: str | Iterable[str] = (),
+    outputs: str | Iterable[str] = (),
+    nodes: str | Iterable[str] = (),
+    modules: str | Iterable[str] = (),
+    around: str | Iterable[str] = (),
+    hops: int = 1,
+    scope: str | None = None,
+    load_inputs: Iterable[str | os.PathLike[str]] = (),
+) -> Slice:
+    """Select the least part of an ONNX model that computes some tensors from others.
+
+    Every name may be a glob. Nodes, modules and neighbourhoods add up; inputs and outputs trim them.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        inputs: The tensors to cut at, as `name` or `name:shape:dtype`. By default the model's inputs.
+        outputs: The tensors to compute, as `name` or `name:dtype`. By default the model's outputs.
+        nodes: Nodes to keep. Their inputs and outputs are worked out.
+        modules: Modules to keep, by the paths that `summarize` shows.
+        around: Nodes to keep with their neighbours.
+        hops: How many steps upstream and downstream those neighbours reach.
+        scope: The nested graph to look for names in, such as `"If_0/then_branch"`.
+        load_inputs: Files of inputs, in case the model has to be run to find a type.
+
+    Raises:
+        OpscopeError: A name matches nothing or is ambiguous, or the selection cannot be one model.
+    """
+    loaded = load(model)
+    storage_of(loaded)
+    if hops < 0:
+        raise OpscopeError("the number of hops cannot be negative")
+    names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
+    lookup = Lookup(loaded, scope)
+    given: dict[Value, ValueType] = {}
+
+    def plain_names(specs: str | Iterable[str]) -> list[str]:
+        parsed = [
+            parse_tensor_spec(spec, names) for spec in as_list(specs) if spec != "auto" or spec in names
+        ]
+        given.update(
+            {value: held for name, held in parsed if held != UNKNOWN for value in lookup.values([name])}
+        )
+        return [name for name, _ in parsed]
+
+    selection = Selection(
+        plain_names(inputs),
+        plain_names(outputs),
+        as_list(nodes),
+        as_list(modules),
+        as_list(around),
+        hops,
+        scope,
+    )
+    files = [load_inputs] if isinstance(load_inputs, str | os.PathLike) else load_inputs
+    return Slice(loaded, selection, given, [os.fspath(path) for path in files])
+
+
+def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
+    counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
+    return [node.label if counts[node.name] == 1 else f"{node.op}#{node.id}" for node in nodes]

@@ -1,0 +1,61 @@
+"""`opscope run`."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from opscope.cli import console, options, run_options
+from opscope.formats.onnx.dialect import files_of
+from opscope.graph.errors import OpscopeError
+from opscope.graph.files import check_output
+from opscope.render.run_text import run_lines
+from opscope.runtime.input_files import split_name
+from opscope.runtime.run_report import RunRequest, run_model
+from opscope.runtime.runner import Runner
+
+EXAMPLES = """
+opscope run model.onnx
+opscope run model.onnx --outputs '*layer.0*' --input-shapes input_ids:2x16
+opscope run model.onnx --load-inputs sample.npz --outputs '*' --save-outputs all.npz
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_json(parser)
+    seen = parser.add_argument_group("what to see")
+    seen.add_argument(
+        "--outputs",
+        **options.MANY,
+        metavar="TENSOR",
+        help="any tensors, by name or glob (default: the model's outputs)",
+    )
+    options.add_scope(seen)
+    run_options.add_inputs(parser)
+    run_options.add_backend(parser)
+    written = parser.add_argument_group("writing")
+    written.add_argument("--save-inputs", metavar="FILE.npz", help="save the inputs")
+    written.add_argument("--save-outputs", metavar="FILE.npz", help="save the tensors")
+    options.add_force(written)
+
+
+def execute(arguments: Namespace) -> int:
+    model = options.load_model(arguments)
+    sources = [*files_of(model), *(split_name(argument)[1] for argument in arguments.load_inputs)]
+    targets = [path for path in (arguments.save_inputs, arguments.save_outputs) if path is not None]
+    for path in targets:
+        check_output(path, arguments.force, sources)
+    if len(set(map(os.path.realpath, targets))) < len(targets):
+        raise OpscopeError("--save-inputs and --save-outputs need different files")
+    request = RunRequest(
+        arguments.outputs,
+        arguments.scope,
+        arguments.load_inputs,
+        run_options.recipe(arguments, model),
+        arguments.save_inputs,
+        arguments.save_outputs,
+    )
+    report = run_model(Runner(model, run_options.settings(arguments)), request)
+    console.report(report, report.warnings, arguments.json, lambda style: run_lines(report, style))
+    return 0

@@ -1,0 +1,81 @@
+"""Options of the commands that run a model: its inputs and its back end."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentParser, Namespace
+
+from opscope.cli import options
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model
+from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS, Settings
+from opscope.runtime.generate import Range, Recipe
+
+_RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    many = options.MANY
+    group = parser.add_argument_group("inputs (generated, unless loaded)")
+    group.add_argument(
+        "--load-inputs",
+        **many,
+        metavar="FILE",
+        help=".npz, .npy, NAME=FILE.npy, JSON (also Polygraphy's) or a test_data_set folder",
+    )
+    group.add_argument(
+        "--input-shapes", **many, metavar="NAME:SHAPE", help="generate these shapes: x:1x3x224x224"
+    )
+    group.add_argument(
+        "--val-range", **many, metavar="RANGE", help="generate values in '[LOW,HIGH]' or 'NAME:[LOW,HIGH]'"
+    )
+    group.add_argument(
+        "--seed", type=options.whole_number, default=0, metavar="N", help="for generating (default: 0)"
+    )
+
+
+def add_backend(parser: ArgumentParser) -> None:
+    many = options.MANY
+    group = parser.add_argument_group("back end")
+    group.add_argument(
+        "--backend", choices=BACKENDS, default="onnxruntime", help="what runs it (default: onnxruntime)"
+    )
+    group.add_argument(
+        "--providers", **many, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
+    )
+    group.add_argument(
+        "--optimization", choices=OPTIMIZATIONS, help="graph optimization level (default: all)"
+    )
+    group.add_argument("--threads", type=options.whole_number, metavar="N", help="threads for one operator")
+    group.add_argument("--custom-ops", **many, metavar="LIBRARY", help="libraries of custom operators")
+
+
+def settings(arguments: Namespace) -> Settings:
+    providers = [name for listed in arguments.providers for name in listed.split(",") if name]
+    return Settings(
+        arguments.backend, providers, arguments.optimization, arguments.threads, arguments.custom_ops
+    )
+
+
+def recipe(arguments: Namespace, model: Model) -> Recipe:
+    if arguments.load_inputs and (arguments.input_shapes or arguments.val_range):
+        raise OpscopeError(
+            "--input-shapes and --val-range steer generated inputs, so they do not go with --load-inputs"
+        )
+    return Recipe(
+        options.input_shapes(arguments, model), dict(map(_parse_range, arguments.val_range)), arguments.seed
+    )
+
+
+def _parse_range(text: str) -> tuple[str | None, Range]:
+    match = _RANGE.fullmatch(text)
+    try:
+        low, high = (float(match[2]), float(match[3])) if match else (math.nan, math.nan)
+    except ValueError:
+        low = high = math.nan
+    if not (match and low <= high and math.isfinite(high - low)):
+        raise OpscopeError(
+            f"cannot read the range '{text}'. Write '[LOW,HIGH]' or 'NAME:[LOW,HIGH]', the lower first"
+        )
+    return match[1], (low, high)

@@ -1,0 +1,1 @@
+"""Running ONNX models: inputs, back ends, and observing any tensor."""

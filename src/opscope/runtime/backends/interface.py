@@ -1,0 +1,54 @@
+"""What a back end is: a function from a draft model and settings to something that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol
+
+from opscope.graph.errors import OpscopeError
+from opscope.surgery.draft import Draft
+
+BACKENDS = {"onnxruntime": "ort", "reference": "reference"}
+"""Name to module. Each module has `check(settings)` and `compile_draft(draft, settings)`."""
+OPTIMIZATIONS = ("disable", "basic", "extended", "all")
+
+Data = Any
+"""A numpy array; a list for a sequence; a dict for a map; None for an empty optional."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    backend: str = "onnxruntime"
+    providers: Sequence[str] = ()
+    optimization: str | None = None
+    threads: int | None = None
+    custom_ops: Sequence[str] = ()
+
+
+class Executable(Protocol):
+    def run(self, feeds: Mapping[str, Data]) -> list[Data]:
+        """The model's outputs, in order."""
+
+
+class Backend(Protocol):
+    def check(self, settings: Settings) -> str:
+        """Refuses settings that cannot be honoured. Returns a description of what will run."""
+
+    def compile_draft(self, draft: Draft, settings: Settings) -> Executable: ...
+
+
+class RejectedError(OpscopeError):
+    """The runtime does not accept the model. The message is its reason."""
+
+
+class RunError(OpscopeError):
+    """The runtime failed on these inputs. The message is its reason."""
+
+
+def backend_for(settings: Settings) -> Backend:
+    if settings.backend not in BACKENDS:
+        raise OpscopeError(f"unknown back end '{settings.backend}'. Choose from: {', '.join(BACKENDS)}")
+    backend: Any = import_module(f"opscope.runtime.backends.{BACKENDS[settings.backend]}")
+    return backend  # type: ignore[no-any-return]

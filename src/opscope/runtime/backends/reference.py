@@ -1,0 +1,77 @@
+"""onnx's reference evaluator: slow, in numpy, and independent of ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from opscope.formats.onnx.schema import Proto
+from opscope.formats.onnx.tensors import SparseWeight
+from opscope.graph.errors import OpscopeError
+from opscope.runtime.backends.interface import Data, RejectedError, RunError, Settings
+from opscope.surgery.draft import Draft
+from opscope.surgery.saving import to_model_proto
+
+
+def check(settings: Settings) -> str:
+    if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
+        raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")
+    return f"the reference evaluator of onnx {onnx.__version__}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Executable:
+    evaluator: ReferenceEvaluator
+
+    def run(self, feeds: Mapping[str, Data]) -> list[Data]:
+        try:
+            with np.errstate(all="ignore"):
+                results = list(self.evaluator.run(None, dict(feeds)))
+        except Exception as error:  # whatever numpy raised inside an operator
+            raise RunError(_reason(error)) from None
+        return [
+            held if held is None or isinstance(held, list | dict) else np.asarray(held) for held in results
+        ]
+
+
+def compile_draft(draft: Draft, settings: Settings) -> _Executable:
+    model = to_model_proto(draft)
+    _make_dense(model, draft)
+    _callees_first(model)
+    try:
+        return _Executable(ReferenceEvaluator(model))
+    except Exception as error:
+        raise RejectedError(_reason(error)) from None
+
+
+def _make_dense(model: Proto, draft: Draft) -> None:
+    """The evaluator's operators cannot compute with sparse weights."""
+    names = {tensor.values.name for tensor in model.graph.sparse_initializer}
+    del model.graph.sparse_initializer[:]
+    for value, name in draft.names.read.items():
+        if name in names and isinstance(value.weight, SparseWeight):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value.weight.numpy(), name))
+            names.remove(name)
+
+
+def _callees_first(model: Proto) -> None:
+    """The evaluator knows only the functions that it has already seen."""
+    ranks = {(function.domain, function.name): 0 for function in model.functions}
+    for _ in ranks:
+        before = dict(ranks)
+        for function in model.functions:
+            called = [ranks.get((node.domain, node.op_type), -1) for node in function.node]
+            ranks[function.domain, function.name] = 1 + max(called, default=-1)
+        if ranks == before:
+            break
+    model.functions.sort(key=lambda function: ranks[function.domain, function.name])
+
+
+def _reason(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:400]}"

@@ -1,0 +1,129 @@
+"""The samples to run a model on: from files, or generated until the model accepts them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opscope.analysis.cuts import cut_between
+from opscope.analysis.names import quoted
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model, Value
+from opscope.graph.types import ValueType
+from opscope.runtime.backends.interface import Data, RunError
+from opscope.runtime.conform import Warn, conform_sample, type_of
+from opscope.runtime.generate import Generated, Recipe, generate_inputs
+from opscope.runtime.input_files import load_inputs
+from opscope.runtime.input_sizes import GUESSES, Guess
+from opscope.runtime.runner import Known, Runner, first_step
+from opscope.runtime.stages import explain_failure
+
+Observed = dict[Value, list[Data]]
+
+
+@dataclass(frozen=True, slots=True)
+class GeneratedRun:
+    inputs: Generated
+    observed: Observed
+    guess: Guess
+
+
+def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
+    reached = set(cut_between((), first_step(wanted, model.graph)).inputs)
+    return [value for value in model.graph.inputs if value in reached]
+
+
+def loaded_samples(model: Model, files: Sequence[str], needed: Sequence[Value], warn: Warn) -> list[Known]:
+    raw = load_inputs(model, files)
+    samples: list[Known] = []
+    for number, sample in enumerate(raw):
+        try:
+            samples.append(conform_sample(model, sample, needed, warn))
+        except OpscopeError as error:
+            raise OpscopeError(f"sample {number}: {error}" if len(raw) > 1 else str(error)) from None
+    return samples
+
+
+def observe_explained(runner: Runner, wanted: Sequence[Value], known: Known) -> Observed:
+    try:
+        return runner.observe(wanted, known, runner.model.graph)
+    except RunError as error:
+        raise explain_failure(runner, wanted, known, error) from None
+
+
+def run_generated(
+    runner: Runner, wanted: Sequence[Value], inputs: Sequence[Value], recipe: Recipe
+) -> GeneratedRun:
+    """Tries each guess at the open sizes. If none runs, the error is about the first."""
+    tried = set()
+    first: tuple[Generated, RunError] | None = None
+    for guess in GUESSES:
+        try:
+            generated = generate_inputs(runner.model, inputs, recipe, guess)
+        except OpscopeError:
+            if first is None:
+                raise
+            continue
+        look = tuple((type_of(generated.values[value]), generated.how[value]) for value in inputs)
+        if look not in tried:
+            tried.add(look)
+            try:
+                return GeneratedRun(
+                    generated, runner.observe(wanted, generated.values, runner.model.graph), guess
+                )
+            except RunError as error:
+                first = first or (generated, error)
+    assert first is not None
+    failure = explain_failure(runner, wanted, first[0].values, first[1])
+    culprits = needed_inputs(runner.model, failure.operands) or inputs
+    if not culprits:
+        raise failure
+    given = ", ".join(f"'{value.name}' {type_of(first[0].values[value])}" for value in culprits[:4])
+    more = f" and {quoted([value.name for value in culprits[4:]], 2)}" * (len(culprits) > 4)
+    raise OpscopeError(
+        f"{failure}. That comes from the generated input {given}{more}. "
+        "Give real values with --load-inputs, or steer with --input-shapes and --val-range"
+    )
+
+
+def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
+    """Types from real runs. A size is never kept as a number, since it may depend on the data.
+
+    It gets an input's symbol if it follows that symbol through two runs of different sizes.
+    """
+    model = runner.model
+    inputs = needed_inputs(model, wanted)
+    runs: list[tuple[Observed, dict[str, int]]] = []
+    if files:
+        runs.append(
+            (observe_explained(runner, wanted, loaded_samples(model, files, inputs, lambda _: None)[0]), {})
+        )
+    else:
+        first = run_generated(runner, wanted, inputs, Recipe())
+        runs.append((first.observed, first.inputs.symbols))
+        other = replace(first.guess, batch=3, length=first.guess.length + 3, past=first.guess.past + 1)
+        second = generate_inputs(model, inputs, Recipe(seed=1), other)
+        if second.symbols != first.inputs.symbols:
+            with suppress(RunError):
+                runs.append((runner.observe(wanted, second.values, model.graph), second.symbols))
+    return {value: _open_type(value, runs) for value in wanted if runs[0][0][value]}
+
+
+def _open_type(value: Value, runs: list[tuple[Observed, dict[str, int]]]) -> ValueType:
+    held = runs[0][0][value][0]
+    if not isinstance(held, np.ndarray):
+        return type_of(held)
+    dims: list[str | None] = [None] * held.ndim
+    if len(runs) == 2 and runs[1][0][value] and np.ndim(other := runs[1][0][value][0]) == held.ndim:
+        moves = {(size, runs[1][1].get(symbol)): symbol for symbol, size in runs[0][1].items()}
+        # Two symbols that moved alike cannot be told apart.
+        sure = {
+            m: s
+            for m, s in moves.items()
+            if sum((n, runs[1][1].get(t)) == m for t, n in runs[0][1].items()) == 1
+        }
+        dims = [sure.get(move) if move[0] != move[1] else None for move in zip(held.shape, other.shape)]
+    return ValueType(type_of(held).dtype, tuple(dims))

@@ -1,0 +1,1 @@
+"""Writing ONNX: the model for a cut, its boundary types, and saving it."""
