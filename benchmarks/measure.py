@@ -75,5 +75,6 @@ def verdict(met: bool, target: str) -> str:
 def describe_machine(*packages: str) -> None:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
     print(
-        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, {versions}"
+        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
+        f"Python {platform.python_version()}, {versions}"
     )

@@ -79,3 +79,33 @@ def same_array(ours, theirs):
         theirs.shape,
         np.asarray(theirs).tobytes(),
     )
+
+
+def recorded(entry):
+    """An array from `cases.json`."""
+    import ml_dtypes  # noqa: F401  (gives numpy the name "bfloat16")
+
+    values = [float(value) if isinstance(value, str) else value for value in entry["values"]]
+    return np.array(values, entry["dtype"]).reshape(entry["shape"])
+
+
+def plain_run(model, feeds, outputs=None):
+    """ONNX Runtime alone, as the oracle. `outputs` may name any tensors of the main graph."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if outputs is not None:
+        model = (
+            onnx.load(model)
+            if isinstance(model, Path)
+            else onnx.ModelProto.FromString(model.SerializeToString())
+        )
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    session = onnxruntime.InferenceSession(
+        model if isinstance(model, Path) else model.SerializeToString(), options
+    )
+    results = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
+    return {output.name: result for output, result in zip(session.get_outputs(), results)}

@@ -53,7 +53,8 @@ def _with_bodies(node: Node, own: Cost, costs: dict[Node, Cost], types: Types) -
             return Cost(NOT_KNOWN, NOT_KNOWN)
         inner = node_costs(body, types)
         return total_cost(inner[member] for member in body.nodes)
-    bodies = [total_cost(costs[member] for member in graph.nodes) for graph in node.subgraphs]
+    running = [types.taken[node]] if node in types.taken else node.subgraphs
+    bodies = [total_cost(costs[member] for member in graph.nodes) for graph in running]
     if dialect.is_branch(node):  # the branch's results are the node's
         return Cost(
             _larger([body.macs for body in bodies]), _larger([body.activation_bytes for body in bodies])

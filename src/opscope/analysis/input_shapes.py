@@ -42,6 +42,27 @@ def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Val
     return types
 
 
+def symbol_clashes(shapes: Mapping[Value, Shape | None]) -> list[str]:
+    """Where the inputs' sizes contradict their symbols. Runtimes allow that, and exporters misname axes."""
+    given = [
+        (value, symbol, size)
+        for value, shape in shapes.items()
+        for symbol, size in zip(value.type.shape or (), shape or ())
+        if isinstance(symbol, str) and isinstance(size, int)
+    ]
+    first = {symbol: (size, value.name) for value, symbol, size in reversed(given)}
+    sizes = {symbol: size for symbol, (size, _) in first.items() if "+" not in symbol}
+    clashes = {}
+    for value, symbol, size in given:
+        if size != first[symbol][0]:
+            clashes[symbol] = (
+                f"{symbol} is {first[symbol][0]} in '{first[symbol][1]}' but {size} in '{value.name}'"
+            )
+        elif isinstance(total := substitute(symbol, sizes), int) and total != size:
+            clashes[symbol] = f"{symbol} works out as {total} but is {size} in '{value.name}'"
+    return list(clashes.values())
+
+
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """A symbol's size, or that of a sum such as `past + 1` if all its symbols have one."""
     if not isinstance(dim, str) or dim in sizes:

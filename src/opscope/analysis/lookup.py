@@ -17,7 +17,7 @@ Thing = TypeVar("Thing", Node, Value)
 
 
 class Lookup:
-    """A name means the one in `scope` or around it. Failing that, one in a nested graph, if just one has it."""
+    """A name means the one in `scope` or around it; else one in a nested graph, if just one has it."""
 
     def __init__(self, model: Model, scope: str | None = None) -> None:
         self.model = model

@@ -5,16 +5,35 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Collection, Iterable
+from itertools import islice, product
 
 from opscope.graph.errors import OpscopeError
+
+_MOST_UNFOLDED = 10_000
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
     """An exact name wins, since real names contain `[`, `*` and `?`. Otherwise it is a glob."""
     if pattern in names:
         return [pattern]
-    glob = re.compile(fnmatch.translate(pattern))
+    glob = re.compile("|".join(map(fnmatch.translate, _unfolded(pattern))))
     return [name for name in names if glob.match(name)]
+
+
+def _unfolded(pattern: str) -> list[str]:
+    """Braces as the summary prints them: `past.{0-3}.{key,value}`. They may also be part of a name."""
+    patterns = [""]
+    for position, piece in enumerate(re.split(r"\{([^{}]+)\}", pattern)):
+        choices = (
+            [piece] if position % 2 == 0 else [item for listed in piece.split(",") for item in _span(listed)]
+        )
+        patterns = [start + choice for start, choice in islice(product(patterns, choices), _MOST_UNFOLDED)]
+    return [pattern, *patterns]
+
+
+def _span(text: str) -> list[str]:
+    ends = re.fullmatch(r"([0-9]{1,4})-([0-9]{1,4})", text)
+    return [str(number) for number in range(int(ends[1]), int(ends[2]) + 1)] if ends else [text]
 
 
 def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import Literal
 
 from opscope.analysis.roles import Role
@@ -94,13 +95,23 @@ def _adopt_strays(graph: Graph, paths: dict[Node, Path], roles: dict[Node, Role]
     strays = [node for node in graph.nodes if node not in paths]
     for node in reversed(strays):
         users = [paths[user] for value in node.writes() for user in value.consumers if user in paths]
-        if users:
-            path = users[0]
-            # A constant that many layers share belongs, like a shared weight, to the first.
-            for other in users[1:] if roles[node] is not Role.CONSTANT else ():
-                path = common_prefix(path, other)
-            paths[node] = path
+        if not users:
+            continue
+        if roles[node] is Role.CONSTANT:  # like a shared weight, it belongs to the first that uses it
+            paths[node] = users[0]
+            continue
+        shared = reduce(common_prefix, users)
+        feeders = [
+            value.producer
+            for value in node.reads()
+            if value.producer and roles[value.producer] is Role.COMPUTE
+        ]
+        if any(value.weight and len(value.weight.shape) > 1 for value in node.reads()):
+            # A fused layer: its parameters must not pass for those of the layer that follows.
+            paths[node] = (*(shared[:-1] if feeders else ()), node.op)
+        elif shared in users or not any(feeder in paths for feeder in feeders):
+            paths[node] = shared
     for node in strays:
         if node not in paths:
-            feeders = (paths[value.producer] for value in node.reads() if value.producer in paths)
-            paths[node] = next(feeders, ())
+            found = [paths[value.producer] for value in node.reads() if value.producer in paths]
+            paths[node] = max(found, key=len, default=())

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opscope.analysis.costs import node_costs
+from opscope.analysis.cuts import enclosing
 from opscope.analysis.hierarchy import build_hierarchy
-from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
+from opscope.analysis.input_shapes import InputShapes, apply_input_shapes, symbol_clashes
 from opscope.analysis.listing import GraphListing, Lister, TensorInfo, WeightInfo, apply_filters, tensor_info
 from opscope.analysis.module_table import ModuleRow, module_table
 from opscope.graph.dialect import Types
 from opscope.graph.errors import OpscopeError
-from opscope.graph.model import Graph, Model
+from opscope.graph.model import Graph, Model, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.weights import Weight
 
@@ -47,6 +48,8 @@ class ShapeCoverage:
 
     tensors: int
     known: int
+    lost_at: dict[str, list[str]]
+    """By operator, the nodes whose operands' shapes are known and whose results' are not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,7 @@ class Summary:
     format_version: str | None
     producer: str | None
     opsets: dict[str, int]
+    unused_opsets: list[str]
     metadata: dict[str, str]
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
@@ -77,6 +81,7 @@ class Summary:
     op_counts: dict[str, int]
     parameters: int
     weight_bytes: int
+    shared_weight_bytes: int
     weights_by_dtype: dict[str, WeightTotal]
     external_data: dict[str, WeightTotal]
     functions: list[FunctionInfo]
@@ -125,6 +130,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
     graphs = list(model.graphs())
     weights = [value.weight for graph in graphs for value in graph.weights if value.weight]
     calls = Counter(node.callee for graph in graphs for node in graph.nodes) if model.functions else Counter()
+    domains = {node.domain for graph in graphs for node in graph.nodes}
     hierarchy = build_hierarchy(model.graph)
     modules = module_table(model, hierarchy, costs, request.depth)
     summary = Summary(
@@ -134,6 +140,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
         format_version=model.format_version,
         producer=model.producer,
         opsets=dict(model.opsets),
+        unused_opsets=[name for name in model.opsets if name not in domains and name != model.default_domain],
         metadata=dict(model.metadata),
         inputs=[tensor_info(value, types) for value in model.graph.inputs],
         outputs=[tensor_info(value, types) for value in model.graph.outputs],
@@ -141,6 +148,9 @@ def summarize_model(model: Model, request: Request) -> Summary:
         op_counts=_op_counts(model.graph),
         parameters=sum(weight.size for weight in weights),
         weight_bytes=sum(weight.nbytes for weight in weights),
+        shared_weight_bytes=sum(
+            v.weight.nbytes for g in graphs for v in g.weights if v.weight and len(v.consumers) > 1
+        ),
         weights_by_dtype=_totals((weight.dtype, weight) for weight in weights),
         external_data=_totals((weight.location, weight) for weight in weights if weight.location is not None),
         functions=[FunctionInfo(f.name, len(f.nodes), _op_counts(f), calls[f]) for f in model.functions],
@@ -150,8 +160,14 @@ def summarize_model(model: Model, request: Request) -> Summary:
         macs=modules.macs,
         activation_bytes=modules.activation_bytes,
         shapes=None if costs is None else _coverage(model, types),
-        warnings=model.warnings + _conflict_warnings(types),
+        warnings=model.warnings
+        + symbol_clashes({v: types.of(v).shape for v in model.graph.inputs})
+        + _conflict_warnings(types),
     )
+    if costs is not None and request.show:
+        costs |= {
+            node: cost for function in model.functions for node, cost in node_costs(function, types).items()
+        }
     lister = Lister(types, costs or {}, keep, "attrs" in request.show, request.max_values)
     filtered = keep.nodes is not None
     if {"layers", "attrs"} & set(request.show) or (filtered and not request.show):
@@ -181,9 +197,17 @@ def _totals(keyed: Iterable[tuple[str, Weight]]) -> dict[str, WeightTotal]:
 
 
 def _coverage(model: Model, types: Types) -> ShapeCoverage:
-    nodes = (node for graph in model.graph.walk() for node in graph.nodes if node.category != "constant")
-    computed = [held for node in nodes for value in node.writes() if (held := types.of(value)).is_tensor]
-    return ShapeCoverage(len(computed), sum(t.shape is not None and None not in t.shape for t in computed))
+    def is_known(value: Value) -> bool:
+        held = types.of(value)
+        return not held.is_tensor or (held.shape is not None and None not in held.shape)
+
+    nodes = [node for graph in model.graph.walk() for node in graph.nodes if node.category != "constant"]
+    computed = [value for node in nodes for value in node.writes() if types.of(value).is_tensor]
+    lost_at: dict[str, list[str]] = {}
+    for node in nodes:
+        if not all(map(is_known, node.writes())) and all(map(is_known, node.reads())):
+            lost_at.setdefault(node.op, []).append(node.label)
+    return ShapeCoverage(len(computed), sum(map(is_known, computed)), lost_at)
 
 
 def _conflict_warnings(types: Types) -> list[str]:
@@ -199,6 +223,10 @@ def _data_dependent_sizes(model: Model) -> tuple[list[SizeFinding], list[SizeFin
     for size in model.dialect.data_dependent_sizes(model):
         node = size.node
         outputs = [value.name for value in node.writes()]
-        finding = SizeFinding(size.cause.name, size.argument, node.label, node.op, node.graph.path, outputs)
+        root = enclosing(node.graph)[-1]
+        place = (
+            node.graph.path if root is model.graph else f"function {root.name}/{node.graph.path}".rstrip("/")
+        )
+        finding = SizeFinding(size.cause.name, size.argument, node.label, node.op, place, outputs)
         (bounded if size.bounded else unbounded).append(finding)
     return unbounded, bounded

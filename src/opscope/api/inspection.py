@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from opscope.analysis.input_shapes import InputShapes
+from opscope.analysis.shape_text import parse_shapes
 from opscope.analysis.summary import Request, Summary, summarize_model
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
@@ -47,7 +48,7 @@ def summarize(
     max_values: int = 8,
     depth: int | None = None,
     shape_inference: bool = False,
-    input_shapes: InputShapes | None = None,
+    input_shapes: InputShapes | str | None = None,
     list_unbounded_dds: bool = False,
 ) -> Summary:
     """Tell what is in a model, as `opscope inspect` does.
@@ -60,12 +61,15 @@ def summarize(
         max_values: How many of each weight's first values to give.
         depth: How many levels of modules to give. By default all.
         shape_inference: Infer every tensor's shape, and count MACs and activation bytes.
-        input_shapes: Shapes by input name or glob. Implies `shape_inference`.
+        input_shapes: Shapes by input name or glob, or as on the command line. Implies `shape_inference`.
         list_unbounded_dds: Find the sizes that depend on runtime data.
 
     Raises:
         OpscopeError: The model cannot be read, or an argument does not fit it.
     """
+    loaded = load(model)
+    if isinstance(input_shapes, str):
+        input_shapes = parse_shapes([input_shapes], {value.name for value in loaded.graph.inputs})
     request = Request(
         show=as_list(show),
         names=as_list(names),
@@ -77,7 +81,7 @@ def summarize(
         list_unbounded_dds=list_unbounded_dds,
     )
     with collector_paused():
-        return summarize_model(load(model), request)
+        return summarize_model(loaded, request)
 
 
 def as_list(names: str | Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -46,6 +47,8 @@ def read_model(given: object, model_type: str | None, options: ReadOptions) -> M
             for candidate in formats:
                 if model_type or candidate.sniff(source, head):
                     return candidate.read(source, head, options)
+        if source.path and (owner := re.fullmatch(r"(.+\.onnx)[._]data(_\d+)?", source.name)):
+            description = f"external data, which holds only weights. The model is {owner[1]}"
         raise OpscopeError(f"{source.name} is {description or foreign.describe_unknown(head)}")
 
 

@@ -53,6 +53,8 @@ class Types:
     inferred: dict[Value, ValueType] = field(default_factory=dict)
     trips: dict[Node, Dim] = field(default_factory=dict)
     """How often each loop runs its body."""
+    taken: dict[Node, Graph] = field(default_factory=dict)
+    """The branch that runs, where the shapes decide it."""
     conflicts: list[tuple[Node, str]] = field(default_factory=list)
     """Nodes whose operands do not fit together, or whose result is not what the file declares."""
 

@@ -142,6 +142,8 @@ class Model:
     format_version: str | None = None
     producer: str | None = None
     opsets: dict[str, int] = field(default_factory=dict)
+    default_domain: str | None = None
+    """The operator set of nodes that name none."""
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     origin: Any = None

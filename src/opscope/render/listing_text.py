@@ -27,8 +27,7 @@ def layer_lines(
         yield ""
         yield style.heading(f"Function {function.name}")
         yield from writer.graph(function, "  ")
-    if writer.formulas.legend():
-        yield style(f"  where {writer.formulas.legend()}", "dim")
+    yield from (style(f"  where {meaning}", "dim") for meaning in writer.formulas.legend())
 
 
 def weight_lines(weights: Sequence[WeightInfo], style: Style) -> Iterator[str]:

@@ -14,6 +14,7 @@ from opscope.render.terminal import Cell, Style, shorten
 _ROWS = 16
 _MOST_CHILDREN = 9
 _SMALLEST_OPENED_SHARE = 0.05
+_NOTABLE_OWN_SHARE = 0.2
 
 _Shown = dict[int, list[ModuleRow]]
 """The children to show, by the `id` of each open row."""
@@ -91,6 +92,9 @@ def _walk(row: ModuleRow, stem: str, shown: _Shown | None) -> Iterator[tuple[str
     if children and len(children) < len(row.children):
         listed = set(map(id, children))
         children = [*children, _rest([child for child in row.children if id(child) not in listed])]
+    own = row.weight_bytes - sum(child.weight_bytes for child in row.children)
+    if children and own > row.weight_bytes * _NOTABLE_OWN_SHARE:
+        children = [*children, _own(row)]
     for child in children:
         fork, below = ("", "") if not row.name else ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
         yield stem + fork, child
@@ -112,3 +116,14 @@ def _rest(rows: list[ModuleRow]) -> ModuleRow:
         [],
         rows,
     )
+
+
+def _own(row: ModuleRow) -> ModuleRow:
+    """The weights that a module holds outside its children, lest they seem to be missing."""
+    inner = _rest(row.children)
+    figures = (
+        row.nodes - inner.nodes,
+        row.parameters - inner.parameters,
+        row.weight_bytes - inner.weight_bytes,
+    )
+    return ModuleRow("(own nodes)", 1, *figures, None, None, [], [])

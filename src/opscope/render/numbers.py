@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opscope.graph.quantity import Quantity, Symbols
@@ -54,37 +54,36 @@ def values(first: Sequence[Any], total: int, is_scalar: bool = False, digits: in
 
 
 class Formulas:
-    """Writes quantities with one letter for each symbol: `10.6M·b·s`."""
+    """Writes quantities with one letter for each symbol: `10.6M × b·s`."""
 
-    def __init__(self, quantities: Iterable[Quantity | None] = ()) -> None:
+    def __init__(self) -> None:
         self.letters: dict[str, str] = {}
-        for quantity in quantities:
-            for symbols in _leading_terms(quantity) if quantity else ():
-                for symbol in symbols:
-                    self._letter(symbol)
 
-    def legend(self) -> str:
-        return ", ".join(
-            f"{letter} = {symbol}" for symbol, letter in self.letters.items() if letter != symbol
-        )
+    def legend(self) -> list[str]:
+        return [f"{letter} = {symbol}" for symbol, letter in self.letters.items() if letter != symbol]
 
     def write(self, quantity: Quantity, unit: Callable[[float], str], most_terms: int = 3) -> str:
         """The unknown part shows as `?`, so that it is never taken for zero."""
         leading = _leading_terms(quantity)
         parts = [
-            unit(quantity.terms[symbols]) + "".join(self._power(*item) for item in Counter(symbols).items())
+            " × ".join(filter(None, (unit(quantity.terms[symbols]), self._product(symbols))))
             for symbols in leading[:most_terms]
         ]
         parts += ["…"] * (len(leading) > most_terms) + ["?"] * bool(quantity.unknown)
         return " + ".join(parts) or "0"
 
-    def _power(self, symbol: str, power: int) -> str:
-        return f"·{self._letter(symbol)}{_POWERS.get(power, f'^{power}')}"
+    def _product(self, symbols: Symbols) -> str:
+        powers = Counter(symbols).items()
+        return "·".join(self._letter(symbol) + _POWERS.get(power, f"^{power}") for symbol, power in powers)
 
     def _letter(self, symbol: str) -> str:
         if symbol not in self.letters:
-            own = [c for c in symbol if c.isascii() and c.isalpha()][:1] if symbol.isidentifier() else []
-            choices = [*own, *"nmuvwxyz", f"n{len(self.letters)}"]
+            own = (
+                [c.lower() for c in symbol if c.isascii() and c.isalpha()][:1]
+                if symbol.isidentifier()
+                else []
+            )
+            choices = [*own, *"uvxyz", f"u{len(self.letters)}"]
             self.letters[symbol] = next(c for c in choices if c not in self.letters.values())
         return self.letters[symbol]
 

@@ -21,7 +21,7 @@ _FORMAT_NAMES = {"onnx": "ONNX"}
 def summary_lines(
     summary: Summary, style: Style, all_modules: bool = False, max_values: int = 8
 ) -> Iterator[str]:
-    formulas = Formulas([summary.macs, summary.activation_bytes])
+    formulas = Formulas()
     listing = summary.graph is not None
     yield from _header(summary, style)
     for title, tensors in (("Inputs", summary.inputs), ("Outputs", summary.outputs)):
@@ -33,6 +33,9 @@ def summary_lines(
     yield from _graphs("Functions", summary.functions, style)
     yield from _graphs("Nested graphs", summary.subgraphs, style)
     yield from module_tree(summary.modules, summary.modules_from, style, formulas, all_modules)
+    if summary.shared_weight_bytes > summary.weight_bytes / 20 and summary.modules.children:
+        shared = numbers.size(summary.shared_weight_bytes)
+        yield style(f"  {shared} of weights are shared, and count in the first module that uses them", "dim")
     yield from _cost(summary, style, formulas)
     if summary.graph is not None:
         yield from layer_lines(summary.graph, summary.function_bodies or [], style, max_values)
@@ -48,7 +51,10 @@ def _header(summary: Summary, style: Style) -> Iterator[str]:
     room = max(20, style.width - 14)
     yield style.heading(summary.path or "model in memory")
     facts = [_FORMAT_NAMES.get(summary.format, summary.format), summary.format_version]
-    opsets = ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())
+    used = [
+        f"{name} {version}" for name, version in summary.opsets.items() if name not in summary.unused_opsets
+    ]
+    opsets = ", ".join(used + [f"{len(summary.unused_opsets)} unused"] * bool(summary.unused_opsets))
     rows = [
         ("Format", ", ".join(filter(None, facts))),
         ("Size", _file_sizes(summary)),
@@ -141,14 +147,20 @@ def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     ):
         unknown = f"  (? is {plural(quantity.unknown, 'node')} of unknown cost)" if quantity.unknown else ""
         rows.append([(label, "dim"), formulas.write(quantity, unit) + unknown])
-    if formulas.legend():
-        rows.append([("where", "dim"), formulas.legend()])
+    legend = formulas.legend()
+    for position, line in enumerate(
+        legend if len(", ".join(legend)) > 80 else [", ".join(legend)] * bool(legend)
+    ):
+        rows.append([("" if position else "where", "dim"), shorten(line, 120)])
     rows.append(
         [
             ("Shapes", "dim"),
             f"known for {summary.shapes.known:,} of {plural(summary.shapes.tensors, 'tensor')}",
         ]
     )
+    for position, (op, nodes) in enumerate(list(summary.shapes.lost_at.items())[:3]):
+        others = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
+        rows.append([("" if position else "lost at", "dim"), f"{op} '{nodes[0]}'{others}"])
     yield ""
     yield style.heading("Cost of one run")
     yield from style.table(rows, "<<")

@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -109,7 +110,7 @@ class _Reader:
             self.names[position] if position is not None and position < len(self.names) else self.stated_name
         )
         kind = self.types[placed].kind if placed in self.types else "tensor"
-        containers = {
+        containers: dict[str, tuple[Any, Any]] = {
             "sequence": (onnx.SequenceProto, onnx.numpy_helper.to_list),
             "map": (onnx.MapProto, onnx.numpy_helper.to_dict),
             "optional": (onnx.OptionalProto, onnx.numpy_helper.to_optional),

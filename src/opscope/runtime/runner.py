@@ -137,7 +137,7 @@ class Runner:
             yield body, bound
             results = self.evaluate([*condition, *(item.after for item in iteration.carried)], bound)
             carried = {item.before: results[item.after] for item in iteration.carried}
-            carried |= {body.inputs[1]: results[value] for value in condition}
+            carried |= dict(zip(body.inputs[1:], (results[value] for value in condition)))
 
 
 def to_compute(wanted: Sequence[Value], known: Known) -> list[Value]:
@@ -146,7 +146,7 @@ def to_compute(wanted: Sequence[Value], known: Known) -> list[Value]:
 
 def split_by_holder(wanted: Sequence[Value], graph: Graph) -> tuple[list[Value], dict[Node, list[Value]]]:
     """Those that `graph` can read itself, and the others by the node of `graph` that they are inside of."""
-    direct = []
+    direct: list[Value] = []
     nested: dict[Node, list[Value]] = {}
     for value in wanted:
         holder = next((node for node in holders(value.graph) if node.graph is graph), None)

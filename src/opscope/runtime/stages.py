@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opscope.analysis.cuts import cut_between, enclosing
+from opscope.analysis.input_shapes import symbol_clashes
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.backends.interface import Data, RejectedError, RunError
@@ -41,7 +42,7 @@ def in_stages(runner: Runner, wanted: Sequence[Value], known: Known) -> Iterator
 
 
 def explain_failure(runner: Runner, wanted: Sequence[Value], known: Known, error: RunError) -> NodeError:
-    """The error to raise in place of the runtime's: with the node, and the shapes that it was given."""
+    """The error to raise in place of the runtime's: with the node and its operands' shapes."""
     try:
         _reproduce(runner, wanted, known, runner.model.graph)
     except NodeError as found:
@@ -80,7 +81,8 @@ def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeErr
     where = f" in '{node.graph.path}'" if node.graph.owner else ""
     operands = ", ".join(_describe(value, live) for value in node.inputs if value is not None)
     failure = NodeError(
-        f"the run failed at {node.op} '{node.label}'{where}, given {operands or 'nothing'}: {reason.rstrip('.')}"
+        f"the run failed at {node.op} '{node.label}'{where}, "
+        f"given {operands or 'nothing'}: {reason.rstrip('.')}"
     )
     failure.operands = node.reads()
     return failure
@@ -96,9 +98,5 @@ def _describe(value: Value, live: Known) -> str:
 
 
 def _unequal_symbols(known: Known) -> str:
-    first: dict[str, tuple[int, str]] = {}
-    for value, held in known.items():
-        for symbol, size in zip(value.type.shape or (), getattr(held, "shape", ())):
-            if isinstance(symbol, str) and (other := first.setdefault(symbol, (size, value.name)))[0] != size:
-                return f". Note that {symbol} is {other[0]} in '{other[1]}' but {size} in '{value.name}'"
-    return ""
+    clashes = symbol_clashes({value: type_of(held).shape for value, held in known.items()})
+    return f". Note that {clashes[0]}" if clashes else ""

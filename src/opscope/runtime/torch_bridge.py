@@ -57,6 +57,6 @@ def from_numpy(held: Data, device: Any) -> Any:
     torch, dtype = sys.modules["torch"], dtype_of(held)
     if BITS.get(dtype, 0) < 8 or not hasattr(torch, dtype):
         return held
-    array = np.require(held, requirements="CW")
+    array = np.require(held, requirements=["C", "W"])
     carrier = array if is_native(dtype) else array.view(f"int{BITS[dtype]}")
     return torch.from_dlpack(carrier).view(getattr(torch, dtype)).to(device)

@@ -66,7 +66,8 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
             failure = f", and running the model to find out failed: {error}"
     if untyped := [value.name for value in cut.inputs if types[value].name is None]:
         raise OpscopeError(
-            f"the type of {quoted(untyped)} is not known{failure}. State it: --inputs '{untyped[0]}:[SIZES]:DTYPE'"
+            f"the type of {quoted(untyped)} is not known{failure}. "
+            f"State it: --inputs '{untyped[0]}:[SIZES]:DTYPE'"
         )
     if wanted := incomplete():
         origins |= dict.fromkeys(wanted, "unknown")

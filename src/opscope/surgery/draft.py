@@ -47,7 +47,7 @@ class Draft:
 def draft_model(
     model: Model, cut: Cut, types: Mapping[Value, ValueType], describe_inner: bool = True
 ) -> Draft:
-    """`types` are those of the cut's inputs and outputs. The file's types for inner values are kept on request."""
+    """`types` are the cut's inputs' and outputs'. `describe_inner` keeps the file's types for the rest."""
     draft = Draft(ModelProto(), Names())
     draft.names.name_cut(cut)
     copier = _Copier(model, draft, describe_inner)

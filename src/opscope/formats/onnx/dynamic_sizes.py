@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opscope.formats.onnx.bounds import BOUNDED, FIXED, FREE, Bounds, limits, result_bounds, widest
-from opscope.formats.onnx.control_flow import iteration_of
-from opscope.formats.onnx.operands import operand, original, stored_numbers
+from opscope.formats.onnx.control_flow import Iteration, iteration_of
+from opscope.formats.onnx.operands import int_attribute, operand, original, stored_numbers
+from opscope.formats.onnx.types import dtype_name
 from opscope.graph.dialect import DataDependentSize
+from opscope.graph.dtypes import is_integer
 from opscope.graph.model import Graph, Model, Node, Value
 
 _GROWING: dict[str, dict[int, str]] = {
@@ -46,6 +48,8 @@ _SELECTING: dict[str, dict[int, str]] = {
     "Unique": {0: "input"},
 }
 """Operands that decide the size of a result that cannot outgrow the node's input."""
+
+_APPENDING = ("Concat", "Pad", "SequenceInsert", "Tile")
 
 
 def find_data_dependent_sizes(model: Model) -> list[DataDependentSize]:
@@ -142,9 +146,9 @@ def _causes(node: Node, flow: _Flow) -> Iterator[DataDependentSize]:
             if value is not None and bounds.data:
                 # A step of 1 is the smallest that whole numbers can take.
                 by_side = bounds.above if (position == 1) != falling else bounds.below
-                bounded = by_side if position < 2 else (value.type.dtype or "int").startswith("int")
+                bounded = by_side if position < 2 else _counts_in_integers(node)
                 yield DataDependentSize(node, value, argument, bounded)
-    elif node.op == "Loop" and (iteration := iteration_of(node)) is not None and iteration.written:
+    elif node.op == "Loop" and (iteration := iteration_of(node)) is not None and _grows(iteration):
         value, argument, bounds = flow.trips(node)
         if value is not None:
             yield DataDependentSize(node, value, argument, bounds.above)
@@ -158,3 +162,28 @@ def _causes(node: Node, flow: _Flow) -> Iterator[DataDependentSize]:
             if (value := operand(node, position)) is not None and flow.of(value).data:
                 yield DataDependentSize(node, value, argument, True)
                 return
+
+
+def _grows(iteration: Iteration) -> bool:
+    """Whether each iteration adds to a result: by stacking, or by appending to a carried value."""
+    for item in iteration.carried:
+        node = after.producer if (after := original(item.after)) else None
+        if node is not None and node.op in _APPENDING and item.before in map(original, node.inputs):
+            return True
+    return bool(iteration.written)
+
+
+def _counts_in_integers(node: Node) -> bool:
+    """A Range's operands share one type, so any of them tells it."""
+    for value in node.reads():
+        literal = value.graph.dialect.literal(value)
+        cast = value.producer if value.producer and value.producer.op == "Cast" else None
+        if (
+            dtype := literal.dtype
+            if literal
+            else dtype_name(int_attribute(cast, "to"))
+            if cast
+            else value.type.dtype
+        ):
+            return is_integer(dtype)
+    return False

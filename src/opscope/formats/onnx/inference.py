@@ -39,6 +39,7 @@ class _Walk:
         self.facts: dict[Value, Fact] = {}
         self.fixed: dict[Value, Fact] = {}
         self.conflicts: dict[Node, str] = {}
+        self.taken: dict[Node, Graph] = {}
         self.trips: dict[Node, Dim] = {}
         self.input_sizes: dict[str, Dim] = {}
         """What each of the inputs' declared symbols stands for."""
@@ -98,7 +99,7 @@ class _Walk:
         }
         self._share_with_functions(inferred)
         trips = {node: self.symbols.reveal(count) for node, count in self.trips.items()}
-        return Types(inferred, trips, list(self.conflicts.items()))
+        return Types(inferred, trips, self.taken, list(self.conflicts.items()))
 
     def _share_with_functions(self, inferred: dict[Value, ValueType]) -> None:
         """A function's own body shows what all its calls agree on."""
@@ -134,10 +135,12 @@ class _Walk:
         return [self.fact(value) for value in body.outputs]
 
     def _branch(self, node: Node) -> list[Fact]:
+        self.taken.pop(node, None)
         condition = operand(node, 0)
         taken = self.nodes.content(self.fact(condition)) if condition else None
         for branch in node.subgraphs:
             if isinstance(taken, int) and branch.name == ("then_branch" if taken else "else_branch"):
+                self.taken[node] = branch
                 # The other branch never runs, and need not make sense for these shapes.
                 skipped = {inner for other in node.subgraphs if other is not branch for inner in other.walk()}
                 self.conflicts = {at: why for at, why in self.conflicts.items() if at.graph not in skipped}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx_shape_inference import OpUsageError, ShapeInferenceContext, ShapeInferenceError, registry
 
-from opscope.formats.onnx import contents
+from opscope.formats.onnx import contents, rule_gaps
 from opscope.formats.onnx.attributes import value_field
 from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.types import CODES, dtype_name, read_type, write_type
@@ -20,6 +22,9 @@ from opscope.graph.weights import Weight
 
 _LONGEST_CONSTANT = 4096
 """Shapes depend only on short lists. Larger constants are never read."""
+_RECENT_OPSET = 23
+_LONGEST_EXPRESSION = 160
+"""Each node can double an expression's length. A longer one counts as unknown."""
 _CONTAINERS = {"sequence": ir.SequenceType, "optional": ir.OptionalType}
 _LIBRARY_CODES = frozenset(ir.DataType)
 
@@ -94,31 +99,29 @@ class NodeInference:
     def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
         domain = "" if node.domain == "ai.onnx" else node.domain
         version = self.opsets.get(domain, 1)
-        if domain == "com.microsoft" and node.op in ("DequantizeLinear", "QuantizeLinear"):
-            domain, version = "", 21  # the same operators, with more element types
-        facts = (
-            None
-            if self._library_guesses(node, operands)
-            else self._ask_library(node, domain, version, operands)
-        )
+        shapes = [operand.type.shape if operand else None for operand in operands]
+        is_constant = any(operand and operand.record.const_value is not None for operand in operands[1:2])
+        guesses = rule_gaps.library_guesses(node, shapes, is_constant)
+        facts = None if guesses else self._ask_library(node, domain, version, operands)
         if not facts or facts[0].type.shape is None:
             found = self._ask_onnx(node, domain, version, operands)
             if not facts or found[0].shape is not None:
                 return [self.fact(result) for result in found]
+        first = facts[0].type
+        if node.op == "Slice" and shapes[0] and first.shape:
+            facts[0] = self.fact(
+                replace(first, shape=rule_gaps.clamp_slice(node, shapes[0], first.shape)), facts[0].record
+            )
+        elif node.op == "MatMulIntegerToFloat" and len(operands) > 2 and operands[2]:
+            facts[0] = self.fact(replace(first, dtype=operands[2].type.dtype))
         return [
             self.fact(fact.type, fact.record) if None in (fact.type.shape or ()) else fact for fact in facts
         ]
 
-    def _library_guesses(self, node: Node, operands: Sequence[Fact | None]) -> bool:
-        """Where its rule gives shapes that ONNX's own operator tests show to be wrong."""
-        if node.op in ("Split", "Squeeze") and len(operands) > 1 and operands[1] is not None:
-            return operands[1].record.const_value is None
-        return node.op in ("CausalConvWithState", "Unique") and node.domain != "com.microsoft"
-
     def _ask_library(
         self, node: Node, domain: str, version: int, operands: Sequence[Fact | None]
     ) -> list[Fact] | None:
-        rule = registry.get(domain, node.op, version)
+        rule = _rule(domain, node.op, version)
         if rule is None:
             return None
         results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
@@ -133,6 +136,11 @@ class NodeInference:
             raise ConflictError(error.message) from None
         except Exception:  # the rule did not expect this node; that says nothing against the model
             return None
+        sizes = (results[0].shape or ()) if results and node.category in ("layer", "pooling") else ()
+        if any(isinstance(size, int) and size < 0 for size in sizes):
+            raise ConflictError(
+                f"its window is larger than its input, {operands[0].type if operands[0] else ''}"
+            )
         return facts
 
     def _ask_onnx(
@@ -162,9 +170,21 @@ class NodeInference:
                 operand is None or operand.type.shape is not None for operand in operands
             ):
                 given = ", ".join(str(operand.type) for operand in operands if operand)
-                raise ConflictError(f"{why.strip()} ({given})") from None
+                why = "their sizes differ" if "merge shape info" in why else why.strip()
+                raise ConflictError(f"it cannot take {given}: {why}") from None
             return unknown
         return [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
+
+
+@cache
+def _rule(domain: str, op: str, version: int) -> Any:
+    if domain == "com.microsoft" and op in rule_gaps.STAND_INS:
+        domain, op, version = "", rule_gaps.STAND_INS[op], _RECENT_OPSET
+    elif not domain and not onnx.defs.has(op, version, domain):
+        # ONNX Runtime's optimizer writes LayerNormalization and the like into opsets that lack them.
+        domain, version = ("", _RECENT_OPSET) if onnx.defs.has(op) else ("com.microsoft", 1)
+        version = max(version, onnx.defs.get_schema(op).since_version) if not domain else version
+    return registry.get(domain, op, version)
 
 
 def _attribute(proto: Proto) -> ir.Attr:
@@ -206,4 +226,6 @@ def _from_library_dim(dim: int | ir.SymbolicDim) -> Dim:
     size = dim.value if isinstance(dim, ir.SymbolicDim) else int(dim)
     if isinstance(size, str) and size.removeprefix("-").isdecimal():
         size = int(size)
-    return None if isinstance(size, int) and size < 0 else size
+    if isinstance(size, str):
+        return size if len(size) <= _LONGEST_EXPRESSION else None
+    return None if size is None or size < 0 else size

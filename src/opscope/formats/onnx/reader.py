@@ -76,6 +76,8 @@ def adopt(live: object, options: ReadOptions) -> Model | None:
 
 def _describe_damage(source: Source, error: Exception) -> str:
     if isinstance(error, wire.OverrunError) and error.end > source.size and _is_outermost(source, error):
+        if error.number not in _MODEL_FIELDS:
+            return f"{source.name} is truncated, or has stray bytes after byte {error.offset:,}"
         return (
             f"{source.name} is truncated: it has {source.size:,} bytes of at least {error.end:,}. "
             "Download or copy it again"
@@ -116,6 +118,7 @@ def _build_model(proto: Proto, storage: Storage) -> Model:
         format_version=f"IR {proto.ir_version}" if proto.ir_version else None,
         producer=producer or None,
         opsets={text(opset.domain) or "ai.onnx": opset.version for opset in proto.opset_import},
+        default_domain="ai.onnx",
         metadata=_metadata(proto),
         origin=proto,
     )

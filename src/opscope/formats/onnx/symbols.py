@@ -35,6 +35,10 @@ class Symbols:
             return None
         if whole := _ALIAS.fullmatch(dim):
             return self._names[int(whole[1])]
+        if re.fullmatch(r"\w+( \+ \w+)+", dim):  # one spelling for one sum
+            return " + ".join(
+                sorted(map(self.reveal_text, dim.split(" + ")), key=lambda t: (t.isdecimal(), t))
+            )
         return self.reveal_text(dim)
 
     def reveal_text(self, text: str) -> str:
