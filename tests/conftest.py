@@ -27,7 +27,11 @@ class Outcome:
     @property
     def error(self):
         """The message of a refusal, which must be exit 2, one line and no result."""
-        assert (self.status, self.out, self.err.count("error:")) == (2, "", 1), self
+        assert (self.status, self.out, sum(line.startswith("error:") for line in self.err.splitlines())) == (
+            2,
+            "",
+            1,
+        ), self
         return self.err
 
 

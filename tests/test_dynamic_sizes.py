@@ -95,3 +95,16 @@ def test_data_reaches_round_a_loop_and_into_a_branch():
 def test_a_loop_that_stacks_results(count, expected):
     body = "<body = b (int64 i, bool c) => (bool c, float[] row) { row = Neg (x) }>"
     assert found(f"y = Loop ({count}, go) {body}") == expected
+
+
+def test_a_loop_that_appends_to_its_state():
+    body = "<body = b (int64 i, bool c, float[] h) => (bool c, float[] more) { more = Concat <axis = 0> (h, x) }>"
+    assert found(f"y = Loop (n, , x) {body}") == [[("n", "Loop")], []]
+
+
+def test_a_fractional_step_can_be_as_small_as_it_likes():
+    assert found("a = Cast <to = 1> (one)  step = Sigmoid (x)  y = Range (a, a, step)") == [
+        [("step", "Range")],
+        [],
+    ]
+    assert found("y = Range (zero, cap, n)") == [[], [("n", "Range")]]

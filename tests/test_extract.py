@@ -225,7 +225,7 @@ def test_a_type_from_a_run_keeps_symbols_and_freezes_no_size(tmp_path):
     report = opscope.extract(model, outputs=["inverse", "found"]).save(tmp_path / "head.onnx")
     assert [(t.dtype, t.shape, t.type_from) for t in report.outputs] == [
         ("float32", ("N", None, None), "run"),
-        ("int64", (None, None), "run"),
+        ("int64", (None, None), "inference"),
     ]
     onnx.checker.check_model(tmp_path / "head.onnx")
 

@@ -67,7 +67,7 @@ def test_test_data_set_folders(echo):
     assert values(echo("--load-inputs", "case/test_data_set_0")) == ONE
 
 
-def test_files_that_polygraphy_writes(cli, tmp_path):
+def test_files_that_polygraphy_writes(cli, tmp_path, capsys):
     from polygraphy.comparator import RunResults
 
     inputs, outputs = tmp_path / "inputs.json", tmp_path / "outputs.json"
@@ -83,6 +83,11 @@ def test_files_that_polygraphy_writes(cli, tmp_path):
         [*command, "--save-inputs", inputs, "--save-outputs", outputs], check=True, capture_output=True
     )
     expected = [result["logits"].ravel() for result in RunResults.load(outputs)[0][1]]
+    capsys.readouterr()
+    subprocess.run([*command, "--save-inputs", tmp_path / "folder"], check=True, capture_output=True)
+    np.testing.assert_allclose(
+        values(cli("run", EXAMPLE, "--load-inputs", tmp_path / "folder", "--json")), expected, atol=1e-5
+    )
     np.testing.assert_allclose(
         values(cli("run", EXAMPLE, "--load-inputs", inputs, "--json")), expected, atol=1e-5
     )

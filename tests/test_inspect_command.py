@@ -110,6 +110,7 @@ def test_a_decoders_cache_folds(cli, tmp_path):
     out = cli("inspect", path).out
     assert "past.{0-31}.{key,value} ×64  float32  [batch, 8]" in out
     assert len(out.splitlines()) < 20
+    assert "[3, 8]" in cli("inspect", path, "--input-shapes", "past.{0-31}.{key,value}:3x8").out
     assert "past.31.value" in cli("inspect", path, "--show", "layers").out
 
 

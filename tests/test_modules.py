@@ -117,3 +117,12 @@ def test_branches_are_modules():
 
 def test_number_ranges():
     assert [number_ranges(n) for n in ([3], [0, 1, 2, 5], [0, 2, 4, 6])] == ["3", "0-2,5", "0,2,…,6"]
+
+
+def test_a_fused_layer_without_a_scope_keeps_its_own_weights():
+    model = make_model()
+    model.graph.node[
+        next(at for at, node in enumerate(model.graph.node) if "embeddings.words" in node.input)
+    ].name = "Fused_0"
+    tree = opscope.summarize(model).modules
+    assert {row.name: row.parameters for row in tree.children}["Gather"] == 256 * 32

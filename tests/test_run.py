@@ -32,6 +32,14 @@ def run(cli, tmp_path):
     return run_text
 
 
+CANNOT_RUN = {
+    "diag_attention_loopa24": "generated input 'c_lifted_tensor_0'",  # constants that were exported as inputs
+    "diag_attention_loopmha": "generated input 'c_lifted_tensor_0'",
+    "trt_attention_head": "generated input 'input'",  # its batch axes do not broadcast
+    "migx_int4_const_identity_block_sz_2_qdq_test": "failed at QuantizeLinear",  # fails on any input
+}
+
+
 @each_corpus_model
 def test_every_model_that_onnx_runtime_loads_runs_with_no_arguments(path, cli):
     options = onnxruntime.SessionOptions()
@@ -42,6 +50,9 @@ def test_every_model_that_onnx_runtime_loads_runs_with_no_arguments(path, cli):
         if path.stem != "duplicate_node_names":
             assert "rejects the model" in cli("run", path).error
             return
+    if path.stem in CANNOT_RUN:
+        assert CANNOT_RUN[path.stem] in cli("run", path).error
+        return
     report = cli("run", path, "--json").json
     assert report["generated"]
     assert [tensor["name"] for tensor in report["tensors"]] == [
@@ -81,7 +92,7 @@ def test_statistics_of_inner_tensors(cli, tmp_path):
         "run", EXAMPLE, "--outputs", "*layer.1*", "--save-inputs", tmp_path / "in.npz", "--json"
     ).json
     names = [tensor["name"] for tensor in report["tensors"]]
-    assert len(names) == 31 and not any("Constant" in name or "weight" in name for name in names)
+    assert len(names) == 30 and not any("Constant" in name or "weight" in name for name in names)
     expected = plain_run(EXAMPLE, np.load(tmp_path / "in.npz"), names)
     for tensor in report["tensors"]:
         array = expected[tensor["name"]]

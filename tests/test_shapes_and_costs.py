@@ -204,3 +204,57 @@ def test_a_fixed_dimension_cannot_change():
 )
 def test_ways_to_write_shapes(text, expected):
     assert parse_shapes([text], {"a:0,b:0"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("inputs", "call", "shape"),
+    [
+        (
+            "float[2,8] x, float[8] w",
+            "LayerNormalization (x, w)",
+            (2, 8),
+        ),  # ONNX Runtime writes it into opset 11
+        ("float[2,8] x, float[8] w", "SimplifiedLayerNormalization (x, w)", (2, 8)),
+        ("float[1,2,5,5] x, float[4,2,3,3] w", "com.microsoft.FusedConv (x, w)", (1, 4, 3, 3)),
+        ("float[N,8] x", "Slice (x, zero, four, zero)", ("Min(4, N)", 8)),
+        ("float[N,8] x", "Slice (x, one, four, zero)", (None, 8)),
+    ],
+)
+def test_gaps_in_the_inference_library(inputs, call, shape):
+    constants = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] four = {4}"
+    assert (
+        inferred(f"g ({inputs}) => (float[] y) <{constants}> {{ y = {call} }}", opset=11).outputs[0].shape
+        == shape
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "call"),
+    [
+        ("float[1,3,4] a, float[1,3,5] b", "Concat <axis = 1> (a, b)"),
+        ("float[1,1,2] a, float[1,1,7] b", "Conv (a, b)"),
+    ],
+)
+def test_impossible_shapes_are_conflicts(inputs, call):
+    summary = inferred(f"g ({inputs}) => (float[] y) {{ [bad] y = {call} }}")
+    assert "shape conflict" in summary.warnings[0]
+    assert (summary.outputs[0].shape, list(summary.shapes.lost_at.values())) == (None, [["bad"]])
+
+
+def test_expressions_do_not_explode():
+    steps = " ".join(
+        f"p{n} = MaxPool <kernel_shape = [3], strides = [2]> (h{n})  h{n + 1} = Concat <axis = 2> (p{n}, h{n})"
+        for n in range(25)
+    )
+    assert inferred(f"g (float[1,1,N] h0) => (float[] h25) {{ {steps} }}").outputs[0].shape == (1, 1, None)
+
+
+def test_a_branch_that_the_shapes_rule_out_costs_nothing():
+    summary = inferred("""g (float[2,2] x) => (float[] y) <int64 four = {4}> { n = Size (x)  c = Equal (n, four)  y = If (c) <
+        then_branch = a () => (float[] p) { p = Neg (x) }, else_branch = b () => (float[] q) { q = MatMul (x, x) }> }""")
+    assert summary.macs.value == 0
+
+
+def test_sizes_that_contradict_a_symbol_are_named():
+    summary = opscope.summarize(EXAMPLE, input_shapes="input_ids:1x8,attention_mask:1x4")
+    assert summary.warnings[0] == "sequence is 8 in 'input_ids' but 4 in 'attention_mask'"

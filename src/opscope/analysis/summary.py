@@ -201,7 +201,8 @@ def _coverage(model: Model, types: Types) -> ShapeCoverage:
         held = types.of(value)
         return not held.is_tensor or (held.shape is not None and None not in held.shape)
 
-    nodes = [node for graph in model.graph.walk() for node in graph.nodes if node.category != "constant"]
+    running = [g for g in model.graph.walk() if g.owner is None or types.taken.get(g.owner, g) is g]
+    nodes = [node for graph in running for node in graph.nodes if node.category != "constant"]
     computed = [value for node in nodes for value in node.writes() if types.of(value).is_tensor]
     lost_at: dict[str, list[str]] = {}
     for node in nodes:

@@ -33,7 +33,7 @@ class Session:
         backend: `"onnxruntime"`, or `"reference"` for onnx's evaluator.
         providers: ONNX Runtime's providers in order, such as `["cuda", "cpu"]`. By default the CPU.
             One that is not available is an error.
-        optimization: `"disable"`, `"basic"`, `"extended"` or `"all"` (the default).
+        optimization: `"disable"`, `"basic"` (the default), `"extended"` or `"all"` (ONNX Runtime's own).
         threads: How many threads one operator may use.
         custom_ops: Paths of libraries with custom operators.
         cpu_outputs: Return torch tensors on the CPU, and not on the inputs' device.

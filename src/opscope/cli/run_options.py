@@ -45,7 +45,7 @@ def add_backend(parser: ArgumentParser) -> None:
         "--providers", **many, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
     )
     group.add_argument(
-        "--optimization", choices=OPTIMIZATIONS, help="graph optimization level (default: all)"
+        "--optimization", choices=OPTIMIZATIONS, help="graph optimization level (default: basic)"
     )
     group.add_argument("--threads", type=options.whole_number, metavar="N", help="threads for one operator")
     group.add_argument("--custom-ops", **many, metavar="LIBRARY", help="libraries of custom operators")

@@ -99,7 +99,9 @@ class _Reader:
             return [dict(self._test_data(path, position) for position, path in files)]
         if sets := _numbered(folder, r"test_data_set_?(\d*)"):
             return [sample for _, path in sets for sample in self._folder(path)]
-        raise OpscopeError("the folder has neither input_0.pb nor test_data_set_0")
+        if iterations := _numbered(folder, r"\D*(\d+)\.json"):  # Polygraphy's, one file an iteration
+            return [sample for _, path in iterations for sample in self.read(path)]
+        raise OpscopeError("the folder has no input_0.pb, test_data_set_0 or numbered JSON files")
 
     def _test_data(self, path: str, position: int | None) -> tuple[str, Data]:
         import onnx

@@ -27,6 +27,7 @@ GUESSES = (
     Guess(),
     Guess(length=1),  # a decoder that takes one token at a time
     Guess(past=0),
+    Guess(batch=8),  # an unnamed first axis that is time
     Guess(integers=(0, 0)),
     Guess(integers=(1, 1)),
     Guess(length=128, image=256),

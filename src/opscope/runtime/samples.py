@@ -78,7 +78,7 @@ def run_generated(
                 first = first or (generated, error)
     assert first is not None
     failure = explain_failure(runner, wanted, first[0].values, first[1])
-    culprits = needed_inputs(runner.model, failure.operands) or inputs
+    culprits = needed_inputs(runner.model, failure.operands) if failure.operands else inputs
     if not culprits:
         raise failure
     given = ", ".join(f"'{value.name}' {type_of(first[0].values[value])}" for value in culprits[:4])

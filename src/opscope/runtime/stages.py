@@ -32,10 +32,14 @@ def in_stages(runner: Runner, wanted: Sequence[Value], known: Known) -> Iterator
         try:
             results = runner.evaluate([value for node in stage for value in node.writes()], live, keep=False)
         except (RejectedError, RunError) as error:
-            if len(stage) == 1:
+            if len(stage) > 1:
+                length = len(stage) // 2
+                continue
+            if isinstance(error, RunError):
                 raise _failure_at(runner, stage[0], live, str(error)) from None
-            length = len(stage) // 2
-            continue
+            # The runtime has no kernel for it and optimizes it away. Its users compute it again.
+            last_use |= dict.fromkeys(stage[0].reads(), len(nodes))
+            results, length = {}, _STAGE_NODES
         yield results
         start += len(stage)
         live = {value: held for value, held in (live | results).items() if last_use.get(value, -1) >= start}
@@ -89,8 +93,10 @@ def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeErr
 
 
 def _describe(value: Value, live: Known) -> str:
-    literal = value.graph.dialect.literal(value) if value.is_stored and value not in live else None
-    held = literal.type if literal else type_of(live.get(value))
+    literal = None if value in live else value.graph.dialect.literal(value)
+    if literal is None and value not in live:
+        return f"'{value.name}'"
+    held = literal.type if literal else type_of(live[value])
     # A short list of integers is usually the sizes or indices that the failure is about.
     is_short = held.dtype in ("int32", "int64") and held.shape in [(), *((length,) for length in range(9))]
     content = f" = {(literal.numpy() if literal else live[value]).tolist()}" if is_short else ""

@@ -13,6 +13,8 @@ from opscope.surgery.draft import Draft
 BACKENDS = {"onnxruntime": "ort", "reference": "reference"}
 """Name to module. Each module has `check(settings)` and `compile_draft(draft, settings)`."""
 OPTIMIZATIONS = ("disable", "basic", "extended", "all")
+DEFAULT_OPTIMIZATION = "basic"
+"""Higher levels fuse nodes into kernels that compute differently, and observing a tensor undoes a fusion."""
 
 Data = Any
 """A numpy array; a list for a sequence; a dict for a map; None for an empty optional."""

@@ -13,7 +13,14 @@ import onnxruntime
 
 from opscope.graph.errors import OpscopeError
 from opscope.runtime.backends import ort_values
-from opscope.runtime.backends.interface import OPTIMIZATIONS, Data, RejectedError, RunError, Settings
+from opscope.runtime.backends.interface import (
+    DEFAULT_OPTIMIZATION,
+    OPTIMIZATIONS,
+    Data,
+    RejectedError,
+    RunError,
+    Settings,
+)
 from opscope.surgery.draft import Draft
 from opscope.surgery.saving import save_draft, to_skeleton
 
@@ -35,7 +42,7 @@ def check(settings: Settings) -> str:
         raise OpscopeError(f"{settings.threads} is not a usable number of threads")
     _options(settings)
     providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))
-    return f"ONNX Runtime {onnxruntime.__version__} on {providers}"
+    return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {settings.optimization or DEFAULT_OPTIMIZATION})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +125,7 @@ def _providers(requested: Sequence[str]) -> list[str]:
 def _options(settings: Settings) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
-    level = _LEVELS[settings.optimization or "all"]
+    level = _LEVELS[settings.optimization or DEFAULT_OPTIMIZATION]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     options.intra_op_num_threads = settings.threads or 0
     for library in settings.custom_ops:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx.reference import ReferenceEvaluator
 
 from opscope.formats.onnx.schema import Proto
@@ -41,8 +42,9 @@ class _Executable:
 def compile_draft(draft: Draft, settings: Settings) -> _Executable:
     model = to_model_proto(draft)
     _make_dense(model, draft)
-    _callees_first(model)
     try:
+        if model.functions:  # the evaluator cannot pass attributes on to most operators
+            model = onnx.inliner.inline_local_functions(model)
         return _Executable(ReferenceEvaluator(model))
     except Exception as error:
         raise RejectedError(_reason(error)) from None
@@ -56,19 +58,6 @@ def _make_dense(model: Proto, draft: Draft) -> None:
         if name in names and isinstance(value.weight, SparseWeight):
             model.graph.initializer.append(onnx.numpy_helper.from_array(value.weight.numpy(), name))
             names.remove(name)
-
-
-def _callees_first(model: Proto) -> None:
-    """The evaluator knows only the functions that it has already seen."""
-    ranks = {(function.domain, function.name): 0 for function in model.functions}
-    for _ in ranks:
-        before = dict(ranks)
-        for function in model.functions:
-            called = [ranks.get((node.domain, node.op_type), -1) for node in function.node]
-            ranks[function.domain, function.name] = 1 + max(called, default=-1)
-        if ranks == before:
-            break
-    model.functions.sort(key=lambda function: ranks[function.domain, function.name])
 
 
 def _reason(error: BaseException) -> str:
