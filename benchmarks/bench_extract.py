@@ -1,4 +1,4 @@
-"""`opscope extract` beside `polygraphy surgeon extract`, and a model above 2 GB cut and run. Prints Markdown."""
+"""`opscope extract` beside Polygraphy, and a model above 2 GB cut and run. Prints Markdown."""
 
 import tempfile
 from pathlib import Path
@@ -59,7 +59,8 @@ def above_two_gigabytes(folder: Path) -> None:
     (whole,) = onnxruntime.InferenceSession(path).run(None, dict(np.load(first)))
     difference = np.abs(whole - np.load(last)["h16"]).max()
     print(
-        f"\nLargest difference from ONNX Runtime on the whole model: {difference:g} ({verdict(difference < 1e-5, 'equal')})"
+        f"\nLargest difference from ONNX Runtime on the whole model: {difference:g} "
+        f"({verdict(difference < 1e-5, 'equal')})"
     )
 
 

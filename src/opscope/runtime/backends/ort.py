@@ -42,7 +42,8 @@ def check(settings: Settings) -> str:
         raise OpscopeError(f"{settings.threads} is not a usable number of threads")
     _options(settings)
     providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))
-    return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {settings.optimization or DEFAULT_OPTIMIZATION})"
+    level = settings.optimization or DEFAULT_OPTIMIZATION
+    return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {level})"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ import onnx
 import onnx.inliner
 from onnx.reference import ReferenceEvaluator
 
+from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors import SparseWeight
 from opscope.graph.errors import OpscopeError
@@ -44,6 +45,7 @@ def compile_draft(draft: Draft, settings: Settings) -> _Executable:
     _make_dense(model, draft)
     try:
         if model.functions:  # the evaluator cannot pass attributes on to most operators
+            _state_defaults(model)
             model = onnx.inliner.inline_local_functions(model)
         return _Executable(ReferenceEvaluator(model))
     except Exception as error:
@@ -58,6 +60,18 @@ def _make_dense(model: Proto, draft: Draft) -> None:
         if name in names and isinstance(value.weight, SparseWeight):
             model.graph.initializer.append(onnx.numpy_helper.from_array(value.weight.numpy(), name))
             names.remove(name)
+
+
+def _state_defaults(model: Proto) -> None:
+    """onnx's inliner ignores a function's default attributes, so each call has to give them."""
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    pending = [node for holder in (model.graph, *model.functions) for node in holder.node]
+    while pending:
+        node = pending.pop()
+        pending += [inner for item in node.attribute for _, graph in graphs_in(item) for inner in graph.node]
+        given = {item.name for item in node.attribute}
+        unstated = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(item for item in unstated if item.name not in given)
 
 
 def _reason(error: BaseException) -> str:
