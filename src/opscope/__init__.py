@@ -13,10 +13,22 @@ if TYPE_CHECKING:
     from opscope.api.extraction import Slice, extract
     from opscope.api.inspection import load, summarize
     from opscope.api.session import Session
+    from opscope.api.viewing import View, view
     from opscope.graph.errors import OpscopeError
     from opscope.graph.model import Model
 
-__all__ = ["Model", "OpscopeError", "Session", "Slice", "Summary", "extract", "load", "summarize"]
+__all__ = [
+    "Model",
+    "OpscopeError",
+    "Session",
+    "Slice",
+    "Summary",
+    "View",
+    "extract",
+    "load",
+    "summarize",
+    "view",
+]
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
@@ -25,6 +37,8 @@ _HOMES = {
     "Session": "api.session",
     "Slice": "api.extraction",
     "Summary": "analysis.summary",
+    "View": "api.viewing",
+    "view": "api.viewing",
     "extract": "api.extraction",
     "load": "api.inspection",
     "summarize": "api.inspection",

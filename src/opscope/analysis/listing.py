@@ -146,6 +146,14 @@ class Lister:
                     users = list(dict.fromkeys(user.label for user in value.consumers))
                     yield self._weight(value.weight, inner.path, users)
 
+    def attributes(self, node: Node) -> tuple[dict[str, Any], list[str]]:
+        """With those that a called function gives by default, and the names of these."""
+        given = node.attributes
+        defaults = node.graph.dialect.default_attributes(node.callee) if node.callee else {}
+        defaulted = [name for name, held in defaults.items() if held is not None and name not in given]
+        stated = {**given, **{name: defaults[name] for name in defaulted}}
+        return {name: self._attribute(held) for name, held in stated.items()}, defaulted
+
     def _layer(self, node: Node) -> Layer | None:
         subgraphs = [self.graph(graph) for graph in node.subgraphs]
         if self.keep.nodes is not None and node not in self.keep.nodes:
@@ -156,11 +164,7 @@ class Lister:
         dialect = node.graph.dialect
         attributes = defaulted = source = None
         if self.with_attributes:
-            given = node.attributes
-            defaults = dialect.default_attributes(node.callee) if node.callee else {}
-            defaulted = [name for name, held in defaults.items() if held is not None and name not in given]
-            stated = {**given, **{name: defaults[name] for name in defaulted}}
-            attributes = {name: self._attribute(held) for name, held in stated.items()}
+            attributes, defaulted = self.attributes(node)
             source = list(dialect.source(node))
         cost = self.costs.get(node)
         return Layer(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 from opscope.analysis.cuts import enclosing
@@ -64,8 +64,12 @@ class Lookup:
         op, mark, number = pattern.rpartition("#")
         if not (mark and number.isascii() and number.isdecimal()):
             return []
-        nodes = (node for graph in self.model.graph.walk() for node in graph.nodes)
-        return [node for node in nodes if str(node.id) == number and op in ("", node.op)]
+        node = self._numbered.get(number)
+        return [node] if node is not None and op in ("", node.op) else []
+
+    @cached_property
+    def _numbered(self) -> dict[str, Node]:
+        return {str(node.id): node for graph in self.model.graph.walk() for node in graph.nodes}
 
     def _find(self, pattern: str, index: Callable[[Graph], dict[str, list[Thing]]], noun: str) -> list[Thing]:
         if not pattern:

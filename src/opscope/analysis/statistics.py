@@ -11,6 +11,8 @@ from opscope.graph.dtypes import is_float
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_BINS = 48
+
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
@@ -36,11 +38,7 @@ def gather_statistics(chunks: Iterable[NDArray[Any]], dtype: str, implicit_zeros
     mean = 0.0
     with np.errstate(all="ignore"):
         for chunk in chunks:
-            numbers = plain_numbers(chunk.ravel(), dtype)
-            if dtype == "string":
-                numbers = np.fromiter(map(len, numbers), np.int64)
-            elif numbers.dtype.kind == "c":
-                numbers = np.abs(numbers.astype(np.complex128))
+            numbers = _measurable(chunk, dtype)
             if numbers.dtype.kind == "f" and not (finite := np.isfinite(numbers)).all():
                 nan_here = int(np.count_nonzero(np.isnan(numbers)))
                 nan += nan_here
@@ -55,6 +53,35 @@ def gather_statistics(chunks: Iterable[NDArray[Any]], dtype: str, implicit_zeros
     if not extremes:
         return Statistics(None, None, None, zeros, nan, inf)
     return Statistics(min(extremes), max(extremes), mean, zeros, nan, inf)
+
+
+def gather_histogram(
+    chunks: Iterable[NDArray[Any]], dtype: str, found: Statistics, implicit_zeros: int
+) -> list[int]:
+    """Counts in equal bins from the minimum to the maximum. Empty if those are the same."""
+    import numpy as np
+
+    if found.min is None or found.max is None or not 0 < found.max - found.min < float("inf"):
+        return []
+    bins = _BINS if is_float(dtype) or found.max - found.min >= 256 else int(found.max - found.min) + 1
+
+    def count(numbers: NDArray[Any]) -> NDArray[Any]:
+        places = (
+            (numbers[np.isfinite(numbers)].astype(np.float64) - found.min) / (found.max - found.min) * bins
+        )
+        return np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
+
+    counts = sum((count(_measurable(chunk, dtype)) for chunk in chunks), count(np.zeros(1)) * implicit_zeros)
+    return list(counts.tolist())
+
+
+def _measurable(chunk: NDArray[Any], dtype: str) -> NDArray[Any]:
+    import numpy as np
+
+    numbers = plain_numbers(chunk.ravel(), dtype)
+    if dtype == "string":
+        return np.fromiter(map(len, numbers), np.int64)
+    return np.abs(numbers.astype(np.complex128)) if numbers.dtype.kind == "c" else numbers
 
 
 def plain_numbers(array: NDArray[Any], dtype: str) -> NDArray[Any]:

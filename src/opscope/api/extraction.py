@@ -12,8 +12,8 @@ from opscope.analysis.lookup import Lookup
 from opscope.analysis.names import quoted
 from opscope.analysis.selection import Selection, select
 from opscope.analysis.tensor_specs import parse_tensor_spec
-from opscope.api.inspection import as_list, load
-from opscope.formats.onnx.dialect import files_of, storage_of
+from opscope.api.inspection import as_list, as_paths, load
+from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
@@ -73,7 +73,7 @@ class Slice:
             external_data: Put the weights in `PATH.data`. Above 2 GB they always are.
             force: Replace existing files. The source model's own never are.
         """
-        sources = [*files_of(self._model), *self._input_files]
+        sources = [*self._model.dialect.files(), *self._input_files]
         check_output(os.fspath(path), force, sources)
         draft = self._draft()
         saved = save_draft(draft, os.fspath(path), external_data, force, sources)
@@ -163,8 +163,7 @@ def extract(
         hops,
         scope,
     )
-    files = [load_inputs] if isinstance(load_inputs, str | os.PathLike) else load_inputs
-    return Slice(loaded, selection, given, [os.fspath(path) for path in files])
+    return Slice(loaded, selection, given, as_paths(load_inputs))
 
 
 def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:

@@ -68,8 +68,6 @@ def summarize(
         OpscopeError: The model cannot be read, or an argument does not fit it.
     """
     loaded = load(model)
-    if isinstance(input_shapes, str):
-        input_shapes = parse_shapes([input_shapes], {value.name for value in loaded.graph.inputs})
     request = Request(
         show=as_list(show),
         names=as_list(names),
@@ -77,7 +75,7 @@ def summarize(
         max_values=max_values,
         depth=depth,
         shape_inference=shape_inference,
-        input_shapes=input_shapes,
+        input_shapes=as_shapes(input_shapes, loaded),
         list_unbounded_dds=list_unbounded_dds,
     )
     with collector_paused():
@@ -86,3 +84,15 @@ def summarize(
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def as_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def as_shapes(shapes: InputShapes | str | None, model: Model) -> InputShapes | None:
+    return (
+        parse_shapes([shapes], {value.name for value in model.graph.inputs})
+        if isinstance(shapes, str)
+        else shapes
+    )

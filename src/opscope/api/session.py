@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from opscope.analysis.lookup import Lookup
-from opscope.api.inspection import as_list, load
+from opscope.api.inspection import as_list, as_paths, load
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.runtime import torch_bridge
@@ -58,10 +58,7 @@ class Session:
         nvtx: bool = False,
     ) -> None:
         loaded = load(model)
-        libraries = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops
-        settings = Settings(
-            backend, as_list(providers), optimization, threads, [os.fspath(p) for p in libraries]
-        )
+        settings = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
         self._runner = Runner(loaded, settings)
         lookup = Lookup(loaded, scope)
         self._wanted = (

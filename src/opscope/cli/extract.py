@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.extraction import extract
-from opscope.cli import console, options
-from opscope.graph.errors import OpscopeError
+from opscope.cli import console, options, selection_options
 from opscope.render.extract_text import extract_lines
 
 EXAMPLES = """
@@ -20,26 +18,9 @@ opscope extract model.onnx --around '*layer.3*Softmax' --hops 2 -o near.onnx
 def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_json(parser)
-    many = options.MANY
-    chosen = parser.add_argument_group("what to keep (every name may be a glob)")
-    chosen.add_argument(
-        "--outputs", **many, metavar="TENSOR", help="what to compute (default: the model's outputs)"
-    )
-    chosen.add_argument(
-        "--inputs",
-        **many,
-        metavar="TENSOR",
-        help="where to cut: NAME or NAME:SHAPE:DTYPE (default: the model's inputs)",
-    )
-    chosen.add_argument("--nodes", "--node", **many, metavar="NODE", help="these nodes")
-    chosen.add_argument("--module", **many, metavar="PATH", help="these modules, as inspect shows them")
-    chosen.add_argument("--around", **many, metavar="NODE", help="these nodes and their neighbours")
-    chosen.add_argument(
-        "--hops", type=options.whole_number, metavar="N", help="how far --around reaches (default: 1)"
-    )
-    options.add_scope(chosen)
-    chosen.add_argument(
-        "--load-inputs", **many, metavar="FILE", help="inputs, in case a type must come from a run"
+    selection_options.add_selection(parser)
+    parser.add_argument(
+        "--load-inputs", **options.MANY, metavar="FILE", help="inputs, in case a type must come from a run"
     )
     written = parser.add_argument_group("writing")
     written.add_argument("-o", "--output", metavar="OUT", required=True, help="the model to write")
@@ -53,19 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    if arguments.hops is not None and not arguments.around:
-        raise OpscopeError("--hops goes with --around")
-    part = extract(
-        options.load_model(arguments),
-        inputs=arguments.inputs,
-        outputs=arguments.outputs,
-        nodes=arguments.nodes,
-        modules=arguments.module,
-        around=arguments.around,
-        hops=1 if arguments.hops is None else arguments.hops,
-        scope=arguments.scope,
-        load_inputs=arguments.load_inputs,
-    )
+    part = selection_options.select(arguments, options.load_model(arguments))
     report = part.save(arguments.output, external_data=arguments.external_data, force=arguments.force)
     console.report(report, report.warnings, arguments.json, lambda style: extract_lines(report, style))
     return 0

@@ -51,6 +51,11 @@ def configure(parser: ArgumentParser) -> None:
     shapes.add_argument(
         "--list-unbounded-dds", action="store_true", help="list sizes that depend on runtime data"
     )
+    visual = parser.add_argument_group("drawing it too (see opscope view)")
+    visual.add_argument("--visual", action="store_true", help="open the viewer")
+    visual.add_argument("--visual-port", type=options.whole_number, metavar="N", help="on this port")
+    visual.add_argument("--save-visual", metavar="FILE", help="write it to a file instead")
+    options.add_force(visual)
 
 
 def execute(arguments: Namespace) -> int:
@@ -73,4 +78,10 @@ def execute(arguments: Namespace) -> int:
         arguments.json,
         lambda style: summary_lines(summary, style, in_full, arguments.max_values),
     )
+    if arguments.visual or arguments.visual_port is not None or arguments.save_visual:
+        from opscope.api.viewing import view
+        from opscope.cli.view import show
+
+        picture = view(model, input_shapes=options.input_shapes(arguments, model))
+        show(picture, arguments.save_visual, arguments.force, arguments.visual_port or 0)
     return 0

@@ -16,6 +16,7 @@ from opscope.graph.errors import OpscopeError
 
 COMMANDS = {
     "inspect": "tell what is in a model",
+    "view": "draw a model, in a browser or to a file",
     "extract": "cut out a part of a model, as a model of its own",
     "run": "run a model and see any tensor's values",
 }

@@ -6,7 +6,6 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console, options, run_options
-from opscope.formats.onnx.dialect import files_of
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
 from opscope.render.run_text import run_lines
@@ -42,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
-    sources = [*files_of(model), *(split_name(argument)[1] for argument in arguments.load_inputs)]
+    sources = [*model.dialect.files(), *(split_name(argument)[1] for argument in arguments.load_inputs)]
     targets = [path for path in (arguments.save_inputs, arguments.save_outputs) if path is not None]
     for path in targets:
         check_output(path, arguments.force, sources)

@@ -79,6 +79,14 @@ class Dialect:
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
         return {}
 
+    def key_attributes(self, node: Node) -> str:
+        """One short line for the node's box, such as `stride 2`."""
+        return ""
+
+    def files(self) -> list[str]:
+        """Every file that the model is read from."""
+        return []
+
     def default_attributes(self, function: Graph) -> Mapping[str, AttributeValue]:
         """The attributes that a function takes, with None where there is no default."""
         return {}

@@ -74,7 +74,7 @@ class _LayerWriter:
 
     def graph(self, graph: GraphListing, indent: str) -> Iterator[str]:
         for name, default in (graph.attributes or {}).items():
-            stated = "" if default is None else f" = {self._attribute(default)} by default"
+            stated = "" if default is None else f" = {attribute_text(default, self.max_values)} by default"
             yield self._line(indent, "attr", self.style(name + stated))
         yield from (self._line(indent, "takes", self._tensor(tensor)) for tensor in graph.inputs)
         for layer in graph.layers:
@@ -93,7 +93,9 @@ class _LayerWriter:
                 default = style("  the function's default", "dim") * (
                     name in (layer.default_attributes or ())
                 )
-                yield self._line(indent, "attr", style(f"{name} = {self._attribute(held)}") + default)
+                yield self._line(
+                    indent, "attr", style(f"{name} = {attribute_text(held, self.max_values)}") + default
+                )
         yield from (self._line(indent, "from", style(frame, "dim")) for frame in layer.source or ())
         for graph in layer.subgraphs:
             yield self._line(indent, "graph", style(graph.name))
@@ -121,21 +123,20 @@ class _LayerWriter:
             parts.append(style(tensor.kind, "dim"))
         return "  ".join(filter(None, parts))
 
-    def _attribute(self, held: Any) -> str:
-        match held:
-            case {"reference": name}:
-                return f"@{name}"
-            case {"type": name} | {"graph": name}:
-                return str(name)
-            case {"dtype": dtype, "shape": shape, "values": first}:
-                content = (
-                    "(no values)" if first is None else numbers.values(first, math.prod(shape), shape == ())
-                )
-                return f"{type_text(TensorInfo('', dtype, shape))} {content}"
-            case list():
-                most = max(self.max_values, 16)
-                rest = [f"… {len(held):,} in all"] * (len(held) > most)
-                return "[" + ", ".join([*map(self._attribute, held[:most]), *rest]) + "]"
-            case float():
-                return repr(held)
-        return numbers.number(held)
+
+def attribute_text(held: Any, max_values: int) -> str:
+    match held:
+        case {"reference": name}:
+            return f"@{name}"
+        case {"type": name} | {"graph": name}:
+            return str(name)
+        case {"dtype": dtype, "shape": shape, "values": first}:
+            content = "(no values)" if first is None else numbers.values(first, math.prod(shape), shape == ())
+            return f"{type_text(TensorInfo('', dtype, shape))} {content}"
+        case list():
+            most = max(max_values, 16)
+            rest = [f"… {len(held):,} in all"] * (len(held) > most)
+            return "[" + ", ".join([*(attribute_text(item, max_values) for item in held[:most]), *rest]) + "]"
+        case float():
+            return repr(held)
+    return numbers.number(held)

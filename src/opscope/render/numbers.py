@@ -74,9 +74,9 @@ class Formulas:
 
     def _product(self, symbols: Symbols) -> str:
         powers = Counter(symbols).items()
-        return "·".join(self._letter(symbol) + _POWERS.get(power, f"^{power}") for symbol, power in powers)
+        return "·".join(self.letter(symbol) + _POWERS.get(power, f"^{power}") for symbol, power in powers)
 
-    def _letter(self, symbol: str) -> str:
+    def letter(self, symbol: str) -> str:
         if symbol not in self.letters:
             own = (
                 [c.lower() for c in symbol if c.isascii() and c.isalpha()][:1]

@@ -8,6 +8,7 @@ from opscope.formats.onnx import provenance
 from opscope.formats.onnx.attributes import constant_tensor, read_attribute
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.calls import Calls
+from opscope.formats.onnx.key_attributes import key_attributes
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors import Storage
 from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Types
@@ -29,6 +30,13 @@ class OnnxDialect(Dialect):
         return {
             text(item.name): read_attribute(item, self.storage, subgraphs) for item in node.origin.attribute
         }
+
+    def files(self) -> list[str]:
+        sources = [self.storage.source, *(file.source for file in self.storage.external.files.values())]
+        return [source.path for source in sources if source is not None and source.path is not None]
+
+    def key_attributes(self, node: Node) -> str:
+        return key_attributes(node.origin)
 
     def default_attributes(self, function: Graph) -> Mapping[str, AttributeValue]:
         proto = function.origin
@@ -80,10 +88,3 @@ def storage_of(model: Model) -> Storage:
     if not isinstance(model.dialect, OnnxDialect):
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one")
     return model.dialect.storage
-
-
-def files_of(model: Model) -> list[str]:
-    """The files that the model is read from."""
-    storage = storage_of(model)
-    sources = [storage.source, *(file.source for file in storage.external.files.values())]
-    return [source.path for source in sources if source is not None and source.path is not None]

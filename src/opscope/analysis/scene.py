@@ -1,0 +1,246 @@
+"""A model as nested boxes and the values that flow between them: what every picture is drawn from."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import pairwise
+from typing import Literal
+
+from opscope.analysis.cuts import Cut, holders
+from opscope.analysis.folding import fold_siblings, run_name
+from opscope.analysis.hierarchy import Hierarchy, Module, build_hierarchy
+from opscope.analysis.roles import Role
+from opscope.graph.model import Graph, Model, Node, Value
+
+_MOST_LOOSE_TERMINALS = 6
+
+
+class Tier(IntEnum):
+    """Only the first is drawn until the user asks for the others."""
+
+    MAIN = 0
+    SHAPE = 1
+    CONSTANT = 2
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Box:
+    kind: Literal["group", "node", "input", "output", "port"]
+    """A port is where values enter or leave a nested graph."""
+    label: str
+    parent: Box | None
+    node: Node | None = None
+    """Also set for the group that an If, a Loop or a call opens into."""
+    name: str = ""
+    """A node's or a tensor's name, or a module's path."""
+    reads: Sequence[Value] = ()
+    writes: Sequence[Value] = ()
+    tier: Tier = Tier.MAIN
+    repeats: int = 1
+    caption: str = ""
+    children: list[Box] = field(default_factory=list)
+    call: Node | None = None
+    """Inside a function's body: the model's own node that calls it."""
+
+    def add(self, box: Box) -> Box:
+        box.call = self.call or (self.node if self.node and self.node.callee else None)
+        self.children.append(box)
+        return box
+
+    def shown(self) -> list[Box]:
+        return [child for child in self.children if child.tier is Tier.MAIN]
+
+
+@dataclass(slots=True)
+class Scene:
+    model: Model
+    boxes: list[Box]
+    """Parents first. The first is the root, which is never drawn."""
+    producers: dict[Value, Box]
+    roles: dict[Node, Role]
+
+
+def build_scene(model: Model, cut: Cut | None = None) -> Scene:
+    """Of the whole model, or of a cut of it."""
+    builder = _Builder(cut)
+    root = Box("group", "", None)
+    builder.terminals(root, "input", cut.inputs if cut else [*model.graph.inputs, *model.graph.dangling])
+    builder.enter(model.graph, root)
+    builder.terminals(root, "output", cut.outputs if cut else model.graph.outputs)
+    while builder.pending:
+        builder.module(*builder.pending.popleft())
+    for box in reversed(_walk(root)):
+        if box.kind == "group":
+            _simplify(box)
+    boxes = _walk(root)
+    producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
+    producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
+    # A call's results are those of its body, and the body's inputs are the call's operands.
+    for alias in builder.aliases:
+        if (source := producers.get(_original(alias, builder.aliases))) is not None:
+            producers.setdefault(alias, source)
+    return Scene(model, boxes, producers, builder.roles)
+
+
+class _Builder:
+    def __init__(self, cut: Cut | None) -> None:
+        self.pending: deque[tuple[Module, Box]] = deque()
+        self.roles: dict[Node, Role] = {}
+        self.aliases: dict[Value, Value] = {}
+        self.bodies: dict[Graph, Module] = {}
+        self.always_shown: set[Node] = set()
+        self.kept = None if cut is None else set(cut.nodes)
+        self.around = (
+            {holder for graph in {n.graph for n in cut.nodes} for holder in holders(graph)} if cut else set()
+        )
+        self.always_shown |= {value.producer for value in cut.outputs if value.producer} if cut else set()
+
+    def terminals(self, parent: Box, kind: Literal["input", "output"], values: Sequence[Value]) -> None:
+        families: dict[str, list[Value]] = {}
+        for value in values:
+            stem = re.split(r"\d", value.name)[0] if len(values) > _MOST_LOOSE_TERMINALS else value.name
+            families.setdefault(stem, []).append(value)
+        for stem, family in families.items():
+            home = parent
+            if len(family) > 2:
+                home = parent.add(Box("group", stem.rstrip("._/") or f"{kind}s", parent, repeats=len(family)))
+            for value in family:
+                ends = ((), [value]) if kind == "input" else ([value], ())
+                home.add(Box(kind, value.name, home, None, value.name, *ends))
+
+    def enter(self, graph: Graph, box: Box) -> None:
+        hierarchy = build_hierarchy(graph)
+        self.roles |= hierarchy.roles
+        self.bodies |= {module.graph: module for module in hierarchy.root.walk() if module.graph}
+        self.always_shown |= _worth_showing(graph, hierarchy)
+        self.pending.append((hierarchy.root, box))
+
+    def module(self, module: Module, box: Box) -> None:
+        filtered = self.kept is not None and (module.nodes[0].graph if module.nodes else None)
+        whole = not filtered or box.call is not None or (box.node is not None and box.node.callee is not None)
+        whole = whole or any(holder in (self.kept or ()) for holder in holders(module.nodes[0].graph))
+        for node in module.nodes:
+            if node in self.around:
+                self.pending += [(self.bodies[graph], box) for graph in node.subgraphs]
+            elif node.category != "constant" and (whole or node in (self.kept or ())):
+                self._node(node, box)
+        for run in fold_siblings([child for child in module.children if child.graph is None], self.roles):
+            for chain in _chains(run):
+                home = box
+                if len(chain) > 1:
+                    name = run_name([member.name for member in chain])
+                    path = f"{module.path}/{name}".lstrip("/") if len(chain) == len(run) else ""
+                    home = box.add(Box("group", name, box, name=path, repeats=len(chain)))
+                self.pending += [
+                    (member, home.add(Box("group", member.name, home, name=member.path))) for member in chain
+                ]
+
+    def _node(self, node: Node, parent: Box) -> None:
+        operands = [value for value in node.inputs if value is not None]
+        body = node.graph.dialect.instance(node) if node.callee else None
+        if body is not None and any(inner.category != "constant" for inner in body.nodes):
+            self.aliases |= {formal: actual for formal, actual in zip(body.inputs, node.inputs) if actual}
+            self.aliases |= {result: inner for result, inner in zip(node.outputs, body.outputs) if result}
+            self.enter(body, parent.add(Box("group", node.op, parent, node, node.label)))
+        elif node.subgraphs:
+            self._control(node, operands, parent.add(Box("group", node.op, parent, node, node.label)))
+        else:
+            role = self.roles[node]
+            is_main = role is Role.COMPUTE or node in self.always_shown
+            tier = Tier.MAIN if is_main else Tier.SHAPE if role is Role.SHAPE else Tier.CONSTANT
+            parent.add(Box("node", node.op, parent, node, node.label, operands, node.writes(), tier))
+
+    def _control(self, node: Node, operands: list[Value], group: Box) -> None:
+        results = [value for graph in node.subgraphs for value in graph.outputs]
+        formals = [value for graph in node.subgraphs for value in graph.inputs if value.weight is None]
+        if len(formals) == len(node.inputs):  # each operand enters as the body's input at its place
+            for formal, actual in zip(formals, node.inputs):
+                group.add(
+                    Box("port", formal.name, group, None, formal.name, [actual] if actual else [], [formal])
+                )
+        elif formals:
+            group.add(Box("port", "start", group, None, "", operands, formals))
+        deciding = [] if formals else operands
+        group.add(Box("port", f"end of {node.op}", group, None, "", deciding + results, node.writes()))
+        for graph in node.subgraphs:
+            home = (
+                group.add(Box("group", graph.name, group, caption="graph"))
+                if len(node.subgraphs) > 1
+                else group
+            )
+            self.pending.append((self.bodies[graph], home))
+
+
+def _worth_showing(root: Graph, hierarchy: Hierarchy) -> set[Node]:
+    """Nodes that depend on no input's values and still belong in the picture: those that make an
+    output, and position embeddings with what follows from them."""
+    shown: set[Node] = set()
+    shape = Role.SHAPE
+    for graph in root.walk():
+        for node in graph.nodes:
+            if hierarchy.roles[node] is shape and node.category != "shape":
+                for value in node.inputs:
+                    if value and (
+                        value.producer in shown
+                        or (value.weight and len(value.weight.shape) > 1 and value.weight.dtype != "int64")
+                    ):
+                        shown.add(node)
+        shown |= {value.producer for value in graph.outputs if value.producer}
+    return shown
+
+
+def _chains(run: list[Module]) -> Iterable[list[Module]]:
+    """Twins stack only where each feeds the next. Others have something between them."""
+    chain = run[:1]
+    for before, after in pairwise(run):
+        made = {node for part in before.walk() for node in part.nodes}
+        reads = (value for part in after.walk() for node in part.nodes for value in node.inputs)
+        if not any(value and value.producer in made and not value.is_stored for value in reads):
+            yield chain
+            chain = []
+        chain.append(after)
+    yield chain
+
+
+def _simplify(group: Box) -> None:
+    """A module around one box gives way to it. An empty one goes, and a hidden one takes its contents' tier."""
+    children = []
+    for child in group.children:
+        shown = child.shown()
+        is_module = child.kind == "group" and child.node is None and child.caption != "graph"
+        if child.kind == "group" and not child.children:
+            continue
+        if is_module and len(shown) == 1:
+            only = shown[0]
+            if only.kind == "group" and only.node is None:
+                only.label = f"{child.label}/{only.label}"
+            elif child.repeats == 1:
+                only.caption = f"{child.label}/{only.caption}".rstrip("/")
+            for inner in child.children:
+                inner.parent = group
+            children += child.children
+        else:
+            children.append(child)
+    group.children = children
+    if group.repeats > 1:
+        group.repeats = max(1, len(group.shown()))
+    group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
+
+
+def _walk(root: Box) -> list[Box]:
+    boxes = [root]
+    for box in boxes:
+        boxes += box.children
+    return boxes
+
+
+def _original(value: Value, aliases: dict[Value, Value]) -> Value:
+    for _ in range(len(aliases)):
+        if value not in aliases:
+            break
+        value = aliases[value]
+    return value

@@ -1,0 +1,64 @@
+"""Which of a scene's groups are open, and the boxes and edges that one then sees."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from opscope.analysis.scene import Box, Scene, Tier
+from opscope.graph.model import Value
+
+_FEWEST, _COMFORTABLE, _MOST = 10, 22, 40
+
+
+def node_counts(scene: Scene) -> dict[Box, int]:
+    """The computing nodes in each box."""
+    counts = {box: int(box.kind == "node" and box.tier is Tier.MAIN) for box in scene.boxes}
+    for box in reversed(scene.boxes):
+        if box.parent is not None:
+            counts[box.parent] += counts[box]
+    return counts
+
+
+def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
+    """Down to a depth, or else the largest first, until there is a screenful of boxes."""
+    root = scene.boxes[0]
+    opened = {root}
+    closed = [box for box in root.shown() if box.children]
+    if depth is not None:
+        for _ in range(depth - 1):
+            opened.update(closed)
+            closed = [child for box in closed for child in box.shown() if child.children]
+            if not closed:
+                break
+        return opened
+    sizes = node_counts(scene)
+    count = len(root.shown())
+    while True:
+        fitting = [box for box in closed if box.repeats == 1 and count + len(box.shown()) - 1 <= _COMFORTABLE]
+        holds_nearly_all = [box for box in closed if box.repeats == 1 and sizes[box] > 0.8 * sizes[root]]
+        if not fitting and count < _FEWEST:
+            # A stack says more closed, so it is the last to open.
+            roomy = [box for box in closed if count + len(box.shown()) - 1 <= _MOST]
+            fitting = [box for box in roomy if box.repeats == 1] or holds_nearly_all or roomy * (count < 6)
+        if not fitting:
+            return opened
+        largest = max(fitting, key=sizes.__getitem__)
+        opened.add(largest)
+        closed.remove(largest)
+        closed += [child for child in largest.shown() if child.children]
+        count += len(largest.shown()) - 1
+
+
+def visible_edges(scene: Scene, opened: Container[Box]) -> dict[tuple[Box, Box], Value]:
+    """One edge for each pair of visible boxes, with the first value that flows along it."""
+    standing_for: dict[Box, Box] = {}
+    for box in scene.boxes[1:]:
+        if box.tier is Tier.MAIN and box.parent is not None:
+            standing_for[box] = box if box.parent in opened else standing_for[box.parent]
+    edges: dict[tuple[Box, Box], Value] = {}
+    for box, target in standing_for.items():
+        for value in box.reads:
+            source = standing_for.get(scene.producers.get(value, box), target)
+            if source is not target:
+                edges.setdefault((source, target), value)
+    return edges

@@ -1,0 +1,183 @@
+"""`opscope.view`."""
+
+from __future__ import annotations
+
+import html
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from opscope.analysis.input_shapes import InputShapes
+from opscope.analysis.scene import Box, build_scene
+from opscope.analysis.scene_folding import open_groups
+from opscope.api.inspection import as_paths, as_shapes, load
+from opscope.graph.bulk import collector_paused
+from opscope.graph.errors import OpscopeError
+from opscope.graph.files import check_output, replacing
+from opscope.graph.model import Model
+from opscope.render.box_text import box_texts
+from opscope.render.terminal import Style
+from opscope.viewer.site import ModelSite
+
+_PICTURES = ("svg", "png", "pdf")
+_MOST_BOXES_IN_A_PICTURE = 1500
+_COLOUR = re.compile(r"#[0-9a-fA-F]{6}|[a-zA-Z]{3,24}")
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    """What a `style` callback is told."""
+
+    name: str
+    op: str
+    attributes: Mapping[str, object]
+
+
+class View:
+    """A model's picture. A notebook shows it inline; elsewhere call `serve` or `save`.
+
+    Attributes:
+        warnings: What the caller should know about the model and the overlays.
+    """
+
+    def __init__(self, site: ModelSite, sources: list[str], warnings: list[str]) -> None:
+        self._site, self._sources, self.warnings = site, sources, warnings
+
+    def save(self, path: Path, *, force: bool = False) -> None:
+        """Write an interactive `.html` file, or a `.svg`, `.png`, `.pdf` or `.dot` picture."""
+        path = os.fspath(path)
+        kind = os.path.splitext(path)[1].lower().removeprefix(".")
+        if kind not in ("html", "htm", "dot", *_PICTURES):
+            raise OpscopeError(
+                f"cannot tell what to write to '{path}'. End it in .html, .svg, .png, .pdf or .dot"
+            )
+        check_output(path, force, self._sources)
+        content = self._site.standalone_page().encode() if kind in ("html", "htm") else self._picture(kind)
+        with replacing(path) as file:
+            file.write(content)
+
+    def serve(self, *, port: int = 0, host: str = "127.0.0.1", browser: bool = True) -> None:
+        """Print the viewer's URL, open it in a browser, and serve it until Ctrl-C."""
+        from opscope.viewer.server import Server
+
+        with Server(self._site, host, port) as server, suppress(KeyboardInterrupt):
+            print(server.url, flush=True)
+            if browser:
+                threading.Thread(target=_open_browser, args=(server.url,), daemon=True).start()
+            server.serve_forever()
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines(Style()))
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self._site.standalone_page())
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:680px;border:0"></iframe>'
+
+    def _lines(self, style: Style) -> Iterable[str]:
+        from opscope.render.scene_text import scene_lines
+
+        return scene_lines(self._site.scene, self._site.texts, self._site.opened, self._site.types(), style)
+
+    def _picture(self, kind: str) -> bytes:
+        from opscope.render.dot import to_dot
+
+        site = self._site
+        dot = to_dot(site.scene, site.texts, site.opened, site.types())
+        if kind == "dot":
+            return dot.encode()
+        if (boxes := sum(len(group.shown()) for group in site.opened)) > _MOST_BOXES_IN_A_PICTURE:
+            raise OpscopeError(
+                f"{boxes:,} boxes are too many for a picture. Lower --depth, select a part, or write .html"
+            )
+        try:
+            import pygraphviz
+        except ImportError:
+            raise OpscopeError(f"writing .{kind} needs the `images` extra: pip install pygraphviz") from None
+        return bytes(
+            pygraphviz.AGraph(string=dot).draw(
+                format=kind, prog="dot", args="-q -Gdpi=144" if kind == "png" else "-q"
+            )
+        )
+
+
+def view(
+    model: object,
+    *,
+    depth: int | None = None,
+    input_shapes: InputShapes | str | None = None,
+    overlays: Path | Iterable[Path] | Mapping[str, Mapping[str, float]] = (),
+    load_inputs: Path | Iterable[Path] = (),
+    style: Callable[[NodeInfo], Mapping[str, str] | None] | None = None,
+) -> View:
+    """Draw a model.
+
+    Args:
+        model: Whatever `load` takes, or its result, or a `Slice` from `extract`.
+        depth: How many levels of groups to show. By default as many as fit a screen.
+        input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
+        overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.
+        load_inputs: Files of inputs for the overlays that run the model.
+        style: Called for each node, with its `name`, `op` and `attributes`. It may return
+            `{"label": text}`, `{"color": "#ffcc00"}`, both, or None.
+
+    Raises:
+        OpscopeError: The model or an overlay cannot be read.
+    """
+    part = model if type(model).__module__ == "opscope.api.extraction" else None
+    loaded = load(getattr(part, "_model", model))
+    warnings = list(getattr(part, "warnings", loaded.warnings))
+    files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
+    own = []
+    if overlays:
+        from opscope.viewer.user_overlays import named_overlay, read_overlays
+
+        given = overlays.items() if isinstance(overlays, Mapping) else ()
+        own = [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
+        own += [overlay for path in files for overlay in read_overlays(loaded, path, warnings.append)]
+
+    def restyle(box: Box) -> Mapping[str, str] | None:
+        node = box.node
+        changed = style(NodeInfo(node.label, node.op, node.attributes)) if style and node else None
+        if changed is not None and not (isinstance(changed, Mapping) and set(changed) <= {"label", "color"}):
+            raise OpscopeError(f"a style must be None or a mapping with 'label' or 'color', not {changed!r}")
+        if changed and not _COLOUR.fullmatch(str(changed.get("color", "red"))):
+            raise OpscopeError(f"{changed['color']!r} is not a colour. Write a name or #rrggbb")
+        return {key: str(held) for key, held in changed.items()} if changed else None
+
+    with collector_paused():
+        scene = build_scene(loaded, getattr(part, "_cut", None))
+        site = ModelSite(
+            scene,
+            box_texts(scene, restyle if style else None),
+            open_groups(scene, depth),
+            as_shapes(input_shapes, loaded) or {},
+            as_paths(load_inputs),
+            own,
+            lambda node_ids, path: _save_slice(loaded, node_ids, path),
+        )
+    return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
+
+
+def _save_slice(model: Model, node_ids: list[int], path: str) -> None:
+    from opscope.api.extraction import extract
+
+    if not node_ids:
+        raise OpscopeError("no node is selected")
+    if extract(model, nodes=[f"#{number}" for number in node_ids]).save(path).data_path:
+        raise OpscopeError(
+            "the selection is above 2 GB, so it is more than one file. Copy the command instead"
+        )
+
+
+def _open_browser(url: str) -> None:
+    import sys
+    import webbrowser
+
+    # With no display, Python would start a text browser in this very terminal.
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        webbrowser.open(url)

@@ -1,0 +1,73 @@
+"""`opscope view`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from opscope.api.viewing import View, view
+from opscope.cli import console, options, selection_options
+
+EXAMPLES = """
+opscope view model.onnx
+opscope view model.onnx --overlay times.csv -o model.html
+opscope view model.onnx --module encoder/layer.0 --depth 4 -o layer.svg
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    many = options.MANY
+    shown = parser.add_argument_group("what to show")
+    shown.add_argument(
+        "--depth", type=options.whole_number, metavar="N", help="open N levels (default: a screenful)"
+    )
+    shown.add_argument(
+        "--input-shapes", **many, metavar="NAME:SHAPE", help="sizes for shapes and MACs: x:1x3x224x224"
+    )
+    shown.add_argument(
+        "--overlay", **many, metavar="FILE", help="colour nodes by a JSON or CSV file, or by `run --json`"
+    )
+    shown.add_argument(
+        "--load-inputs", **many, metavar="FILE", help="inputs for the overlays that run the model"
+    )
+    selection_options.add_selection(parser)
+    served = parser.add_argument_group("serving")
+    served.add_argument(
+        "--port", type=options.whole_number, default=0, metavar="N", help="default: any free one"
+    )
+    served.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    served.add_argument("--no-browser", action="store_true", help="only print the URL")
+    written = parser.add_argument_group("writing a file instead")
+    written.add_argument(
+        "-o", "--output", metavar="FILE", help=".html, .svg, .png, .pdf or .dot; - for a text tree"
+    )
+    options.add_force(written)
+
+
+def execute(arguments: Namespace) -> int:
+    model = options.load_model(arguments)
+    picture = view(
+        selection_options.select(arguments, model) if selection_options.is_given(arguments) else model,
+        depth=arguments.depth,
+        input_shapes=options.input_shapes(arguments, model),
+        overlays=arguments.overlay,
+        load_inputs=arguments.load_inputs,
+    )
+    for warning in picture.warnings:
+        console.complain("warning", warning)
+    show(picture, arguments.output, arguments.force, arguments.port, arguments.host, not arguments.no_browser)
+    return 0
+
+
+def show(
+    picture: View, output: str | None, force: bool, port: int, host: str = "127.0.0.1", browser: bool = True
+) -> None:
+    if output == "-":
+        console.print_lines(picture._lines(console.style_for(sys.stdout)))
+    elif output is not None:
+        picture.save(output, force=force)
+    else:
+        if sys.stderr.isatty():
+            print("Serving until Ctrl-C at", file=sys.stderr)
+        picture.serve(port=port, host=host, browser=browser)

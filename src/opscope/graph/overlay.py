@@ -1,0 +1,20 @@
+"""A number for each node. The viewer knows overlays, not the commands that make them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from opscope.graph.model import Node
+
+
+@dataclass(frozen=True, slots=True)
+class Overlay:
+    name: str
+    values: Mapping[Node, float | None]
+    """None where the value is unknown. A node that is left out has none."""
+    rollup: Literal["sum", "max"] = "sum"
+    """How a group's value follows from its nodes'. A node's own value stands for all that is inside it."""
+    unit: Literal["count", "bytes", "number"] = "number"
+    note: str = ""

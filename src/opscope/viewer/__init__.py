@@ -1,0 +1,1 @@
+"""The graph viewer: the scene, its overlays, the page and its server."""

@@ -1,0 +1,89 @@
+"""One model's viewer: the page, and the answers that it asks for later, each worked out once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
+from opscope.analysis.scene import Box, Scene
+from opscope.graph.bulk import collector_paused
+from opscope.graph.dialect import Types
+from opscope.graph.overlay import Overlay
+from opscope.render.box_text import BoxText
+from opscope.viewer import measures
+from opscope.viewer.page import render_page
+from opscope.viewer.payload import Payload
+
+
+class ModelSite:
+    def __init__(
+        self,
+        scene: Scene,
+        texts: Mapping[Box, BoxText],
+        opened: Collection[Box],
+        shapes: InputShapes,
+        input_files: Sequence[str],
+        own_overlays: Sequence[Overlay],
+        save_slice: Callable[[list[int], str], None],
+    ) -> None:
+        self.scene, self.texts, self.opened, self.save_slice = scene, texts, opened, save_slice
+        model = scene.model
+        inputs = apply_input_shapes(model.graph.inputs, shapes)
+        self.types: Callable[[], Types] = cache(lambda: model.dialect.infer_types(model, inputs))
+        self._ran = cache(lambda: measures.run_statistics(model, shapes, input_files))
+        self._runs_for_export = bool(input_files)
+        self._makers: dict[str, Callable[[], Overlay]] = {
+            "Parameters": lambda: measures.parameters(scene),
+            "MACs": cache(lambda: measures.macs(model, shapes)),
+        }
+        self._own = {overlay.name: overlay for overlay in own_overlays}
+        self._payload = Payload(scene, with_weight_values=True)
+        self._analysing = threading.Lock()  # inference adds to the model's tables of function calls
+
+    def page(self) -> str:
+        with collector_paused():
+            return render_page(self._data(self._payload, self._overlay_names(with_run=True)))
+
+    def standalone_page(self) -> str:
+        """With every answer inside, except those that would give away weights' values."""
+        payload = Payload(self.scene, with_weight_values=False)
+        names = self._overlay_names(self._runs_for_export)
+        answers = {f"overlay/{at}": payload.overlay(self._overlay(name)) for at, name in enumerate(names)}
+        answers["types"] = payload.types(self.types())
+        details = ((at, payload.detail(box)) for at, box in enumerate(self.scene.boxes))
+        answers |= {f"detail/{at}": detail for at, detail in details if detail}
+        return render_page(self._data(payload, names) | {"answers": answers})
+
+    def answer(self, question: str, number: int) -> Any:
+        if question == "types":
+            with self._analysing:
+                return self._payload.types(self.types())
+        if number < 0:
+            raise LookupError(number)
+        if question == "overlay":
+            with self._analysing:
+                return self._payload.overlay(self._overlay(self._overlay_names(with_run=True)[number]))
+        if question == "detail":
+            return self._payload.detail(self.scene.boxes[number])
+        if question == "weight":
+            return self._payload.weight(self._payload.values[number])
+        raise LookupError(question)
+
+    def _data(self, payload: Payload, overlays: list[str]) -> dict[str, Any]:
+        first = overlays.index(next(iter(self._own))) if self._own else -1
+        return {
+            "scene": payload.structure(self.texts, self.opened),
+            "overlays": overlays,
+            "firstOverlay": first,
+        }
+
+    def _overlay_names(self, with_run: bool) -> list[str]:
+        return list(dict.fromkeys([*self._own, *self._makers, *(measures.RUN_OVERLAYS if with_run else ())]))
+
+    def _overlay(self, name: str) -> Overlay:
+        if name in self._own:
+            return self._own[name]
+        return self._makers[name]() if name in self._makers else self._ran()[name]

@@ -1,0 +1,52 @@
+// Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
+
+import { reveal } from "./actions.js";
+import { button, complain, element, endOf, make, tell } from "./dom.js";
+import { formatFigure, formatNumber, measureOf } from "./overlay.js";
+import { ask, boxes, children, given, nameOf } from "./scene.js";
+import { changed, state } from "./state.js";
+import { heat } from "./theme.js";
+
+const RANKED = 30;
+const chooser = /** @type {HTMLSelectElement} */ (element("overlay"));
+chooser.append(...given.overlays.map((name, at) => new Option(name, String(at))));
+chooser.onchange = () => {
+  chooser.blur();
+  chooseOverlay(Number(chooser.value));
+};
+
+/** @param {number} number -1 for the operators' own colours. */
+export async function chooseOverlay(number) {
+  chooser.value = String(number);
+  let overlay = null;
+  if (given.overlays[number] !== undefined) {
+    tell(`Working out ${given.overlays[number]}…`);
+    overlay = await ask(`overlay/${number}`).catch(complain);
+    if (chooser.value !== String(number)) return;
+    if (overlay) tell("");
+  }
+  if (!overlay) chooser.value = "-1";
+  state.measure = overlay ? measureOf(overlay) : null;
+  changed("measure");
+}
+
+export function showLegend() {
+  const { measure } = state;
+  const card = element("legend");
+  card.hidden = !measure;
+  if (!measure) return;
+  const { overlay, totals, low, high } = measure;
+  const ranked = boxes.kind.flatMap((_, box) => (totals[box] && (!children[box].length || box in overlay.values) ? [box] : []));
+  ranked.sort((a, b) => (totals[b] ?? 0) - (totals[a] ?? 0) || 0);
+  const ramp = make("div.ramp");
+  ramp.style.background = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(heat)})`;
+  const ends = [formatNumber(low, overlay.unit), measure.isLogarithmic ? "log scale" : "", formatNumber(high, overlay.unit)];
+  const rows = ranked.slice(0, RANKED).map((box) => button(".row", () => reveal([box]), endOf(nameOf(box)), make("b", formatFigure(measure, box))));
+  const whole = totals[0] === undefined ? "" : `${overlay.rollup === "max" ? "largest" : "total"} ${formatFigure(measure, 0)}`;
+  card.replaceChildren(
+    make("div.spread", make("h2", overlay.name), make("span.quiet", whole)),
+    make("p.quiet", overlay.note),
+    ...(Number.isFinite(high) ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))] : []),
+    make("div.ranked", ...rows, !rows.length && make("p.quiet", "No node has any.")),
+  );
+}

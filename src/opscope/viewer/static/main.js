@@ -1,0 +1,111 @@
+// Starts the page, and keeps each part of it in step with the state.
+
+import { expandAll, fit, refresh, resetView, reveal, select } from "./actions.js";
+import { camera } from "./camera.js";
+import { complain, element, make } from "./dom.js";
+import { drawPicture } from "./draw.js";
+import {} from "./gestures.js";
+import { chooseOverlay, showLegend } from "./legend.js";
+import { drawMinimap, forgetMinimap } from "./minimap.js";
+import { measureOf } from "./overlay.js";
+import { showPanel } from "./panel.js";
+import { ask, boxes, count, given } from "./scene.js";
+import {} from "./search.js";
+import { changed, listeners, state } from "./state.js";
+import { isDark, setTheme } from "./theme.js";
+
+const root = document.documentElement;
+const canvas = /** @type {HTMLCanvasElement} */ (element("canvas"));
+const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
+const TIER_BUTTONS = ["", "shapes", "constants"];
+let frameRequest = 0;
+
+function paint() {
+  cancelAnimationFrame(frameRequest);
+  frameRequest = 0;
+  if (!state.picture) return;
+  drawPicture(pen, state.picture);
+  drawMinimap();
+}
+
+function resize() {
+  [camera.width, camera.height] = [canvas.clientWidth, canvas.clientHeight];
+  [canvas.width, canvas.height] = [camera.width * devicePixelRatio, camera.height * devicePixelRatio];
+  paint();
+}
+
+/** The selection by name where that is enough, so that a link outlives small changes to the model. */
+function writeAddress() {
+  const address = new URLSearchParams();
+  for (const box of [...state.selected].slice(0, 200)) {
+    if (boxes.name[box] && boxes.name.indexOf(boxes.name[box]) === box) address.append("select", boxes.name[box]);
+    else address.append("box", String(box));
+  }
+  if (state.measure) address.set("overlay", state.measure.overlay.name);
+  try {
+    history.replaceState(null, "", `#${address}`);
+  } catch {
+    // A notebook's frame has no address.
+  }
+}
+
+async function readAddress() {
+  const address = new URLSearchParams(location.hash.slice(1));
+  const named = address.getAll("select").map((name) => boxes.name.indexOf(name));
+  const chosen = [...named, ...address.getAll("box").map(Number)].filter((box) => Number.isInteger(box) && box > 0 && box < count);
+  const overlay = address.has("overlay") ? given.overlays.indexOf(address.get("overlay") ?? "") : given.firstOverlay;
+  if (chosen.length) await reveal(chosen, false);
+  else if (state.selected.size) select([]);
+  if (overlay >= 0) chooseOverlay(overlay);
+}
+
+listeners.push((change) => {
+  frameRequest ||= requestAnimationFrame(paint);
+  if (change === "look") return;
+  if (change === "picture" && state.measure) state.measure = measureOf(state.measure.overlay);
+  if (change === "picture" || change === "measure") {
+    forgetMinimap();
+    showLegend();
+    state.tiers.forEach((isOn, tier) => tier && (element(TIER_BUTTONS[tier]).ariaPressed = String(isOn)));
+  }
+  if (change === "selection" || change === "measure") writeAddress();
+  showPanel();
+});
+
+for (const tier of [1, 2]) {
+  const toggle = element(TIER_BUTTONS[tier]);
+  toggle.hidden = !boxes.tier.includes(tier);
+  toggle.onclick = () => {
+    state.tiers[tier] = !state.tiers[tier];
+    select([...state.selected].filter((box) => state.tiers[boxes.tier[box]]));
+    refresh();
+  };
+}
+element("expand").onclick = expandAll;
+element("reset").onclick = resetView;
+element("fit").onclick = () => fit(0, true);
+element("theme").onclick = () => {
+  setTheme(!isDark());
+  changed("measure");
+};
+document.title = `${given.scene.title} · opscope`;
+element("title").textContent = given.scene.title;
+element("facts").textContent = given.scene.facts;
+element("warnings").append(...given.scene.warnings.map((warning) => make("p", warning)));
+addEventListener("hashchange", readAddress);
+new ResizeObserver(resize).observe(canvas);
+setTheme();
+resize();
+
+await resetView();
+await readAddress();
+paint();
+root.dataset.ready = "true";
+
+ask("types").then((types) => {
+  state.types = types;
+  element("symbols").textContent = types.legend.slice(0, 4).join("   ");
+  element("symbols").title = types.legend.join("\n");
+  changed("types");
+  root.dataset.shapes = "true";
+}, complain);
