@@ -346,3 +346,36 @@ def test_an_interrupted_write_leaves_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("opscope.surgery.saving.stream", interrupt)
     assert cli("extract", EXAMPLE, "-o", tmp_path / "out.onnx").status == 130
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_size_that_only_looks_like_an_inputs_gets_no_symbol():
+    model = parse("g (float[N] x) => (float[] y) { u, at, counts = com.microsoft.Unique (x)  y = Neg (u) }")
+    assert [dims(info) for info in opscope.extract(model, outputs=["u", "at"]).to_onnx().graph.output] == [
+        [None],
+        ["N"],
+    ]
+
+
+def test_a_given_type_reaches_into_branches():
+    model = parse("""g (float[4] x, bool c) => (float[4] y) { y = If (c) <
+        then_branch = a () => (float[4] p) { p = Neg (x) }, else_branch = b () => (float[4] q) { q = Abs (x) }> }""")
+    cut = opscope.extract(model, inputs=["x:[7]:float64", "c"]).to_onnx()
+    onnx.checker.check_model(cut, full_check=True)
+    assert plain_run(cut, {"x": np.ones(7), "c": np.array(True)})["y"].tolist() == [-1] * 7
+
+
+@pytest.mark.parametrize(
+    ("selection", "words"),
+    [({"outputs": "h:int64"}, "no Cast is added"), ({"inputs": "x:[5]"}, "Add 'add' fails")],
+)
+def test_a_given_type_that_does_not_fit_is_warned_of(selection, words, tmp_path):
+    model = parse(
+        "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { [add] h = Add (x, w)  y = Neg (h) }"
+    )
+    assert words in opscope.extract(model, **selection).save(tmp_path / "out.onnx").warnings[0]
+
+
+@pytest.mark.parametrize("selection", [{"nodes": []}, {"nodes": [0]}, {"inputs": {"input_ids": (2, 4)}}])
+def test_selections_that_cannot_be_meant(selection):
+    with pytest.raises(opscope.OpscopeError):
+        opscope.extract(EXAMPLE, **selection)

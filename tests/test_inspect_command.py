@@ -37,9 +37,11 @@ def test_public_names():
         "Session",
         "Slice",
         "Summary",
+        "View",
         "extract",
         "load",
         "summarize",
+        "view",
     ]
     assert all(getattr(opscope, name).__name__ == name for name in opscope.__all__)
 

@@ -232,3 +232,66 @@ def test_a_model_in_the_hugging_face_cache_runs(cli, tmp_path):
         cli("run", folder / "m.onnx", "--json").json["tensors"]
         == cli("run", EXAMPLE, "--json").json["tensors"]
     )
+
+
+def origins(outcome):
+    found = (outcome.json["first_non_finite"], outcome.json["first_nan"])
+    return [origin and (origin["kind"], origin["node"], origin["iteration"]) for origin in found]
+
+
+def test_only_the_chain_counts_inside_a_branch(run):
+    branch = "() => (float[1] m, float[1] p) { [log] m = Log (x)  [root] p = Sqrt (x) }"
+    graph = f"g (float[1] x, bool c) => (float[1] o, float[1] y) {{ o, y = If (c) <then_branch = a {branch}, else_branch = b {branch}> }}"
+    assert (
+        origins(run(graph, {"x": [-1], "c": True}, "--outputs", "y", "--json")) == [("nan", "root", None)] * 2
+    )
+
+
+def test_a_chain_that_runs_round_a_loop(run):
+    graph = """g (float x) => (float a, float b) <int64 n = {5}, bool yes = {1}> {
+        a, b = Loop (n, yes, x, x) <body = b (int64 i, bool c, float u, float v) => (bool d, float square, float sine) {
+            d = Identity (c)  [sin] sine = Sin (u)  [mul] square = Mul (u, u)  seen = Identity (v) }> }"""
+    for tensor in ("b", "seen"):
+        assert origins(run(graph, {"x": 1e10}, "--outputs", tensor, "--json")) == [
+            ("inf", "mul", 1),
+            ("nan", "sin", 2),
+        ]
+
+
+def test_a_nan_that_a_where_discards_and_an_unrelated_inf(run):
+    graph = """g (float[2] x, bool[2] k) => (float[2] big, float[2] y) { [exp] big = Exp (x)
+        [log] l = Log (x)  n = Neg (x)  [root] s = Sqrt (n)  y = Where (k, l, s) }"""
+    assert origins(run(graph, {"x": [-1, 99], "k": [False, False]}, "--json")) == [
+        ("inf", "exp", None),
+        ("nan", "root", None),
+    ]
+
+
+def test_a_nan_and_a_failure_inside_a_function(cli, tmp_path):
+    functions = '<domain: "local", opset_import: ["": 20]> F (a, b) => (r) { s = Add (a, b)  n = Neg (s)  [root] r = Sqrt (n) }'
+    path = save(
+        parse("g (float[N] x, float[M] w) => (float[N] y) { y = local.F (x, w) }", functions=functions),
+        tmp_path / "m.onnx",
+    )
+    assert "First NaN  at Sqrt root in function F" in cli("run", path).out
+    message = cli("run", path, "--input-shapes", "x:2,w:3", "--save-inputs", tmp_path / "in.npz").error
+    assert "failed at Add" in message and "in 'function F'" in message
+    assert np.load(tmp_path / "in.npz")["w"].shape == (3,)
+
+
+def test_a_glob_reaches_into_nested_graphs(run):
+    names = [
+        tensor["name"]
+        for tensor in run(LOOP, {"x": [9, 9], "n": 1}, "--outputs", "*", "--json").json["tensors"]
+    ]
+    assert {"y", "next"} <= set(names)
+
+
+def test_all_tensors_of_a_run_feed_a_part(cli, tmp_path):
+    whole = cli("run", EXAMPLE, "--outputs", "*", "--save-outputs", tmp_path / "all.npz", "--json").json
+    cli("extract", EXAMPLE, "--module", "classifier", "-o", tmp_path / "part.onnx")
+    outcome = cli("run", tmp_path / "part.onnx", "--load-inputs", tmp_path / "all.npz", "--json")
+    assert (
+        outcome.json["tensors"][0]["values"] == pytest.approx(whole["tensors"][-1]["values"])
+        and "ignored" in outcome.err
+    )

@@ -27,6 +27,12 @@ def enclosing(graph: Graph) -> list[Graph]:
     return graphs
 
 
+def place_of(graph: Graph, main: Graph) -> str:
+    """The graph's path, and the function that it is in, if any."""
+    root = enclosing(graph)[-1]
+    return graph.path if root is main else f"function {root.name}/{graph.path}".rstrip("/")
+
+
 def holders(graph: Graph) -> list[Node]:
     """The nodes that the graph is inside of, innermost first."""
     return [around.owner for around in enclosing(graph) if around.owner is not None]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from typing import TypeVar
 
-from opscope.analysis.cuts import enclosing
+from opscope.analysis.cuts import enclosing, holders
 from opscope.analysis.folding import fold_siblings, run_name
 from opscope.analysis.hierarchy import Module, build_hierarchy
 from opscope.analysis.names import matching, quoted, resolve
@@ -25,11 +25,17 @@ class Lookup:
         self._values = cache(_values_by_name)
         self._nodes = cache(_nodes_by_name)
 
-    def values(self, patterns: Iterable[str]) -> list[Value]:
-        """A glob selects only inputs and computed tensors, unless it matches nothing but constants."""
+    def values(
+        self, patterns: Iterable[str], also_inside: Callable[[Node], bool] | None = None
+    ) -> list[Value]:
+        """A glob selects only inputs and computed tensors, unless it matches nothing but constants.
+
+        With `also_inside`, a glob also reaches into the graphs of all nodes that it accepts.
+        """
         found: list[Value] = []
         for pattern in patterns:
-            matched = self._find(pattern, self._values, "tensor")
+            matched = self._everywhere(pattern, also_inside) if also_inside else []
+            matched = matched or self._find(pattern, self._values, "tensor")
             found += [value for value in matched if not value.is_stored] or matched
         return list(dict.fromkeys(found))
 
@@ -58,6 +64,12 @@ class Lookup:
             module for pattern in patterns for path in _find_paths(pattern, paths) for module in paths[path]
         ]
         return list(dict.fromkeys(node for module in chosen for part in module.walk() for node in part.nodes))
+
+    def _everywhere(self, pattern: str, accepts: Callable[[Node], bool]) -> list[Value]:
+        if any(pattern in self._values(graph) for graph in self.model.graph.walk()):
+            return []
+        indexes = [self._values(graph) for graph in self.graph.walk() if all(map(accepts, holders(graph)))]
+        return [index[name][0] for index in indexes for name in matching(pattern, index)]
 
     def _by_id(self, pattern: str) -> list[Node]:
         """`Conv#12` tells a node from others of its name."""
@@ -101,6 +113,10 @@ class Lookup:
                 raise OpscopeError(
                     f"{noun} '{pattern}' is inside function {root.name}. Name one at a call of it"
                 )
+        makers = [node for graph in self.model.graph.walk() for node in self._nodes(graph).get(pattern, ())]
+        if makers:
+            results = quoted(value.name for value in makers[0].writes())
+            raise OpscopeError(f"'{pattern}' is a node, not a tensor. It makes {results}")
         resolve([pattern], {name: None for graph in self.model.graph.walk() for name in index(graph)}, noun)
         raise OpscopeError(f"no {noun} in '{self.graph.path}' matches '{pattern}'")
 

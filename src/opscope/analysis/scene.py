@@ -17,6 +17,7 @@ from opscope.analysis.roles import Role
 from opscope.graph.model import Graph, Model, Node, Value
 
 _MOST_LOOSE_TERMINALS = 6
+_SHORTEST_CHORE = 4
 
 
 class Tier(IntEnum):
@@ -42,6 +43,8 @@ class Box:
     tier: Tier = Tier.MAIN
     repeats: int = 1
     caption: str = ""
+    is_chore: bool = False
+    """A group of ours around a row of small steps, such as those that prepare a mask."""
     children: list[Box] = field(default_factory=list)
     call: Node | None = None
     """Inside a function's body: the model's own node that calls it."""
@@ -76,6 +79,9 @@ def build_scene(model: Model, cut: Cut | None = None) -> Scene:
     for box in reversed(_walk(root)):
         if box.kind == "group":
             _simplify(box)
+    for box in _walk(root):
+        if any(child.children for child in box.shown()):
+            _bundle_chores(box)
     boxes = _walk(root)
     producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
     producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
@@ -207,7 +213,7 @@ def _chains(run: list[Module]) -> Iterable[list[Module]]:
 
 
 def _simplify(group: Box) -> None:
-    """A module around one box gives way to it. An empty one goes, and a hidden one takes its contents' tier."""
+    """A module around one box gives way to it, an empty one goes, and the rest take their best tier."""
     children = []
     for child in group.children:
         shown = child.shown()
@@ -229,6 +235,42 @@ def _simplify(group: Box) -> None:
     if group.repeats > 1:
         group.repeats = max(1, len(group.shown()))
     group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
+
+
+def _bundle_chores(group: Box) -> None:
+    """Beside real modules, a long row of nodes without weights would take all the room."""
+    rows: dict[Value, list[Box]] = {}
+    finished = []
+    for box in group.shown():
+        if (
+            box.kind != "node"
+            or box.caption
+            or any(value.weight and value.weight.size > 8 for value in box.reads)
+        ):
+            continue
+        feeding = [
+            value
+            for value in box.reads
+            if value in rows and len(set(value.consumers) - _shape_readers(value)) == 1
+        ]
+        row = rows[feeding[0]] if feeding and not feeding[0].captors else []
+        finished += [] if row else [row]
+        row.append(box)
+        rows |= dict.fromkeys(box.writes[:1], row) if len(box.writes) == 1 else {}
+    for row in finished:
+        if len(row) >= _SHORTEST_CHORE:
+            source = next(
+                (value for value in row[0].reads if value.producer is None and not value.is_stored), None
+            )
+            label = f"from {source.name}" if source else f"{row[0].label} … {row[-1].label}"
+            chore = Box("group", label, group, is_chore=True, children=row, call=row[0].call)
+            for box in row:
+                box.parent = chore
+            group.children = [*(box for box in group.children if box.parent is group), chore]
+
+
+def _shape_readers(value: Value) -> set[Node]:
+    return {node for node in value.consumers if node.category == "shape"}
 
 
 def _walk(root: Box) -> list[Box]:

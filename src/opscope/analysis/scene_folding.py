@@ -7,7 +7,8 @@ from collections.abc import Container
 from opscope.analysis.scene import Box, Scene, Tier
 from opscope.graph.model import Value
 
-_FEWEST, _COMFORTABLE, _MOST = 10, 22, 40
+_FEWEST, _COMFORTABLE, _MOST = 10, 32, 40
+_TELLING_SHARE = 0.12
 
 
 def node_counts(scene: Scene) -> dict[Box, int]:
@@ -20,7 +21,7 @@ def node_counts(scene: Scene) -> dict[Box, int]:
 
 
 def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
-    """Down to a depth, or else the largest first, until there is a screenful of boxes."""
+    """Down to a depth, or else the large ones level by level, until there is a screenful of boxes."""
     root = scene.boxes[0]
     opened = {root}
     closed = [box for box in root.shown() if box.children]
@@ -32,17 +33,22 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
                 break
         return opened
     sizes = node_counts(scene)
+    depths = dict.fromkeys(closed, 0)
     count = len(root.shown())
     while True:
-        fitting = [box for box in closed if box.repeats == 1 and count + len(box.shown()) - 1 <= _COMFORTABLE]
-        holds_nearly_all = [box for box in closed if box.repeats == 1 and sizes[box] > 0.8 * sizes[root]]
+        room = {box: count + len(box.shown()) - 1 for box in closed}
+        modules = [box for box in closed if box.repeats == 1 and not box.is_chore]
+        fitting = [
+            box for box in modules if room[box] <= _COMFORTABLE and sizes[box] >= _TELLING_SHARE * sizes[root]
+        ]
         if not fitting and count < _FEWEST:
             # A stack says more closed, so it is the last to open.
-            roomy = [box for box in closed if count + len(box.shown()) - 1 <= _MOST]
-            fitting = [box for box in roomy if box.repeats == 1] or holds_nearly_all or roomy * (count < 6)
+            fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
+            fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
         if not fitting:
             return opened
-        largest = max(fitting, key=sizes.__getitem__)
+        largest = min(fitting, key=lambda box: (depths[box], -sizes[box]))
+        depths |= dict.fromkeys(largest.shown(), depths[largest] + 1)
         opened.add(largest)
         closed.remove(largest)
         closed += [child for child in largest.shown() if child.children]

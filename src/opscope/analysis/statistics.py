@@ -63,12 +63,11 @@ def gather_histogram(
 
     if found.min is None or found.max is None or not 0 < found.max - found.min < float("inf"):
         return []
-    bins = _BINS if is_float(dtype) or found.max - found.min >= 256 else int(found.max - found.min) + 1
+    low, span = found.min, found.max - found.min
+    bins = _BINS if is_float(dtype) or span >= 256 else int(span) + 1
 
     def count(numbers: NDArray[Any]) -> NDArray[Any]:
-        places = (
-            (numbers[np.isfinite(numbers)].astype(np.float64) - found.min) / (found.max - found.min) * bins
-        )
+        places = (numbers[np.isfinite(numbers)].astype(np.float64) - low) / span * bins
         return np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
 
     counts = sum((count(_measurable(chunk, dtype)) for chunk in chunks), count(np.zeros(1)) * implicit_zeros)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opscope.analysis.costs import node_costs
-from opscope.analysis.cuts import enclosing
+from opscope.analysis.cuts import place_of
 from opscope.analysis.hierarchy import build_hierarchy
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes, symbol_clashes
 from opscope.analysis.listing import GraphListing, Lister, TensorInfo, WeightInfo, apply_filters, tensor_info
@@ -224,10 +224,7 @@ def _data_dependent_sizes(model: Model) -> tuple[list[SizeFinding], list[SizeFin
     for size in model.dialect.data_dependent_sizes(model):
         node = size.node
         outputs = [value.name for value in node.writes()]
-        root = enclosing(node.graph)[-1]
-        place = (
-            node.graph.path if root is model.graph else f"function {root.name}/{node.graph.path}".rstrip("/")
-        )
+        place = place_of(node.graph, model.graph)
         finding = SizeFinding(size.cause.name, size.argument, node.label, node.op, place, outputs)
         (bounded if size.bounded else unbounded).append(finding)
     return unbounded, bounded

@@ -8,7 +8,16 @@ from opscope.analysis.shape_text import is_shape, parse_shape
 from opscope.graph.dtypes import BITS
 from opscope.graph.types import ValueType
 
-_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "str": "string", "auto": None}
+_ALIASES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "str": "string",
+    "auto": None,
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+}
 
 
 def parse_tensor_spec(spec: str, known_names: Container[str]) -> tuple[str, ValueType]:

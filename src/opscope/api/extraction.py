@@ -112,7 +112,7 @@ def extract(
     *,
     inputs: str | Iterable[str] = (),
     outputs: str | Iterable[str] = (),
-    nodes: str | Iterable[str] = (),
+    nodes: str | Iterable[str] | None = None,
     modules: str | Iterable[str] = (),
     around: str | Iterable[str] = (),
     hops: int = 1,
@@ -139,13 +139,15 @@ def extract(
     """
     loaded = load(model)
     storage_of(loaded)
+    if nodes is not None and not (nodes := as_list(nodes)):
+        raise OpscopeError("the list of nodes is empty")
     if hops < 0:
         raise OpscopeError("the number of hops cannot be negative")
     names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
     lookup = Lookup(loaded, scope)
     given: dict[Value, ValueType] = {}
 
-    def plain_names(specs: str | Iterable[str]) -> list[str]:
+    def plain_names(specs: str | Iterable[str] | None) -> list[str]:
         parsed = [
             parse_tensor_spec(spec, names) for spec in as_list(specs) if spec != "auto" or spec in names
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.shape_text import parse_shapes
@@ -11,6 +11,7 @@ from opscope.analysis.summary import Request, Summary, summarize_model
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.bulk import collector_paused
+from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 
 
@@ -82,8 +83,16 @@ def summarize(
         return summarize_model(loaded, request)
 
 
-def as_list(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def as_list(names: str | Iterable[str] | None) -> list[str]:
+    listed = (
+        [names]
+        if isinstance(names, str | Mapping) or not isinstance(names, Iterable | None)
+        else list(names or ())
+    )
+    for name in listed:
+        if not isinstance(name, str):
+            raise OpscopeError(f"expected a name or a list of names, and got a {type(name).__name__}")
+    return [str(name) for name in listed]
 
 
 def as_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:

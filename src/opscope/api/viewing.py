@@ -166,8 +166,6 @@ def view(
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:
     from opscope.api.extraction import extract
 
-    if not node_ids:
-        raise OpscopeError("no node is selected")
     if extract(model, nodes=[f"#{number}" for number in node_ids]).save(path).data_path:
         raise OpscopeError(
             "the selection is above 2 GB, so it is more than one file. Copy the command instead"

@@ -50,7 +50,7 @@ def select(arguments: Namespace, model: Model) -> Slice:
         model,
         inputs=arguments.inputs,
         outputs=arguments.outputs,
-        nodes=arguments.nodes,
+        nodes=arguments.nodes or None,
         modules=arguments.module,
         around=arguments.around,
         hops=1 if arguments.hops is None else arguments.hops,

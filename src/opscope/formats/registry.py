@@ -41,7 +41,8 @@ def read_model(given: object, model_type: str | None, options: ReadOptions) -> M
             for candidate in formats:
                 if (model := candidate.adopt(given, options)) is not None:
                     return model
-            raise OpscopeError(f"expected a path or a model in memory, not {type(given).__name__}")
+            hint = ". Call its to_onnx() first" * hasattr(given, "to_onnx")
+            raise OpscopeError(f"expected a path or a model in memory, not {type(given).__name__}{hint}")
         head = source.read(0, _HEAD_BYTES)
         if (description := foreign.identify(source, head)) is None:
             for candidate in formats:

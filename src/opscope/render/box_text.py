@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -109,7 +110,7 @@ def _group_lines(box: Box, nodes: int, parameters: int) -> list[str]:
     inside = next((child for child in box.shown() if child.children), box) if box.repeats > 1 else box
     parts = [child for child in inside.children if child.tier is Tier.MAIN and child.kind != "port"]
     modules = [child.label for child in parts if child.children and not child.label.startswith("part_")]
-    if len(modules) < 2:
+    if len(modules) < 2 or all(re.fullmatch(r"(layer|norm)\.?[-\d]+", name) for name in modules):
         for _ in range(8):
             parts = [inner for child in parts[:40] for inner in child.shown() or [child]]
         telling = ("layer", "other", "normalization", "activation", "pooling")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from opscope.runtime.run_report import InputReport, RunReport
     from opscope.runtime.tensor_report import TensorReport
 
+_MOST_IDLE = 5
 _KINDS = {"nan": "NaN", "inf": "inf"}
 
 
@@ -47,7 +48,10 @@ def _inputs(inputs: Sequence[InputReport], style: Style) -> Iterator[str]:
 def _tensors(title: str, tensors: Sequence[TensorReport], style: Style) -> Iterator[str]:
     titles = ("min", "max", "mean", "NaN", "inf")
     rows: list[list[Cell]] = [[(title, "heading"), "", *((text, "dim") for text in titles)]]
+    idle = [tensor for tensor in tensors if not tensor.runs]
     for tensor in tensors:
+        if not tensor.runs and len(idle) > _MOST_IDLE:
+            continue
         if not tensor.runs:
             rows.append([f"  {tensor.name}", ("did not run", "dim")])
             continue
@@ -60,15 +64,18 @@ def _tensors(title: str, tensors: Sequence[TensorReport], style: Style) -> Itera
         if tensor.values and (len(tensor.values) > 1 or is_text) and not remark:
             remark = numbers.values(tensor.values, 0, digits=4)
         rows.append([f"  {tensor.name}", (type_text(tensor), "type"), *figures, *counts, (remark, "dim")])
-    return style.table(rows, "<<>>>>><", indent="")
+    yield from style.table(rows, "<<>>>>><", indent="")
+    if len(idle) > _MOST_IDLE:
+        yield style(f"  {len(idle):,} more are in graphs that did not run", "dim")
 
 
 def _origin(origin: Origin, in_sample: str, style: Style) -> Iterator[str]:
     title = style(f"First {_KINDS[origin.kind]}{in_sample}", "bad")
     if origin.node is None or origin.op is None:
-        yield f"{title}  {style(f'already in {origin.inherited_from}')}"
+        yield f"{title}  {style(f'already in the input or constant {origin.inherited_from}')}"
         return
     where = f" in {origin.graph}" if origin.graph else ""
+    where += "" if origin.iteration is None else f", iteration {origin.iteration:,}"
     inherited = f", which has it from {origin.inherited_from}" if origin.inherited_from else ""
     yield f"{title}  at {style(origin.op, 'op')} {style(origin.node, 'heading')}{style(where + inherited)}"
     rows: list[list[Cell]] = []

@@ -104,6 +104,10 @@ def _from_lists(held: Data, dtype: str | None, name: str) -> NDArray[Any]:
         array = np.asarray(held)
         if is_float(dtype) and array.dtype.kind == "U":  # "nan" and "inf"
             return np.asarray(held, np.float64)
+        if dtype in ("int64", "uint64") and array.dtype.kind == "f" and (array == np.round(array)).all():
+            return np.asarray(held, object).astype(dtype)  # one 1.0 in the list must not round the large ones
+    except OverflowError:
+        return array
     except (TypeError, ValueError):
         raise OpscopeError(f"input '{name}' is not a rectangular array of {dtype or 'numbers'}") from None
     if array.dtype.kind == "O":

@@ -152,4 +152,4 @@ class _Maker:
         return self.random.integers(first, last, shape, endpoint=True), f"{first} to {last}"
 
     def _real(self, shape: tuple[int, ...], low: float, high: float) -> tuple[Any, str]:
-        return low + (high - low) * self.random.random(shape, np.float32), f"uniform from {low:g} to {high:g}"
+        return low + (high - low) * self.random.random(shape), f"uniform from {low:g} to {high:g}"

@@ -127,6 +127,12 @@ def _usual(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
         return guess.batch
     if re.search("seq|len|token|time|frame|sample", name):
         return guess.length
+    if (
+        len(shape) == 3
+        and axis < 2
+        and any(node.op in ("GRU", "LSTM", "RNN") and node.inputs[0] is value for node in value.consumers)
+    ):
+        return (guess.length, guess.batch)[axis]  # recurrent layers have time first
     if axis == 0 and len(shape) > 1:
         return guess.batch
     if "channel" in name:

@@ -11,7 +11,8 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.runtime.backends.interface import RejectedError
 from opscope.runtime.conform import type_of
-from opscope.runtime.generate import Recipe
+from opscope.runtime.generate import Recipe, generate_inputs
+from opscope.runtime.input_sizes import GUESSES
 from opscope.runtime.non_finite import Origin, find_origins
 from opscope.runtime.npz import Sample, save_samples
 from opscope.runtime.runner import Known, Runner
@@ -54,7 +55,9 @@ class RunRequest:
 def run_model(runner: Runner, request: RunRequest) -> RunReport:
     model = runner.model
     lookup = Lookup(model, request.scope)
-    wanted = lookup.values(request.outputs) or list(dict.fromkeys(lookup.graph.outputs))
+    wanted = lookup.values(request.outputs, also_inside=runner.can_enter) or list(
+        dict.fromkeys(lookup.graph.outputs)
+    )
     if not wanted:
         raise OpscopeError("the model has no outputs. Name tensors with --outputs")
     generated = not request.input_files
@@ -63,12 +66,21 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
     # Saved inputs must do for the whole model.
     inputs = model.graph.inputs if generated and request.save_inputs else needed_inputs(model, wanted)
     saved: list[Sample] = []
+
+    def save_inputs(samples: Sequence[Known]) -> None:
+        if request.save_inputs:
+            save_samples(request.save_inputs, [_by_name(known) for known in samples])
+
     try:
         if generated:
+            # At once, since it is a run that fails whose inputs are wanted most.
+            if request.save_inputs:
+                save_inputs([generate_inputs(model, inputs, request.recipe, GUESSES[0]).values])
             run = run_generated(runner, wanted, inputs, request.recipe)
             samples: list[Known] = [run.inputs.values]
         else:
             samples = loaded_samples(model, request.input_files, inputs, report.warnings.append)
+        save_inputs(samples)
         for number, known in enumerate(samples):
             observed = run.observed if generated else _observe(runner, wanted, known, number, len(samples))
             for value, held in known.items():
@@ -80,8 +92,6 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
                 saved.append(_by_name({value: joined(value, observed[value]) for value in wanted}))
     except RejectedError as error:
         raise OpscopeError(f"{runner.description} rejects the model: {error}") from None
-    if request.save_inputs:
-        save_samples(request.save_inputs, [_by_name(known) for known in samples])
     if request.save_outputs:
         save_samples(request.save_outputs, saved)
     report.warnings = list(dict.fromkeys(report.warnings))
@@ -108,13 +118,18 @@ def _add_sample(report: RunReport, runner: Runner, known: Known, observed: Obser
     if not affected or report.first_non_finite is not None:
         return
     try:
-        origins = find_origins(runner, affected, known, runner.model.graph)
+        origins = find_origins(runner, affected, known)
     except OpscopeError as error:
         report.warnings.append(f"the origin of the NaN or inf could not be traced: {error}")
         return
     if origins:
         report.first_non_finite, report.non_finite_sample = origins[0], number
         report.first_nan = next((origin for origin in origins if origin.kind == "nan"), None)
+        if runner.settings.backend == "onnxruntime" and any(t.dtype == "float16" for t in origins[0].outputs):
+            report.warnings.append(
+                "on the CPU, ONNX Runtime passes float16 on as float32, so later tensors may not show the damage; "
+                "--backend reference does"
+            )
     else:
         report.warnings.append(
             "the NaN or inf vanishes when each node is observed: a fusion or a random operator makes it"

@@ -51,7 +51,7 @@ class Runner:
             raise OpscopeError(f"the model reads {quoted(missing)}, which nothing defines")
         # Runtimes work out the outputs' types, and a file's own claims are often stale.
         types = dict.fromkeys(cut.outputs, UNKNOWN) | {value: value.type for value in cut.weights}
-        types |= {value: _input_type(value, known[value]) for value in cut.inputs}
+        types |= {value: _input_type(self.model, value, known[value]) for value in cut.inputs}
         return cut, draft_model(self.model, cut, types)
 
     def program(self, wanted: Sequence[Value], known: Known, keep: bool = True) -> Program:
@@ -95,8 +95,13 @@ class Runner:
                     observed[value] += found
         return observed
 
+    def can_enter(self, node: Node) -> bool:
+        if node.callee is not None:
+            return node.graph.dialect.instance(node) is not None
+        return node.graph.dialect.is_branch(node) or iteration_of(node) is not None
+
     def entries(self, holder: Node, known: Known) -> Iterator[tuple[Graph, Known]]:
-        """Each time that a control node enters one of its graphs, with what that graph can read.
+        """Each time that a control node or a call enters a graph, with what that graph can read.
 
         No runtime shows the inside of a body, so its iterations are driven from here.
         """
@@ -104,6 +109,12 @@ class Runner:
         def read(value: Value | None) -> Data:
             return None if value is None else self.evaluate([value], known)[value]
 
+        if holder.callee is not None and (instance := holder.graph.dialect.instance(holder)) is not None:
+            yield (
+                instance,
+                {formal: read(actual) for formal, actual in zip(instance.inputs, holder.inputs) if actual},
+            )
+            return
         captured = {value: read(value) for value in holder.captures if not value.is_stored}
         if holder.graph.dialect.is_branch(holder):
             taken = "then_branch" if read(operand(holder, 0)).any() else "else_branch"
@@ -160,8 +171,8 @@ def first_step(wanted: Sequence[Value], graph: Graph) -> list[Value]:
     return [*direct, *(value for holder in nested for value in holder.reads() if not value.is_stored)]
 
 
-def _input_type(value: Value, held: Data) -> ValueType:
-    if value.producer is None and value.graph.owner is None and value.type.name is not None:
+def _input_type(model: Model, value: Value, held: Data) -> ValueType:
+    if value.producer is None and value.graph is model.graph and value.type.name is not None:
         return value.type  # the model's own input, which the runtime may optimize for
     seen = replace(type_of(held), shape=None)
     return value.type if value.type.kind == "optional" else filled(seen, replace(value.type, shape=None))

@@ -14,7 +14,7 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Value
 from opscope.graph.types import ValueType
 from opscope.runtime.backends.interface import Data, RunError
-from opscope.runtime.conform import Warn, conform_sample, type_of
+from opscope.runtime.conform import Warn, conform_sample, feedable, type_of
 from opscope.runtime.generate import Generated, Recipe, generate_inputs
 from opscope.runtime.input_files import load_inputs
 from opscope.runtime.input_sizes import GUESSES, Guess
@@ -38,8 +38,15 @@ def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
 
 def loaded_samples(model: Model, files: Sequence[str], needed: Sequence[Value], warn: Warn) -> list[Known]:
     raw = load_inputs(model, files)
+    inputs = feedable(model)
     samples: list[Known] = []
     for number, sample in enumerate(raw):
+        # A file of all a model's tensors can feed any part of it.
+        if (extra := [name for name in sample if name not in inputs]) and all(
+            v.name in sample for v in needed
+        ):
+            warn(f"not inputs of the model, and ignored: {quoted(extra, 3)}")
+            sample = {name: held for name, held in sample.items() if name in inputs}
         try:
             samples.append(conform_sample(model, sample, needed, warn))
         except OpscopeError as error:
@@ -92,7 +99,8 @@ def run_generated(
 def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
     """Types from real runs. A size is never kept as a number, since it may depend on the data.
 
-    It gets an input's symbol if it follows that symbol through two runs of different sizes.
+    It gets an input's symbol if it follows that symbol through two runs of different sizes, one of them
+    on zeros, which moves what depends on the data.
     """
     model = runner.model
     inputs = needed_inputs(model, wanted)
@@ -105,7 +113,7 @@ def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> di
         first = run_generated(runner, wanted, inputs, Recipe())
         runs.append((first.observed, first.inputs.symbols))
         other = replace(first.guess, batch=3, length=first.guess.length + 3, past=first.guess.past + 1)
-        second = generate_inputs(model, inputs, Recipe(seed=1), other)
+        second = generate_inputs(model, inputs, Recipe(ranges={None: (0, 0)}), other)
         if second.symbols != first.inputs.symbols:
             with suppress(RunError):
                 runs.append((runner.observe(wanted, second.values, model.graph), second.symbols))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opscope.analysis.cuts import cut_between, enclosing
+from opscope.analysis.cuts import cut_between, enclosing, place_of
 from opscope.analysis.input_shapes import symbol_clashes
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
@@ -76,13 +76,13 @@ def _reproduce_if_failing(runner: Runner, wanted: Sequence[Value], known: Known,
 
 def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeError:
     try:
-        for body, bound in runner.entries(node, live) if node.subgraphs else ():
+        for body, bound in runner.entries(node, live) if runner.can_enter(node) else ():
             _reproduce_if_failing(runner, body.outputs, bound, body)
     except NodeError as deeper:
         return deeper
     except (OpscopeError, ValueError):
         pass  # the control node itself is what fails
-    where = f" in '{node.graph.path}'" if node.graph.owner else ""
+    where = f" in '{place}'" if (place := place_of(node.graph, runner.model.graph)) else ""
     operands = ", ".join(_describe(value, live) for value in node.inputs if value is not None)
     failure = NodeError(
         f"the run failed at {node.op} '{node.label}'{where}, "

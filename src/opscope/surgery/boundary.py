@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, holders
 from opscope.analysis.names import quoted
+from opscope.graph.dialect import Types
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, filled
@@ -50,11 +51,38 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
     def incomplete() -> list[Value]:
         return [value for value in values if not is_complete(types[value])]
 
-    if wanted := incomplete():
-        improve(_infer(model, wanted, {}), "inference")
+    # What a nested graph declares is often loose, as nothing checks it there.
+    nested = [value for value in values if value.graph.owner is not None and not value.is_stored]
+    if wanted := list(dict.fromkeys([*incomplete(), *nested, *given])):
+        inferred = _infer(model, wanted, {})
+        types |= {
+            value: _overlaid(given.get(value), inferred.of(value))
+            for value in nested
+            if is_complete(inferred.of(value))
+        }
+        improve({value: inferred.of(value) for value in wanted if value in types}, "inference")
+        for value, stated in given.items():
+            if (
+                stated.dtype
+                and (own := inferred.of(value).dtype)
+                and own != stated.dtype
+                and not (changed and value in cut.outputs)
+            ):
+                boundary.warnings.append(
+                    f"'{value.name}' is {own} in the model, and no Cast is added, so as {stated.dtype} it may not load"
+                )
     if changed:
         free = [value for value in cut.outputs if value not in given and value not in cut.inputs]
-        for value, held in _infer(model, free, {value: types[value] for value in cut.inputs}).items():
+        inferred = _infer(model, free, {value: types[value] for value in cut.inputs})
+        kept = set(cut.nodes)
+        clashes = [
+            f"with the given types, {n.op} '{n.label}' fails: {why}"
+            for n, why in inferred.conflicts
+            if n in kept and "is declared" not in why
+        ]
+        boundary.warnings += clashes[:1]
+        for value in free:
+            held = inferred.of(value)
             # The rank still holds where inference cannot follow the new sizes.
             rank_only = None if types[value].shape is None else (None,) * len(types[value].shape or ())
             types[value], origins[value] = filled(held, ValueType(types[value].dtype, rank_only)), "inference"
@@ -89,7 +117,7 @@ def _overlaid(given: ValueType | None, found: ValueType) -> ValueType:
     return ValueType(given.dtype or found.dtype, found.shape if given.shape is None else given.shape)
 
 
-def _infer(model: Model, wanted: list[Value], fixed: Mapping[Value, ValueType]) -> dict[Value, ValueType]:
+def _infer(model: Model, wanted: list[Value], fixed: Mapping[Value, ValueType]) -> Types:
     """Only the main graph's nodes that the wanted values come from are looked at."""
     nodes: set[Node] = set()
     pending = list(wanted)
@@ -99,5 +127,4 @@ def _infer(model: Model, wanted: list[Value], fixed: Mapping[Value, ValueType]) 
         if node is not None and node not in nodes:
             nodes.add(node)
             pending += node.reads()
-    types = model.dialect.infer_types(model, fixed, nodes)
-    return {value: types.of(value) for value in wanted}
+    return model.dialect.infer_types(model, fixed, nodes)

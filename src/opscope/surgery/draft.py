@@ -154,6 +154,10 @@ class _Copier:
         ):
             for value, info in zip(values, infos):
                 self._copy_info(info, self.names.read[value], into.add())
+        if not self.describe_inner:  # a Loop's counter and condition keep their types in any case
+            fixed = graph.owner is not None and graph.owner.op == "Loop"
+            for info in (*target.input[2 * fixed :], *target.output[fixed:]):
+                info.ClearField("type")
         for value in graph.weights:
             if value.producer is None:
                 self._weight(value, target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from opscope.analysis.listing import Filter, Lister
@@ -122,7 +122,7 @@ class Payload:
     def overlay(self, overlay: Overlay) -> dict[str, Any]:
         """By box. JSON has no infinity, so that is a string; null is unknown."""
         homes = {box.node: at for at, box in enumerate(self.scene.boxes) if box.node}
-        combine = max if overlay.rollup == "max" else lambda a, b: a + b
+        combine: Callable[[list[float]], float] = max if overlay.rollup == "max" else sum
         values: dict[int, float | None] = {}
         for node, figure in overlay.values.items():
             # A constant has no box of its own, and counts in the first node that reads it.
@@ -130,7 +130,7 @@ class Payload:
             home = homes.get(node if node.category != "constant" else next(users, node))
             if home is not None:
                 before = values.get(home)
-                values[home] = figure if before is None or figure is None else combine(before, figure)
+                values[home] = figure if before is None or figure is None else combine([before, figure])
         written = {
             at: "Infinity" if held is not None and not math.isfinite(held) else held
             for at, held in values.items()

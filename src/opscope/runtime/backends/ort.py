@@ -38,7 +38,7 @@ def check(settings: Settings) -> str:
         raise OpscopeError(
             f"unknown optimization '{settings.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
         )
-    if settings.threads is not None and not 0 <= settings.threads <= 4096:
+    if settings.threads is not None and settings.threads not in range(4097):
         raise OpscopeError(f"{settings.threads} is not a usable number of threads")
     _options(settings)
     providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))

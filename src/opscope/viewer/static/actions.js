@@ -6,7 +6,7 @@ import { boxAt, cancelLayout, layOut, rectOf } from "./picture.js";
 import { boxes, children, given, reach } from "./scene.js";
 import { changed, isDrawn, state } from "./state.js";
 
-const READABLE = 0.62;
+const READABLE = 0.66;
 /** What the picture on screen was made from, to go back to if the next one is cancelled. */
 let settled = { open: new Set(state.open), tiers: [...state.tiers] };
 
@@ -27,7 +27,8 @@ export async function refresh(anchor) {
   settled = { open: new Set(state.open), tiers: [...state.tiers] };
   if (before) {
     anchor ??= [...state.selected][0] ?? boxAt(before, ...toPicture(camera.width / 2, camera.height / 2));
-    while (anchor > 0 && (before.slotOf[anchor] < 0 || picture.slotOf[anchor] < 0)) anchor = boxes.parent[anchor];
+    while (anchor > 0 && (before.slotOf[anchor] < 0 || picture.slotOf[anchor] < 0))
+      anchor = boxes.parent[anchor];
     const [was, now] = [before, picture].map((each) => rectOf(each, each.slotOf[Math.max(0, anchor ?? 0)]));
     const shift = was.x + was.width / 2 - now.x - now.width / 2;
     moveTo(camera.x + shift * camera.scale, camera.y + (was.y - now.y) * camera.scale, camera.scale);
@@ -75,7 +76,7 @@ export function select(chosen) {
   trace(state.selected.size ? state.trace : null);
 }
 
-/** @param {typeof state.trace} direction */
+/** @param {"upstream" | "downstream" | null} direction */
 export function trace(direction) {
   state.trace = direction;
   state.traced = direction && reach(state.selected, direction, isDrawn);
@@ -119,8 +120,11 @@ export function step(dx, dy) {
   const linked = edges.filter((_, at) => at % 2 === +(dy > 0) && edges[at ^ 1] === from);
   const here = centre(from);
   const beside = (/** @type {number} */ slot) => !picture.isOpen[slot] && (centre(slot).x - here.x) * dx > 1;
-  const distance = (/** @type {number} */ slot) => Math.hypot(centre(slot).x - here.x, (centre(slot).y - here.y) * (dx ? 4 : 1));
-  const [next] = (dy ? linked : [...picture.shown.keys()].filter(beside)).sort((a, b) => distance(a) - distance(b));
+  const distance = (/** @type {number} */ slot) =>
+    Math.hypot(centre(slot).x - here.x, (centre(slot).y - here.y) * (dx ? 4 : 1));
+  const [next] = (dy ? linked : [...picture.shown.keys()].filter(beside)).sort(
+    (a, b) => distance(a) - distance(b),
+  );
   if (next === undefined) return;
   select([picture.shown[next]]);
   bringIntoView(picture.shown[next]);

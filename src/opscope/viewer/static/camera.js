@@ -23,7 +23,12 @@ export function pan(dx, dy) {
 }
 
 /** Keeps the given point of the screen still. */
-export function zoom(/** @type {number} */ factor, x = camera.width / 2, y = camera.height / 2, smooth = false) {
+export function zoom(
+  /** @type {number} */ factor,
+  x = camera.width / 2,
+  y = camera.height / 2,
+  smooth = false,
+) {
   const scale = Math.min(LARGEST, Math.max(SMALLEST, camera.scale * factor));
   const [px, py] = toPicture(x, y);
   moveTo(x - px * scale, y - py * scale, scale, smooth);
@@ -51,7 +56,10 @@ export function moveTo(x, y, scale, smooth = false) {
  * @param {{least?: number, most?: number, smooth?: boolean}} limits
  */
 export function frame(rect, { least = SMALLEST, most = 1.1, smooth = false }) {
-  const fitting = Math.min((camera.width - 2 * MARGIN) / rect.width, (camera.height - 2 * MARGIN) / rect.height);
+  const fitting = Math.min(
+    (camera.width - 2 * MARGIN) / rect.width,
+    (camera.height - 2 * MARGIN) / rect.height,
+  );
   const scale = Math.max(least, Math.min(most, fitting));
   const top = Math.max(MARGIN, (camera.height - rect.height * scale) / 2);
   moveTo(camera.width / 2 - (rect.x + rect.width / 2) * scale, top - rect.y * scale, scale, smooth);

@@ -54,7 +54,8 @@ export function drawPicture(pen, picture) {
     const y = rects[4 * slot + 1] - top;
     if (y > view.height || y + rects[4 * slot + 3] < 0) continue;
     const rect = { ...rectOf(picture, slot), x: rects[4 * slot] - left, y };
-    if (rect.x < view.width && rect.x + rect.width > 0) (isOpen[slot] ? frames : cards).push([shown[slot], rect]);
+    if (rect.x < view.width && rect.x + rect.width > 0)
+      (isOpen[slot] ? frames : cards).push([shown[slot], rect]);
   }
   for (const [box, rect] of frames) if (rect.height * scale > 12) drawFrame(pen, box, rect, view);
   if (scale > 0.02) drawEdges(pen, picture, view);
@@ -65,14 +66,21 @@ export function drawPicture(pen, picture) {
   pen.globalAlpha = 1;
 }
 
+/** Two tones in turn, so that deep nesting does not darken. */
+function frameFill(/** @type {number} */ box) {
+  let depth = 0;
+  for (let group = boxes.parent[box]; group > 0; group = boxes.parent[group]) depth++;
+  return colours().frames[depth % 2];
+}
+
 /** @type {(pen: Pen, box: number, rect: Rect, view: Rect) => void} */
 function drawFrame(pen, box, { x, y, width, height }, view) {
-  const { frame, frameEdge, accent } = colours();
+  const { frameEdge, accent } = colours();
   const [from, to] = [Math.max(y, -50), Math.min(y + height, view.height + 50)];
   pen.globalAlpha = 1;
   pen.beginPath();
   pen.roundRect(x, from, width, to - from, 10);
-  pen.fillStyle = frame;
+  pen.fillStyle = frameFill(box);
   pen.fill();
   const selected = state.selected.has(box);
   pen.strokeStyle = selected ? accent : boxes.hue[box] < 0 ? frameEdge : tint(boxes.hue[box])[1];
@@ -82,8 +90,8 @@ function drawFrame(pen, box, { x, y, width, height }, view) {
 
 /** A title stays in sight while its group does, and far out it grows so that it can still be read. */
 function drawFrameTitles(/** @type {Pen} */ pen, /** @type {[number, Rect][]} */ frames) {
-  const { faint, paper, accent } = colours();
-  const growth = Math.max(1, 0.8 / camera.scale);
+  const { faint, accent } = colours();
+  const growth = camera.scale < LINES_FROM ? 0.8 / camera.scale : 1;
   /** @type {Rect[]} */
   const taken = [];
   pen.font = FONTS.title;
@@ -92,19 +100,28 @@ function drawFrameTitles(/** @type {Pen} */ pen, /** @type {[number, Rect][]} */
     const text = `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
     const [width, height] = [(textWidth(text, FONTS.title) + 26) * growth, 20 * growth];
     const place = { x: rect.x + 4, y: Math.max(rect.y + 3, 4), width, height };
-    const clash = () => taken.find((t) => t.x < place.x + width && place.x < t.x + t.width && t.y < place.y + height && place.y < t.y + height);
+    const clash = () =>
+      taken.find(
+        (t) =>
+          t.x < place.x + width &&
+          place.x < t.x + t.width &&
+          t.y < place.y + height &&
+          place.y < t.y + height,
+      );
     for (let other = clash(); other; other = clash()) place.y = other.y + height + 0.01;
-    if (place.y + 2 * height > rect.y + rect.height || (growth > 1 && (place.y > Math.max(rect.y, 0) + 3 * height || width > 2 * rect.width))) continue;
+    if (
+      place.y + 2 * height > rect.y + rect.height ||
+      (growth > 1 && (place.y > Math.max(rect.y, 0) + 3 * height || width > 2 * rect.width))
+    )
+      continue;
     taken.push(place);
     pen.save();
     pen.translate(place.x, place.y);
     pen.scale(growth, growth);
-    if (growth > 1 || place.y > rect.y + 4) {
-      [pen.fillStyle, pen.globalAlpha] = [paper, 0.88];
-      pen.beginPath();
-      pen.roundRect(0, 0, width / growth, 20, 6);
-      pen.fill();
-    }
+    [pen.fillStyle, pen.globalAlpha] = [frameFill(box), 0.88];
+    pen.beginPath();
+    pen.roundRect(0, 1, width / growth, 18, 6);
+    pen.fill();
     [pen.fillStyle, pen.strokeStyle, pen.globalAlpha] = [state.hovered === box ? accent : faint, faint, 1];
     drawChevron(pen, 11, 10, true);
     pen.fillText(text, 21, 10.5);
@@ -128,7 +145,12 @@ function drawEdges(pen, { segments, shown, slotOf }, view) {
   for (let at = 0; at < segments.length; at += 7) {
     const [y1, y2] = [segments[at + 2] - view.y, segments[at + 4] - view.y];
     if (y1 > view.height + 30 || y2 < -30) continue;
-    const [net, x1, x2, bulge] = [segments[at], segments[at + 1] - view.x, segments[at + 3] - view.x, segments[at + 5]];
+    const [net, x1, x2, bulge] = [
+      segments[at],
+      segments[at + 1] - view.x,
+      segments[at + 3] - view.x,
+      segments[at + 5],
+    ];
     if (Math.min(x1, x2) > view.width || Math.max(x1, x2) < 0) continue;
     const { lines, arrows } = strokes[opacity(shown[net]) < 1 ? 0 : lit.has(net) ? 2 : 1];
     lines.moveTo(x1, y1);
@@ -182,7 +204,13 @@ function drawCard(pen, box, { x, y, width, height }) {
   pen.setLineDash(boxes.tier[box] ? [3, 2] : []);
   for (const sheet of badge ? [2, 1, 0] : [0]) {
     pen.beginPath();
-    pen.roundRect(x + 5 * sheet, y + (STACK_DEPTH / 2) * sheet, width - 10 * sheet, height - (badge ? STACK_DEPTH : 0), isRound ? 14 : isGroup ? 9 : 6);
+    pen.roundRect(
+      x + 5 * sheet,
+      y + (STACK_DEPTH / 2) * sheet,
+      width - 10 * sheet,
+      height - (badge ? STACK_DEPTH : 0),
+      isRound ? 14 : isGroup ? 9 : 6,
+    );
     pen.fill();
     pen.stroke();
   }
@@ -212,10 +240,12 @@ function drawCard(pen, box, { x, y, width, height }) {
     lines.forEach((line, at) => pen.fillText(line, left, middle + 16 + at * LINE_HEIGHT));
     const aside = isGroup || isRound ? "" : asideOf(box);
     pen.textAlign = "right";
-    if (textWidth(aside, FONTS.line) + textWidth(boxes.title[box], FONTS.title) < width - 26) pen.fillText(aside, x + width - 10, middle);
+    if (textWidth(aside, FONTS.line) + textWidth(boxes.title[box], FONTS.title) < width - 26)
+      pen.fillText(aside, x + width - 10, middle);
     const figure = state.measure?.totals[box];
     pen.fillStyle = ink;
-    if (state.measure && figure !== undefined && figure !== 0) pen.fillText(formatFigure(state.measure, box), x + width - 2, y - 7);
+    if (state.measure && figure !== undefined && figure !== 0)
+      pen.fillText(formatFigure(state.measure, box), x + width - 2, y - 7);
   }
   pen.textAlign = "left";
 }
@@ -230,13 +260,16 @@ function asideOf(/** @type {number} */ box) {
 function drawShapes(pen, { labels, carries, shown }, view) {
   const { types } = state;
   if (!types) return;
-  Object.assign(pen, { font: FONTS.edge, fillStyle: colours().faint, strokeStyle: colours().paper, lineWidth: 3, lineJoin: "round" });
+  Object.assign(pen, { font: FONTS.edge, fillStyle: colours().faint, lineWidth: 3, lineJoin: "round" });
   for (let at = 0; at < labels.length; at += 4) {
     const [net, x, y, room] = [labels[at], labels[at + 1] - view.x, labels[at + 2] - view.y, labels[at + 3]];
     if (y < -10 || y > view.height + 10 || boxes.kind[shown[net]] === "input") continue;
     let text = types.short[types.of[carries[net]]] ?? "";
-    while (text.length > 1 && textWidth(text, FONTS.edge) > room) text = `${text.slice(0, Math.min(40, text.length - 2))}…`;
+    while (text.length > 1 && textWidth(text, FONTS.edge) > room)
+      text = `${text.slice(0, Math.min(40, text.length - 2))}…`;
     pen.globalAlpha = opacity(shown[net]);
+    const group = boxes.parent[shown[net]];
+    pen.strokeStyle = group ? frameFill(group) : colours().paper;
     pen.strokeText(text, x, y);
     pen.fillText(text, x, y);
   }

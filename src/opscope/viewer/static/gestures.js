@@ -14,22 +14,26 @@ const pointers = new Map();
 let press = null;
 
 /** @param {MouseEvent} event */
-const pointed = (event) => (state.picture ? boxAt(state.picture, ...toPicture(event.offsetX, event.offsetY)) : -1);
+const pointed = (event) =>
+  state.picture ? boxAt(state.picture, ...toPicture(event.offsetX, event.offsetY)) : -1;
 
 /** @type {(event: MouseEvent, box: number) => boolean} */
 function isOnChevron(event, box) {
   if (!state.picture || !children[box]?.length) return false;
-  const [[x, y], rect] = [toPicture(event.offsetX, event.offsetY), rectOf(state.picture, state.picture.slotOf[box])];
+  const [[x, y], rect] = [
+    toPicture(event.offsetX, event.offsetY),
+    rectOf(state.picture, state.picture.slotOf[box]),
+  ];
   return x - rect.x < 26 && y - rect.y < TITLE_HEIGHT + 4;
 }
 
-canvas.onpointerdown = (event) => {
+canvas.onpointerdown = (/** @type {PointerEvent} */ event) => {
   canvas.setPointerCapture(event.pointerId);
   pointers.set(event.pointerId, { x: event.offsetX, y: event.offsetY });
   press = { x: event.offsetX, y: event.offsetY, dragged: pointers.size > 1, marquee: event.shiftKey };
 };
 
-canvas.onpointermove = (event) => {
+canvas.onpointermove = (/** @type {PointerEvent} */ event) => {
   const [last, now] = [pointers.get(event.pointerId), { x: event.offsetX, y: event.offsetY }];
   if (!last || !press) {
     const box = pointed(event);
@@ -44,16 +48,21 @@ canvas.onpointermove = (event) => {
   pointers.set(event.pointerId, now);
   const other = [...pointers.values()].find((pointer) => pointer !== now);
   if (other) {
-    zoom(Math.hypot(now.x - other.x, now.y - other.y) / (Math.hypot(last.x - other.x, last.y - other.y) || 1), other.x, other.y);
+    zoom(
+      Math.hypot(now.x - other.x, now.y - other.y) / (Math.hypot(last.x - other.x, last.y - other.y) || 1),
+      other.x,
+      other.y,
+    );
   } else if (press.marquee) {
     const [left, top] = [Math.min(now.x, press.x), Math.min(now.y, press.y)];
-    element("marquee").style.cssText = `display:block;left:${left}px;top:${top}px;width:${Math.abs(now.x - press.x)}px;height:${Math.abs(now.y - press.y)}px`;
+    element("marquee").style.cssText =
+      `display:block;left:${left}px;top:${top}px;width:${Math.abs(now.x - press.x)}px;height:${Math.abs(now.y - press.y)}px`;
   } else {
     pan(now.x - last.x, now.y - last.y);
   }
 };
 
-canvas.onpointerup = canvas.onpointercancel = (event) => {
+canvas.onpointerup = canvas.onpointercancel = (/** @type {PointerEvent} */ event) => {
   pointers.delete(event.pointerId);
   element("marquee").style.cssText = "";
   const { picture } = state;
@@ -71,13 +80,15 @@ canvas.onpointerup = canvas.onpointercancel = (event) => {
     const others = [...state.selected].filter((each) => each !== box);
     if (isOnChevron(event, box)) toggle(box);
     else if (box < 0) select([]);
-    else if (event.shiftKey || event.metaKey || event.ctrlKey) select(state.selected.has(box) ? others : [...others, box]);
+    else if (event.shiftKey || event.metaKey || event.ctrlKey)
+      select(state.selected.has(box) ? others : [...others, box]);
     else select([box]);
   }
   if (!pointers.size) press = null;
 };
 
-canvas.ondblclick = (event) => isOnChevron(event, pointed(event)) || toggle(pointed(event));
+canvas.ondblclick = (/** @type {MouseEvent} */ event) =>
+  isOnChevron(event, pointed(event)) || toggle(pointed(event));
 
 // A trackpad's pinch arrives as a wheel event with Ctrl held.
 canvas.addEventListener(
@@ -85,7 +96,8 @@ canvas.addEventListener(
   (event) => {
     event.preventDefault();
     const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 20 : 1));
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(-Math.max(-25, Math.min(25, dy)) / 100), event.offsetX, event.offsetY);
+    if (event.ctrlKey || event.metaKey)
+      zoom(Math.exp(-Math.max(-25, Math.min(25, dy)) / 100), event.offsetX, event.offsetY);
     else if (event.shiftKey && !dx) pan(-dy, 0);
     else pan(-dx, -dy);
   },
@@ -97,7 +109,8 @@ const arrow = (dx, dy) => () => (state.selected.size ? step(dx, dy) : pan(-90 * 
 /** @type {(factor: number) => () => void} */
 const zoomBy = (factor) => () => zoom(factor, undefined, undefined, true);
 /** @type {(direction: "upstream" | "downstream") => () => void} */
-const traceKey = (direction) => () => trace(state.trace === direction || !state.selected.size ? null : direction);
+const traceKey = (direction) => () =>
+  trace(state.trace === direction || !state.selected.size ? null : direction);
 
 /** @type {Record<string, () => unknown>} */
 const KEYS = {
@@ -125,7 +138,9 @@ document.addEventListener("keydown", (event) => {
   const isFind = (event.ctrlKey || event.metaKey) && event.key === "f";
   const target = /** @type {HTMLElement} */ (event.target);
   const isTyping = target.matches("input, select") || (target.matches("button") && event.key === "Enter");
-  const action = isFind ? KEYS["/"] : !isTyping && !event.ctrlKey && !event.metaKey && !event.altKey && KEYS[event.key];
+  const action = isFind
+    ? KEYS["/"]
+    : !isTyping && !event.ctrlKey && !event.metaKey && !event.altKey && KEYS[event.key];
   if (!action) return;
   event.preventDefault();
   action();

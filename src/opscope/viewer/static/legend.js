@@ -36,17 +36,32 @@ export function showLegend() {
   card.hidden = !measure;
   if (!measure) return;
   const { overlay, totals, low, high } = measure;
-  const ranked = boxes.kind.flatMap((_, box) => (totals[box] && (!children[box].length || box in overlay.values) ? [box] : []));
+  const ranked = boxes.kind.flatMap((_, box) =>
+    totals[box] && (!children[box].length || box in overlay.values) ? [box] : [],
+  );
   ranked.sort((a, b) => (totals[b] ?? 0) - (totals[a] ?? 0) || 0);
   const ramp = make("div.ramp");
   ramp.style.background = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(heat)})`;
-  const ends = [formatNumber(low, overlay.unit), measure.isLogarithmic ? "log scale" : "", formatNumber(high, overlay.unit)];
-  const rows = ranked.slice(0, RANKED).map((box) => button(".row", () => reveal([box]), endOf(nameOf(box)), make("b", formatFigure(measure, box))));
-  const whole = totals[0] === undefined ? "" : `${overlay.rollup === "max" ? "largest" : "total"} ${formatFigure(measure, 0)}`;
+  const ends = [
+    formatNumber(low, overlay.unit),
+    measure.isLogarithmic ? "log scale" : "",
+    formatNumber(high, overlay.unit),
+  ];
+  const rows = ranked
+    .slice(0, RANKED)
+    .map((box) =>
+      button(".row", () => reveal([box]), endOf(nameOf(box)), make("b", formatFigure(measure, box))),
+    );
+  const whole =
+    totals[0] === undefined
+      ? ""
+      : `${overlay.rollup === "max" ? "largest" : "total"} ${formatFigure(measure, 0)}`;
   card.replaceChildren(
     make("div.spread", make("h2", overlay.name), make("span.quiet", whole)),
     make("p.quiet", overlay.note),
-    ...(Number.isFinite(high) ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))] : []),
+    ...(Number.isFinite(high)
+      ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))]
+      : []),
     make("div.ranked", ...rows, !rows.length && make("p.quiet", "No node has any.")),
   );
 }

@@ -38,7 +38,8 @@ function resize() {
 function writeAddress() {
   const address = new URLSearchParams();
   for (const box of [...state.selected].slice(0, 200)) {
-    if (boxes.name[box] && boxes.name.indexOf(boxes.name[box]) === box) address.append("select", boxes.name[box]);
+    if (boxes.name[box] && boxes.name.indexOf(boxes.name[box]) === box)
+      address.append("select", boxes.name[box]);
     else address.append("box", String(box));
   }
   if (state.measure) address.set("overlay", state.measure.overlay.name);
@@ -52,8 +53,12 @@ function writeAddress() {
 async function readAddress() {
   const address = new URLSearchParams(location.hash.slice(1));
   const named = address.getAll("select").map((name) => boxes.name.indexOf(name));
-  const chosen = [...named, ...address.getAll("box").map(Number)].filter((box) => Number.isInteger(box) && box > 0 && box < count);
-  const overlay = address.has("overlay") ? given.overlays.indexOf(address.get("overlay") ?? "") : given.firstOverlay;
+  const chosen = [...named, ...address.getAll("box").map(Number)].filter(
+    (box) => Number.isInteger(box) && box > 0 && box < count,
+  );
+  const overlay = address.has("overlay")
+    ? given.overlays.indexOf(address.get("overlay") ?? "")
+    : given.firstOverlay;
   if (chosen.length) await reveal(chosen, false);
   else if (state.selected.size) select([]);
   if (overlay >= 0) chooseOverlay(overlay);
@@ -104,7 +109,7 @@ root.dataset.ready = "true";
 
 ask("types").then((types) => {
   state.types = types;
-  element("symbols").textContent = types.legend.slice(0, 4).join("   ");
+  element("symbols").textContent = types.legend.slice(0, 5).join("\n");
   element("symbols").title = types.legend.join("\n");
   changed("types");
   root.dataset.shapes = "true";

@@ -43,8 +43,15 @@ export function drawMinimap() {
     const stride = Math.ceil(picture.shown.length / 4000);
     for (let slot = 1; slot < picture.shown.length; slot += stride) {
       const [box, { x, y, width, height }] = [picture.shown[slot], rectOf(picture, slot)];
-      pen.fillStyle = picture.isOpen[slot] ? colours().frame : paintOf(box)[state.measure?.share(box) ? 0 : 1];
-      pen.fillRect(scale.left + x * scale.x, scale.top + y * scale.y, Math.max(1, width * scale.x), Math.max(0.6, height * scale.y));
+      pen.fillStyle = picture.isOpen[slot]
+        ? colours().frames[0]
+        : paintOf(box)[state.measure?.share(box) ? 0 : 1];
+      pen.fillRect(
+        scale.left + x * scale.x,
+        scale.top + y * scale.y,
+        Math.max(1, width * scale.x),
+        Math.max(0.6, height * scale.y),
+      );
     }
   }
   const pen = penFor(canvas);
@@ -56,7 +63,7 @@ export function drawMinimap() {
   pen.strokeRect(x1, y1, x2 - x1, Math.max(2, y2 - y1));
 }
 
-canvas.onpointerdown = canvas.onpointermove = (event) => {
+canvas.onpointerdown = canvas.onpointermove = (/** @type {PointerEvent} */ event) => {
   if (!event.buttons) return;
   canvas.setPointerCapture(event.pointerId);
   const [x, y] = [(event.offsetX - scale.left) / scale.x, (event.offsetY - scale.top) / scale.y];

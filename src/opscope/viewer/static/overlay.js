@@ -40,7 +40,8 @@ export function measureOf(overlay) {
   for (const [key, figure] of Object.entries(overlay.values)) {
     let box = Number(key);
     // A hidden node that prepares a weight counts in the node that it is drawn inside.
-    for (let hop = 0; hop < 8 && boxes.tier[box] === 2 && !isDrawn(box); hop++) box = readers[boxes.writes[box][0]]?.[0] ?? box;
+    for (let hop = 0; hop < 8 && boxes.tier[box] === 2 && !isDrawn(box); hop++)
+      box = readers[boxes.writes[box][0]]?.[0] ?? box;
     add(box, Number(figure ?? NaN));
     own.add(box);
   }
@@ -50,15 +51,22 @@ export function measureOf(overlay) {
     add(parent, figure);
     if (partial.has(box)) partial.add(parent);
   }
-  const figures = closedBoxes().flatMap((box) => totals[box] ?? []).filter((figure) => figure && Number.isFinite(figure));
-  const [least, high] = [figures.reduce((a, b) => Math.min(a, b), Infinity), figures.reduce((a, b) => Math.max(a, b), -Infinity)];
+  const figures = closedBoxes()
+    .flatMap((box) => totals[box] ?? [])
+    .filter((figure) => figure && Number.isFinite(figure));
+  const [least, high] = [
+    figures.reduce((a, b) => Math.min(a, b), Infinity),
+    figures.reduce((a, b) => Math.max(a, b), -Infinity),
+  ];
   const isLogarithmic = least > 0 && high > 100 * least;
   const low = isLogarithmic ? Math.max(least, high / 1e4) : Math.min(0, least);
   /** @type {Measure["share"]} */
   const share = (box) => {
     const figure = totals[box];
     if (!figure) return null;
-    const part = isLogarithmic ? Math.log(figure / low) / Math.log(high / low) : (figure - low) / (high - low);
+    const part = isLogarithmic
+      ? Math.log(figure / low) / Math.log(high / low)
+      : (figure - low) / (high - low);
     return Number.isNaN(part) ? 1 : Math.min(1, Math.max(0.001, part));
   };
   return { overlay, totals, partial, low, high, isLogarithmic, share };
@@ -75,7 +83,10 @@ export function closedBoxes() {
  */
 export function formatNumber(figure, unit) {
   if (!Number.isFinite(figure)) return "∞";
-  const step = unit === "number" ? 0 : Math.max(0, Math.min(5, Math.floor(Math.log10(Math.abs(figure) * 1.0005 || 1) / 3)));
+  const step =
+    unit === "number"
+      ? 0
+      : Math.max(0, Math.min(5, Math.floor(Math.log10(Math.abs(figure) * 1.0005 || 1) / 3)));
   const short = Number((figure / 1000 ** step).toPrecision(unit === "number" ? 4 : 3));
   const digits = Math.abs(short) >= 1e6 ? short.toExponential(2) : String(short);
   return digits + (unit === "bytes" ? ` ${" kMGTP"[step].trim()}B` : " kMGTP"[step].trim());

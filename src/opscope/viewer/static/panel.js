@@ -17,7 +17,13 @@ const section = (title, rows) => rows.length > 0 && make("section", make("h3", t
 /** @type {(key: string, text: string) => HTMLElement} */
 const pair = (key, text) => make("div.pair", make("span.quiet", key), make("code", text));
 /** @type {(arrow: string, box: number) => HTMLElement} */
-const link = (arrow, box) => button(".row.link", () => reveal([box]), make("b", `${arrow} ${boxes.op[box] || boxes.kind[box]}`), endOf(nameOf(box)));
+const link = (arrow, box) =>
+  button(
+    ".row.link",
+    () => reveal([box]),
+    make("b", `${arrow} ${boxes.op[box] || boxes.kind[box]}`),
+    endOf(nameOf(box)),
+  );
 
 /** @type {<T>(items: T[], row: (item: T) => HTMLElement) => HTMLElement[]} */
 function listed(items, row) {
@@ -31,20 +37,47 @@ export function showPanel() {
   if (!selected.length) return;
   const [box] = selected;
   const isOne = selected.length === 1;
-  const close = Object.assign(button(".icon", () => select([]), "✕"), { ariaLabel: "Close" });
+  const close = Object.assign(
+    button(".icon", () => select([]), "✕"),
+    { ariaLabel: "Close" },
+  );
   const heading = isOne ? boxes.op[box] || boxes.title[box] : `${selected.length} selected`;
   const traces = /** @type {const} */ (["upstream", "downstream"]).map((direction) => {
     const isOn = state.trace === direction;
-    return Object.assign(button(".chip", () => trace(isOn ? null : direction), direction === "upstream" ? "↑ Upstream" : "↓ Downstream"), { ariaPressed: String(isOn) });
+    return Object.assign(
+      button(
+        ".chip",
+        () => trace(isOn ? null : direction),
+        direction === "upstream" ? "↑ Upstream" : "↓ Downstream",
+      ),
+      { ariaPressed: String(isOn) },
+    );
   });
-  const opener = isOne && children[box].length > 0 && button(".chip", () => toggle(box), state.open.has(box) ? "Fold" : "Open");
+  const opener =
+    isOne &&
+    children[box].length > 0 &&
+    button(".chip", () => toggle(box), state.open.has(box) ? "Fold" : "Open");
   const parts = [
     make("div.spread", make("h2", heading), close),
     isOne && boxes.name[box] !== heading && make("p.name", boxes.name[box]),
     isOne && children[box].length > 0 && make("p.quiet", boxes.lines[box].at(-1)),
     make("div.chips", opener, ...traces),
-    ...(isOne ? describe(box) : [section("Boxes", listed(selected, (each) => link("", each)))]),
-    selectedNodes().length > 0 && section("As a model", [make("div.chips", isServed && button(".chip", download, "Download"), button(".chip", copyCommand, "Copy extract command"))]),
+    ...(isOne
+      ? describe(box)
+      : [
+          section(
+            "Boxes",
+            listed(selected, (each) => link("", each)),
+          ),
+        ]),
+    selectedNodes().length > 0 &&
+      section("As a model", [
+        make(
+          "div.chips",
+          isServed && button(".chip", download, "Download"),
+          button(".chip", copyCommand, "Copy extract command"),
+        ),
+      ]),
   ];
   panel.replaceChildren(make("div", ...parts));
 }
@@ -57,7 +90,9 @@ function describe(box) {
     ask(`detail/${box}`).then(
       (detail) => {
         const rows = Object.entries(detail.attributes ?? {}).map(([key, text]) => pair(key, text));
-        attributes.append(section("Attributes", [...(detail.domain ? [pair("domain", detail.domain)] : []), ...rows]) || "");
+        attributes.append(
+          section("Attributes", [...(detail.domain ? [pair("domain", detail.domain)] : []), ...rows]) || "",
+        );
         source.append(section("Source", (detail.source ?? []).map(frame)) || "");
       },
       (error) => attributes.append(make("p.quiet", error.message)),
@@ -65,10 +100,24 @@ function describe(box) {
   }
   const { measure } = state;
   return [
-    measure?.totals[box] !== undefined && section("Overlay", [pair(measure.overlay.name, formatFigure(measure, box))]),
+    measure?.totals[box] !== undefined &&
+      section("Overlay", [pair(measure.overlay.name, formatFigure(measure, box))]),
     attributes,
-    section("Inputs", listed(reads, (value) => tensor(value, values.producer[value] < 0 ? [] : [link("↑", values.producer[value])]))),
-    section("Outputs", listed(writes, (value) => tensor(value, listed([...new Set(readers[value])], (reader) => link("↓", reader))))),
+    section(
+      "Inputs",
+      listed(reads, (value) =>
+        tensor(value, values.producer[value] < 0 ? [] : [link("↑", values.producer[value])]),
+      ),
+    ),
+    section(
+      "Outputs",
+      listed(writes, (value) =>
+        tensor(
+          value,
+          listed([...new Set(readers[value])], (reader) => link("↓", reader)),
+        ),
+      ),
+    ),
     source,
   ];
 }
@@ -84,7 +133,12 @@ function tensor(value, links) {
   const { types } = state;
   const literal = types?.literals[value];
   const type = (types?.full[types.of[value]] ?? "") + (literal ? ` = ${literal}` : "");
-  const card = make("div.tensor", make("p.name", values.name[value]), type && make("code.type", type), ...links);
+  const card = make(
+    "div.tensor",
+    make("p.name", values.name[value]),
+    type && make("code.type", type),
+    ...links,
+  );
   if (values.weight[value] && isServed && !literal) {
     const unfold = () => {
       if (!unfolded.has(value)) unfolded.set(value, ask(`weight/${value}`));
@@ -112,7 +166,12 @@ function statistics({ figures, histogram, first }) {
   return make(
     "div",
     bars.length > 0 && make("div.histogram", ...bars),
-    make("div.figures", ...Object.entries(figures).map(([key, text]) => make("div", make("span.quiet", key), make("code", text)))),
+    make(
+      "div.figures",
+      ...Object.entries(figures).map(([key, text]) =>
+        make("div", make("span.quiet", key), make("code", text)),
+      ),
+    ),
     make("code.quiet", first),
   );
 }
@@ -123,5 +182,8 @@ async function copyCommand(event) {
   // Shown too, as a page without a secure origin may not write to the clipboard.
   panel.querySelector(".command")?.remove();
   /** @type {HTMLElement} */ (event.target).parentElement?.after(make("code.command", command));
-  await navigator.clipboard?.writeText(command).then(() => tell("Copied", 2), () => {});
+  await navigator.clipboard?.writeText(command).then(
+    () => tell("Copied", 2),
+    () => {},
+  );
 }

@@ -34,7 +34,11 @@ function measure(box, isOpen) {
   const title = textWidth(boxes.title[box], FONTS.title) + badge + (isGroup ? 46 : 26);
   if (isOpen) return [title, 0];
   const lines = boxes.lines[box];
-  const width = Math.max(boxes.kind[box] === "node" ? 104 : 72, title, ...lines.map((line) => textWidth(line, FONTS.line) + 26));
+  const width = Math.max(
+    boxes.kind[box] === "node" ? 104 : 72,
+    title,
+    ...lines.map((line) => textWidth(line, FONTS.line) + 26),
+  );
   const height = TITLE_HEIGHT + (lines.length ? lines.length * LINE_HEIGHT + 2 : 0) + (isGroup ? 6 : 0);
   return [Math.ceil(width / 2) * 2, height + (badge ? STACK_DEPTH : 0)];
 }
@@ -67,11 +71,17 @@ function collect() {
     const target = slotOf[box];
     for (const value of target < 0 ? [] : boxes.reads[box]) {
       const source = slotOf[values.producer[value]] ?? -1;
-      if (source < 0 || (source === target && shown[target] !== box) || seen.has(source * count + target)) continue;
+      if (source < 0 || (source === target && shown[target] !== box) || seen.has(source * count + target))
+        continue;
       seen.add(source * count + target);
       request.edges.push(source, target);
       // Of a group's several results, the label goes to one that the computation goes on with.
-      if (carries[source] < 0 || (boxes.kind[box] === "node" && start[values.producer[value]] > start[values.producer[carries[source]]])) carries[source] = value;
+      if (
+        carries[source] < 0 ||
+        (boxes.kind[box] === "node" &&
+          start[values.producer[value]] > start[values.producer[carries[source]]])
+      )
+        carries[source] = value;
     }
   }
   return { shown, isOpen, slotOf, carries, request };
@@ -113,7 +123,12 @@ export function layOut() {
  * @param {number} slot
  */
 export function rectOf({ rects }, slot) {
-  return { x: rects[4 * slot], y: rects[4 * slot + 1], width: rects[4 * slot + 2], height: rects[4 * slot + 3] };
+  return {
+    x: rects[4 * slot],
+    y: rects[4 * slot + 1],
+    width: rects[4 * slot + 2],
+    height: rects[4 * slot + 3],
+  };
 }
 
 /**

@@ -51,11 +51,14 @@ for (let box = 1; box < count; box++) {
 
 /** The nodes in each box, and the place of the first. */
 export const size = boxes.kind.map((kind) => +(kind === "node"));
-export const start = boxes.place.map((place, box) => (place >= 0 ? place : boxes.kind[box] === "input" ? -1 : 1e9));
+export const start = boxes.place.map((place, box) =>
+  place >= 0 ? place : boxes.kind[box] === "input" ? -1 : 1e9,
+);
 for (let box = count - 1; box > 0; box--) {
   const parent = boxes.parent[box];
   size[parent] += size[box];
-  if (boxes.place[parent] < 0 && boxes.tier[box] === boxes.tier[parent]) start[parent] = Math.min(start[parent], start[box]);
+  if (boxes.place[parent] < 0 && boxes.tier[box] === boxes.tier[parent])
+    start[parent] = Math.min(start[parent], start[box]);
 }
 
 /**
@@ -99,7 +102,8 @@ export function within(tops) {
 export function reach(tops, direction, passable) {
   const found = within(tops);
   for (const box of found) {
-    const next = direction === "upstream" ? boxes.reads[box].map((value) => values.producer[value]) : followers[box];
+    const next =
+      direction === "upstream" ? boxes.reads[box].map((value) => values.producer[value]) : followers[box];
     for (const other of next) if (other >= 0 && passable(other)) found.add(other);
   }
   for (const box of found) if (box > 0) found.add(boxes.parent[box]);
@@ -113,8 +117,12 @@ export function reach(tops, direction, passable) {
 export function borderValues(top) {
   if (!children[top].length) return { reads: boxes.reads[top], writes: boxes.writes[top] };
   const inside = within([top]);
-  const reads = [...inside].flatMap((box) => boxes.reads[box]).filter((v) => values.producer[v] >= 0 && !inside.has(values.producer[v]));
-  const writes = values.producer.flatMap((maker, v) => (inside.has(maker) && readers[v].some((box) => !inside.has(box)) ? [v] : []));
+  const reads = [...inside]
+    .flatMap((box) => boxes.reads[box])
+    .filter((v) => values.producer[v] >= 0 && !inside.has(values.producer[v]));
+  const writes = values.producer.flatMap((maker, v) =>
+    inside.has(maker) && readers[v].some((box) => !inside.has(box)) ? [v] : [],
+  );
   return { reads: [...new Set(reads)], writes };
 }
 

@@ -14,12 +14,14 @@ let active = 0;
 function allEntries() {
   const found = [];
   for (let box = 1; box < count; box++) {
-    if (boxes.kind[box] !== "port") found.push({ box, kind: boxes.op[box] || boxes.kind[box], name: nameOf(box) });
+    if (boxes.kind[box] !== "port")
+      found.push({ box, kind: boxes.op[box] || boxes.kind[box], name: nameOf(box) });
   }
   found.sort((a, b) => boxes.tier[a.box] - boxes.tier[b.box] || start[a.box] - start[b.box]);
   values.name.forEach((name, value) => {
     const box = values.producer[value] >= 0 ? values.producer[value] : readers[value][0];
-    if (box && boxes.name[box] !== name) found.push({ box, kind: values.weight[value] ? "weight" : "tensor", name });
+    if (box && boxes.name[box] !== name)
+      found.push({ box, kind: values.weight[value] ? "weight" : "tensor", name });
   });
   return found.map((entry) => ({ ...entry, text: `${entry.kind} ${entry.name}`.toLowerCase() }));
 }
@@ -27,10 +29,15 @@ function allEntries() {
 function search() {
   const query = input.value.trim().toLowerCase();
   const words = query.split(/[\s*]+/);
-  const hits = query ? (entries ??= allEntries()).filter(({ text }) => words.every((word) => text.includes(word))) : [];
+  const hits = query
+    ? (entries ??= allEntries()).filter(({ text }) => words.every((word) => text.includes(word)))
+    : [];
   /** @type {(hit: (typeof hits)[0]) => number} */
-  const closeness = ({ name, kind }) => (name.toLowerCase() === query ? 0 : kind.toLowerCase() === query ? 1 : 2);
-  const best = [0, 1, 2].flatMap((rank) => hits.filter((hit) => closeness(hit) === rank)).slice(0, MOST_SHOWN);
+  const closeness = ({ name, kind }) =>
+    name.toLowerCase() === query ? 0 : kind.toLowerCase() === query ? 1 : 2;
+  const best = [0, 1, 2]
+    .flatMap((rank) => hits.filter((hit) => closeness(hit) === rank))
+    .slice(0, MOST_SHOWN);
   const rows = best.map(({ box, kind, name }) => {
     const go = () => {
       list.hidden = true;
@@ -39,7 +46,12 @@ function search() {
     };
     return button(".row", go, make("b", kind), endOf(name));
   });
-  const summary = hits.length > MOST_SHOWN ? `The first ${MOST_SHOWN} of ${hits.length.toLocaleString("en")}` : hits.length ? "" : "Nothing matches";
+  const summary =
+    hits.length > MOST_SHOWN
+      ? `The first ${MOST_SHOWN} of ${hits.length.toLocaleString("en")}`
+      : hits.length
+        ? ""
+        : "Nothing matches";
   list.replaceChildren(...rows, make("p.quiet", summary));
   list.hidden = !query;
   activate(0);
@@ -55,11 +67,12 @@ function activate(place) {
 
 input.oninput = input.onfocus = search;
 input.onblur = () => (list.hidden = true);
-list.onpointerdown = (event) => event.preventDefault(); // or the list would close before the click
-input.onkeydown = (event) => {
+list.onpointerdown = (/** @type {Event} */ event) => event.preventDefault(); // or the list would close before the click
+input.onkeydown = (/** @type {KeyboardEvent} */ event) => {
   if (event.key === "Enter") list.querySelectorAll("button")[active]?.click();
   else if (event.key === "Escape") input.blur();
-  else if (event.key === "ArrowDown" || event.key === "ArrowUp") activate(active + (event.key === "ArrowUp" ? -1 : 1));
+  else if (event.key === "ArrowDown" || event.key === "ArrowUp")
+    activate(active + (event.key === "ArrowUp" ? -1 : 1));
   else return;
   event.preventDefault();
 };

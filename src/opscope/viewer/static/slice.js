@@ -7,7 +7,11 @@ import { state } from "./state.js";
 /** The selected nodes' boxes, with the hidden shape arithmetic that can be done from what they read. */
 export function selectedNodes() {
   const chosen = within(state.selected);
-  const available = new Set([...chosen].flatMap((box) => [...boxes.reads[box], ...boxes.writes[box]]).filter((v) => !boxes.tier[values.producer[v]]));
+  const available = new Set(
+    [...chosen]
+      .flatMap((box) => [...boxes.reads[box], ...boxes.writes[box]])
+      .filter((v) => !boxes.tier[values.producer[v]]),
+  );
   /** @type {Map<number, number[] | null>} */
   const known = new Map();
   /** @type {(value: number, depth: number) => number[] | null} */
@@ -18,7 +22,8 @@ export function selectedNodes() {
     if (!known.has(maker)) {
       known.set(maker, null);
       const found = boxes.reads[maker].map((operand) => helpers(operand, depth + 1));
-      if (!found.includes(null)) known.set(maker, [...new Set([maker, ...found.flatMap((each) => each ?? [])])]);
+      if (!found.includes(null))
+        known.set(maker, [...new Set([maker, ...found.flatMap((each) => each ?? [])])]);
     }
     return known.get(maker) ?? null;
   };
@@ -33,21 +38,30 @@ const isPlain = (/** @type {string} */ name) => /^[\w/][\w ./:-]*$/.test(name);
 
 export function extractCommand() {
   const selected = [...state.selected];
-  const isModule = (/** @type {number} */ box) => children[box].length && boxes.node[box] < 0 && isPlain(boxes.name[box]);
+  const isModule = (/** @type {number} */ box) =>
+    children[box].length && boxes.node[box] < 0 && isPlain(boxes.name[box]);
   /** @type {Map<string, number>} */
   const uses = new Map();
   for (const name of boxes.name) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const named = (/** @type {number} */ box) => boxes.node[boxes.parent[box]] < 0 && uses.get(boxes.name[box]) === 1 && isPlain(boxes.name[box]) && !insideCall(box);
+  const named = (/** @type {number} */ box) =>
+    boxes.node[boxes.parent[box]] < 0 &&
+    uses.get(boxes.name[box]) === 1 &&
+    isPlain(boxes.name[box]) &&
+    !insideCall(box);
   const words = selected.every(isModule)
     ? ["--module", ...selected.map((box) => boxes.name[box])]
-    : ["--nodes", ...new Set(selectedNodes().map((box) => (named(box) ? boxes.name[box] : `#${boxes.node[box]}`)))];
+    : [
+        "--nodes",
+        ...new Set(selectedNodes().map((box) => (named(box) ? boxes.name[box] : `#${boxes.node[box]}`))),
+      ];
   const path = (given.scene.path ?? "model.onnx").replace(/^-/, "./-");
   return ["opscope", "extract", path, ...words, "-o", "slice.onnx"].map(quoted).join(" ");
 }
 
 /** @param {number} box */
 function insideCall(box) {
-  for (let group = boxes.parent[box]; group > 0; group = boxes.parent[group]) if (boxes.node[group] === boxes.node[box]) return true;
+  for (let group = boxes.parent[box]; group > 0; group = boxes.parent[group])
+    if (boxes.node[group] === boxes.node[box]) return true;
   return false;
 }
 

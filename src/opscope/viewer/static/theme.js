@@ -5,11 +5,11 @@ export const FONTS = { title: `600 13px ${FAMILY}`, line: `11px ${FAMILY}`, edge
 
 const LIGHT = {
   paper: "#f7f8fa", ink: "#1b2230", faint: "#5d6879", edge: "#98a2b3", accent: "#2563eb", card: "#ffffff",
-  cardEdge: "#7d8899", frame: "rgba(110, 125, 150, 0.065)", frameEdge: "#cfd5df", terminal: "#273142", onTerminal: "#ffffff",
+  cardEdge: "#7d8899", frames: ["#edf0f5", "#f9fafc"], frameEdge: "#cfd5df", terminal: "#273142", onTerminal: "#ffffff",
 }; // prettier-ignore
 const DARK = {
   paper: "#12151b", ink: "#e8ecf3", faint: "#9aa6b8", edge: "#5f6b7e", accent: "#6ea2ff", card: "#232935",
-  cardEdge: "#7b879b", frame: "rgba(150, 170, 205, 0.055)", frameEdge: "#343c4b", terminal: "#d5dce8", onTerminal: "#12151b",
+  cardEdge: "#7b879b", frames: ["#1a1f29", "#14181f"], frameEdge: "#343c4b", terminal: "#d5dce8", onTerminal: "#12151b",
 }; // prettier-ignore
 
 export const isDark = () => document.documentElement.dataset.theme === "dark";
@@ -21,8 +21,9 @@ export const colours = () => (isDark() ? DARK : LIGHT);
  */
 export function tint(hue) {
   const [h, s] = hue < 0 ? [218, 0.18] : [hue, 1];
-  if (isDark()) return [`hsl(${h} ${42 * s}% ${hue < 0 ? 17 : 23}%)`, `hsl(${h} ${50 * s}% ${hue < 0 ? 34 : 50}%)`];
-  return [`hsl(${h} ${88 * s}% ${hue < 0 ? 95 : 91}%)`, `hsl(${h} ${58 * s}% ${hue < 0 ? 76 : 64}%)`];
+  if (isDark())
+    return [`hsl(${h} ${42 * s}% ${hue < 0 ? 17 : 23}%)`, `hsl(${h} ${50 * s}% ${hue < 0 ? 34 : 50}%)`];
+  return [`hsl(${h} ${88 * s}% ${hue < 0 ? 97 : 91}%)`, `hsl(${h} ${58 * s}% ${hue < 0 ? 72 : 64}%)`];
 }
 
 /**
@@ -31,7 +32,9 @@ export function tint(hue) {
  */
 export function heat(share) {
   const step = Math.round(share * 32) / 32;
-  return isDark() ? `hsl(${46 - 42 * step} ${30 + 55 * step}% ${17 + 27 * step}%)` : `hsl(${52 - 46 * step} 96% ${92 - 28 * step}%)`;
+  return isDark()
+    ? `hsl(${46 - 42 * step} ${30 + 55 * step}% ${17 + 27 * step}%)`
+    : `hsl(${52 - 46 * step} 96% ${92 - 28 * step}%)`;
 }
 
 /** @param {boolean} [dark] By default what the user chose last, or else the system's. */
@@ -57,10 +60,10 @@ const measured = new Map(Object.values(FONTS).map((font) => [font, new Map()]));
  */
 export function textWidth(text, font) {
   const known = measured.get(font);
-  let width = known?.get(text);
-  if (width === undefined) {
-    ruler.font = font;
-    known?.set(text, (width = ruler.measureText(text).width));
-  }
+  const remembered = known?.get(text);
+  if (remembered !== undefined) return remembered;
+  ruler.font = font;
+  const { width } = ruler.measureText(text);
+  known?.set(text, width);
   return width;
 }

@@ -79,7 +79,8 @@ export function placeColumns(layers) {
   // Until the end, a cell's x is measured from its column.
   for (const layer of layers) {
     for (const cell of layer) {
-      if (!homes.has(cell)) homes.set(cell, all[all.push({ x: 0, lefts: [], rights: [], pulls: [], waiting: 0 }) - 1]);
+      if (!homes.has(cell))
+        homes.set(cell, all[all.push({ x: 0, lefts: [], rights: [], pulls: [], waiting: 0 }) - 1]);
     }
     for (const { upper, lower, upperShift, lowerShift } of straightLinks(layer, main)) {
       homes.set(lower, home(upper));
@@ -90,7 +91,8 @@ export function placeColumns(layers) {
     layer.forEach((cell, at) => {
       const left = layer[at - 1];
       if (left) {
-        const gap = left.x - cell.x + (left.width + cell.width) / 2 + (left.width && cell.width ? BOX_GAP : TRUNK_GAP);
+        const gap =
+          left.x - cell.x + (left.width + cell.width) / 2 + (left.width && cell.width ? BOX_GAP : TRUNK_GAP);
         home(left).rights.push({ column: home(cell), gap });
         home(cell).lefts.push({ column: home(left), gap });
         home(cell).waiting++;
@@ -115,8 +117,10 @@ function settle(all) {
   const order = all.filter((column) => !column.waiting);
   for (const { rights } of order) for (const { column } of rights) if (!--column.waiting) order.push(column);
   const reversed = [...order].reverse();
-  const least = (/** @type {Column} */ { lefts }) => lefts.reduce((x, n) => Math.max(x, n.column.x + n.gap), -Infinity);
-  const most = (/** @type {Column} */ { rights }) => rights.reduce((x, n) => Math.min(x, n.column.x - n.gap), Infinity);
+  const least = (/** @type {Column} */ { lefts }) =>
+    lefts.reduce((x, n) => Math.max(x, n.column.x + n.gap), -Infinity);
+  const most = (/** @type {Column} */ { rights }) =>
+    rights.reduce((x, n) => Math.min(x, n.column.x - n.gap), Infinity);
   for (const column of order) column.x = Math.max(0, least(column));
   const packedLeft = order.map((column) => column.x);
   const width = packedLeft.reduce((a, b) => Math.max(a, b), 0);
@@ -126,7 +130,11 @@ function settle(all) {
     for (const column of pass % 2 ? reversed : order) {
       const wishes = column.pulls.map((pull) => pull.column.x + pull.offset).sort((a, b) => a - b);
       const middle = (wishes[wishes.length >> 1] + wishes[(wishes.length - 1) >> 1]) / 2;
-      const wish = wishes.length ? middle : Number.isFinite(least(column)) ? least(column) : Math.min(width, most(column));
+      const wish = wishes.length
+        ? middle
+        : Number.isFinite(least(column))
+          ? least(column)
+          : Math.min(width, most(column));
       column.x = Math.min(most(column), Math.max(least(column), wish));
     }
   }

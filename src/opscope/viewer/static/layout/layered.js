@@ -48,10 +48,14 @@ export function layered(items, nets) {
     tops.push(y);
     bottoms.push((y += layer.reduce((most, cell) => Math.max(most, heightOf(cell)), 0)));
     const links = layer.flatMap((cell) => cell.downs);
-    const slant = links.reduce((x, l) => Math.max(x, Math.abs(l.upper.x + l.upperShift - l.lower.x - l.lowerShift)), 0);
+    const slant = links.reduce(
+      (x, l) => Math.max(x, Math.abs(l.upper.x + l.upperShift - l.lower.x - l.lowerShift)),
+      0,
+    );
     const isPlain = (/** @type {Cell} */ cell) => cell.width > 0 && !items[cell.item].outlets;
     const roomy = turning.has(at) || layer.some(isPlain);
-    if (at < layers.length - 1 || turning.has(at)) y += (roomy ? CHANNEL : PORT_CHANNEL) + Math.min(44, slant / 9);
+    if (at < layers.length - 1 || turning.has(at))
+      y += (roomy ? CHANNEL : PORT_CHANNEL) + Math.min(44, slant / 9);
   });
   const topOf = (/** @type {Cell} */ cell) => (tops[cell.layer] + bottoms[cell.layer] - heightOf(cell)) / 2;
 

@@ -21,7 +21,7 @@ import { layered } from "./layered.js";
  * @property {number} crossings
  */
 
-const PADDING = 16;
+const PADDING = 18;
 const HEADER = 28;
 const ENTRY = -1;
 const EXIT = -2;
@@ -106,9 +106,15 @@ export function layoutNested(request) {
     box.height = top + laid.height + (hasExit || !group ? 0 : PADDING);
     const left = (box.width - laid.width) / 2;
     /** @type {(pin: string) => [number, number][]} */
-    const portsAt = (pin) => ports.filter((p) => items[p.item].pin === pin).map((p) => [p.net, left + laid.positions[p.item].x]);
+    const portsAt = (pin) =>
+      ports.filter((p) => items[p.item].pin === pin).map((p) => [p.net, left + laid.positions[p.item].x]);
     [box.inlets, box.outlets] = [new Map(portsAt("top")), new Map(portsAt("bottom"))];
-    const entries = ports.map(({ net, item }) => [net, laid.positions[item].x, laid.positions[item].y, items[item].pin === "top" ? -top : laid.height]);
+    const entries = ports.map(({ net, item }) => [
+      net,
+      laid.positions[item].x,
+      laid.positions[item].y,
+      items[item].pin === "top" ? -top : laid.height,
+    ]);
     inner[group] = { ...laid, left, top, entries };
   }
 
@@ -119,15 +125,29 @@ export function layoutNested(request) {
   inner.forEach((laid, group) => {
     const [x, y] = [rects[4 * group] + laid.left, rects[4 * group + 1] + laid.top];
     members[group].forEach((box, at) => {
-      rects.set([x + laid.positions[at].x, y + laid.positions[at].y, boxes[box].width, boxes[box].height], 4 * box);
+      rects.set(
+        [x + laid.positions[at].x, y + laid.positions[at].y, boxes[box].width, boxes[box].height],
+        4 * box,
+      );
     });
-    for (const s of laid.segments) segments.push(s.net, x + s.x1, y + s.y1, x + s.x2, y + s.y2, s.bulge, +s.arrow);
+    for (const s of laid.segments)
+      segments.push(s.net, x + s.x1, y + s.y1, x + s.x2, y + s.y2, s.bulge, +s.arrow);
     for (const [net, portX, portY, border] of laid.entries) {
-      if (portY !== border) segments.push(net, x + portX, y + Math.min(portY, border), x + portX, y + Math.max(portY, border), 0, 0);
+      if (portY !== border)
+        segments.push(
+          net,
+          x + portX,
+          y + Math.min(portY, border),
+          x + portX,
+          y + Math.max(portY, border),
+          0,
+          0,
+        );
     }
     // A label must not reach out of its group, where a neighbour may stand.
     const roomAt = (/** @type {number} */ from) => (group ? laid.width + laid.left - from : Infinity);
-    for (const label of laid.labels) labels.push(label.net, x + label.x, y + label.y, Math.min(label.room, roomAt(label.x)));
+    for (const label of laid.labels)
+      labels.push(label.net, x + label.x, y + label.y, Math.min(label.room, roomAt(label.x)));
     crossings += laid.crossings;
   });
   return { rects, segments: Float64Array.from(segments), labels: Float64Array.from(labels), crossings };

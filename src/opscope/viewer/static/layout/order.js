@@ -51,7 +51,8 @@ function sortLayer(layer, byUpper, swapTies) {
   for (const cell of layer) {
     const links = byUpper ? cell.ups : cell.downs;
     let sum = 0;
-    for (const link of links) sum += byUpper ? spot(link.upper, link.upperShift) : spot(link.lower, link.lowerShift);
+    for (const link of links)
+      sum += byUpper ? spot(link.upper, link.upperShift) : spot(link.lower, link.lowerShift);
     if (links.length) keyed.push({ cell, key: sum / links.length });
   }
   const places = keyed.map(({ cell }) => cell.index);
@@ -88,7 +89,8 @@ export function orderLayers(layers) {
   let best = layers.map((layer) => [...layer]);
   for (let sweep = 0; sweep < SWEEPS && fewest; sweep++) {
     const downwards = sweep % 2 === 1;
-    for (const layer of downwards ? layers : [...layers].reverse()) sortLayer(layer, downwards, sweep % 4 >= 2);
+    for (const layer of downwards ? layers : [...layers].reverse())
+      sortLayer(layer, downwards, sweep % 4 >= 2);
     const now = crossings();
     if (now < fewest) [fewest, best] = [now, layers.map((layer) => [...layer])];
   }

@@ -94,7 +94,8 @@ function assignLayers(items, nets) {
   items.forEach((item, at) => item.pin === "bottom" && (layers[at] = Math.max(last, 1)));
   // A side branch moves down to where it is needed, so that it does not hang from the top.
   const free = items.map(() => true);
-  for (const item of order) for (const target of forward[item]) free[target] &&= free[item] && next[item].length === 1;
+  for (const item of order)
+    for (const target of forward[item]) free[target] &&= free[item] && next[item].length === 1;
   for (const item of order.reverse()) {
     if (items[item].pin || !forward[item].length || !free[item] || fed[item] > 1) continue;
     layers[item] = forward[item].reduce((least, target) => Math.min(least, layers[target]), Infinity) - 1;
@@ -121,7 +122,13 @@ export function buildLayers(items, nets) {
   const shift = (cell, side, net) => (items[cell.item]?.[side]?.get(net) ?? cell.width / 2) - cell.width / 2;
   /** @type {(upper: Cell, lower: Cell, net: number) => void} */
   const join = (upper, lower, net) => {
-    const link = { upper, lower, net, upperShift: shift(upper, "outlets", net), lowerShift: shift(lower, "inlets", net) };
+    const link = {
+      upper,
+      lower,
+      net,
+      upperShift: shift(upper, "outlets", net),
+      lowerShift: shift(lower, "inlets", net),
+    };
     upper.downs.push(link);
     lower.ups.push(link);
   };
@@ -149,7 +156,8 @@ export function buildLayers(items, nets) {
       }
       turns.push({ box: to, trunk: back[-span], shift: shift(to, "inlets", id), leaving: false });
     }
-    if (back.length) turns.push({ box: from, trunk: back[0], shift: shift(from, "outlets", id), leaving: true });
+    if (back.length)
+      turns.push({ box: from, trunk: back[0], shift: shift(from, "outlets", id), leaving: true });
   }
   return { layers, boxes, turns };
 }
