@@ -136,14 +136,20 @@ class _Builder:
                 self._node(node, box)
         for run in fold_siblings([child for child in module.children if child.graph is None], self.roles):
             for chain in _chains(run):
-                home = box
-                if len(chain) > 1:
-                    name = run_name([member.name for member in chain])
-                    path = f"{module.path}/{name}".lstrip("/") if len(chain) == len(run) else ""
-                    home = box.add(Box("group", name, box, name=path, repeats=len(chain)))
-                self.pending += [
-                    (member, home.add(Box("group", member.name, home, name=member.path))) for member in chain
-                ]
+                self._stack(chain, box, f"{module.path}/".lstrip("/") if len(chain) == len(run) else None)
+
+    def _stack(self, chain: list[Module], parent: Box, prefix: str | None) -> None:
+        """A tall stack opens into its first block and a stack of the rest. `prefix` makes its path."""
+        name = run_name([member.name for member in chain])
+        home = parent
+        if len(chain) > 1:
+            path = "" if prefix is None else prefix + name
+            home = parent.add(Box("group", name, parent, name=path, repeats=len(chain)))
+        is_tall = len(chain) > 3 and parent.repeats == 1
+        for member in chain[:1] if is_tall else chain:
+            self.pending.append((member, home.add(Box("group", member.name, home, name=member.path))))
+        if is_tall:
+            self._stack(chain[1:], home, None)
 
     def _node(self, node: Node, parent: Box) -> None:
         operands = [value for value in node.inputs if value is not None]
@@ -220,7 +226,7 @@ def _simplify(group: Box) -> None:
         is_module = child.kind == "group" and child.node is None and child.caption != "graph"
         if child.kind == "group" and not child.children:
             continue
-        if is_module and len(shown) == 1:
+        if is_module and len(shown) == 1 and not (group.repeats > 1 and shown[0].repeats > 1):
             only = shown[0]
             if only.kind == "group" and only.node is None:
                 only.label = f"{child.label}/{only.label}"
@@ -233,7 +239,7 @@ def _simplify(group: Box) -> None:
             children.append(child)
     group.children = children
     if group.repeats > 1:
-        group.repeats = max(1, len(group.shown()))
+        group.repeats = max(1, sum(child.repeats for child in group.shown()))
     group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
 
 

@@ -37,17 +37,23 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
     count = len(root.shown())
     while True:
         room = {box: count + len(box.shown()) - 1 for box in closed}
-        modules = [box for box in closed if box.repeats == 1 and not box.is_chore]
+        # The stack that is most of a model shows one of its blocks. Other stacks say more closed.
+        main_stacks = [
+            box
+            for box in closed
+            if box.repeats > 3 and len(box.shown()) == 2 and 2 * sizes[box] > sizes[root]
+        ]
+        modules = [box for box in closed if box.repeats == 1 and not box.is_chore] + main_stacks
         fitting = [
             box for box in modules if room[box] <= _COMFORTABLE and sizes[box] >= _TELLING_SHARE * sizes[root]
         ]
-        if not fitting and count < _FEWEST:
-            # A stack says more closed, so it is the last to open.
+        largest = min(fitting, key=lambda box: (depths[box], -sizes[box]), default=None)
+        if largest is None and count < _FEWEST:
             fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
             fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
-        if not fitting:
+            largest = max(fitting, key=sizes.__getitem__, default=None)
+        if largest is None:
             return opened
-        largest = min(fitting, key=lambda box: (depths[box], -sizes[box]))
         depths |= dict.fromkeys(largest.shown(), depths[largest] + 1)
         opened.add(largest)
         closed.remove(largest)

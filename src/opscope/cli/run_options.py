@@ -76,6 +76,7 @@ def _parse_range(text: str) -> tuple[str | None, Range]:
         low = high = math.nan
     if not (match and low <= high and math.isfinite(high - low)):
         raise OpscopeError(
-            f"cannot read the range '{text}'. Write '[LOW,HIGH]' or 'NAME:[LOW,HIGH]', with finite ends, the lower first"
+            f"cannot read the range '{text}'. Write '[LOW,HIGH]' or 'NAME:[LOW,HIGH]', "
+            "with finite ends, the lower first"
         )
     return match[1], (low, high)

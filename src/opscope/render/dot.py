@@ -34,7 +34,8 @@ def to_dot(scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], 
             )
             shape = ", shape=box3d, style=filled" if box.repeats > 1 else ""
             label = f"<b>{_escaped(title or ' ')}</b>{small}"
-            yield f'n{numbers[box]} [label=<{label}>, fillcolor="{text.colour or fill}", color="{edge}"{shape}];'
+            paint = f'fillcolor="{text.colour or fill}", color="{edge}"'
+            yield f"n{numbers[box]} [label=<{label}>, {paint}{shape}];"
 
     lines = [
         "digraph model {",

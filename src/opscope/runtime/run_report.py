@@ -127,8 +127,8 @@ def _add_sample(report: RunReport, runner: Runner, known: Known, observed: Obser
         report.first_nan = next((origin for origin in origins if origin.kind == "nan"), None)
         if runner.settings.backend == "onnxruntime" and any(t.dtype == "float16" for t in origins[0].outputs):
             report.warnings.append(
-                "on the CPU, ONNX Runtime passes float16 on as float32, so later tensors may not show the damage; "
-                "--backend reference does"
+                "on the CPU, ONNX Runtime passes float16 on as float32, "
+                "so later tensors may not show the damage; --backend reference does"
             )
     else:
         report.warnings.append(

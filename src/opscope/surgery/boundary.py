@@ -69,7 +69,8 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
                 and not (changed and value in cut.outputs)
             ):
                 boundary.warnings.append(
-                    f"'{value.name}' is {own} in the model, and no Cast is added, so as {stated.dtype} it may not load"
+                    f"'{value.name}' is {own} in the model, and no Cast is added, "
+                    f"so as {stated.dtype} it may not load"
                 )
     if changed:
         free = [value for value in cut.outputs if value not in given and value not in cut.inputs]

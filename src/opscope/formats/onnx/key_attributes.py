@@ -48,7 +48,6 @@ def key_attributes(node: Proto) -> str:
             continue  # the weight's shape says it
         elif set(listed) != _DULL.get(name):
             shown = listed[:1] if name in _DULL and len(set(listed)) == 1 else listed
-            parts.append(
-                f"{_SHORT_NAMES.get(name, name)} {('×' if name in _SHORT_NAMES else ',').join(map(str, shown))}"
-            )
+            joiner = "×" if name in _SHORT_NAMES else ","
+            parts.append(f"{_SHORT_NAMES.get(name, name)} {joiner.join(map(str, shown))}")
     return " · ".join(parts)

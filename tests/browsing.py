@@ -1,0 +1,55 @@
+"""Driving the viewer in a real browser. The benchmarks use this too."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+CHROMIUM = os.environ.get("CHROMIUM") or next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser
+        browser.close()
+
+
+def inside(page, expression):
+    """Evaluates JavaScript with the viewer's own `state`, `boxes` and `camera` at hand."""
+    return page.evaluate(f"""async () => {{
+        const [{{ state }}, {{ boxes }}, {{ camera }}] = await Promise.all(["state", "scene", "camera"].map((name) => import(`opscope/${{name}}.js`)));
+        return {expression};
+    }}""")
+
+
+def settle(page):
+    """Waits until no layout is under way and the camera rests."""
+    page.wait_for_selector("html[data-ready]:not([data-busy])", state="attached", timeout=60_000)
+    before = None
+    while before != (now := inside(page, "camera")):
+        before = now
+        page.wait_for_timeout(50)
+
+
+def closed_titles(page):
+    return inside(
+        page,
+        "state.picture.shown.filter((_, slot) => !state.picture.isOpen[slot]).map((box) => boxes.title[box])",
+    )
+
+
+def top_of(page, title):
+    """The middle of the top edge of the box with that title or name, on the page."""
+    x, y = inside(
+        page,
+        f"""(({{ shown, rects }}) => {{
+            const at = 4 * shown.findIndex((box) => [boxes.title[box], boxes.name[box]].includes({title!r}));
+            return [(rects[at] + rects[at + 2] / 2) * camera.scale + camera.x, rects[at + 1] * camera.scale + camera.y];
+        }})(state.picture)""",
+    )
+    return x, y + page.locator("#canvas").bounding_box()["y"]
