@@ -78,6 +78,18 @@ def gpt2() -> Path:
     return made("gpt2.onnx", make)
 
 
+def resnet50() -> Path:
+    def make(path: Path) -> None:
+        import torch
+        from transformers import ResNetForImageClassification
+
+        model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+        names = {"input_names": ["pixel_values"], "output_names": ["logits"]}
+        torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), str(path), dynamo=False, **names)
+
+    return made("resnet50.onnx", make)
+
+
 def llama() -> Path:
     """80 layers with small random weights: about 18,000 nodes."""
 

@@ -193,6 +193,9 @@ def test_overlays(page, show):
     legend.locator(".row").first.click()
     settle(page)
     assert SOFTMAX in page.locator("#panel").inner_text()
+    legend.locator(".plot").click(position={"x": 268, "y": 20})
+    settle(page)
+    assert "/classifier/Add" in page.locator("#panel").inner_text()
     for name, text in (
         ("Parameters", "total 44.6k"),
         ("MACs", "total 590k"),

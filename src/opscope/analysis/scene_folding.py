@@ -9,6 +9,8 @@ from opscope.graph.model import Value
 
 _FEWEST, _COMFORTABLE, _MOST = 10, 32, 40
 _TELLING_SHARE = 0.12
+_MOST_LOOSE_NODES = 8
+"""A group with more nodes of its own opens into a long chain of operators, which is no architecture."""
 
 
 def node_counts(scene: Scene) -> dict[Box, int]:
@@ -45,13 +47,18 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
         ]
         modules = [box for box in closed if box.repeats == 1 and not box.is_chore] + main_stacks
         fitting = [
-            box for box in modules if room[box] <= _COMFORTABLE and sizes[box] >= _TELLING_SHARE * sizes[root]
+            box
+            for box in modules
+            if room[box] <= _COMFORTABLE
+            and sizes[box] >= _TELLING_SHARE * sizes[root]
+            and sum(not child.children for child in box.shown()) <= _MOST_LOOSE_NODES
         ]
         largest = min(fitting, key=lambda box: (depths[box], -sizes[box]), default=None)
         if largest is None and count < _FEWEST:
             fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
             fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
-            largest = max(fitting, key=sizes.__getitem__, default=None)
+            # What shows the most for the fewest new boxes.
+            largest = max(fitting, key=lambda box: sizes[box] / len(box.shown()), default=None)
         if largest is None:
             return opened
         depths |= dict.fromkeys(largest.shown(), depths[largest] + 1)

@@ -6,9 +6,10 @@ import html
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.scene import Box, build_scene
@@ -17,7 +18,8 @@ from opscope.api.inspection import as_paths, as_shapes, load
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output, replacing
-from opscope.graph.model import Model
+from opscope.graph.model import Model, Node
+from opscope.graph.overlay import Overlay
 from opscope.render.box_text import box_texts
 from opscope.render.terminal import Style
 from opscope.viewer.site import ModelSite
@@ -76,7 +78,8 @@ class View:
 
     def _repr_html_(self) -> str:
         page = html.escape(self._site.standalone_page())
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:680px;border:0"></iframe>'
+        looks = "width:100%;height:680px;border:0"
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{looks}"></iframe>'
 
     def _lines(self, style: Style) -> Iterable[str]:
         from opscope.render.scene_text import scene_lines
@@ -128,9 +131,14 @@ def view(
     Raises:
         OpscopeError: The model or an overlay cannot be read.
     """
-    part = model if type(model).__module__ == "opscope.api.extraction" else None
-    loaded = load(getattr(part, "_model", model))
-    warnings = list(getattr(part, "warnings", loaded.warnings))
+    cut, warnings = None, None
+    if not isinstance(model, str | os.PathLike | Model):  # spares the usual case the import
+        from opscope.api.extraction import Slice
+
+        if isinstance(model, Slice):
+            model, cut, warnings = model._model, model._cut, model.warnings
+    loaded = load(model)
+    warnings = list(loaded.warnings if warnings is None else warnings)
     files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
     own = []
     if overlays:
@@ -150,7 +158,7 @@ def view(
         return {key: str(held) for key, held in changed.items()} if changed else None
 
     with collector_paused():
-        scene = build_scene(loaded, getattr(part, "_cut", None))
+        scene = build_scene(loaded, cut)
         site = ModelSite(
             scene,
             box_texts(scene, restyle if style else None),
@@ -158,9 +166,20 @@ def view(
             as_shapes(input_shapes, loaded) or {},
             as_paths(load_inputs),
             own,
-            lambda node_ids, path: _save_slice(loaded, node_ids, path),
+            partial(_save_slice, loaded),
         )
     return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
+
+
+def view_result(
+    model: Model, overlays: Sequence[Overlay], focus: Collection[Node], sources: Iterable[str]
+) -> View:
+    """The view of another command's result, opened at the nodes of `focus`."""
+    with collector_paused():
+        scene = build_scene(model, None)
+        save = partial(_save_slice, model)
+        site = ModelSite(scene, box_texts(scene, None), open_groups(scene), {}, (), overlays, save, focus)
+    return View(site, [*model.dialect.files(), *sources], [])
 
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:

@@ -8,8 +8,8 @@ import secrets
 import shutil
 import socket
 import socketserver
+import sys
 import tempfile
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -53,6 +53,10 @@ class Server(socketserver.ThreadingTCPServer):
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/{self.token}/"
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a closed tab is no error
+            super().handle_error(request, client_address)
+
     def accepts(self, host_header: str) -> bool:
         """Any port, for tunnels; but no name that an attacker's DNS could point here."""
         try:
@@ -73,10 +77,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         self._handle(posted=True)
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # the tab was closed
-            super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
         """The token is in every path, and must not be logged."""

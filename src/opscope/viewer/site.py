@@ -11,6 +11,7 @@ from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
 from opscope.analysis.scene import Box, Scene
 from opscope.graph.bulk import collector_paused
 from opscope.graph.dialect import Types
+from opscope.graph.model import Node
 from opscope.graph.overlay import Overlay
 from opscope.render.box_text import BoxText
 from opscope.viewer import measures
@@ -28,7 +29,10 @@ class ModelSite:
         input_files: Sequence[str],
         own_overlays: Sequence[Overlay],
         save_slice: Callable[[list[int], str], None],
+        focus: Collection[Node] = (),
     ) -> None:
+        """The page opens on the first of `own_overlays`, with the nodes of `focus` selected."""
+        self._focus = [at for at, box in enumerate(scene.boxes) if box.node in focus] if focus else []
         self.scene, self.texts, self.opened, self.save_slice = scene, texts, opened, save_slice
         model = scene.model
         inputs = apply_input_shapes(model.graph.inputs, shapes)
@@ -78,6 +82,7 @@ class ModelSite:
             "scene": payload.structure(self.texts, self.opened),
             "overlays": overlays,
             "firstOverlay": first,
+            "focus": self._focus,
         }
 
     def _overlay_names(self, with_run: bool) -> list[str]:

@@ -3,6 +3,7 @@
 import { reveal } from "./actions.js";
 import { button, complain, element, endOf, make, tell } from "./dom.js";
 import { formatFigure, formatNumber, measureOf } from "./overlay.js";
+import { plotAlongGraph } from "./plot.js";
 import { ask, boxes, children, given, nameOf } from "./scene.js";
 import { changed, state } from "./state.js";
 import { heat } from "./theme.js";
@@ -61,6 +62,9 @@ export function showLegend() {
     make("p.quiet", overlay.note),
     ...(Number.isFinite(high)
       ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))]
+      : []),
+    ...(rows.length > 1
+      ? [plotAlongGraph(measure), make("div.spread.quiet", make("span", "inputs"), make("span", "outputs"))]
       : []),
     make("div.ranked", ...rows, !rows.length && make("p.quiet", "No node has any.")),
   );

@@ -34,6 +34,17 @@ function resize() {
   paint();
 }
 
+/** Spells out the letters that the picture's shapes use. */
+function explainSymbols() {
+  const { types, picture } = state;
+  if (!types || !picture) return;
+  const shapes = new Set(picture.carries.map((value) => types.short[types.of[value]] ?? ""));
+  const used = new Set([...shapes].flatMap((shape) => shape.split(/\W+/)));
+  const legend = types.legend.filter((line) => used.has(line.split(" ")[0]));
+  element("symbols").textContent = legend.slice(0, 5).join("\n");
+  element("symbols").title = legend.join("\n");
+}
+
 /** The selection by name where that is enough, so that a link outlives small changes to the model. */
 function writeAddress() {
   const address = new URLSearchParams();
@@ -59,6 +70,7 @@ async function readAddress() {
   const overlay = address.has("overlay")
     ? given.overlays.indexOf(address.get("overlay") ?? "")
     : given.firstOverlay;
+  if (!location.hash && !root.dataset.ready) chosen.push(...given.focus);
   if (chosen.length) await reveal(chosen, false);
   else if (state.selected.size) select([]);
   if (overlay >= 0) chooseOverlay(overlay);
@@ -73,6 +85,7 @@ listeners.push((change) => {
     showLegend();
     state.tiers.forEach((isOn, tier) => tier && (element(TIER_BUTTONS[tier]).ariaPressed = String(isOn)));
   }
+  if (change === "picture" || change === "types") explainSymbols();
   if (change === "selection" || change === "measure") writeAddress();
   showPanel();
 });
@@ -109,8 +122,6 @@ root.dataset.ready = "true";
 
 ask("types").then((types) => {
   state.types = types;
-  element("symbols").textContent = types.legend.slice(0, 5).join("\n");
-  element("symbols").title = types.legend.join("\n");
   changed("types");
   root.dataset.shapes = "true";
 }, complain);

@@ -29,7 +29,7 @@
  * @typedef {{of: number[], full: string[], short: string[], legend: string[], literals: Record<number, string>}} Types
  */
 
-/** @type {{scene: Scene, overlays: string[], firstOverlay: number, worker: string, answers?: Record<string, any>}} */
+/** @type {{scene: Scene, overlays: string[], firstOverlay: number, focus: number[], worker: string, answers?: Record<string, any>}} */
 export const given = JSON.parse(document.getElementById("data")?.textContent ?? "");
 export const { boxes, values } = given.scene;
 export const count = boxes.kind.length;

@@ -1,0 +1,183 @@
+"""`opscope view` beside Netron, in Chromium. Needs `npm install` for dagre. Prints Markdown."""
+
+from __future__ import annotations
+
+import json
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import models
+from measure import describe_machine, heading, row, verdict
+from playwright.sync_api import Browser, Page
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from browsing import chromium, inside, settle
+
+REPEATS = 3
+PROGRAMS = Path(sys.executable).parent
+
+# Netron asks for consent, and whether to draw a large graph. This says yes at once.
+NETRON_READY = """() => {
+    const button = document.getElementById("message-button");
+    if (button?.offsetParent && !document.body.classList.contains("spinner")) button.click();
+    return document.body.classList.contains("default") && document.querySelector("#canvas .node");
+}"""
+RECORD_FRAMES = """() => {
+    window.frameTimes = [];
+    let last = performance.now();
+    const tick = (now) => { frameTimes.push(now - last); last = now; window.eachFrame?.(); requestAnimationFrame(tick); };
+    requestAnimationFrame(tick);
+}"""
+PAN = """() => {
+    frameTimes.length = 0;
+    window.eachFrame = () => canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: frameTimes.length % 60 < 30 ? 14 : -14 }));
+}"""
+
+
+@contextmanager
+def opened(browser: Browser, tool: str, path: Path) -> Iterator[tuple[Page, float]]:
+    """The page, and the seconds from starting the process until the graph is painted."""
+    page = browser.new_page(viewport={"width": 1440, "height": 900})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words = (
+        ["opscope", "view", path, "--no-browser"]
+        if tool == "opscope"
+        else ["netron", path, "--host", "127.0.0.1"]
+    )
+    if tool == "netron":  # it asks other hosts for its version, and reports usage
+        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:")), lambda route: route.abort())
+    start = time.perf_counter()
+    command = [PROGRAMS / str(words[0]), *words[1:], "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            if tool == "opscope":
+                page.goto(process.stdout.readline().strip(), wait_until="commit")
+                page.wait_for_selector("html[data-ready]", state="attached", timeout=120_000)
+            else:
+                wait_for_port(port)
+                page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
+                page.wait_for_function(NETRON_READY, timeout=300_000)
+            page.evaluate("new Promise(requestAnimationFrame)")
+            yield page, time.perf_counter() - start
+        finally:
+            page.close()
+            process.kill()
+
+
+def wait_for_port(port: int) -> None:
+    for _ in range(2000):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.01)
+    raise SystemExit("Netron did not start")
+
+
+def seconds_to_open(browser: Browser, tool: str, path: Path) -> float:
+    times = []
+    for _ in range(REPEATS):
+        with opened(browser, tool, path) as (_, seconds):
+            times.append(seconds)
+    return statistics.median(times)
+
+
+def first_paint(browser: Browser) -> float:
+    heading("Process start to painted graph", "opscope", "Netron", "Target")
+    paths = {"MiniLM": models.minilm(), "Kokoro": models.kokoro()}
+    ours = {name: seconds_to_open(browser, "opscope", path) for name, path in paths.items()}
+    theirs = {name: seconds_to_open(browser, "netron", path) for name, path in paths.items()}
+    row("MiniLM", f"{ours['MiniLM']:.2f} s", f"{theirs['MiniLM']:.2f} s", "none")
+    faster = theirs["Kokoro"] / ours["Kokoro"]
+    row(
+        "Kokoro",
+        f"{ours['Kokoro']:.2f} s",
+        f"{theirs['Kokoro']:.2f} s",
+        verdict(faster >= 6, f"6× (is {faster:.1f}×)"),
+    )
+    seconds = seconds_to_open(browser, "opscope", models.llama())
+    row(
+        "18,000 nodes",
+        f"{seconds:.2f} s",
+        "not run",
+        verdict(3 * seconds <= theirs["Kokoro"], "a third of Netron's Kokoro"),
+    )
+    row(
+        "109,000 nodes",
+        f"{seconds_to_open(browser, 'opscope', models.llamas(6)):.2f} s",
+        "not run",
+        "opens: met",
+    )
+    return theirs["MiniLM"]
+
+
+def expanded(browser: Browser, netron_minilm: float) -> None:
+    heading("Expand all, 18,000 nodes", "Boxes", "Laid out in", "Longest frame meanwhile", "Target")
+    pans = []
+    for label, toggles in (("As shown by default", []), ("With shape arithmetic", ["#shapes"])):
+        with opened(browser, "opscope", models.llama()) as (page, _):
+            page.wait_for_selector("html[data-shapes]", state="attached", timeout=120_000)
+            for toggle in toggles:
+                page.click(toggle)
+                settle(page)
+            page.evaluate(RECORD_FRAMES)
+            start = time.perf_counter()
+            page.keyboard.press("e")
+            page.wait_for_selector("html:not([data-busy])", state="attached", timeout=120_000)
+            page.evaluate("new Promise(requestAnimationFrame)")
+            seconds = time.perf_counter() - start
+            longest = page.evaluate("Math.max(...frameTimes)")
+            target = verdict(seconds <= netron_minilm, "Netron's MiniLM")
+            row(
+                label,
+                f"{inside(page, 'state.picture.shown.length'):,}",
+                f"{seconds:.2f} s",
+                f"{longest:.0f} ms",
+                target,
+            )
+            for zoom, keys in (
+                (("readable", ""), ("far out", "------"), ("whole model", "f")) if toggles else ()
+            ):
+                page.evaluate("window.eachFrame = null")
+                for key in keys:
+                    page.keyboard.press(key)
+                    settle(page)
+                page.evaluate(PAN)
+                page.wait_for_timeout(2500)
+                pans.append((zoom, sorted(page.evaluate("frameTimes"))))
+    heading("Panning that, with software rendering", "Median frame", "95th percentile")
+    for zoom, frames in pans:
+        row(zoom, f"{statistics.median(frames):.0f} ms", f"{frames[len(frames) * 95 // 100]:.0f} ms")
+
+
+def crossings(browser: Browser) -> None:
+    heading("Edge crossings", "Nodes", "opscope, in groups", "opscope, flat", "dagre, flat")
+    for label, path, with_shapes in (
+        ("MiniLM", models.minilm(), False),
+        ("MiniLM with shape arithmetic", models.minilm(), True),
+        ("ResNet-50", models.resnet50(), False),
+    ):
+        with opened(browser, "opscope", path) as (page, _):
+            if with_shapes:
+                page.click("#shapes")
+            page.keyboard.press("e")
+            settle(page)
+            request = json.dumps(inside(page, "state.picture.request"))
+        counted = subprocess.check_output(
+            ["node", Path(__file__).with_name("crossings.js")], input=request, text=True
+        )
+        row(label, *json.loads(counted).values())
+
+
+if __name__ == "__main__":
+    with chromium() as started:
+        describe_machine("opscope", "netron")
+        print(f"Chromium {started.version}")
+        expanded(started, first_paint(started))
+        crossings(started)
