@@ -54,11 +54,10 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
             and sum(not child.children for child in box.shown()) <= _MOST_LOOSE_NODES
         ]
         largest = min(fitting, key=lambda box: (depths[box], -sizes[box]), default=None)
-        if largest is None and count < _FEWEST:
+        if largest is None and count + len(opened) - 1 < _FEWEST:  # open frames are boxes too
             fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
             fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
-            # What shows the most for the fewest new boxes.
-            largest = max(fitting, key=lambda box: sizes[box] / len(box.shown()), default=None)
+            largest = max(fitting, key=sizes.__getitem__, default=None)
         if largest is None:
             return opened
         depths |= dict.fromkeys(largest.shown(), depths[largest] + 1)
