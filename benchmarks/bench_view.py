@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import shutil
 import socket
 import statistics
 import subprocess
@@ -22,53 +24,60 @@ from browsing import chromium, inside, settle
 REPEATS = 3
 PROGRAMS = Path(sys.executable).parent
 
-# Netron asks for consent, and whether to draw a large graph. This says yes at once.
-NETRON_READY = """() => {
-    const button = document.getElementById("message-button");
-    if (button?.offsetParent && !document.body.classList.contains("spinner")) button.click();
-    return document.body.classList.contains("default") && document.querySelector("#canvas .node");
-}"""
 RECORD_FRAMES = """() => {
     window.frameTimes = [];
     let last = performance.now();
-    const tick = (now) => { frameTimes.push(now - last); last = now; window.eachFrame?.(); requestAnimationFrame(tick); };
+    const tick = (now) => {
+        frameTimes.push(now - last);
+        last = now;
+        window.eachFrame?.();
+        requestAnimationFrame(tick);
+    };
     requestAnimationFrame(tick);
 }"""
 PAN = """() => {
     frameTimes.length = 0;
-    window.eachFrame = () => canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: frameTimes.length % 60 < 30 ? 14 : -14 }));
+    const step = () => (frameTimes.length % 60 < 30 ? 14 : -14);
+    window.eachFrame = () => canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: step() }));
 }"""
 
 
 @contextmanager
 def opened(browser: Browser, tool: str, path: Path) -> Iterator[tuple[Page, float]]:
     """The page, and the seconds from starting the process until the graph is painted."""
-    page = browser.new_page(viewport={"width": 1440, "height": 900})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    words = (
-        ["opscope", "view", path, "--no-browser"]
-        if tool == "opscope"
-        else ["netron", path, "--host", "127.0.0.1"]
-    )
-    if tool == "netron":  # it asks other hosts for its version, and reports usage
-        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:")), lambda route: route.abort())
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
+    if tool == "netron":
+        address = f"http://127.0.0.1:{port}/"
+        # The cookie spares it a question. It would report usage to other hosts.
+        context.add_cookies([{"name": "consent", "value": "1", "url": address}])
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+        words = ["netron", without_links(path), "--host", "127.0.0.1"]
+    else:
+        words = ["opscope", "view", path, "--no-browser"]
+    page = context.new_page()
     start = time.perf_counter()
     command = [PROGRAMS / str(words[0]), *words[1:], "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
-            if tool == "opscope":
+            if tool == "netron":
+                wait_for_port(port)
+                page.goto(address, wait_until="commit")
+                page.wait_for_selector("body.default #canvas .node", state="attached", timeout=120_000)
+            else:
                 page.goto(process.stdout.readline().strip(), wait_until="commit")
                 page.wait_for_selector("html[data-ready]", state="attached", timeout=120_000)
-            else:
-                wait_for_port(port)
-                page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
-                page.wait_for_function(NETRON_READY, timeout=300_000)
-            page.evaluate("new Promise(requestAnimationFrame)")
             yield page, time.perf_counter() - start
         finally:
-            page.close()
+            context.close()
             process.kill()
+
+
+def without_links(path: Path) -> Path:
+    """Netron does not follow the links of the Hugging Face cache."""
+    real = path.resolve()
+    return models.made(f"{real.stem[:16]}.copy.onnx", lambda copy: shutil.copyfile(real, copy))
 
 
 def wait_for_port(port: int) -> None:
