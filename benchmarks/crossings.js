@@ -13,7 +13,11 @@ const request = JSON.parse(readFileSync(0, "utf8"));
 function crossings(lines) {
   const side = (a, x, y) => Math.sign(Math.round((a.x2 - a.x1) * (y - a.y1) - (a.y2 - a.y1) * (x - a.x1)));
   const parts = (a, b) => side(a, b.x1, b.y1) * side(a, b.x2, b.y2) < 0;
-  return lines.reduce((sum, a, at) => sum + lines.slice(0, at).filter((b) => a.net !== b.net && parts(a, b) && parts(b, a)).length, 0);
+  return lines.reduce(
+    (sum, a, at) =>
+      sum + lines.slice(0, at).filter((b) => a.net !== b.net && parts(a, b) && parts(b, a)).length,
+    0,
+  );
 }
 
 function ours(laid) {
@@ -27,7 +31,10 @@ const leaves = [...request.parent.keys()].filter((box) => !groups.has(box));
 const renumbered = new Map(leaves.map((box, at) => [box, at + 1]));
 const column = (name) => [0, ...leaves.map((box) => request[name][box])];
 const flat = Object.fromEntries(["width", "height", "weight", "order"].map((name) => [name, column(name)]));
-Object.assign(flat, { parent: [-1, ...leaves.map(() => 0)], edges: request.edges.map((box) => renumbered.get(box)) });
+Object.assign(flat, {
+  parent: [-1, ...leaves.map(() => 0)],
+  edges: request.edges.map((box) => renumbered.get(box)),
+});
 
 const graph = new dagre.graphlib.Graph().setGraph({}).setDefaultEdgeLabel(() => ({}));
 for (const box of leaves) graph.setNode(box, { width: request.width[box], height: request.height[box] });
@@ -35,6 +42,15 @@ for (let at = 0; at < request.edges.length; at += 2) graph.setEdge(request.edges
 dagre.layout(graph);
 const theirs = graph.edges().flatMap((edge) => {
   const { points } = graph.edge(edge);
-  return points.slice(1).map(({ x, y }, at) => ({ net: edge.v, x1: points[at].x, y1: points[at].y, x2: x, y2: y }));
+  return points
+    .slice(1)
+    .map(({ x, y }, at) => ({ net: edge.v, x1: points[at].x, y1: points[at].y, x2: x, y2: y }));
 });
-console.log(JSON.stringify({ nodes: leaves.length, grouped: ours(request), flat: ours(flat), dagre: crossings(theirs) }));
+console.log(
+  JSON.stringify({
+    nodes: leaves.length,
+    grouped: ours(request),
+    flat: ours(flat),
+    dagre: crossings(theirs),
+  }),
+);

@@ -172,3 +172,8 @@ def test_unknown_names_warn_and_a_run_is_an_overlay(cli, tmp_path):
     assert "'c'" in read(tmp_path, "b,1\nc,2")[1][0]
     report = {"schema": 1, "tensors": [{"name": "y", "min": -3, "max": 1, "nan": 1, "inf": 1}]}
     assert list(read(tmp_path, json.dumps(report))[0].values()) == [{"a,1": 3}, {"a,1": 2}]
+
+
+def test_one_block_of_a_stack_keeps_its_own_name():
+    lines = str(opscope.view(opscope.extract(EXAMPLE, modules="encoder/layer.2"), depth=1)).splitlines()
+    assert [line.split()[0] for line in lines if "nodes" in line] == ["encoder/layer.2"]

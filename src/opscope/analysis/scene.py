@@ -229,7 +229,7 @@ def _simplify(group: Box) -> None:
         if is_module and len(shown) == 1 and not (group.repeats > 1 and shown[0].repeats > 1):
             only = shown[0]
             if only.kind == "group" and only.node is None:
-                only.label = f"{child.label}/{only.label}"
+                only.label = f"{child.label}/{only.label}" if child.label else only.label
             elif child.repeats == 1:
                 only.caption = f"{child.label}/{only.caption}".rstrip("/")
             for inner in child.children:
@@ -240,17 +240,20 @@ def _simplify(group: Box) -> None:
     group.children = children
     if group.repeats > 1:
         group.repeats = max(1, sum(child.repeats for child in group.shown()))
+        if group.repeats == 1 and group.shown():  # a cut kept one block of the stack, which then gives way
+            group.label = ""
     group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
 
 
 def _bundle_chores(group: Box) -> None:
-    """Beside real modules, a long row of nodes without weights would take all the room."""
+    """Beside real modules, a long row of small steps without weights would take all the room."""
     rows: dict[Value, list[Box]] = {}
     finished = []
     for box in group.shown():
         if (
             box.kind != "node"
             or box.caption
+            or (box.node and box.node.category == "layer")
             or any(value.weight and value.weight.size > 8 for value in box.reads)
         ):
             continue

@@ -54,7 +54,9 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
             and sum(not child.children for child in box.shown()) <= _MOST_LOOSE_NODES
         ]
         largest = min(fitting, key=lambda box: (depths[box], -sizes[box]), default=None)
-        if largest is None and count + len(opened) - 1 < _FEWEST:  # open frames are boxes too
+        if largest is None and count < _FEWEST:
+            if count + len(opened) > _FEWEST:  # with its frames the screen has enough to forgo a plain chain
+                modules = [box for box in modules if any(child.children for child in box.shown())]
             fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
             fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
             largest = max(fitting, key=sizes.__getitem__, default=None)
