@@ -177,3 +177,19 @@ def test_unknown_names_warn_and_a_run_is_an_overlay(cli, tmp_path):
 def test_one_block_of_a_stack_keeps_its_own_name():
     lines = str(opscope.view(opscope.extract(EXAMPLE, modules="encoder/layer.2"), depth=1)).splitlines()
     assert [line.split()[0] for line in lines if "nodes" in line] == ["encoder/layer.2"]
+
+
+def test_overlays_of_one_title_are_all_kept(cli, tmp_path):
+    files = [tmp_path / "before.csv", tmp_path / "after.csv"]
+    for path in files:
+        path.write_text("node,ms\nlogits,2\n")
+    cli("view", EXAMPLE, "--overlay", *files, "-o", tmp_path / "both.html")
+    assert all(f"{path.name})" in (tmp_path / "both.html").read_text(encoding="utf-8") for path in files)
+    assert "overlays are shown only" in cli("view", EXAMPLE, "--overlay", files[0], "-o", "-").err
+
+
+def test_ends_show_given_and_inferred_shapes(cli):
+    out = cli("view", EXAMPLE, "--input-shapes", "input_ids:1x16", "-o", "-").out
+    assert "int64 1×16" in out
+    assert "float32 1×3" in out
+    assert "float32 batch×1×1×sequence" in cli("view", EXAMPLE, "--nodes", "/mask/Mul", "-o", "-").out

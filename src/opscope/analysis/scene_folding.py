@@ -69,16 +69,16 @@ def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
         count += len(largest.shown()) - 1
 
 
-def visible_edges(scene: Scene, opened: Container[Box]) -> dict[tuple[Box, Box], Value]:
-    """One edge for each pair of visible boxes, with the first value that flows along it."""
+def visible_edges(scene: Scene, opened: Container[Box]) -> dict[tuple[Box, Box], set[Value]]:
+    """One edge for each pair of visible boxes, with the values that flow along it."""
     standing_for: dict[Box, Box] = {}
     for box in scene.boxes[1:]:
         if box.tier is Tier.MAIN and box.parent is not None:
             standing_for[box] = box if box.parent in opened else standing_for[box.parent]
-    edges: dict[tuple[Box, Box], Value] = {}
+    edges: dict[tuple[Box, Box], set[Value]] = {}
     for box, target in standing_for.items():
         for value in box.reads:
             source = standing_for.get(scene.producers.get(value, box), target)
             if source is not target:
-                edges.setdefault((source, target), value)
+                edges.setdefault((source, target), set()).add(value)
     return edges

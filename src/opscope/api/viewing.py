@@ -6,9 +6,10 @@ import html
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from opscope.analysis.input_shapes import InputShapes
@@ -20,7 +21,7 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output, replacing
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay
-from opscope.render.box_text import box_texts
+from opscope.render.box_text import box_texts, with_types
 from opscope.render.terminal import Style
 from opscope.viewer.site import ModelSite
 
@@ -84,13 +85,14 @@ class View:
     def _lines(self, style: Style) -> Iterable[str]:
         from opscope.render.scene_text import scene_lines
 
-        return scene_lines(self._site.scene, self._site.texts, self._site.opened, self._site.types(), style)
+        site = self._site
+        return scene_lines(site.scene, with_types(site.texts, site.types()), site.opened, site.types(), style)
 
     def _picture(self, kind: str) -> bytes:
         from opscope.render.dot import to_dot
 
         site = self._site
-        dot = to_dot(site.scene, site.texts, site.opened, site.types())
+        dot = to_dot(site.scene, with_types(site.texts, site.types()), site.opened, site.types())
         if kind == "dot":
             return dot.encode()
         if (boxes := sum(len(group.shown()) for group in site.opened)) > _MOST_BOXES_IN_A_PICTURE:
@@ -136,7 +138,7 @@ def view(
         from opscope.api.extraction import Slice
 
         if isinstance(model, Slice):
-            model, cut, warnings = model._model, model._cut, model.warnings
+            cut, warnings, model = model._cut, model.warnings, model._model
     loaded = load(model)
     warnings = list(loaded.warnings if warnings is None else warnings)
     files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
@@ -146,7 +148,9 @@ def view(
 
         given = overlays.items() if isinstance(overlays, Mapping) else ()
         own = [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
-        own += [overlay for path in files for overlay in read_overlays(loaded, path, warnings.append)]
+        read = [(path, overlay) for path in files for overlay in read_overlays(loaded, path, warnings.append)]
+        titles = Counter(overlay.name for _, overlay in read)
+        own += [o if titles[o.name] == 1 else replace(o, name=f"{o.name} ({path})") for path, o in read]
 
     def restyle(box: Box) -> Mapping[str, str] | None:
         node = box.node

@@ -54,6 +54,8 @@ def execute(arguments: Namespace) -> int:
         overlays=arguments.overlay,
         load_inputs=arguments.load_inputs,
     )
+    if arguments.overlay and not (arguments.output or ".html").lower().endswith((".html", ".htm")):
+        picture.warnings.append("overlays are shown only in the viewer and in .html files")
     for warning in picture.warnings:
         console.complain("warning", warning)
     show(picture, arguments.output, arguments.force, arguments.port, arguments.host, not arguments.no_browser)

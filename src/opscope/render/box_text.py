@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 
 from opscope.analysis.module_table import weights_by_node
 from opscope.analysis.scene import Box, Scene, Tier
 from opscope.analysis.scene_folding import node_counts
+from opscope.graph.dialect import Types
 from opscope.graph.model import Value
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
@@ -17,6 +18,7 @@ from opscope.render.terminal import shorten, visible
 
 _MOST_WEIGHT_LINES = 3
 _LONGEST_LINE = 34
+_LONGEST_TYPE = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +42,25 @@ def box_texts(scene: Scene, restyle: Restyle | None = None) -> dict[Box, BoxText
         elif box.kind == "node":
             lines = _node_lines(box)
         else:
-            value = (box.writes or box.reads)[0] if box.kind != "port" else None
-            lines = (
-                [f"{value.type.name} {compact_shape(value.type)}".rstrip()]
-                if value and value.type.name
-                else []
-            )
+            lines = _terminal_lines(box, Types())
         changed = (restyle(box) if restyle and box.node else None) or {}
         title = shorten(visible(changed.get("label", box.label)), 44, keep_end=True)
-        widest = 60 if box.kind in ("input", "output") else _LONGEST_LINE + 8 * bool(box.children)
+        widest = _LONGEST_TYPE if box.kind in ("input", "output") else _LONGEST_LINE + 8 * bool(box.children)
         texts[box] = BoxText(title, [shorten(visible(line), widest) for line in lines], changed.get("color"))
     return texts
+
+
+def with_types(texts: Mapping[Box, BoxText], types: Types) -> dict[Box, BoxText]:
+    """The inputs and outputs say what is known of them beyond the file."""
+    ends = [box for box in texts if box.kind in ("input", "output")]
+    return {**texts, **{box: replace(texts[box], lines=_terminal_lines(box, types)) for box in ends}}
+
+
+def flow_label(values: Collection[Value], types: Types) -> str:
+    """For all that leaves one box: the shape that they share, scalars aside, or else their number."""
+    shapes = {compact_shape(types.of(value)) for value in values}
+    shapes = shapes - {"scalar"} or shapes
+    return shapes.pop() if len(shapes) == 1 else f"{len(values)} tensors"
 
 
 def parameter_counts(scene: Scene) -> dict[Box, int]:
@@ -81,6 +91,13 @@ def underlying_weight(value: Value) -> Weight | None:
             break
         value = node.inputs[0]
     return value.weight
+
+
+def _terminal_lines(box: Box, types: Types) -> list[str]:
+    held = None if box.kind == "port" else types.of((box.writes or box.reads)[0])
+    if held is None or not held.name:
+        return []
+    return [shorten(visible(f"{held.name} {compact_shape(held)}".rstrip()), _LONGEST_TYPE)]
 
 
 def _node_lines(box: Box) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from opscope.analysis.scene import Box, Scene
 from opscope.analysis.scene_folding import visible_edges
 from opscope.graph.dialect import Types
-from opscope.render.box_text import BoxText, compact_shape
+from opscope.render.box_text import BoxText, flow_label
 from opscope.render.palette import hue_of, light_colours
 from opscope.render.terminal import visible
 
@@ -46,9 +46,10 @@ def to_dot(scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], 
         *boxes(scene.boxes[0]),
     ]
     labelled = set()
-    for (source, target), value in visible_edges(scene, opened).items():
-        shape = "" if source in labelled or source.kind == "input" else compact_shape(types.of(value))
-        labelled.add(source)
+    for (source, target), values in visible_edges(scene, opened).items():
+        shape = "" if source.kind == "input" else flow_label(values, types)
+        shape = "" if (source, shape) in labelled else shape
+        labelled.add((source, shape))
         lines.append(
             f"n{numbers[source]} -> n{numbers[target]}"
             + (f" [label=< {_escaped(shape)}>];" if shape else ";")

@@ -13,7 +13,7 @@ from opscope.graph.bulk import collector_paused
 from opscope.graph.dialect import Types
 from opscope.graph.model import Node
 from opscope.graph.overlay import Overlay
-from opscope.render.box_text import BoxText
+from opscope.render.box_text import BoxText, with_types
 from opscope.viewer import measures
 from opscope.viewer.page import render_page
 from opscope.viewer.payload import Payload
@@ -33,9 +33,10 @@ class ModelSite:
     ) -> None:
         """The page opens on the first of `own_overlays`, with the nodes of `focus` selected."""
         self._focus = [at for at, box in enumerate(scene.boxes) if box.node in focus] if focus else []
-        self.scene, self.texts, self.opened, self.save_slice = scene, texts, opened, save_slice
+        self.scene, self.opened, self.save_slice = scene, opened, save_slice
         model = scene.model
         inputs = apply_input_shapes(model.graph.inputs, shapes)
+        self.texts = with_types(texts, Types(dict(inputs)))
         self.types: Callable[[], Types] = cache(lambda: model.dialect.infer_types(model, inputs))
         self._ran = cache(lambda: measures.run_statistics(model, shapes, input_files))
         self._runs_for_export = bool(input_files)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from opscope.analysis.names import quoted
@@ -82,7 +83,10 @@ def _from_run(model: Model, tensors: list[Mapping[str, Any]], path: str) -> list
     ]
     if not figures:
         raise OpscopeError("none of its tensors is one of this model's")
-    return list(tensor_overlays(figures, f"From {os.path.basename(path)}.").values())
+    name = os.path.basename(path)
+    note = f"The file has only {len(figures):,} of {len(producers):,} tensors. `run --outputs '*'` has all."
+    overlays = tensor_overlays(figures, note if len(figures) < len(producers) else "").values()
+    return [replace(overlay, name=f"{overlay.name} ({name})") for overlay in overlays]
 
 
 def _from_json(parsed: Any, title: str) -> Columns:

@@ -2,7 +2,7 @@
 
 import { camera, toPicture } from "./camera.js";
 import { formatFigure } from "./overlay.js";
-import { badgeOf, LINE_HEIGHT, rectOf, STACK_DEPTH, TITLE_HEIGHT } from "./picture.js";
+import { badgeOf, flowLabel, LINE_HEIGHT, rectOf, STACK_DEPTH, TITLE_HEIGHT } from "./picture.js";
 import { boxes, children } from "./scene.js";
 import { state } from "./state.js";
 import { colours, FONTS, heat, textWidth, tint } from "./theme.js";
@@ -62,7 +62,11 @@ export function drawPicture(pen, picture) {
   if (scale < SHAPES_FROM) drawSpecks(pen, cards);
   else for (const [box, rect] of cards) drawCard(pen, box, rect);
   if (scale >= LINES_FROM) drawShapes(pen, picture, view);
-  drawFrameTitles(pen, frames);
+  drawFrameTitles(
+    pen,
+    frames,
+    cards.filter(([box]) => state.selected.has(box)).map(([, rect]) => rect),
+  );
   pen.globalAlpha = 1;
 }
 
@@ -88,8 +92,13 @@ function drawFrame(pen, box, { x, y, width, height }, view) {
   pen.stroke();
 }
 
-/** A title stays in sight while its group does, and far out it grows so that it can still be read. */
-function drawFrameTitles(/** @type {Pen} */ pen, /** @type {[number, Rect][]} */ frames) {
+/**
+ * A title stays in sight while its group does, and far out it grows so that it can still be read.
+ * @param {Pen} pen
+ * @param {[number, Rect][]} frames
+ * @param {Rect[]} selected No title may cover these.
+ */
+function drawFrameTitles(pen, frames, selected) {
   const { faint, accent } = colours();
   const growth = camera.scale < LINES_FROM ? 0.8 / camera.scale : 1;
   /** @type {Rect[]} */
@@ -100,16 +109,12 @@ function drawFrameTitles(/** @type {Pen} */ pen, /** @type {[number, Rect][]} */
     const text = `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
     const [width, height] = [(textWidth(text, FONTS.title) + 26) * growth, 20 * growth];
     const place = { x: rect.x + 4, y: Math.max(rect.y + 3, 4), width, height };
-    const clash = () =>
-      taken.find(
-        (t) =>
-          t.x < place.x + width &&
-          place.x < t.x + t.width &&
-          t.y < place.y + height &&
-          place.y < t.y + height,
-      );
-    for (let other = clash(); other; other = clash()) place.y = other.y + height + 0.01;
+    const clashes = (/** @type {Rect} */ t) =>
+      t.x < place.x + width && place.x < t.x + t.width && t.y < place.y + height && place.y < t.y + t.height;
+    for (let other = taken.find(clashes); other; other = taken.find(clashes))
+      place.y = other.y + height + 0.01;
     if (
+      selected.some(clashes) ||
       place.y + 2 * height > rect.y + rect.height ||
       (growth > 1 && (place.y > Math.max(rect.y, 0) + 3 * height || width > 2 * rect.width))
     )
@@ -118,7 +123,7 @@ function drawFrameTitles(/** @type {Pen} */ pen, /** @type {[number, Rect][]} */
     pen.save();
     pen.translate(place.x, place.y);
     pen.scale(growth, growth);
-    [pen.fillStyle, pen.globalAlpha] = [frameFill(box), 0.88];
+    [pen.fillStyle, pen.globalAlpha] = [frameFill(box), 1];
     pen.beginPath();
     pen.roundRect(0, 1, width / growth, 18, 6);
     pen.fill();
@@ -258,13 +263,12 @@ function asideOf(/** @type {number} */ box) {
 
 /** @type {(pen: Pen, picture: Picture, view: Rect) => void} */
 function drawShapes(pen, { labels, carries, shown }, view) {
-  const { types } = state;
-  if (!types) return;
+  if (!state.types) return;
   Object.assign(pen, { font: FONTS.edge, fillStyle: colours().faint, lineWidth: 3, lineJoin: "round" });
   for (let at = 0; at < labels.length; at += 4) {
     const [net, x, y, room] = [labels[at], labels[at + 1] - view.x, labels[at + 2] - view.y, labels[at + 3]];
     if (y < -10 || y > view.height + 10 || boxes.kind[shown[net]] === "input") continue;
-    let text = types.short[types.of[carries[net]]] ?? "";
+    let text = flowLabel(carries[net]);
     while (text.length > 1 && textWidth(text, FONTS.edge) > room)
       text = `${text.slice(0, Math.min(40, text.length - 2))}…`;
     pen.globalAlpha = opacity(shown[net]);

@@ -9,6 +9,7 @@ import { changed, state } from "./state.js";
 import { heat } from "./theme.js";
 
 const RANKED = 30;
+element("legend").classList.toggle("folded", innerWidth < 900);
 const chooser = /** @type {HTMLSelectElement} */ (element("overlay"));
 chooser.append(...given.overlays.map((name, at) => new Option(name, String(at))));
 chooser.onchange = () => {
@@ -57,8 +58,10 @@ export function showLegend() {
     totals[0] === undefined
       ? ""
       : `${overlay.rollup === "max" ? "largest" : "total"} ${formatFigure(measure, 0)}`;
+  const fold = button(".fold", () => card.classList.toggle("folded"), "▴");
+  fold.title = "Fold or unfold this card";
   card.replaceChildren(
-    make("div.spread", make("h2", overlay.name), make("span.quiet", whole)),
+    make("div.spread", make("h2", overlay.name), make("span.quiet", whole), fold),
     make("p.quiet", overlay.note),
     ...(Number.isFinite(high)
       ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))]

@@ -9,6 +9,7 @@ import { chooseOverlay, showLegend } from "./legend.js";
 import { drawMinimap, forgetMinimap } from "./minimap.js";
 import { measureOf } from "./overlay.js";
 import { showPanel } from "./panel.js";
+import { flowLabel } from "./picture.js";
 import { ask, boxes, count, given } from "./scene.js";
 import {} from "./search.js";
 import { changed, listeners, state } from "./state.js";
@@ -38,7 +39,7 @@ function resize() {
 function explainSymbols() {
   const { types, picture } = state;
   if (!types || !picture) return;
-  const shapes = new Set(picture.carries.map((value) => types.short[types.of[value]] ?? ""));
+  const shapes = new Set(picture.carries.map(flowLabel));
   const used = new Set([...shapes].flatMap((shape) => shape.split(/\W+/)));
   const legend = types.legend.filter((line) => used.has(line.split(" ")[0]));
   element("symbols").textContent = legend.slice(0, 5).join("\n");

@@ -51,7 +51,7 @@ export function measureOf(overlay) {
     add(parent, figure);
     if (partial.has(box)) partial.add(parent);
   }
-  const figures = closedBoxes()
+  const figures = [...closedBoxes(), ...(state.picture?.shown.filter((box) => own.has(box)) ?? [])]
     .flatMap((box) => totals[box] ?? [])
     .filter((figure) => figure && Number.isFinite(figure));
   const [least, high] = [

@@ -4,7 +4,7 @@ import { reveal, select, toggle, trace } from "./actions.js";
 import { button, element, endOf, make, tell } from "./dom.js";
 import { formatFigure } from "./overlay.js";
 import { ask, borderValues, boxes, children, isServed, nameOf, readers, values } from "./scene.js";
-import { download, extractCommand, selectedNodes } from "./slice.js";
+import { download, extractCommand, selectedNodes, widening } from "./slice.js";
 import { state } from "./state.js";
 
 const MOST_LISTED = 40;
@@ -183,7 +183,7 @@ async function copyCommand(event) {
   panel.querySelector(".command")?.remove();
   /** @type {HTMLElement} */ (event.target).parentElement?.after(make("code.command", command));
   await navigator.clipboard?.writeText(command).then(
-    () => tell("Copied", 2),
+    () => tell(`Copied. ${widening()}`, widening() ? 6 : 2),
     () => {},
   );
 }

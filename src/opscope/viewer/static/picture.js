@@ -11,7 +11,7 @@ import { FONTS, textWidth } from "./theme.js";
  * @property {number[]} shown The box in each slot.
  * @property {boolean[]} isOpen By slot.
  * @property {Int32Array} slotOf By box: its slot, that of the closed group around it, or -1.
- * @property {number[]} carries By slot: the first value that leaves it.
+ * @property {number[][]} carries By slot: the values that leave it.
  * @property {Request} request
  *
  * @typedef {Visible & Drawing} Picture
@@ -65,26 +65,31 @@ function collect() {
     request.weight.push(boxes.tier[box] ? 0.01 : size[box] || 1);
     request.order.push(start[box]);
   }
-  const carries = shown.map(() => -1);
-  const seen = new Set();
+  const carries = shown.map(() => /** @type {number[]} */ ([]));
+  const [seen, carried] = [new Set(), new Set()];
   for (let box = 1; box < count; box++) {
     const target = slotOf[box];
     for (const value of target < 0 ? [] : boxes.reads[box]) {
       const source = slotOf[values.producer[value]] ?? -1;
-      if (source < 0 || (source === target && shown[target] !== box) || seen.has(source * count + target))
-        continue;
+      if (source < 0 || (source === target && shown[target] !== box)) continue;
+      if (!carried.has(value)) carries[source].push(value);
+      if (!seen.has(source * count + target)) request.edges.push(source, target);
+      carried.add(value);
       seen.add(source * count + target);
-      request.edges.push(source, target);
-      // Of a group's several results, the label goes to one that the computation goes on with.
-      if (
-        carries[source] < 0 ||
-        (boxes.kind[box] === "node" &&
-          start[values.producer[value]] > start[values.producer[carries[source]]])
-      )
-        carries[source] = value;
     }
   }
   return { shown, isOpen, slotOf, carries, request };
+}
+
+/**
+ * For all that leaves one box: the shape that they share, scalars aside, or else their number.
+ * @param {number[]} carried
+ */
+export function flowLabel(carried) {
+  const { types } = state;
+  const shapes = new Set(carried.map((value) => types?.short[types.of[value]] ?? ""));
+  if (shapes.size > 1) shapes.delete("scalar");
+  return shapes.size > 1 ? `${carried.length} tensors` : ([...shapes][0] ?? "");
 }
 
 let worker = new Worker(given.worker, { type: "module" });

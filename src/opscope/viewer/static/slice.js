@@ -65,6 +65,13 @@ function insideCall(box) {
   return false;
 }
 
+/** What to tell the user if the cut is larger than the selection. */
+export function widening() {
+  return [...state.selected].some(insideCall)
+    ? "A node inside a function is cut out with its whole call."
+    : "";
+}
+
 export async function download() {
   tell("Cutting…");
   try {
@@ -72,7 +79,7 @@ export async function download() {
     const href = URL.createObjectURL(await (await request("slice", { method: "POST", body })).blob());
     Object.assign(document.createElement("a"), { href, download: "slice.onnx" }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    tell("");
+    tell(widening(), 6);
   } catch (error) {
     complain(error);
   }
