@@ -193,3 +193,7 @@ def test_ends_show_given_and_inferred_shapes(cli):
     assert "int64 1×16" in out
     assert "float32 1×3" in out
     assert "float32 batch×1×1×sequence" in cli("view", EXAMPLE, "--nodes", "/mask/Mul", "-o", "-").out
+
+
+def test_an_overlay_below_a_title_with_its_names_last(tmp_path):
+    assert read(tmp_path, "Timings,\nms,node\n1.5,b\n")[0] == {"ms": {"b": 1.5}}

@@ -134,7 +134,12 @@ def _from_csv(text: str, title: str) -> Columns:
             return False
         return True
 
+    first = next((at for at, row in enumerate(rows) if any(map(is_number, row))), 1)
+    above = [row for row in rows[:first] if all(row[1:])]  # titles and notes leave cells empty
+    rows = above[-1:] + rows[first:] or rows
     has_header = not any(map(is_number, rows[0][1:]))
+    if has_header and (key := next((at for at, c in enumerate(rows[0]) if c.lower() in ("node", "name")), 0)):
+        rows = [[*row[key : key + 1], *row[:key], *row[key + 1 :]] for row in rows]
     width = len(rows[0])
     header = (
         rows.pop(0)
