@@ -10,20 +10,24 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from opscope.analysis.summary import Summary
+    from opscope.api.blaming import blame
     from opscope.api.extraction import Slice, extract
     from opscope.api.inspection import load, summarize
     from opscope.api.session import Session
     from opscope.api.viewing import View, view
+    from opscope.debug.findings import Blame
     from opscope.graph.errors import OpscopeError
     from opscope.graph.model import Model
 
 __all__ = [
+    "Blame",
     "Model",
     "OpscopeError",
     "Session",
     "Slice",
     "Summary",
     "View",
+    "blame",
     "extract",
     "load",
     "summarize",
@@ -32,6 +36,8 @@ __all__ = [
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
+    "Blame": "debug.findings",
+    "blame": "api.blaming",
     "Model": "graph.model",
     "OpscopeError": "graph.errors",
     "Session": "api.session",

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice, product
 
 from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model, Node
 
 _MOST_UNFOLDED = 10_000
 
@@ -45,6 +47,12 @@ def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[
             raise OpscopeError(f"no {noun} matches '{pattern}'{suggestion(pattern, names)}")
         selected |= dict.fromkeys(found)
     return list(selected)
+
+
+def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
+    """What selects each node and no other: its name, or `Conv#12` if others have it too."""
+    counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
+    return [node.label if counts[node.name] <= 1 else f"{node.op}#{node.id}" for node in nodes]
 
 
 def quoted(names: Iterable[str], most: int = 5) -> str:

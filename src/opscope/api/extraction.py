@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from opscope.analysis.lookup import Lookup
-from opscope.analysis.names import quoted
+from opscope.analysis.names import quoted, unique_labels
 from opscope.analysis.selection import Selection, select
 from opscope.analysis.tensor_specs import parse_tensor_spec
 from opscope.api.inspection import as_list, as_paths, load
@@ -17,7 +16,7 @@ from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
-from opscope.graph.model import Model, Node, Value
+from opscope.graph.model import Model, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.surgery.boundary import Boundary, find_boundary
 from opscope.surgery.draft import Draft, draft_model
@@ -166,8 +165,3 @@ def extract(
         scope,
     )
     return Slice(loaded, selection, given, as_paths(load_inputs))
-
-
-def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
-    counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
-    return [node.label if counts[node.name] == 1 else f"{node.op}#{node.id}" for node in nodes]

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -122,7 +122,7 @@ def view(
     """Draw a model.
 
     Args:
-        model: Whatever `load` takes, or its result, or a `Slice` from `extract`.
+        model: Whatever `load` takes, or its result, a `Slice` from `extract`, or the result of `blame`.
         depth: How many levels of groups to show. By default as many as fit a screen.
         input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
         overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.
@@ -134,6 +134,10 @@ def view(
         OpscopeError: The model or an overlay cannot be read.
     """
     cut, warnings = None, None
+    own: list[Overlay] = []
+    focus: Collection[Node] = ()
+    if picture := getattr(model, "_picture", None):  # another command's result
+        model, own, focus = picture[0], list(picture[1]), picture[2]
     if not isinstance(model, str | os.PathLike | Model):  # spares the usual case the import
         from opscope.api.extraction import Slice
 
@@ -142,12 +146,11 @@ def view(
     loaded = load(model)
     warnings = list(loaded.warnings if warnings is None else warnings)
     files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
-    own = []
     if overlays:
         from opscope.viewer.user_overlays import named_overlay, read_overlays
 
         given = overlays.items() if isinstance(overlays, Mapping) else ()
-        own = [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
+        own += [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
         read = [(path, overlay) for path in files for overlay in read_overlays(loaded, path, warnings.append)]
         titles = Counter(overlay.name for _, overlay in read)
         own += [o if titles[o.name] == 1 else replace(o, name=f"{o.name} ({path})") for path, o in read]
@@ -171,19 +174,9 @@ def view(
             as_paths(load_inputs),
             own,
             partial(_save_slice, loaded),
+            focus,
         )
     return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
-
-
-def view_result(
-    model: Model, overlays: Sequence[Overlay], focus: Collection[Node], sources: Iterable[str]
-) -> View:
-    """The view of another command's result, opened at the nodes of `focus`."""
-    with collector_paused():
-        scene = build_scene(model, None)
-        save = partial(_save_slice, model)
-        site = ModelSite(scene, box_texts(scene, None), open_groups(scene), {}, (), overlays, save, focus)
-    return View(site, [*model.dialect.files(), *sources], [])
 
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:

@@ -6,11 +6,15 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from opscope.render.terminal import Style
 
+_PATIENCE = 0.5
+_BAR = 20
 _ASCII = {"×": "x", "·": "*", "…": "...", "²": "^2", "³": "^3", "├": "|", "│": "|", "└": "`", "→": "->"}
 
 
@@ -48,6 +52,27 @@ def report(
         print_lines([to_json(result)])
     else:
         print_lines(text(style_for(sys.stdout)))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function that keeps one line of a terminal up to date, once the work has taken a while."""
+    style = style_for(sys.stderr)
+    due, shown = time.monotonic() + _PATIENCE, 0
+
+    def tell(task: str, done: int, total: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due and sys.stderr.isatty():
+            filled = _BAR * min(done, total) // max(total, 1)
+            line = f"[{'#' * filled:<{_BAR}}] {task}"[: style.width - 1]
+            print(f"\r{line:<{shown}}", end="", file=sys.stderr, flush=True)
+            due, shown = time.monotonic() + 0.1, len(line)
+
+    try:
+        yield tell
+    finally:
+        if shown:
+            print(f"\r{'':<{shown}}\r", end="", file=sys.stderr, flush=True)
 
 
 def complain(level: str, message: str) -> None:

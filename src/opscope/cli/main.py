@@ -19,6 +19,7 @@ COMMANDS = {
     "view": "draw a model, in a browser or to a file",
     "extract": "cut out a part of a model, as a model of its own",
     "run": "run a model and see any tensor's values",
+    "blame": "name the nodes that make a converted model wrong",
 }
 """Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only one is imported."""
 
@@ -65,13 +66,13 @@ def build_parser(command: str | None) -> ArgumentParser:
         subparser = commands.add_parser(
             name,
             help=purpose,
-            usage="%(prog)s MODEL [options]",
             description=f"{purpose[0].upper()}{purpose[1:]}.",
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
         if name == command:
             module = import_module(f"opscope.cli.{name}")
+            subparser.usage = f"%(prog)s {getattr(module, 'USAGE', 'MODEL')} [options]"
             subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
             module.configure(subparser)
             subparser.set_defaults(execute=module.execute)

@@ -17,8 +17,8 @@ MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 """For an option that takes several values and may be repeated."""
 
 
-def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="the model file")
+def add_model(parser: ArgumentParser, name: str = "MODEL", purpose: str = "the model file") -> None:
+    parser.add_argument("model", nargs="?", metavar=name, help=purpose)
     group = parser.add_argument_group("reading the model")
     group.add_argument("--model-type", choices=FORMATS, help="the format (default: told from the content)")
     group.add_argument(
@@ -46,8 +46,24 @@ def add_force(group: _ArgumentGroup) -> None:
 
 
 def load_model(arguments: Namespace) -> Model:
+    return _load(arguments.model or _swallowed_model(arguments), arguments)
+
+
+def load_models(arguments: Namespace, second: str | None) -> tuple[Model, Model | None]:
+    """An option with several values may have taken the models for more of them."""
+    paths = [path for path in (arguments.model, second) if path is not None]
+    for held in (held for held in vars(arguments).values() if isinstance(held, list)):
+        taken: list[str] = []
+        while len(paths) + len(taken) < 2 and len(held) > 1 and held[-1].endswith(".onnx"):
+            taken.insert(0, held.pop())
+        paths += taken
+    models = [_load(path, arguments) for path in paths or [_swallowed_model(arguments)]]
+    return models[0], models[1] if len(models) > 1 else None
+
+
+def _load(path: str, arguments: Namespace) -> Model:
     return load(
-        arguments.model or _swallowed_model(arguments),
+        path,
         model_type=arguments.model_type,
         external_data_dir=arguments.external_data_dir,
         ignore_external_data=arguments.ignore_external_data,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ArgumentGroup
 
 from opscope.cli import options
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
-from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS, Settings
+from opscope.runtime.backends.interface import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Settings
 from opscope.runtime.generate import Range, Recipe
 
 _RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
@@ -35,7 +35,7 @@ def add_inputs(parser: ArgumentParser) -> None:
     )
 
 
-def add_backend(parser: ArgumentParser) -> None:
+def add_backend(parser: ArgumentParser, level: str = DEFAULT_OPTIMIZATION) -> _ArgumentGroup:
     many = options.MANY
     group = parser.add_argument_group("back end")
     group.add_argument(
@@ -45,17 +45,22 @@ def add_backend(parser: ArgumentParser) -> None:
         "--providers", **many, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
     )
     group.add_argument(
-        "--optimization", choices=OPTIMIZATIONS, help="graph optimization level (default: basic)"
+        "--optimization", choices=OPTIMIZATIONS, help=f"graph optimization level (default: {level})"
     )
     group.add_argument("--threads", type=options.whole_number, metavar="N", help="threads for one operator")
     group.add_argument("--custom-ops", **many, metavar="LIBRARY", help="libraries of custom operators")
+    return group
 
 
 def settings(arguments: Namespace) -> Settings:
-    providers = [name for listed in arguments.providers for name in listed.split(",") if name]
+    providers = split_providers(arguments.providers)
     return Settings(
         arguments.backend, providers, arguments.optimization, arguments.threads, arguments.custom_ops
     )
+
+
+def split_providers(given: list[str]) -> list[str]:
+    return [name for listed in given for name in listed.split(",") if name]
 
 
 def recipe(arguments: Namespace, model: Model) -> Recipe:

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from opscope.api.viewing import View, view
-from opscope.cli import console, options, selection_options
+from opscope.cli import console, options, selection_options, view_options
 
 EXAMPLES = """
 opscope view model.onnx
@@ -33,11 +33,8 @@ def configure(parser: ArgumentParser) -> None:
     )
     selection_options.add_selection(parser)
     served = parser.add_argument_group("serving")
-    served.add_argument(
-        "--port", type=options.whole_number, default=0, metavar="N", help="default: any free one"
-    )
+    view_options.add_serving(served)
     served.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
-    served.add_argument("--no-browser", action="store_true", help="only print the URL")
     written = parser.add_argument_group("writing a file instead")
     written.add_argument(
         "-o", "--output", metavar="FILE", help=".html, .svg, .png, .pdf or .dot; - for a text tree"

@@ -73,6 +73,17 @@ class DataDependentSize:
     bounded: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Plain:
+    """A node as it was before any change of precision: a quantized product is just a product."""
+
+    op: str
+    operands: Sequence[Value | None]
+    """Without scales and zero points."""
+    conversion: Literal["none", "keeps", "encodes", "decodes"] = "none"
+    """Other than `none` if it only passes its first operand on: as numbers, to integer codes or from them."""
+
+
 class Dialect:
     """A format overrides what it can tell. The defaults say "nothing" or "unknown"."""
 
@@ -94,6 +105,9 @@ class Dialect:
     def literal(self, value: Value) -> Weight | None:
         """The stored content of a value: its weight, or a constant too small to count as one."""
         return value.weight
+
+    def plain(self, node: Node) -> Plain:
+        return Plain(node.op, node.inputs)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
         """The path of modules that the exporter recorded for the node, apart from its name."""

@@ -28,7 +28,7 @@ def _plain(held: Any) -> Any:
     if not is_dataclass(held):
         return held
     keys: dict[str, Any] = {}
-    for name in (field.name for field in fields(held)):
+    for name in (field.name for field in fields(held) if not field.name.startswith("_")):
         item = getattr(held, name)
         if isinstance(item, Quantity):
             keys |= {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -33,40 +33,67 @@ class Program:
     inputs: dict[Value, str]
     outputs: list[Value]
 
+    def run(self, known: Known, more: Mapping[str, Data] | None = None) -> dict[Value, Data]:
+        """`more` feeds inputs that an edit of the draft has added."""
+        feeds = {name: known[value] for value, name in self.inputs.items()}
+        return dict(zip(self.outputs, self.executable.run({**feeds, **(more or {})})))
+
 
 class Runner:
     """Each request is cut out as a model of its own, so nothing runs that it does not need."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, rewrite: Callable[[Draft], None] | None = None
+    ) -> None:
+        """`rewrite` may change each cut before it is compiled."""
         storage_of(model)
+        self._rewrite = rewrite
         self.model = model
         self.settings = settings
         self._backend = backend_for(settings)
         self.description = self._backend.check(settings)
         self._programs: OrderedDict[object, Program] = OrderedDict()
 
+    def with_settings(self, settings: Settings) -> Runner:
+        return Runner(self.model, settings, self._rewrite)
+
     def draft(self, wanted: Sequence[Value], known: Known) -> tuple[Cut, Draft]:
         cut = cut_between(known, wanted)
+        return cut, self.draft_cut(cut, known)
+
+    def draft_cut(self, cut: Cut, known: Known) -> Draft:
+        """A value that is both an input and an output is read as given, and returned as computed."""
         if missing := [value.name for value in cut.inputs if value not in known]:
             raise OpscopeError(f"the model reads {quoted(missing)}, which nothing defines")
         # Runtimes work out the outputs' types, and a file's own claims are often stale.
         types = dict.fromkeys(cut.outputs, UNKNOWN) | {value: value.type for value in cut.weights}
         types |= {value: _input_type(self.model, value, known[value]) for value in cut.inputs}
-        return cut, draft_model(self.model, cut, types)
+        draft = draft_model(self.model, cut, types)
+        for value, output in zip(cut.outputs, draft.proto.graph.output):
+            output.name = draft.names.written[value]
+        if self._rewrite:
+            self._rewrite(draft)
+        return draft
+
+    def compile(self, cut: Cut, draft: Draft) -> Program:
+        executable = self._backend.compile_draft(draft, self.settings)
+        return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
     def program(self, wanted: Sequence[Value], known: Known, keep: bool = True) -> Program:
         key = (tuple(wanted), frozenset(known))
         if key in self._programs:
             self._programs.move_to_end(key)
             return self._programs[key]
-        cut, draft = self.draft(wanted, known)
-        executable = self._backend.compile_draft(draft, self.settings)
-        program = Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
+        program = self.compile(*self.draft(wanted, known))
         if keep:
             self._programs[key] = program
             if len(self._programs) > _PROGRAMS_KEPT:
                 self._programs.popitem(last=False)
         return program
+
+    def forget(self) -> None:
+        """Frees the compiled programs, and with them the weights that they hold."""
+        self._programs.clear()
 
     def evaluate(self, wanted: Sequence[Value], known: Known, keep: bool = True) -> dict[Value, Data]:
         """Values of the graph that `known` holds the inputs of. `keep` caches the compiled program."""
@@ -77,9 +104,7 @@ class Runner:
             elif (literal := value.graph.dialect.literal(value)) is not None:
                 results[value] = literal.numpy()
         if computed := to_compute(wanted, known):
-            program = self.program(computed, known, keep)
-            feeds = {name: known[value] for value, name in program.inputs.items()}
-            results |= dict(zip(program.outputs, program.executable.run(feeds)))
+            results |= self.program(computed, known, keep).run(known)
         return results
 
     def observe(self, wanted: Sequence[Value], known: Known, graph: Graph) -> dict[Value, list[Data]]:

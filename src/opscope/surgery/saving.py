@@ -78,7 +78,7 @@ def to_model_proto(draft: Draft) -> Proto:
     import onnx
 
     model = onnx.ModelProto.FromString(draft.proto.SerializeToString())
-    for tensor in list(_marked_tensors(model)) if draft.weights else ():
+    for tensor in list(marked_tensors(model)) if draft.weights else ():
         weight = draft.weights[int(tensor.external_data.pop().value)]
         tensor.MergeFromString(b"".join(stream(inline_fields(weight))))
     return model
@@ -110,7 +110,7 @@ def to_skeleton(draft: Draft) -> tuple[bytes, str | None] | None:
     return b"".join(stream(expand(draft, point))), folder
 
 
-def _marked_tensors(model: Proto) -> Iterator[Proto]:
+def marked_tensors(model: Proto) -> Iterator[Proto]:
     pending = [model]
     while pending:
         message = pending.pop()

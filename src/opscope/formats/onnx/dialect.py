@@ -9,9 +9,10 @@ from opscope.formats.onnx.attributes import constant_tensor, read_attribute
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.calls import Calls
 from opscope.formats.onnx.key_attributes import key_attributes
+from opscope.formats.onnx.quantized import plain_form
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors import Storage
-from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Types
+from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Plain, Types
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import Quantity
@@ -53,6 +54,9 @@ class OnnxDialect(Dialect):
         ):
             return constant_tensor(node.origin.attribute[0], self.storage, value.name)
         return value.weight
+
+    def plain(self, node: Node) -> Plain:
+        return plain_form(node)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
         return provenance.module_path(node.origin)

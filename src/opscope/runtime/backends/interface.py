@@ -27,6 +27,8 @@ class Settings:
     optimization: str | None = None
     threads: int | None = None
     custom_ops: Sequence[str] = ()
+    piecemeal: bool = False
+    """Many programs will live side by side, so none may hold on to memory or keep threads spinning."""
 
 
 class Executable(Protocol):

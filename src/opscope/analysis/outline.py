@@ -1,0 +1,145 @@
+"""A graph without its constants and changes of precision: what two conversions of a model have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opscope.analysis.roles import Role, find_roles
+from opscope.graph.dtypes import is_float
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Graph, Node, Value
+from opscope.graph.weights import Weight
+
+_SMALL = 8
+"""Up to this size a constant is a setting of its node, and above it a weight."""
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A node that computes."""
+
+    node: Node
+    op: str
+    operands: list[Value] = field(default_factory=list)
+    """Those that vary, as numbers: in place of integer codes stands what was encoded."""
+    sources: list[Value] = field(default_factory=list)
+    """For each operand the step's result or the input that it is a form of."""
+    stored: list[Value] = field(default_factory=list)
+    users: list[Step] = field(default_factory=list)
+    """Without those that read only its shape, which exporters and optimizers share at will."""
+    feeders: list[Step] = field(default_factory=list)
+
+
+class Outline:
+    def __init__(self, graph: Graph) -> None:
+        self.steps: dict[Node, Step] = {}
+        self.readers: dict[Value, list[Step]] = {}
+        """By source."""
+        self._sources: dict[Value, Value] = {}
+        self._encoded: dict[Value, Value] = {}
+        self._decoded: dict[Value, Value] = {}
+        self._contexts: dict[tuple[Step, int], int] = {}
+        self._prints: dict[Step, list[Hashable]] = {}
+        roles = find_roles(graph)
+        scales: set[Value] = set()
+
+        def varies(value: Value) -> bool:
+            if value.is_stored or value in scales:
+                return False
+            return value.producer is None or roles.get(value.producer) is not Role.CONSTANT
+
+        for node in graph.nodes:
+            plain = graph.dialect.plain(node)
+            given = [value for value in (*plain.operands, *node.captures) if value is not None]
+            varying = [value for value in given if varies(value)]
+            results = node.writes()
+            if roles[node] is Role.CONSTANT or not results:
+                continue
+            if not varying and not scales.isdisjoint(given):
+                scales.update(results)
+            elif varying and plain.conversion != "none":
+                self._convert(varying[0], results[0], plain.conversion)
+                scales.update(results[1:])
+            else:
+                self._add(Step(node, plain.op, stored=[v for v in given if not varies(v)]), varying)
+
+    def source(self, value: Value) -> Value:
+        return self._sources.get(value, value)
+
+    def result(self, value: Value) -> Value:
+        """A step's result as numbers: after its decoding, if it comes as integer codes."""
+        return self._decoded.get(value, value)
+
+    def context(self, step: Step, reach: int) -> int:
+        """A hash of the step with those around it: `reach` steps downstream, or upstream if negative."""
+        key = (step, reach)
+        if key not in self._contexts:
+            if reach:
+                around = step.users if reach > 0 else step.feeders
+                closer = reach - 1 if reach > 0 else reach + 1
+                inside: Hashable = (self.context(step, 0), *sorted(self.context(s, closer) for s in around))
+            else:
+                inside = _look(step)
+            self._contexts[key] = hash(inside)
+        return self._contexts[key]
+
+    def fingerprints(self, step: Step) -> list[Hashable]:
+        """Of its float weights. They survive a conversion to float16."""
+        if step not in self._prints:
+            weights = filter(None, map(weight_behind, step.stored))
+            self._prints[step] = [
+                (w.size, _head(w)) for w in weights if w.size > _SMALL and is_float(w.dtype)
+            ]
+        return self._prints[step]
+
+    def _convert(self, given: Value, result: Value, conversion: str) -> None:
+        self._sources[result] = self.source(given)
+        if conversion == "encodes" or (conversion == "keeps" and given in self._encoded):
+            self._encoded[result] = self._encoded.get(given, given)
+        elif conversion == "decodes" and given not in self._encoded:
+            self._decoded.setdefault(self.source(given), result)
+
+    def _add(self, step: Step, varying: list[Value]) -> None:
+        self.steps[step.node] = step
+        for value in varying:
+            source = self.source(value)
+            step.operands.append(self._encoded.get(value, value))
+            step.sources.append(source)
+            self.readers.setdefault(source, []).append(step)
+            if source.producer in self.steps:
+                feeder = self.steps[source.producer]
+                step.feeders.append(feeder)
+                if step.node.category != "shape":
+                    feeder.users.append(step)
+
+
+def weight_behind(value: Value) -> Weight | None:
+    """The stored tensor that the value is, or is a dequantized, cast or rearranged form of."""
+    for _ in range(6):
+        node = value.producer
+        if node is None or node.category not in ("quantization", "conversion", "layout"):
+            break
+        if not node.inputs or node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return value.graph.dialect.literal(value)
+
+
+def _look(step: Step) -> Hashable:
+    weights = filter(None, map(weight_behind, step.stored))
+    stored = tuple(weight.size if weight.size > _SMALL else _head(weight) for weight in weights)
+    return step.op, stored, step.node.graph.dialect.key_attributes(step.node)
+
+
+def _head(weight: Weight) -> Hashable:
+    try:
+        first = weight.head(2 * _SMALL)
+    except OpscopeError:
+        return weight.shape
+    if not is_float(weight.dtype):
+        return tuple(first.tolist())
+    with np.errstate(all="ignore"):
+        return first.astype(np.float16).tobytes()

@@ -1,0 +1,177 @@
+"""`opscope.blame`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from opscope.analysis.input_shapes import InputShapes
+from opscope.api.inspection import as_list, as_paths, as_shapes, load
+from opscope.debug.blame import Request, find_blame
+from opscope.debug.distance import Tolerance
+from opscope.debug.findings import Blame
+from opscope.debug.interfaces import Feed
+from opscope.debug.repro import FILES
+from opscope.debug.sides import Precision, Side
+from opscope.graph.errors import OpscopeError
+from opscope.graph.files import check_output
+from opscope.runtime import torch_bridge
+from opscope.runtime.backends.interface import Settings
+from opscope.runtime.generate import Recipe
+from opscope.runtime.input_files import split_name
+
+Path = str | os.PathLike[str]
+Sample = Mapping[str, Any]
+
+
+def blame(
+    reference: object,
+    candidate: object = None,
+    *,
+    inputs: Sample | Iterable[Sample] = (),
+    load_inputs: Path | Iterable[Path] = (),
+    input_shapes: InputShapes | str | None = None,
+    val_range: Mapping[str | None, tuple[float, float]] | None = None,
+    seed: int = 0,
+    outputs: str | Iterable[str] = (),
+    tolerance: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    mask: str | None = None,
+    simulate: Literal["float16", "bfloat16"] | None = None,
+    backend: str = "onnxruntime",
+    providers: str | Iterable[str] = (),
+    optimization: str | None = None,
+    reference_backend: str | None = None,
+    reference_providers: str | Iterable[str] = (),
+    reference_optimization: str | None = None,
+    threads: int | None = None,
+    custom_ops: Iterable[Path] = (),
+    top: int = 8,
+    memory_budget: int = 1000,
+    fix: Path | None = None,
+    max_restored: int = 10,
+    save_repro: Path | None = None,
+    force: bool = False,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Blame:
+    """Compare a converted model with its original, and name the nodes that cause a mismatch.
+
+    Args:
+        reference: The original: whatever `load` takes, or its result.
+        candidate: The converted model. Without one, the reference is compared with itself run another way.
+        inputs: One sample of arrays or torch tensors by name, or several.
+        load_inputs: Files of samples. With neither these nor `inputs`, one sample is generated.
+        input_shapes: Shapes to generate, by input name or glob.
+        val_range: Ranges to generate, by input name or glob; None stands for all other inputs.
+        seed: For generating.
+        outputs: Names or globs of the outputs to compare. By default all that the models share.
+        tolerance: The relative L2 error that each output may have. By default 0.01.
+        atol: With `rtol`, compares element by element instead, as `numpy.allclose` does.
+        rtol: See `atol`.
+        mask: An input. Positions of the outputs where it is 0 are left out.
+        simulate: Round the candidate to this type after every node.
+        backend: With `providers` and `optimization` (by default `"all"`), how the candidate is run.
+        reference_backend: With `reference_providers` and `reference_optimization`, how the reference is run.
+            By default like the candidate; or, with one model, on the CPU with no optimization.
+        threads: How many threads one operator may use.
+        custom_ops: Paths of libraries with custom operators.
+        top: The most culprits to name.
+        memory_budget: Megabytes of activations to hold. The rest go to a temporary file.
+        fix: Where to write the candidate with the worst segments restored from the reference.
+        max_restored: The most segments that `fix` may restore.
+        save_repro: A folder for the first culprit's two small models and their inputs.
+        force: Replace files that exist.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: A model cannot be read or run, or an argument does not fit.
+    """
+    first = load(reference)
+    second = first if candidate is None else load(candidate)
+    _check_counts(top=top, memory_budget=memory_budget, max_restored=max_restored)
+    if simulate not in (None, "float16", "bfloat16"):
+        raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
+    if fix is not None and (candidate is None or simulate):
+        raise OpscopeError(
+            "a fix restores nodes of one model in another, so it needs two models and no simulation"
+        )
+    files = as_paths(load_inputs)
+    sources = [*first.dialect.files(), *second.dialect.files(), *(split_name(file)[1] for file in files)]
+    fix, save_repro = (None if path is None else os.fspath(path) for path in (fix, save_repro))
+    _check_targets(fix, save_repro, force, sources)
+
+    given = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
+    base = given if candidate is not None else Settings(threads=threads, custom_ops=given.custom_ops)
+    if reference_backend not in (None, base.backend):
+        base = Settings(str(reference_backend))
+    base = replace(
+        base,
+        providers=as_list(reference_providers) or base.providers,
+        optimization=reference_optimization or base.optimization,
+    )
+    precision: Precision = "float32" if candidate is None else "faithful"
+    sides = (
+        Side(first, _optimized(base, "disable" if candidate is None else "all"), precision),
+        Side(second, _optimized(given, "disable" if simulate else "all"), simulate or "faithful"),
+    )
+    recipe = Recipe(as_shapes(input_shapes, first) or {}, val_range or {}, seed)
+    request = Request(
+        Feed(_samples(inputs), files, recipe),
+        as_list(outputs),
+        _tolerance(tolerance, atol, rtol),
+        mask,
+        top,
+        memory_budget * 10**6,
+        fix,
+        max_restored,
+        save_repro,
+        sources,
+    )
+    return find_blame(*sides, request, progress or (lambda *_: None))
+
+
+def _optimized(settings: Settings, default: str) -> Settings:
+    return (
+        replace(settings, optimization=settings.optimization or default)
+        if settings.backend == "onnxruntime"
+        else settings
+    )
+
+
+def _samples(inputs: Sample | Iterable[Sample]) -> list[Sample]:
+    samples = [inputs] if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) else list(inputs)
+    if not all(isinstance(sample, Mapping) for sample in samples):
+        raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
+    return [{name: torch_bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
+
+
+def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:
+    for name, figure in (("tolerance", relative_l2), ("atol", atol), ("rtol", rtol)):
+        if figure is not None and not 0 <= figure < math.inf:
+            raise OpscopeError(f"{name} must be a finite number of 0 or more, not {figure}")
+    if relative_l2 is None:
+        return Tolerance(atol=atol, rtol=rtol)
+    if atol is not None or rtol is not None:
+        raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
+    return Tolerance(relative_l2)
+
+
+def _check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if count < 1:
+            raise OpscopeError(f"{name.replace('_', '-')} must be at least 1")
+
+
+def _check_targets(fix: str | None, folder: str | None, force: bool, sources: list[str]) -> None:
+    if fix is not None:
+        check_output(fix, force, sources)
+        check_output(f"{fix}.data", force, sources)
+    if folder is not None and os.path.isdir(folder):
+        for name in FILES:
+            check_output(os.path.join(folder, name), force, sources)
+    elif folder is not None and (not folder or os.path.exists(folder)):
+        raise OpscopeError(f"cannot write into '{folder}': it is not a folder")

@@ -1,0 +1,131 @@
+"""`opscope blame`."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import ArgumentParser, Namespace
+
+from opscope.api.blaming import blame
+from opscope.cli import console, options, run_options, view_options
+from opscope.graph.errors import OpscopeError
+from opscope.render.blame_text import blame_lines
+from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS
+from opscope.runtime.input_files import split_name
+
+USAGE = "REFERENCE [CANDIDATE]"
+EXAMPLES = """
+opscope blame model.onnx model_int8.onnx --load-inputs samples.npz
+opscope blame model.onnx model_int8.onnx --fix -o fixed.onnx
+opscope blame model.onnx --simulate float16
+opscope blame model.onnx --providers cuda
+"""
+
+_HOW_RUN = (
+    "simulate backend providers optimization reference_backend reference_providers reference_optimization"
+)
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser, "REFERENCE", "the original model")
+    parser.add_argument(
+        "candidate", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
+    )
+    options.add_json(parser)
+    many, count = options.MANY, options.whole_number
+    judged = parser.add_argument_group("what counts as a match")
+    judged.add_argument(
+        "--tolerance", type=float, metavar="X", help="relative L2 error of each output (default: 0.01)"
+    )
+    judged.add_argument(
+        "--atol", type=float, metavar="X", help="compare each element instead: absolute tolerance"
+    )
+    judged.add_argument("--rtol", type=float, metavar="X", help="and relative tolerance")
+    judged.add_argument("--outputs", **many, metavar="OUTPUT", help="compare only these, by name or glob")
+    judged.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
+    run_options.add_inputs(parser)
+    run = run_options.add_backend(parser, "all")
+    run.add_argument(
+        "--simulate", choices=("float16", "bfloat16"), help="round the candidate after every node"
+    )
+    other = parser.add_argument_group(
+        "the reference's back end (default: the same; with one model, unoptimized on the CPU)"
+    )
+    other.add_argument("--reference-backend", choices=BACKENDS)
+    other.add_argument("--reference-providers", **many, metavar="NAME")
+    other.add_argument("--reference-optimization", choices=OPTIMIZATIONS)
+    search = parser.add_argument_group("the search")
+    search.add_argument(
+        "--top", type=count, default=8, metavar="N", help="the most culprits to name (default: 8)"
+    )
+    search.add_argument(
+        "--memory-budget",
+        type=count,
+        default=1000,
+        metavar="MB",
+        help="activations beyond it go to disk (default: 1000)",
+    )
+    after = parser.add_argument_group("after the verdict")
+    after.add_argument("--fix", action="store_true", help="restore the fewest segments from the reference")
+    after.add_argument("-o", "--output", metavar="FILE", help="where --fix writes the model")
+    after.add_argument(
+        "--max-restored", type=count, default=10, metavar="N", help="segments at most (default: 10)"
+    )
+    after.add_argument(
+        "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
+    )
+    view_options.add_result_view(after)
+    options.add_force(after)
+
+
+def execute(arguments: Namespace) -> int:
+    if arguments.fix != (arguments.output is not None):
+        raise OpscopeError("--fix and -o FILE go together")
+    reference, candidate = options.load_models(arguments, arguments.candidate)
+    sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
+    view_options.check_report(arguments, [*sources, *(split_name(file)[1] for file in arguments.load_inputs)])
+    recipe, settings = run_options.recipe(arguments, reference), run_options.settings(arguments)
+    passed = "load_inputs outputs tolerance atol rtol mask simulate top memory_budget max_restored save_repro force"
+    with console.progress() as progress:
+        result = blame(
+            reference,
+            candidate,
+            **{name: getattr(arguments, name) for name in passed.split()},
+            input_shapes=recipe.shapes,
+            val_range=recipe.ranges,
+            seed=recipe.seed,
+            backend=settings.backend,
+            providers=settings.providers,
+            optimization=settings.optimization,
+            threads=settings.threads,
+            custom_ops=settings.custom_ops,
+            reference_backend=arguments.reference_backend,
+            reference_providers=run_options.split_providers(arguments.reference_providers),
+            reference_optimization=arguments.reference_optimization,
+            fix=arguments.output,
+            progress=progress,
+        )
+    if result.repro:
+        result.repro = " ".join([result.repro, *_repeated_options(arguments, candidate is None)])
+    console.report(result, result.warnings, arguments.json, lambda style: blame_lines(result, style))
+    view_options.show_result(arguments, result)
+    return 0 if result.match else 1
+
+
+def _repeated_options(arguments: Namespace, one_model: bool) -> list[str]:
+    """The options with which the two saved models are run as these were."""
+    given = {name: getattr(arguments, name) for name in _HOW_RUN.split()}
+    if one_model:  # with two files, the reference would be run like the candidate
+        is_ort = given["reference_backend"] in (None, "onnxruntime")
+        given["reference_backend"] = given["reference_backend"] or "onnxruntime" * (
+            arguments.backend != "onnxruntime"
+        )
+        given["reference_providers"] = given["reference_providers"] or ["cpu"] * (
+            is_ort and bool(arguments.providers)
+        )
+        given["reference_optimization"] = given["reference_optimization"] or "disable" * is_ort
+    listed = {name: held if isinstance(held, list) else [held] for name, held in given.items() if held}
+    return [
+        shlex.join([f"--{name.replace('_', '-')}", *held])
+        for name, held in listed.items()
+        if (name, held) != ("backend", ["onnxruntime"])
+    ]

@@ -1,0 +1,44 @@
+"""`--view` and `--report`, for the commands whose result says something about each node."""
+
+from __future__ import annotations
+
+from argparse import Namespace, _ArgumentGroup
+from collections.abc import Iterable
+
+from opscope.cli import options
+from opscope.graph.errors import OpscopeError
+from opscope.graph.files import check_output
+
+
+def add_result_view(group: _ArgumentGroup) -> None:
+    group.add_argument("--view", action="store_true", help="show the result on the graph, in a browser")
+    add_serving(group)
+    group.add_argument("--report", metavar="FILE.html", help="save that view as one file")
+
+
+def add_serving(group: _ArgumentGroup) -> None:
+    group.add_argument(
+        "--port", type=options.whole_number, default=0, metavar="N", help="default: any free one"
+    )
+    group.add_argument("--no-browser", action="store_true", help="only print the URL")
+
+
+def check_report(arguments: Namespace, sources: Iterable[str]) -> None:
+    if arguments.view and arguments.json:
+        raise OpscopeError("--view prints a URL, so it does not go with --json. Use --report FILE.html")
+    if arguments.report is not None:
+        if not arguments.report.lower().endswith((".html", ".htm")):
+            raise OpscopeError(f"the report '{arguments.report}' must end in .html")
+        check_output(arguments.report, arguments.force, sources)
+
+
+def show_result(arguments: Namespace, result: object) -> None:
+    if arguments.view or arguments.report is not None:
+        from opscope.api.viewing import view
+        from opscope.cli.view import show
+
+        picture = view(result)
+        if arguments.report is not None:
+            picture.save(arguments.report, force=arguments.force)
+        if arguments.view:
+            show(picture, None, False, arguments.port, browser=not arguments.no_browser)

@@ -1,0 +1,109 @@
+"""What `blame` answers. The fields are also the keys of its JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from opscope.graph.model import Model, Node
+from opscope.graph.overlay import Overlay
+
+
+@dataclass(frozen=True, slots=True)
+class OutputError:
+    """One output in one sample. A figure is None where shapes, NaN or inf leave it undefined."""
+
+    name: str
+    sample: int
+    match: bool
+    error: float
+    """The L2 norm of the difference over that of the reference. Infinite if shapes, NaN or inf differ."""
+    cosine: float | None
+    largest_error: float | None
+    nan: int
+    inf: int
+    reference_nan: int
+    reference_inf: int
+    shape: tuple[int, ...] | None
+    reference_shape: tuple[int, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    kind: str
+    """One of the kinds that the manual lists, such as `weight` or `overflow`."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    nodes: list[str]
+    """The candidate's segment, with the node that matters most first."""
+    ops: list[str]
+    local_error: float
+    """Of the segment's result, when it is given the reference's values."""
+    effect: float
+    """The error at the outputs when that result is put into the reference."""
+    reference_nodes: list[str]
+    reasons: list[Reason]
+    source: list[str]
+    """The lines of the exported program that the first node comes from, if the file has them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """How many of the candidate's computed tensors have a counterpart in the reference."""
+
+    tensors: int
+    aligned: int
+    by_name: int
+    by_structure: int
+    by_values: int
+    largest_segment: int
+    """In nodes, among the segments that differ."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    path: str
+    restored: list[list[str]]
+    """The candidate's nodes, segment by segment."""
+    match: bool
+    error: float
+    size: int
+    error_before: float
+    size_before: int | None
+
+
+@dataclass(slots=True)
+class Blame:
+    """The verdict, and the segments of the candidate that cause a mismatch."""
+
+    match: bool
+    error: float
+    """The worst of all outputs and samples."""
+    tolerance: float | None
+    atol: float | None
+    rtol: float | None
+    reference: str
+    candidate: str
+    reference_backend: str
+    candidate_backend: str
+    samples: int
+    seed: int | None
+    """None if the inputs were given."""
+    outputs: list[OutputError]
+    culprits: list[Culprit] = field(default_factory=list)
+    """Worst first. Empty on a match."""
+    other_segments: int = 0
+    """How many more differ."""
+    other_effect: float | None = None
+    """Of those together."""
+    alignment: Coverage | None = None
+    self_error: float = 0
+    """How far either model is from its own second run."""
+    notes: list[str] = field(default_factory=list)
+    fix: Repair | None = None
+    repro: str | None = None
+    """The command that reproduces the first culprit from the saved files."""
+    warnings: list[str] = field(default_factory=list)
+    _picture: tuple[Model, list[Overlay], list[Node]] | None = field(default=None, repr=False, compare=False)

@@ -1,0 +1,235 @@
+"""From a mismatch to ranked leads: align, measure each segment, search by effect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from opscope.analysis.alignment import align
+from opscope.analysis.cuts import Cut
+from opscope.analysis.roles import Role
+from opscope.debug.case import Case, Party
+from opscope.debug.effects import Deviations, Injector
+from opscope.debug.findings import Reason
+from opscope.debug.fusions import Windows
+from opscope.debug.realigning import settle
+from opscope.debug.reasons import Explainer
+from opscope.debug.search import Suspect, rank
+from opscope.debug.segments import Segments, trace
+from opscope.debug.shelf import Shelf
+from opscope.graph.dtypes import is_float
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Node, Value
+from opscope.runtime.conform import type_of
+from opscope.runtime.runner import Known
+
+_ITERATIONS = 4
+_DEEPEST = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """One side of a lead, with the values that it was given."""
+
+    party: Party
+    cut: Cut
+    given: Known
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    nodes: list[Node]
+    """The one that matters most first."""
+    reference_nodes: list[Node]
+    local_error: float
+    effect: float
+    reasons: list[Reason]
+    reference: Excerpt
+    candidate: Excerpt
+    pairs: dict[Value, Value]
+    """The ends of the candidate's cut, to those of the reference's."""
+
+
+class Inquiry:
+    def __init__(self, case: Case, reshaped: bool = False, depth: int = 0) -> None:
+        """`reshaped` says that an output has the wrong shape."""
+        self.case, self._depth = case, depth
+        self.truth, self.expected = trace(case, case.reference, "Observing the reference")
+        case.progress("Aligning", 0, 1)
+        alignment = align(case.reference.graph, case.candidate.graph, case.inputs, case.outputs)
+        self.segments = Segments(case, alignment, self.truth, reshaped)
+        self.suspects: list[Suspect] = []
+        self._injector: Injector | None = None
+
+    def measure(self) -> None:
+        segments = self.segments
+        settle(segments)
+        by_node: dict[Node, list[Value]] = {}
+        for value in segments.pairs:
+            if value.producer and value in segments.locals and segments.locals[value].differs:
+                by_node.setdefault(value.producer, []).append(value)
+        for node, results in by_node.items():
+            results.sort(key=lambda value: -segments.error(value))
+            self.suspects.append(Suspect(results, segments.error(results[0]), node.place))
+        targets = {value: segments.pairs[value] for results in by_node.values() for value in results}
+        self._injector = Injector(self.case, self.case.reference, self.truth, segments.deviations, targets)
+
+    def effect(self, group: Sequence[Suspect]) -> float:
+        assert self._injector is not None
+        return self._injector.effect([value for suspect in group for value in suspect.results])
+
+    def ranked(self, most: int, least_effect: float) -> list[Suspect]:
+        def tested(done: int, total: int) -> None:
+            self.case.progress("Measuring effects", done, total)
+
+        found = rank(self.suspects, self.effect, most, least_effect, tested)
+        # A segment that is handed values beyond its type's range only shows its predecessor's fault again.
+        overflowing = {value for suspect in found for value in suspect.results} & self.segments.overflowing
+        return [s for s in found if overflowing.isdisjoint(self.segments.cut(s.results).inputs)]
+
+    def leads(self, suspects: Sequence[Suspect], most: int, least_effect: float) -> list[Lead]:
+        partners = self.segments.partners()
+        leads = []
+        for done, suspect in enumerate(suspects):
+            self.case.progress("Looking for reasons", done, len(suspects))
+            lead = self._lead(suspect, partners)
+            leads += self._inside(lead, most, least_effect) or [lead]
+        return sorted(leads, key=lambda lead: -lead.effect)[:most]
+
+    def shown(self, cut: Cut) -> list[Node]:
+        """A segment's nodes without constants and shape arithmetic, the heaviest first."""
+        segments = self.segments
+        roles, steps = segments.side.roles, segments.alignment.second.steps
+        ends = {value.producer for value in cut.outputs}
+        nodes = [
+            node
+            for node in cut.nodes
+            if node in ends
+            or (node.category != "constant" and roles.get(node) is not Role.SHAPE)
+            or (node in steps and is_float(segments.dtypes.get(node.writes()[0])))
+        ]
+        heaviest = max(
+            reversed(nodes),
+            key=lambda n: (
+                n in steps and n.category == "layer",
+                n in steps,
+                n.op == "QuantizeLinear" and segments.side.varies(n),
+            ),
+        )
+        return [heaviest, *(node for node in nodes if node is not heaviest)]
+
+    def _lead(self, suspect: Suspect, partners: set[Value]) -> Lead:
+        segments, case = self.segments, self.case
+        theirs, ours = segments.cut(suspect.results), segments.reference_cut(suspect.results, partners)
+        explainer = Explainer(segments, suspect.results[0], theirs, ours)
+        reasons = explainer.reasons()
+        nodes = list(dict.fromkeys([*(node for node, _ in reasons[:1] if node), *self.shown(theirs)]))
+        fed, truth = segments.fed(explainer.sample), self.truth[explainer.sample]
+        known = segments.pairs | case.inputs
+        return Lead(
+            nodes,
+            [node for node in ours.nodes if case.reference.side.varies(node)],
+            suspect.local_error,
+            suspect.effect or 0,
+            [reason for _, reason in reasons],
+            Excerpt(case.reference, ours, {value: truth[value] for value in ours.inputs}),
+            Excerpt(case.candidate, theirs, {value: fed[value] for value in theirs.inputs}),
+            {
+                v: known[v]
+                for v in (*theirs.inputs, *theirs.outputs)
+                if v in known and v not in segments.codes
+            },
+        )
+
+    def _inside(self, lead: Lead, most: int, least_effect: float) -> list[Lead]:
+        """If the lead is a branch, a loop or a call on both sides: the leads in its body."""
+        try:
+            case = _body_case(self.case, lead, self.segments.pairs) if self._depth < _DEEPEST else None
+            if case is None:
+                return []
+            inner = Inquiry(case, depth=self._depth + 1)
+            inner.measure()
+            total = inner.effect(inner.suspects)
+            # Effects are measured at the body's outputs, and share out the effect of the whole.
+            factor = lead.effect / total if 0 < total < float("inf") else 1
+            found = inner.leads(inner.ranked(most, least_effect / (factor or 1)), most, least_effect)
+        except OpscopeError:
+            return []
+        return [replace(one, nodes=[*one.nodes, lead.nodes[0]], effect=one.effect * factor) for one in found]
+
+
+def _body_case(case: Case, lead: Lead, pairs: dict[Value, Value]) -> Case | None:
+    """The first runs of the two bodies, as samples."""
+    runs = []
+    for excerpt in (lead.reference, lead.candidate):
+        runner = excerpt.party.side.observed
+        holders = [node for node in excerpt.cut.nodes if runner.can_enter(node)]
+        if len(holders) != 1:
+            return None
+        runs.append(list(islice(runner.entries(holders[0], excerpt.given), _ITERATIONS)))
+    if not runs[0] or not runs[1]:
+        return None
+    first, second = runs[0][0][0], runs[1][0][0]
+    same_role = first.owner is None or first.name == second.name
+    if not same_role or (len(first.inputs), len(first.outputs)) != (len(second.inputs), len(second.outputs)):
+        return None
+    known = pairs | case.inputs | dict(zip(second.inputs, first.inputs))
+    inputs = {value: known[value] for value in runs[1][0][1] if known.get(value) in runs[0][0][1]}
+    side = case.candidate.side
+    ours = Party(
+        case.reference.side, first, [dict(bound) for (_, bound), _ in zip(*runs)], list(first.outputs)
+    )
+    theirs = Party(side, second, [], list(second.outputs))
+    for (_, original), (_, bound) in zip(*runs):
+        adopted = {v: side.adopt(v, original[o], type_of(bound[v]).dtype) for v, o in inputs.items()}
+        theirs.samples.append(dict(bound) | adopted)
+    return replace(case, reference=ours, candidate=theirs, inputs=inputs, masks=[])
+
+
+def fusion_leads(
+    case: Case, party: Party, truth: list[Shelf], sample: int, most: int, least_effect: float
+) -> list[Lead]:
+    """The nodes of a party that deviate, when optimized, from their own results when observed."""
+    windows = Windows(case, party, truth, sample)
+    deviations = Deviations(case)
+    found = {}
+    for window in windows.search(3 * most):
+        for number, shelf in enumerate(truth):
+            results = {v: held for v, held in windows.run(window.nodes, number).items() if v in shelf}
+            for value, held in results.items():
+                deviations.record(value, number, shelf[value], held)
+        found[Suspect(list(results), window.error, window.nodes[0].place)] = window
+    injector = Injector(case, party, truth, deviations, {v: v for suspect in found for v in suspect.results})
+
+    def effect(group: list[Suspect]) -> float:
+        return injector.effect([value for suspect in group for value in suspect.results])
+
+    leads = []
+    for suspect in rank(
+        list(found), effect, most, least_effect, lambda *done: case.progress("Measuring effects", *done)
+    ):
+        window = found[suspect]
+        cut = windows.cut(window.nodes)
+        level = windows.lowest_level(window)
+        when = (
+            f"from the optimization level '{level}' on"
+            if level not in (None, "disable")
+            else "when its tensors are not observed"
+        )
+        excerpt = Excerpt(party, cut, {value: truth[sample][value] for value in cut.inputs})
+        heaviest = max(window.nodes, key=lambda node: node.category == "layer")
+        nodes = [
+            heaviest,
+            *(
+                n
+                for n in cut.nodes
+                if n is not heaviest
+                and n.category != "constant"
+                and party.side.roles.get(n) is not Role.SHAPE
+            ),
+        ]
+        reasons = [Reason("fusion", f"the runtime computes this differently {when}")]
+        ends = {value: value for value in (*cut.inputs, *cut.outputs)}
+        leads.append(Lead(nodes, nodes, window.error, suspect.effect or 0, reasons, excerpt, excerpt, ends))
+    return leads
