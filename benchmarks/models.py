@@ -90,19 +90,20 @@ def resnet50() -> Path:
     return made("resnet50.onnx", make)
 
 
-def llama() -> Path:
-    """80 layers with small random weights: about 18,000 nodes."""
+def llama(layers: int = 80, width: int = 64, spread: float = 0.02) -> Path:
+    """With seeded random weights. 80 layers are about 18,000 nodes."""
 
     def make(path: Path) -> None:
         import torch
         from transformers import LlamaConfig, LlamaForCausalLM
 
         torch.manual_seed(0)
-        sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 80}
-        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-        export_decoder(LlamaForCausalLM(LlamaConfig(**sizes, **heads, attn_implementation="eager")), path)
+        sizes = {"vocab_size": 512, "hidden_size": width, "intermediate_size": 2 * width}
+        sizes |= {"num_hidden_layers": layers, "num_attention_heads": 4, "num_key_value_heads": 2}
+        config = LlamaConfig(**sizes, initializer_range=spread, attn_implementation="eager")
+        export_decoder(LlamaForCausalLM(config), path)
 
-    return made("llama80.onnx", make)
+    return made(f"llama{layers}{f'_{width}' * (width != 64)}.onnx", make)
 
 
 def llamas(copies: int) -> Path:
@@ -148,3 +149,15 @@ def perceptron(width: int, external: bool = False) -> Path:
         onnx.save(model, path, "protobuf", save_as_external_data=external, location=f"{name}.data")
 
     return made(name, make)
+
+
+def sentences() -> dict[str, np.ndarray]:
+    """A padded batch for MiniLM."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(from_hub("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
+    tokenizer.enable_padding(length=32)
+    texts = ["The cat sat on the mat.", "Quantization makes a model smaller, and sometimes it makes it wrong."]
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    encoded = tokenizer.encode_batch(texts)
+    return {name: np.array([getattr(row, field) for row in encoded]) for name, field in fields.items()}
