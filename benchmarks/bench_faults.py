@@ -1,4 +1,4 @@
-"""How often `opscope blame` finds a planted fault. Prints Markdown. 
+"""How often `opscope blame` finds a planted fault. Prints Markdown.
 
 Name models to run only those. $SEED plants other faults.
 """
@@ -50,7 +50,9 @@ def subjects() -> Iterator[tuple[str, Path, dict[str, np.ndarray]]]:
     yield "Llama", models.llama(6, 128, 0.06), tokens
 
 
-def trials(name: str, path: Path, sample: dict[str, np.ndarray], conversion: str, healthy: list[bool]) -> Iterator[Trial]:
+def trials(
+    name: str, path: Path, sample: dict[str, np.ndarray], conversion: str, healthy: list[bool]
+) -> Iterator[Trial]:
     original = onnx.load(path)
     converted = CONVERSIONS[conversion](original, [sample])
     floats = varying_floats(converted, sample)
@@ -78,15 +80,21 @@ def trials(name: str, path: Path, sample: dict[str, np.ndarray], conversion: str
                 breaking.append((fault, seed))
                 break
     groups = [[one] for one in breaking] + list(zip(breaking[:PAIRS], breaking[PAIRS:]))
-    for group, scrambled in zip(groups, cycle((True, False) if len(name + conversion) % 2 else (False, True))):
+    for group, scrambled in zip(
+        groups, cycle((True, False) if len(name + conversion) % 2 else (False, True))
+    ):
         model = copied(converted)
         planted = [plant(model, fault, seed, floats) for fault, seed in group]
         names = scramble(model) if scrambled else {node.name: node.name for node in model.graph.node}
         former = {new: old for old, new in names.items()}
-        culprits = [{former[node] for node in c.nodes} for c in opscope.blame(path, model, inputs=sample).culprits]
+        culprits = [
+            {former[node] for node in c.nodes} for c in opscope.blame(path, model, inputs=sample).culprits
+        ]
         for (fault, seed), nodes in zip(group, planted):
             miss = judge(culprits, nodes, own.union(*planted))
-            yield Trial(name, conversion, fault.__name__, scrambled, len(group) > 1, miss and f"{miss} (seed {seed})")
+            yield Trial(
+                name, conversion, fault.__name__, scrambled, len(group) > 1, miss and f"{miss} (seed {seed})"
+            )
 
 
 def judge(culprits: list[set[str]], planted: set[str], excused: set[str]) -> str | None:
@@ -112,11 +120,26 @@ def main() -> None:
     for name, path, sample in subjects():
         if name in sys.argv[1:] or len(sys.argv) == 1:
             wanted = [c for c in CONVERSIONS if (name, c) != ("ResNet-50", "4-bit")]  # it has no MatMul
-            found = {conversion: list(trials(name, path, sample, conversion, healthy)) for conversion in wanted}
+            found = {
+                conversion: list(trials(name, path, sample, conversion, healthy)) for conversion in wanted
+            }
             row(name, *(share(found.get(conversion, [])) for conversion in CONVERSIONS))
             done += [trial for listed in found.values() for trial in listed]
-    heading("In all", "Names kept", "Scrambled", "Single", "In pairs", "Kinds", "Healthy pairs with no culprit", "Target")
-    parts = [[t for t in done if getattr(t, trait) == value] for trait in ("scrambled", "paired") for value in (False, True)]
+    heading(
+        "In all",
+        "Names kept",
+        "Scrambled",
+        "Single",
+        "In pairs",
+        "Kinds",
+        "Healthy pairs with no culprit",
+        "Target",
+    )
+    parts = [
+        [t for t in done if getattr(t, trait) == value]
+        for trait in ("scrambled", "paired")
+        for value in (False, True)
+    ]
     met = sum(trial.miss is None for trial in done) >= 0.95 * len(done) and all(healthy)
     kinds = len({trial.kind for trial in done})
     row(share(done), *map(share, parts), kinds, f"{sum(healthy)} of {len(healthy)}", verdict(met, "95%"))

@@ -157,7 +157,10 @@ def sentences() -> dict[str, np.ndarray]:
 
     tokenizer = Tokenizer.from_file(str(from_hub("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
     tokenizer.enable_padding(length=32)
-    texts = ["The cat sat on the mat.", "Quantization makes a model smaller, and sometimes it makes it wrong."]
+    texts = [
+        "The cat sat on the mat.",
+        "Quantization makes a model smaller, and sometimes it makes it wrong.",
+    ]
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     encoded = tokenizer.encode_batch(texts)
     return {name: np.array([getattr(row, field) for row in encoded]) for name, field in fields.items()}

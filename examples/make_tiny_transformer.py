@@ -1,4 +1,4 @@
-"""Writes tiny_transformer.onnx: a four-layer text classifier with seeded random weights.
+"""Writes tiny_transformer.onnx, a four-layer text classifier with seeded random weights, and a faulty twin.
 
 It needs only onnx and numpy. Its nodes are named the way that torch's exporter names them.
 """
@@ -109,7 +109,17 @@ def make_model(layers: int = 4, width: int = 32) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=9, producer_name="opscope examples")
 
 
-if __name__ == "__main__":
+def make_faulty_twin() -> onnx.ModelProto:
+    """With two mistakes of the kind that a hand-written converter makes."""
     model = make_model()
-    onnx.checker.check_model(model, full_check=True)
-    onnx.save(model, Path(__file__).with_name("tiny_transformer.onnx"))
+    weight = next(w for w in model.graph.initializer if w.name == "encoder.layer.2.attention.value.weight")
+    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).T, weight.name))
+    softmax = next(node for node in model.graph.node if node.name == "/encoder/layer.1/attention/Softmax")
+    softmax.attribute[0].i = 2
+    return model
+
+
+if __name__ == "__main__":
+    for name, model in (("tiny_transformer", make_model()), ("tiny_transformer_faulty", make_faulty_twin())):
+        onnx.checker.check_model(model, full_check=True)
+        onnx.save(model, Path(__file__).with_name(f"{name}.onnx"))

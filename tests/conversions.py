@@ -57,7 +57,9 @@ def four_bit(model, samples, layout="QOperator"):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     logging.disable(logging.WARNING)
-    quantizer = MatMulNBitsQuantizer(copied(model), block_size=32, is_symmetric=True, quant_format=QuantFormat[layout])
+    quantizer = MatMulNBitsQuantizer(
+        copied(model), block_size=32, is_symmetric=True, quant_format=QuantFormat[layout]
+    )
     quantizer.process()
     return sorted_nodes(quantizer.model.model)
 

@@ -99,7 +99,9 @@ def vector_changed(graph, random):
     """A bias, or a normalization's gain."""
     places = [
         (node, at)
-        for node in graph.computing("Add", "Mul", "Conv", "LayerNormalization", "BiasGelu", "SkipLayerNormalization")
+        for node in graph.computing(
+            "Add", "Mul", "Conv", "LayerNormalization", "BiasGelu", "SkipLayerNormalization"
+        )
         for at, name in enumerate(node.input)
         if name in graph.stored and len(graph.stored[name].dims) == 1 and graph.stored[name].dims[0] > 8
     ]
@@ -150,7 +152,9 @@ def operator_changed(graph, random):
 
 
 def operands_swapped(graph, random):
-    if node := pick(random, (node for node in graph.computing("Sub", "Div", "Concat") if len(node.input) == 2)):
+    if node := pick(
+        random, (node for node in graph.computing("Sub", "Div", "Concat") if len(node.input) == 2)
+    ):
         node.input.reverse()
         return [node]
     return None
@@ -176,7 +180,9 @@ def node_removed(graph, random):
 
 def node_inserted(graph, random):
     if node := pick(random, graph.computing("Add", "Conv", "MatMul", "Mul", "Transpose")):
-        added = helper.make_node(pick(random, ["Tanh", "Relu"]), [f"{node.output[0]}.before"], node.output, f"{node.name}.more")
+        added = helper.make_node(
+            pick(random, ["Tanh", "Relu"]), [f"{node.output[0]}.before"], node.output, f"{node.name}.more"
+        )
         node.output[0] = added.input[0]
         place = next(at for at, other in enumerate(graph.proto.node) if other is node) + 1
         graph.proto.node.insert(place, added)
@@ -186,12 +192,18 @@ def node_inserted(graph, random):
 
 def wrong_tensor(graph, random):
     """A sum reads an earlier tensor of the same shape."""
-    if node := pick(random, (n for n in graph.computing("Add") if all(name in graph.floats for name in n.input))):
+    if node := pick(
+        random, (n for n in graph.computing("Add") if all(name in graph.floats for name in n.input))
+    ):
         position = random.integers(2)
         old = node.input[position]
         order = [other.output[0] for other in graph.computing()]
         kin = (graph.floats[old], graph.makers[old].op_type)
-        earlier = [name for name in order[: order.index(old)] if (graph.floats[name], graph.makers[name].op_type) == kin]
+        earlier = [
+            name
+            for name in order[: order.index(old)]
+            if (graph.floats[name], graph.makers[name].op_type) == kin
+        ]
         if earlier := [name for name in earlier if name not in node.input]:
             node.input[position] = pick(random, earlier[-3:])
             return [node]
@@ -247,7 +259,9 @@ def varying_floats(model, sample):
             varying.update(filter(None, node.output))
     made = [name for node in model.graph.node for name in node.output if name in varying]
     results = plain_run(model, sample, made).items()
-    return {name: (held.dtype, held.shape) for name, held in results if held.dtype.kind == "f" and held.size > 1}
+    return {
+        name: (held.dtype, held.shape) for name, held in results if held.dtype.kind == "f" and held.size > 1
+    }
 
 
 def plant(model, fault, seed, floats):

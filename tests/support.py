@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "tiny_transformer.onnx"
+FAULTY = ROOT / "examples" / "tiny_transformer_faulty.onnx"
 CORPUS = ROOT.parent / "shared" / "corpus"
 TRICKY = CORPUS / "onnx-tricky"
 PUBLIC = CORPUS / "onnx-public"
@@ -109,3 +110,24 @@ def plain_run(model, feeds, outputs=None):
     )
     results = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
     return {output.name: result for output, result in zip(session.get_outputs(), results)}
+
+
+def l2_error(expected, found):
+    return np.linalg.norm(found.astype(np.float64) - expected) / np.linalg.norm(expected.astype(np.float64))
+
+
+def with_weights(model, **arrays):
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in arrays.items()
+    )
+    return named(model)
+
+
+def named(model):
+    """Each node gets the name of its first result."""
+    pending = [model.graph, *model.functions]
+    for graph in pending:
+        for node in graph.node:
+            node.name = node.output[0]
+            pending += [item.g for item in node.attribute if item.HasField("g")]
+    return model

@@ -32,12 +32,14 @@ def test_json_contract(cli):
 
 def test_public_names():
     assert opscope.__all__ == [
+        "Blame",
         "Model",
         "OpscopeError",
         "Session",
         "Slice",
         "Summary",
         "View",
+        "blame",
         "extract",
         "load",
         "summarize",

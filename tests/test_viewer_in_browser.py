@@ -1,5 +1,6 @@
 """The viewer in real Chromium."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,17 @@ import onnx
 import pytest
 from browsing import CHROMIUM, chromium, closed_titles, inside, settle, top_of
 from make_tiny_transformer import make_model
-from support import EXAMPLE, ROOT, TRICKY, each_corpus_model, needs_corpus, parse, plain_run, scrambled
+from support import (
+    EXAMPLE,
+    FAULTY,
+    ROOT,
+    TRICKY,
+    each_corpus_model,
+    needs_corpus,
+    parse,
+    plain_run,
+    scrambled,
+)
 
 import opscope
 from opscope.viewer.server import Server
@@ -278,3 +289,15 @@ def test_inline_in_a_notebook(page):
     frame.wait_for_selector("html[data-ready]", state="attached")
     assert closed_titles(frame).count("mine") == 4
     assert set(inside(frame, "Object.values(boxes.colour)")) == {"gold"}
+
+
+def test_a_blame_report_opens_on_its_first_culprit(page, cli, tmp_path):
+    outcome = cli("blame", EXAMPLE, FAULTY, "--json", "--report", tmp_path / "blame.html")
+    culprits = [culprit["nodes"][0] for culprit in json.loads(outcome.out)["culprits"]]
+    page.goto((tmp_path / "blame.html").as_uri())
+    settle(page)
+    assert inside(page, "[...state.selected].map((box) => boxes.name[box])") == culprits[:1]
+    assert page.locator("#legend .row bdi").all_inner_texts() == culprits
+    page.select_option("#overlay", label="Error so far")
+    page.wait_for_selector("#legend h2:text('Error so far')")
+    assert page.locator("#legend canvas").is_visible()

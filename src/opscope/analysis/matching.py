@@ -133,6 +133,7 @@ class Matcher:
         down = sum(user in a.users for user in readers) / max(len(a.users), len(readers), 1)
         clashes = sum(twin is not None and twin not in a.sources for twin in expected)
         clashes += not down and any(readers)
+        clashes += a.node.category == "math" and len(a.sources) != len(b.sources)  # a bias is no residual
         in_place = any(
             reader is not None and _places(a, reader) == _places(b, user)
             for user, reader in zip(b.users, readers)
@@ -147,8 +148,13 @@ class Matcher:
                 if not self._alike(a, b, direction * reach):
                     break
                 likeness += 0.3
-        ours, theirs = self.first.fingerprints(a), self.second.fingerprints(b)
-        return likeness + (0 if not (ours and theirs) else -1 if set(ours).isdisjoint(theirs) else 1)
+        correlations = [
+            float(ours @ theirs)
+            for size, ours in self.first.profiles(a)
+            for other_size, theirs in self.second.profiles(b)
+            if (size, len(ours)) == (other_size, len(theirs))
+        ]
+        return likeness + (0 if not correlations else 1.5 if max(correlations) > 0.85 else -0.5)
 
     def _alike(self, a: Step, b: Step, reach: int) -> bool:
         return self.first.context(a, reach) == self.second.context(b, reach)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opscope.analysis.roles import Role, find_roles
-from opscope.graph.dtypes import is_float
+from opscope.graph.dtypes import BITS, is_float
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.weights import Weight
 
 _SMALL = 8
 """Up to this size a constant is a setting of its node, and above it a weight."""
+_HEAD = 48
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +45,7 @@ class Outline:
         self._encoded: dict[Value, Value] = {}
         self._decoded: dict[Value, Value] = {}
         self._contexts: dict[tuple[Step, int], int] = {}
-        self._prints: dict[Step, list[Hashable]] = {}
+        self._heads: dict[Step, list[tuple[Weight, NDArray[Any]]]] = {}
         roles = find_roles(graph)
         scales: set[Value] = set()
 
@@ -88,19 +91,38 @@ class Outline:
 
     def fingerprints(self, step: Step) -> list[Hashable]:
         """Of its float weights. They survive a conversion to float16."""
-        if step not in self._prints:
-            weights = filter(None, map(weight_behind, step.stored))
-            self._prints[step] = [
-                (w.size, _head(w)) for w in weights if w.size > _SMALL and is_float(w.dtype)
+        return [
+            (w.size, _rounded(head, w.dtype)) for w, head in self._weight_heads(step) if is_float(w.dtype)
+        ]
+
+    def profiles(self, step: Step) -> list[tuple[int, NDArray[Any]]]:
+        """Its weights' sizes and first values, centred and of unit length. Those survive quantization."""
+        found = []
+        for weight, head in self._weight_heads(step):
+            with np.errstate(all="ignore"):
+                centred = head.astype(np.float64) - head.astype(np.float64).mean()
+                unit = centred / np.linalg.norm(centred)
+            found += [(weight.size, unit)] * bool(np.isfinite(unit).all())
+        return found
+
+    def _weight_heads(self, step: Step) -> list[tuple[Weight, NDArray[Any]]]:
+        if step not in self._heads:
+            weights = [
+                w for w in map(weight_behind, step.stored) if w and w.size > _SMALL and w.dtype in BITS
             ]
-        return self._prints[step]
+            self._heads[step] = [
+                (weight, _head(weight)) for weight in weights if "complex" not in weight.dtype
+            ]
+        return self._heads[step]
 
     def _convert(self, given: Value, result: Value, conversion: str) -> None:
         self._sources[result] = self.source(given)
         if conversion == "encodes" or (conversion == "keeps" and given in self._encoded):
             self._encoded[result] = self._encoded.get(given, given)
         elif conversion == "decodes" and given not in self._encoded:
-            self._decoded.setdefault(self.source(given), result)
+            source = self.source(given)
+            if self._decoded.get(source, given) is given:  # decoding may take several nodes
+                self._decoded[source] = result
 
     def _add(self, step: Step, varying: list[Value]) -> None:
         self.steps[step.node] = step
@@ -130,16 +152,19 @@ def weight_behind(value: Value) -> Weight | None:
 
 def _look(step: Step) -> Hashable:
     weights = filter(None, map(weight_behind, step.stored))
-    stored = tuple(weight.size if weight.size > _SMALL else _head(weight) for weight in weights)
+    stored = tuple(
+        weight.size if weight.size > _SMALL else _rounded(_head(weight), weight.dtype) for weight in weights
+    )
     return step.op, stored, step.node.graph.dialect.key_attributes(step.node)
 
 
-def _head(weight: Weight) -> Hashable:
+def _head(weight: Weight) -> NDArray[Any]:
     try:
-        first = weight.head(2 * _SMALL)
-    except OpscopeError:
-        return weight.shape
-    if not is_float(weight.dtype):
-        return tuple(first.tolist())
+        return weight.head(_HEAD)
+    except OpscopeError:  # its data is missing, which running it will tell
+        return np.zeros(1)
+
+
+def _rounded(head: NDArray[Any], dtype: str) -> Hashable:
     with np.errstate(all="ignore"):
-        return first.astype(np.float16).tobytes()
+        return head.astype(np.float16).tobytes() if is_float(dtype) else tuple(head.tolist())

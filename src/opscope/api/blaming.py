@@ -135,11 +135,9 @@ def blame(
 
 
 def _optimized(settings: Settings, default: str) -> Settings:
-    return (
-        replace(settings, optimization=settings.optimization or default)
-        if settings.backend == "onnxruntime"
-        else settings
-    )
+    if settings.backend != "onnxruntime" or settings.optimization:
+        return settings
+    return replace(settings, optimization=default, piecemeal=default == "disable")
 
 
 def _samples(inputs: Sample | Iterable[Sample]) -> list[Sample]:

@@ -85,8 +85,17 @@ class Inquiry:
 
         found = rank(self.suspects, self.effect, most, least_effect, tested)
         # A segment that is handed values beyond its type's range only shows its predecessor's fault again.
-        overflowing = {value for suspect in found for value in suspect.results} & self.segments.overflowing
-        return [s for s in found if overflowing.isdisjoint(self.segments.cut(s.results).inputs)]
+        segments = self.segments
+        overflowing = segments.overflowing.intersection(
+            value for suspect in found for value in suspect.results
+        )
+        echoes = set()
+        for suspect in sorted(self.suspects, key=lambda suspect: suspect.place) if overflowing else ():
+            if not overflowing.isdisjoint(segments.cut(suspect.results).inputs):
+                echoes.add(suspect)
+                overflowing |= segments.overflowing.intersection(suspect.results)
+        self.suspects = [suspect for suspect in self.suspects if suspect not in echoes]
+        return [suspect for suspect in found if suspect not in echoes]
 
     def leads(self, suspects: Sequence[Suspect], most: int, least_effect: float) -> list[Lead]:
         partners = self.segments.partners()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from opscope.debug.sides import FAILURES
 from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Value
 
-_ROUNDS = 4
+_ROUNDS = 8
 _NOISE = 1e-4
 _GROSS = 0.2
 _LOOK_BACK = 40
@@ -64,43 +64,48 @@ def _drop_unfit(segments: Segments, tried: set[object]) -> list[Value]:
 def _drop_cancelling(segments: Segments, tried: set[object]) -> list[Value]:
     """An error that a later segment undoes is none: the two models only scale or order things differently."""
     dropped: set[Value] = set()
-    has_doubts = any(
-        not segments.alignment.tensors[v].sure and segments.error(v) > _NOISE for v in segments.pairs
-    )
-    for value in segments.pairs:
-        error = segments.error(value)
-        # If the candidate does better by itself, the reference's values do not suit it.
-        least = min(_GROSS, max(_NOISE, CLEARLY * _inherited(segments, value)))
-        if error <= (_NOISE if has_doubts else least) or value in dropped:
-            continue
-        between = _between(segments, value, least if error > least else None)
-        if between and (key := (value, frozenset(between))) not in tried:
+    for value in sorted(
+        (value for value in segments.pairs if segments.error(value) > _NOISE), key=lambda value: value.place
+    ):
+        if dropped and not dropped.isdisjoint(segments.cut([value]).inputs):
+            continue  # its error is about to change
+        for window in _windows(segments, value):
+            if (key := (value, frozenset(window))) in tried or not window.isdisjoint(dropped):
+                continue
             tried.add(key)
-            local = segments.trial([value], between).get(value)
-            if local is not None and CLEARLY * min(local.errors.values()) < error:
-                dropped |= between
+            local = segments.trial([value], window).get(value)
+            if local is not None and CLEARLY * min(local.errors.values()) < segments.error(value):
+                dropped |= window
+                break
     return _unpair(segments, dropped)
 
 
-def _between(segments: Segments, value: Value, least: float | None) -> set[Value]:
-    """The aligned tensors upstream with an error above `least`, and those on the way from there."""
-    feeding = {value: [v for v in segments.cut([value]).inputs if v in segments.pairs]}
-    doubtful = {
-        v for v in feeding[value] if not segments.alignment.tensors[v].sure and segments.error(v) > _NOISE
-    }
-    if least is None:
-        return doubtful
+def _windows(segments: Segments, value: Value) -> Iterator[set[Value]]:
+    """Ever more aligned tensors to do without: the nearest that are off, and those on the way from them."""
+
+    def feeders(found: Value) -> list[Value]:
+        return [given for given in segments.cut([found]).inputs if given in segments.pairs]
+
+    feeding = {value: feeders(value)}
+    matches = segments.alignment.tensors
+    if doubtful := {v for v in feeding[value] if not matches[v].sure and segments.error(v) > _NOISE}:
+        yield doubtful
+    # If the candidate does better by itself, the reference's values do not suit it.
+    least = min(_GROSS, max(_NOISE, CLEARLY * _inherited(segments, value)))
+    if segments.error(value) <= least:
+        return
     upstream = list(feeding[value])
     for found in upstream:
-        if found not in feeding and len(feeding) < _LOOK_BACK:
-            given = segments.cut([found]).inputs
-            feeding[found] = [v for v in given if v in segments.pairs and is_float(segments.dtypes.get(v))]
-            upstream += feeding[found]
-    between = set(doubtful)
-    for found in sorted(set(upstream), key=lambda v: v.producer.place if v.producer else 0):
-        if segments.error(found) > least or not between.isdisjoint(feeding.get(found, ())):
-            between.add(found)
-    return between
+        if len(feeding) < _LOOK_BACK:
+            feeding[found] = [v for v in feeders(found) if is_float(segments.dtypes.get(v))]
+            upstream += [given for given in feeding[found] if given not in upstream]
+    off = [found for found in upstream if segments.error(found) > least]
+    for count in sorted({min(count, len(off)) for count in (1, 2, 4, _LOOK_BACK)} - {0}):
+        window = set(off[:count])
+        for found in sorted(upstream, key=lambda value: value.place):
+            if not window.isdisjoint(feeding.get(found, ())):
+                window.add(found)
+        yield window
 
 
 def _split(segments: Segments, tried: set[object]) -> list[Value]:

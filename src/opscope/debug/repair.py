@@ -75,7 +75,7 @@ def _try(
     results = _with_overflow_handled(segments, [value for suspect in chosen for value in suspect.results])
     available: dict[Value, Seam] = {}
     known = case.inputs | segments.pairs
-    for value in sorted(known, key=lambda value: value.producer.place if value.producer else -1):
+    for value in sorted(known, key=lambda value: value.place):
         available.setdefault(known[value], _seam(segments, value, known[value]))
     given = {partner: seam for partner, seam in available.items() if seam.host not in results}
     seams = [_seam(segments, value, segments.pairs[value]) for value in results]

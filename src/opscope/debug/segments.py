@@ -102,7 +102,7 @@ class Segments:
         return (held.astype(np.float32) - np.float32(zero)) * np.float32(scale)
 
     def measure(self, values: Iterable[Value]) -> None:
-        ordered = sorted(values, key=lambda value: value.producer.place if value.producer else 0)
+        ordered = sorted(values, key=lambda value: value.place)
         done = 0
         for batch in self._batches(ordered):
             self.case.progress("Running each segment", done, len(ordered))

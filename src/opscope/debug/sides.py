@@ -76,7 +76,7 @@ class Side:
 
     def adopt(self, value: Value, held: Data, dtype: str | None = None) -> Data:
         """Numbers from elsewhere as this side's tensor would hold them, except that none overflows."""
-        if not isinstance(held, np.ndarray):
+        if not isinstance(held, np.ndarray) or held.dtype.kind in "OSU":
             return held
         dtype = dtype or dtype_of(held)
         if is_float(dtype) and (narrow := self.narrow_type(value, dtype)):

@@ -32,6 +32,11 @@ class Value:
         """Whether the file holds its content: a weight or a constant."""
         return self.weight is not None or (self.producer is not None and self.producer.category == "constant")
 
+    @property
+    def place(self) -> int:
+        """Its producer's place. What has none comes first."""
+        return -1 if self.producer is None else self.producer.place
+
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.type}>"
 

@@ -26,6 +26,13 @@ def _nested(pending: list[Proto]) -> Iterator[Proto]:
         yield graph
 
 
+def weights_of(graph: Proto) -> list[Proto]:
+    """The tensors that carry the weights' names."""
+    if graph.DESCRIPTOR.name == "FunctionProto":
+        return []
+    return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+
+
 def opset_of(model: Proto) -> int:
     return next((int(opset.version) for opset in model.opset_import if opset.domain in ("", "ai.onnx")), 0)
 
@@ -68,7 +75,7 @@ def pass_through(graph: Proto, steps_for: Callable[[str], Steps | None], tag: st
                 outputs[at] = renamed(name)
                 for node in reversed(steps(outputs[at], name)):
                     graph.node.insert(place + 1, node)
-    weights = getattr(graph, "initializer", ())  # a function has none
+    weights = weights_of(graph)
     listed = {info.name: info for info in graph.input} if weights else {}
     for tensor in weights:
         if steps := steps_for(name := tensor.name):
@@ -82,8 +89,7 @@ def pass_through(graph: Proto, steps_for: Callable[[str], Steps | None], tag: st
 def rename_tensors(graph: Proto, name_for: Callable[[str], str]) -> None:
     """In the graph and all that is nested in it."""
     for inner in _nested([graph]):
-        sparse = [tensor.values for tensor in inner.sparse_initializer]
-        for item in (*inner.input, *inner.output, *inner.value_info, *inner.initializer, *sparse):
+        for item in (*inner.input, *inner.output, *inner.value_info, *weights_of(inner)):
             item.name = name_for(item.name)
         for node in inner.node:
             node.input[:] = [name and name_for(name) for name in node.input]

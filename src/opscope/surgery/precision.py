@@ -19,17 +19,19 @@ from opscope.surgery.editing import (
     pass_through,
     rename_tensors,
     scalar_node,
+    weights_of,
 )
 
 LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
 _NARROW = frozenset(CODES[dtype] for dtype in LARGEST)
 _FLOAT = CODES["float32"]
 _FIRST_OPSET_WITH_BFLOAT16 = 13
+_FIRST_OPSET_WITH_CLIP_OPERANDS = 11
 
 
 def widen(model: Proto) -> None:
     """Makes every 16-bit float tensor a float32 one. Only the model's inputs stay, and are cast at once."""
-    weights = {tensor.name for tensor in model.graph.initializer}
+    weights = {tensor.name for tensor in weights_of(model.graph)}
     narrow = [
         (info, info.type.tensor_type.elem_type)
         for info in model.graph.input
@@ -47,14 +49,14 @@ def widen(model: Proto) -> None:
 
 def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[str]) -> None:
     """Rounds float32 tensors, by name. `constants` are held to the type's range first, as converters do."""
-    can_cast = opset_of(model) >= _FIRST_OPSET_WITH_BFLOAT16
+    opset = opset_of(model)
 
     def steps_for(name: str) -> Steps | None:
         def steps(source: str, target: str) -> list[Proto]:
             dtype = dtypes[name]
-            nodes = _clamp(source, LARGEST[dtype]) if name in constants else []
+            nodes = _clamp(source, LARGEST[dtype], opset) if name in constants else []
             start = nodes[-1].output[0] if nodes else source
-            if dtype == "bfloat16" and not can_cast:
+            if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
                 return nodes + _keep_eight_bits(start, target)
             return [
                 *nodes,
@@ -70,7 +72,7 @@ def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[
 
 
 def _widen_graph(graph: Proto) -> None:
-    stored = {tensor.name for tensor in getattr(graph, "initializer", ()) if tensor.data_type in _NARROW}
+    stored = {tensor.name for tensor in weights_of(graph) if tensor.data_type in _NARROW}
     ends = [] if graph.DESCRIPTOR.name == "FunctionProto" else [*graph.input, *graph.output]
     listed = [info for info in ends[: len(graph.input)] if info.name in stored]
     for info in (*ends, *graph.value_info):
@@ -92,13 +94,15 @@ def _widen_graph(graph: Proto) -> None:
     pass_through(graph, lambda name: steps if name in stored else None, "narrow")
 
 
-def _clamp(source: str, largest: float) -> list[Proto]:
-    return [
-        scalar_node(largest, f"{source}.high"),
-        scalar_node(-largest, f"{source}.low"),
-        new_node("Min", [source, f"{source}.high"], f"{source}.below"),
-        new_node("Max", [f"{source}.below", f"{source}.low"], f"{source}.within"),
-    ]
+def _clamp(source: str, largest: float, opset: int) -> list[Proto]:
+    clip = new_node("Clip", [source], f"{source}.within")
+    bounds = {"min": -largest, "max": largest}
+    if opset < _FIRST_OPSET_WITH_CLIP_OPERANDS:
+        for name, bound in bounds.items():
+            clip.attribute.add(name=name, type=1, f=bound)
+        return [clip]
+    clip.input.extend(f"{source}.{name}" for name in bounds)
+    return [*(scalar_node(bound, f"{source}.{name}") for name, bound in bounds.items()), clip]
 
 
 def _keep_eight_bits(source: str, target: str) -> list[Proto]:

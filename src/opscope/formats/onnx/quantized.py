@@ -52,6 +52,8 @@ def plain_form(node: Node) -> Plain:
         return Plain(op, node.inputs[:1], "decodes")
     if op == "Mul" and (sums := next(filter(_is_accumulated, node.inputs), None)):
         return Plain(op, [sums], "decodes")
+    if op == "Add" and _is_convolution_bias(node):
+        return Plain(op, node.inputs[:1], "decodes")
     if op == "QLinearConcat":
         return Plain("Concat", node.inputs[2::3])
     if op in _FORMS:
@@ -97,3 +99,11 @@ def _is_accumulated(value: Value | None) -> bool:
     cast = value.producer if value else None
     sums = operand(cast, 0) if cast and cast.op == "Cast" else None
     return sums is not None and sums.producer is not None and sums.producer.op in ACCUMULATING
+
+
+def _is_convolution_bias(add: Node) -> bool:
+    """ConvInteger has no bias, so a Conv's is reshaped and added once the sums are scaled."""
+    scaled, bias = (value.producer if value else None for value in (operand(add, 0), operand(add, 1)))
+    if scaled is None or bias is None or (scaled.op, bias.op) != ("Mul", "Reshape"):
+        return False
+    return any(map(_is_accumulated, scaled.inputs)) and all(value.is_stored for value in bias.reads())

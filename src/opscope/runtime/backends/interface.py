@@ -28,7 +28,7 @@ class Settings:
     threads: int | None = None
     custom_ops: Sequence[str] = ()
     piecemeal: bool = False
-    """Many programs will live side by side, so none may hold on to memory or keep threads spinning."""
+    """For many programs side by side: none holds on to memory, shares buffers or keeps threads spinning."""
 
 
 class Executable(Protocol):

@@ -130,7 +130,7 @@ def _options(settings: Settings) -> onnxruntime.SessionOptions:
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     options.intra_op_num_threads = settings.threads or 0
     if settings.piecemeal:
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in settings.custom_ops:
         try:
