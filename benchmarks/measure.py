@@ -20,7 +20,7 @@ start = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
 print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-sys.exit(status != 0)
+sys.exit(os.waitstatus_to_exitcode(status) not in (0, 1))  # 1 is a finding
 """
 
 Command = list[object]
@@ -41,7 +41,7 @@ def run_once(command: Command) -> Usage:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     launch = [sys.executable, "-S", "-c", _LAUNCHER, str(program), *map(str, command[1:])]
     done = subprocess.run(launch, capture_output=True, text=True, env=environment, check=False)
-    if done.returncode:
+    if done.returncode or "Traceback" in done.stderr:
         raise SystemExit(f"{command} failed:\n{done.stderr}")
     seconds, peak = map(float, done.stdout.split())
     return Usage(seconds, peak / 1e6)

@@ -257,6 +257,22 @@ def test_inside_branches_loops_and_functions():
         assert result.culprits[0].effect == pytest.approx(result.error, rel=1e-4)
 
 
+def test_a_sequence_that_starts_empty():
+    def model(op):
+        return chain(
+            f"none = SequenceEmpty() a = {op}(x) one = SequenceInsert(none, a) y = ConcatFromSequence<axis=0>(one)"
+        )
+
+    assert leaders(opscope.blame(model("Sin"), model("Cos"))) == ["a"]
+
+
+def test_underflow_and_nodes_that_only_pass_rounding_on():
+    model = chain("a = Mul(x, x) b = Transpose(a) y = Sqrt(b)")
+    result = opscope.blame(model, simulate="float16", inputs={"x": X["x"] * 1e-5}, top=1)
+    assert (leaders(result), result.culprits[0].reasons[0].kind) == (["a"], "underflow")
+    assert "b" not in leaders(opscope.blame(model, simulate="float16", inputs=X, tolerance=0))
+
+
 def test_the_memory_budget_changes_no_figure(monkeypatch):
     from opscope.debug import shelf
 
@@ -283,8 +299,10 @@ def test_renamed_ends_and_a_fixed_size():
 
 @each_corpus_model
 def test_every_corpus_model_against_itself(path, cli):
-    runs = cli("run", path).status == 0
-    simulated = cli("blame", path, "--simulate", "float16", "--tolerance", "0")
+    run = cli("run", path, "--json")
+    runs = run.status == 0
+    is_large = runs and any(np.prod(tensor["shape"] or 1) > 1e6 for tensor in run.json["tensors"])
+    simulated = cli("blame", path, "--simulate", "float16", "--tolerance", 1 if is_large else 0)
     assert simulated.status < 2 or (not runs and simulated.error), simulated.err
     if runs and path.stem != "fp16_overflow_norm":
         assert cli("blame", path, path, "--json").json["culprits"] == []

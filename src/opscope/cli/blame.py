@@ -84,7 +84,7 @@ def execute(arguments: Namespace) -> int:
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
     view_options.check_report(arguments, [*sources, *(split_name(file)[1] for file in arguments.load_inputs)])
     recipe, settings = run_options.recipe(arguments, reference), run_options.settings(arguments)
-    passed = "load_inputs outputs tolerance atol rtol mask simulate top memory_budget max_restored save_repro force"
+    passed = "load_inputs outputs tolerance atol rtol mask simulate top memory_budget max_restored"
     with console.progress() as progress:
         result = blame(
             reference,
@@ -102,6 +102,8 @@ def execute(arguments: Namespace) -> int:
             reference_providers=run_options.split_providers(arguments.reference_providers),
             reference_optimization=arguments.reference_optimization,
             fix=arguments.output,
+            save_repro=arguments.save_repro,
+            force=arguments.force,
             progress=progress,
         )
     if result.repro:

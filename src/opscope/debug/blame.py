@@ -19,10 +19,11 @@ from opscope.debug.repair import repair
 from opscope.debug.repro import FILES, save_repro
 from opscope.debug.segments import trace
 from opscope.debug.shelf import Store
-from opscope.debug.sides import Progress, Side
+from opscope.debug.sides import FAILURES, Progress, Side
 from opscope.debug.verdict import Verdict, check_masks, judge, output_errors
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay
+from opscope.runtime.stages import NodeError
 
 _WORTH_LISTING = 3
 """A culprit's effect is at least the allowed error divided by this."""
@@ -45,6 +46,15 @@ class Request:
 
 
 def find_blame(reference: Side, candidate: Side, request: Request, progress: Progress) -> Blame:
+    try:
+        return _compare(reference, candidate, request, progress)
+    except (*FAILURES, NodeError):
+        reference.relax()
+        candidate.relax()
+    return _compare(reference, candidate, request, progress)
+
+
+def _compare(reference: Side, candidate: Side, request: Request, progress: Progress) -> Blame:
     warnings = [*reference.model.warnings, *candidate.model.warnings]
     parties = set_up(reference, candidate, request.feed, request.outputs, warnings.append)
     with closing(Store(request.memory_budget)) as store:
@@ -135,8 +145,9 @@ def _hidden_leads(inquiry: Inquiry, verdict: Verdict, most: int, least: float, r
     ]
     party, observed, as_run = max(sides, key=lambda side: case.error(side[1], side[2]))
     is_candidate = party is case.candidate
+    left = case.error(inquiry.expected, inquiry.segments.observed)
     report.notes.append(
-        f"With every tensor observed the error is only {case.error(inquiry.expected, inquiry.segments.observed):.2g}, "
+        f"With every tensor observed the error is only {left:.2g}, "
         f"so the runtime's optimizations of the {'candidate' if is_candidate else 'reference'} cause it."
         + " The nodes named are the reference's."
         * (not is_candidate)

@@ -167,7 +167,7 @@ class Injector:
         stages = []
         for at, group in enumerate(groups):
             made = [value for node in group for value in node.writes()]
-            outputs = [value for value in made if self._last_use.get(value, -1) > at]
+            outputs = [value for value in made if value in truth and self._last_use.get(value, -1) > at]
             reads = {value for node in group for value in node.reads()}
             stages += [_Stage(group, outputs, reads, [value for value in made if value in tapped])]
         return stages

@@ -134,7 +134,7 @@ class Inquiry:
         explainer = Explainer(segments, suspect.results[0], theirs, ours)
         reasons = explainer.reasons()
         nodes = list(dict.fromkeys([*(node for node, _ in reasons[:1] if node), *self.shown(theirs)]))
-        fed, truth = segments.fed(explainer.sample), self.truth[explainer.sample]
+        truth = self.truth[explainer.sample]
         known = segments.pairs | case.inputs
         return Lead(
             nodes,
@@ -143,7 +143,7 @@ class Inquiry:
             suspect.effect or 0,
             [reason for _, reason in reasons],
             Excerpt(case.reference, ours, {value: truth[value] for value in ours.inputs}),
-            Excerpt(case.candidate, theirs, {value: fed[value] for value in theirs.inputs}),
+            Excerpt(case.candidate, theirs, explainer.given),
             {
                 v: known[v]
                 for v in (*theirs.inputs, *theirs.outputs)

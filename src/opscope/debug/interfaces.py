@@ -117,8 +117,8 @@ def _generated(reference: Party, inputs: Mapping[Value, Value], recipe: Recipe) 
     return {value.name: held for value, held in generated.values.items()}
 
 
-def rejection(side: Side, role: str, error: RejectedError) -> OpscopeError:
-    return OpscopeError(f"{side.as_run.description} rejects the {role}: {error}")
+def rejection(side: Side, role: str, error: RejectedError) -> RejectedError:
+    return RejectedError(f"{side.as_run.description} rejects the {role}: {error}")
 
 
 def _conformed(party: Party, sample: Named, warn: Warn) -> dict[Value, Data]:

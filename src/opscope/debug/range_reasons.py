@@ -24,16 +24,15 @@ def narrow_float_reason(dtype: str, seen: Iterable[Data], expected: Array, found
     """`seen` are the reference's values in and around the segment."""
     if largest := max((overflow(held, dtype) for held in seen), default=0):
         return Reason("overflow", f"values reach {largest:.3g}, but {dtype} ends at {LARGEST[dtype]:.6g}")
-    tiny = np.abs(expected) < _SMALLEST_NORMAL_FLOAT16
-    if dtype == "float16" and expected.shape == found.shape and tiny.any():
-        if relative_error(expected[tiny], found[tiny]) > 0.1:
-            zeros = int((found[tiny] == 0).sum() - (expected[tiny] == 0).sum())
-            if zeros > 0.05 * expected.size:
-                return Reason(
-                    "underflow",
-                    f"{zeros:,} of {expected.size:,} values are too small for float16 and become 0",
-                )
-    return None
+    if dtype != "float16" or expected.shape != found.shape:
+        return None
+    flushed = (found == 0) & (expected != 0) & (np.abs(expected) < _SMALLEST_NORMAL_FLOAT16)
+    zeros = int(flushed.sum())
+    if 2 * relative_error(expected, np.where(flushed, 0, expected)) <= relative_error(expected, found):
+        return None
+    return Reason(
+        "underflow", f"{zeros:,} of {expected.size:,} values are too small for float16 and become 0"
+    )
 
 
 def fixed_range_reason(held: Array, coding: tuple[Value, Value | None], dtype: str) -> Reason | None:

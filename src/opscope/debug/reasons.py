@@ -21,6 +21,7 @@ from opscope.graph.dtypes import BITS, dtype_of, is_float, is_integer
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Node, Value
 from opscope.runtime.backends.interface import Data
+from opscope.runtime.runner import Known
 
 _MOST = 3
 _FOLDED_INTO_WEIGHTS = ("BatchNormalization", "Div", "Mul")
@@ -34,9 +35,9 @@ class Explainer:
         """`value` is the segment's worst result; the cuts are its two sides."""
         self._segments, self._value, self._theirs, self._ours = segments, value, theirs, ours
         self._first, self._second = segments.alignment.first, segments.alignment.second
-        self.sample, self._expected, self._found = max(
+        self.sample, self._expected, self._found, self.given = max(
             (self._results(sample) for sample in range(len(segments.truth))),
-            key=lambda results: relative_error(*results[1:], spare_masks=True),
+            key=lambda results: relative_error(results[1], results[2], spare_masks=True),
         )
 
     def reasons(self) -> list[tuple[Node | None, Reason]]:
@@ -60,18 +61,15 @@ class Explainer:
         )
         return told[:_MOST] or [(None, reason) for reason in [self._last_resort()] if reason]
 
-    def _results(self, sample: int) -> tuple[int, Data, Data]:
-        segments = self._segments
-        found = self._compute(self._value, sample)
-        return (
-            sample,
-            segments.truth[sample][segments.pairs[self._value]],
-            segments.numbers(self._value, found),
-        )
+    def _results(self, sample: int) -> tuple[int, Data, Data, dict[Value, Data]]:
+        segments, value = self._segments, self._value
+        fed = segments.fed(sample)
+        given = {source: fed[source] for source in self._theirs.inputs}
+        found = segments.numbers(value, self._compute(value, given))
+        return sample, segments.truth[sample][segments.pairs[value]], found, given
 
-    def _compute(self, value: Value, sample: int) -> Data:
-        fed = self._segments.fed(sample, [self._value])
-        return self._segments.side.observed.evaluate([value], {v: fed[v] for v in self._theirs.inputs})[value]
+    def _compute(self, value: Value, given: Known) -> Data:
+        return self._segments.side.observed.evaluate([value], given)[value]
 
     def _in_nodes(self) -> Iterator[Found]:
         ours = [self._first.steps[node] for node in self._ours.nodes if node in self._first.steps]
@@ -168,7 +166,7 @@ class Explainer:
             given, result = node.inputs[0] if node.inputs else None, node.writes()[0]
             dtype = segments.dtypes.get(result, "")
             if node.op in _QUANTIZING_INSIDE and given:
-                yield None, dynamic_range_reason(self._compute(given, self.sample))
+                yield None, dynamic_range_reason(self._compute(given, self.given))
             elif (
                 is_integer(dtype)
                 and BITS[dtype] <= 16
@@ -180,7 +178,7 @@ class Explainer:
                     self._value.producer.inputs if self._value.producer else ()
                 )
                 if is_last or (given and node.op == "QuantizeLinear"):
-                    held = self._expected if is_last or not given else self._compute(given, self.sample)
+                    held = self._expected if is_last or not given else self._compute(given, self.given)
                     yield None, fixed_range_reason(held, coding, dtype)
 
     def _last_resort(self) -> Reason | None:

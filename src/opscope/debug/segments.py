@@ -17,7 +17,7 @@ from opscope.debug.shelf import Shelf
 from opscope.debug.sides import FAILURES
 from opscope.formats.onnx.operands import stored_numbers
 from opscope.formats.onnx.quantized import scale_of_codes
-from opscope.graph.dtypes import dtype_of, is_float, is_integer
+from opscope.graph.dtypes import dtype_of, is_float, is_integer, numpy_dtype
 from opscope.graph.model import Value
 from opscope.runtime.backends.interface import Data
 from opscope.surgery.precision import LARGEST
@@ -114,12 +114,12 @@ class Segments:
     def trial(
         self, values: list[Value], without: Collection[Value] = (), record: bool = False
     ) -> dict[Value, Local]:
-        """Leaves out the segments that fail. `without` are aligned tensors that the candidate is to compute."""
+        """Leaves out segments that fail. The candidate computes the aligned tensors of `without` itself."""
         found = {value: Local(dict.fromkeys(self.inherited[value], 0.0)) for value in values}
         try:
             cut = self.cut(values, without)
             runner = self.side.observed
-            program = runner.compile(cut, runner.draft_cut(cut, self.fed(0, without)))
+            program = runner.compile(cut, runner.draft_cut(cut, self._stand_ins(cut, without)))
             for sample in range(len(self.truth)):
                 for value, held in program.run(self.fed(sample, without)).items():
                     self._compare(value, self.numbers(value, held), sample, found[value], record)
@@ -129,10 +129,29 @@ class Segments:
             return {v: local for part in halves for v, local in self.trial(part, without, record).items()}
         return found
 
+    def _stand_ins(self, cut: Cut, without: Collection[Value]) -> dict[Value, Data]:
+        """A draft needs only its inputs' types, and fetching the values is dear."""
+        fed = self.fed(0, without)
+        return {
+            v: np.empty(0, numpy_dtype(self.dtypes[v])) if v in self.dtypes else fed[v]
+            for v in cut.inputs
+            if v in fed
+        }
+
+    def _only_moves(self, value: Value, expected: Data, held: Data) -> bool:
+        """Whether a rearrangement merely passes on the rounding of what it was given."""
+        node, dtype = value.producer, self.dtypes.get(value)
+        if node is None or node.category != "layout" or not self.side.narrow_type(value, dtype):
+            return False
+        sources = [given for given in node.reads() if is_float(self.dtypes.get(given) or given.type.dtype)]
+        return all(given in self.pairs for given in sources) and identical(
+            self.side.adopt(value, expected, dtype), held
+        )
+
     def _compare(self, value: Value, held: Data, sample: int, local: Local, record: bool) -> None:
         for option, before in local.errors.items():
             expected = self.truth[sample][option]
-            is_same = identical(expected, held)
+            is_same = identical(expected, held) or self._only_moves(value, expected, held)
             if not is_same:
                 local.errors[option] = max(before, relative_error(expected, held, spare_masks=True))
             if option is self.pairs[value]:
@@ -175,7 +194,7 @@ class Segments:
         errors = self.inherited.pop(value, None) or dict.fromkeys(match.options, 0.0)
         usable = {}
         for option, before in errors.items():
-            expected = self.truth[sample].get(option)
+            expected: Data = self.truth[sample].get(option)
             if option not in self.truth[sample] or not (is_output or self._same_kind(value, held, expected)):
                 continue
             if not is_output and held.shape != expected.shape and not (self.reshaped and match.sure):

@@ -47,6 +47,16 @@ class Side:
         unfused = replace(settings, optimization="disable" if is_ort else None, piecemeal=True)
         self.observed = self.as_run.with_settings(unfused)
 
+    def relax(self) -> None:
+        """Some models only run once their constants are folded."""
+        runners = [self.as_run, self.observed]
+        self.as_run, self.observed = (
+            r.with_settings(replace(r.settings, optimization="basic"))
+            if r.settings.piecemeal and r.settings.optimization
+            else r
+            for r in runners
+        )
+
     @property
     def description(self) -> str:
         if self.rounded:
@@ -113,7 +123,10 @@ class Side:
                 last_use |= dict.fromkeys(stage[0].reads(), len(nodes))
             else:
                 for number, shelf in enumerate(shelves):
-                    results = program.run(shelf)
+                    # An empty container has no type to be fed with, so its users compute it again.
+                    results = {
+                        v: held for v, held in program.run(shelf).items() if v in wanted or not _is_void(held)
+                    }
                     largest = max(largest, sum(getattr(held, "nbytes", 0) for held in results.values()))
                     shelf.update(
                         {v: held for v, held in results.items() if keep or last_use.get(v, 0) >= end}
@@ -126,6 +139,10 @@ class Side:
                 live = [value for value in (*live, *made) if last_use.get(value, 0) >= end]
             start = end
             length = max(1, min(_LONGEST_STAGE, 4 * len(stage), len(stage) * store.stage_bytes // largest))
+
+
+def _is_void(held: Data) -> bool:
+    return held is None or (isinstance(held, list | dict) and not held)
 
 
 def _may_need_rounding(node: Node | None) -> bool:

@@ -13,11 +13,11 @@ from opscope.debug.case import Case, Outputs, Party, positions
 from opscope.debug.distance import comparable, flat, relative_error
 from opscope.debug.findings import OutputError
 from opscope.debug.interfaces import rejection
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Node
 from opscope.runtime.backends.interface import Data, RejectedError
 from opscope.runtime.input_sizes import is_mask
 from opscope.runtime.samples import observe_explained
+from opscope.runtime.stages import NodeError
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +39,9 @@ def run_whole(party: Party, role: str, only_first: bool = False) -> Outputs:
             observed = observe_explained(party.side.as_run, party.outputs, known)
         except RejectedError as error:
             raise rejection(party.side, role, error) from None
-        except OpscopeError as error:
+        except NodeError as error:
             sample = f" on sample {number}" * (len(party.samples) > 1)
-            raise OpscopeError(f"in the {role}{sample}, {error}") from None
+            raise NodeError(f"in the {role}{sample}, {error}") from None
         outputs.append([observed[value][0] for value in party.outputs])
     return outputs
 
@@ -59,8 +59,8 @@ def judge(case: Case) -> Verdict:
     error = case.error(expected, found)
     if unsteadiness > 1e-6:
         notes.append(
-            f"A model differs from its own second run by {unsteadiness:.2g}, "
-            "so errors up to about that size mean nothing. Look for random operators or Dropout in training mode."
+            f"A model differs from its own second run by {unsteadiness:.2g}, so errors up to about that size "
+            "mean nothing. Look for random operators or Dropout in training mode."
         )
     notes += _masking(case, expected, found)
     return Verdict(
@@ -112,7 +112,7 @@ def _masking(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
         held = [known.get(value) for known in case.reference.samples]
         if not all(isinstance(mask, np.ndarray) and np.isin(mask, (0, 1)).all() for mask in held):
             continue
-        masked = replace(case, masks=[mask != 0 for mask in held])
+        masked = replace(case, masks=[np.asarray(mask) != 0 for mask in held])
         whole, inside = case.error(expected, found), masked.error(expected, found)
         if inside < 0.8 * whole:
             where = "Most" if inside < 0.7 * whole else "Much"

@@ -137,7 +137,8 @@ def _culprits(report: Blame, style: Style) -> Iterator[str]:
 def _details(culprit: Culprit, with_source: bool) -> Iterator[Cell]:
     more = culprit.ops[1:]
     listed = ", ".join(more[:_MOST_OPS]) + f" and {len(more) - _MOST_OPS:,} more" * (len(more) > _MOST_OPS)
-    yield culprit.ops[0] + f" with {listed}" * bool(more), "dim"
+    if more or culprit.ops[0] not in culprit.nodes[0]:
+        yield culprit.ops[0] + f" with {listed}" * bool(more), "dim"
     yield from ((reason.message, "op") for reason in culprit.reasons)
     yield from ((line, "dim") for line in culprit.source[-1:] if with_source)
 
@@ -148,7 +149,8 @@ def _coverage(coverage: Coverage) -> str:
     largest = f" The largest segment has {numbers.plural(coverage.largest_segment, 'node')}." * bool(
         coverage.largest_segment
     )
-    return f"Aligned {coverage.aligned:,} of {numbers.plural(coverage.tensors, 'tensor')}{f': {how}' * bool(how)}.{largest}"
+    aligned = f"Aligned {coverage.aligned:,} of {numbers.plural(coverage.tensors, 'tensor')}"
+    return f"{aligned}: {how}.{largest}" if how else f"{aligned}.{largest}"
 
 
 def _repair(fix: Repair, style: Style) -> Iterator[str]:
@@ -160,8 +162,9 @@ def _repair(fix: Repair, style: Style) -> Iterator[str]:
     rows: list[list[Cell]] = [
         [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {outcome}"],
         [("size", "dim"), " → ".join(sizes)],
-        *([("restored" * (not at), "dim"), nodes[0]] for at, nodes in enumerate(fix.restored)),
     ]
+    for at, nodes in enumerate(fix.restored):
+        rows.append([("" if at else "restored", "dim"), nodes[0]])
     yield from style.table(rows, "<<")
 
 

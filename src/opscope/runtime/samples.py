@@ -19,7 +19,7 @@ from opscope.runtime.generate import Generated, Recipe, generate_inputs
 from opscope.runtime.input_files import load_inputs
 from opscope.runtime.input_sizes import GUESSES, Guess
 from opscope.runtime.runner import Known, Runner, first_step
-from opscope.runtime.stages import explain_failure
+from opscope.runtime.stages import NodeError, explain_failure
 
 Observed = dict[Value, list[Data]]
 
@@ -90,7 +90,7 @@ def run_generated(
         raise failure
     given = ", ".join(f"'{value.name}' {type_of(first[0].values[value])}" for value in culprits[:4])
     more = f" and {quoted([value.name for value in culprits[4:]], 2)}" * (len(culprits) > 4)
-    raise OpscopeError(
+    raise NodeError(
         f"{failure}. That comes from the generated input {given}{more}. "
         "Give real values with --load-inputs, or steer with --input-shapes and --val-range"
     )

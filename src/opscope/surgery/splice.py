@@ -151,7 +151,7 @@ def _merge(draft: Draft, graft: Draft) -> None:
             model.functions.append(function)
         elif twin != function:
             raise OpscopeError(
-                f"both models define the function {function.name}, differently, so it cannot be restored in part"
+                f"the models define the function {function.name} differently, so one cannot hold both"
             )
     domains = {opset.domain for opset in model.opset_import} | {"", "ai.onnx"}
     model.opset_import.extend(opset for opset in piece.opset_import if opset.domain not in domains)

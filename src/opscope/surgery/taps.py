@@ -35,6 +35,9 @@ def add_taps(
     inlets: dict[str, tuple[str, str | None]] = {}
     idle = {}
     can_replace = opset_of(model) >= _FIRST_OPSET_WITH_WHERE
+    for opset in model.opset_import:
+        if not opset.domain:  # ONNX Runtime has no older Add, nor anything else that opset 7 has changed
+            opset.version = max(opset.version, 7)
     for name, dtype in dtypes.items():
         inlets[name] = (
             f"{name}/opscope.offset",
