@@ -43,8 +43,8 @@ def against_polygraphy(folder: Path) -> None:
     met = verdict(faster >= 2 and worst.nodes[0] == CULPRIT, "2×, and the right node")
     row("MiniLM against its int8 file", ours, theirs, f"{faster:.1f}×", met)
     print(
-        f"\n`{worst.nodes[0]}` has a local error of {worst.local_error:.3f} and an effect of {worst.effect:.2f}. "
-        f"Restoring it takes the error from {result.error:.2f} to {result.fix.error:.2f}."
+        f"\n`{worst.nodes[0]}` has a local error of {worst.local_error:.3f} "
+        f"and an effect of {worst.effect:.2f}.\nRestoring it takes the error from {result.error:.2f} to {result.fix.error:.2f}."
     )
 
 
