@@ -44,7 +44,8 @@ def against_polygraphy(folder: Path) -> None:
     row("MiniLM against its int8 file", ours, theirs, f"{faster:.1f}×", met)
     print(
         f"\n`{worst.nodes[0]}` has a local error of {worst.local_error:.3f} "
-        f"and an effect of {worst.effect:.2f}.\nRestoring it takes the error from {result.error:.2f} to {result.fix.error:.2f}."
+        f"and an effect of {worst.effect:.2f}.\n"
+        f"Restoring it takes the error from {result.error:.2f} to {result.fix.error:.2f}."
     )
 
 
@@ -68,7 +69,7 @@ def growth(folder: Path) -> None:
         for layers in (8, 80):
             onnx.save(convert(onnx.load(models.llama(layers))), folder / f"{layers}.onnx")
             commands.append(["opscope", "blame", models.llama(layers), folder / f"{layers}.onnx"])
-        small, large = compare(*commands, repeats=1)
+        small, large = compare(*commands, repeats=3)
         ratio = large.seconds / small.seconds
         row(
             label,

@@ -202,7 +202,7 @@ def test_a_float16_conversion_is_rounded_as_the_reference_evaluator_rounds():
     )
 
 
-@pytest.mark.parametrize("opset", [11, 20])
+@pytest.mark.parametrize("opset", [8, 11, 20])
 def test_simulated_bfloat16(opset):
     x = RANDOM.normal(size=8).astype(np.float32)
     narrow = x.astype(ml_dtypes.bfloat16)
@@ -366,3 +366,27 @@ def test_the_published_int8_minilm():
         "outliers",
     )
     assert "attention_mask is 0" in result.notes[0]
+
+
+def test_a_mask_is_not_laid_over_classes_or_over_everything():
+    signature = "(float[B,4] x, int64[B,T] attention_mask) => (float[B,4] y)"
+    models = chain("y = Relu(x)", signature), chain("y = Abs(x)", signature)
+    sample = {"x": np.float32([[1, 2, -3, -4]]), "attention_mask": np.array([[1, 1, 0, 0]])}
+    result = opscope.blame(*models, inputs=sample, mask="attention_mask")
+    assert (result.match, "leaves nothing out" in result.warnings[0]) == (False, True)
+    with pytest.raises(opscope.OpscopeError, match="0 throughout"):
+        opscope.blame(
+            *models, inputs=sample | {"attention_mask": np.zeros((1, 4), np.int64)}, mask="attention_mask"
+        )
+
+
+def test_a_match_says_what_the_l2_error_hides():
+    signature = "(int64[2] x) => (int64[2] y)"
+    models = (
+        chain("y = Identity(x)", signature),
+        chain("k = Constant<value_int=7>() y = Add(x, k)", signature),
+    )
+    assert "2 of the 2 integers" in opscope.blame(*models, inputs={"x": np.array([30_000, 31_000])}).notes[0]
+    sample = {"x": np.float32([-1e9, *range(7)])}
+    result = opscope.blame(chain("y = Identity(x)"), chain("a = Relu(x) y = Add(x, a)"), inputs=sample)
+    assert (result.match, "hide an error of 1 " in result.notes[0]) == (True, True)

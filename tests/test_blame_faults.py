@@ -111,7 +111,7 @@ def test_a_scaled_weight_is_told_through_its_quantization(conversion):
         ("transformer", "dynamic int8", weight_transposed, "is transposed"),
         ("cnn", "QDQ", weight_transposed, "is transposed"),
         ("cnn", "dynamic int8", weight_scaled, "is scaled by 1.5"),
-        ("cnn", "QDQ", range_too_small, "of the values are clipped"),
+        ("cnn", "QDQ", range_too_small, "of its result is clipped"),
     ],
 )
 def test_reasons_in_quantized_models(subject, conversion, fault, told):
@@ -131,6 +131,7 @@ def between(body, opset=20):
         ("c = Sub(a, b)", "c = Sub(b, a)", "operands", "its operands are swapped"),
         ("c = Sub(a, b)", "c = Mul(a, b)", "operator", "it has Mul where the reference has Sub"),
         ("c = Mul(a, b)", "c = Mul(a, x)", "wiring", "it reads x where the reference reads b"),
+        ("c = Identity(a)", "i = Cast<to=6>(a) c = Cast<to=1>(i)", "cast", "a is cast to int32"),
         ("c = Elu(b)", "c = Elu<alpha=3.0>(b)", "attribute", "alpha is 3.0, not 1.0"),
         (
             "k = Constant<value_float=2.0>() c = Div(a, k)",
@@ -246,3 +247,29 @@ def test_the_printed_command_reproduces_a_simulation(cli, tmp_path):
     ).out
     again = cli(*shlex.split(out.partition("Reproduce  opscope")[2]))
     assert (again.status, "float16 ends at 65504" in again.out) == (1, True)
+
+
+def test_a_sound_qoperator_model_gets_no_reason_about_its_graph_or_weights():
+    original, sample = SUBJECTS["cnn"]
+    result = opscope.blame(original, converted("cnn", "QOperator")[0], inputs=sample, tolerance=0, top=20)
+    assert {reason.kind for culprit in result.culprits for reason in culprit.reasons} == {"rounding"}
+
+
+def test_a_bias_that_a_gemm_has_taken_in():
+    def model(body, bias):
+        graph = parse(f"g (float[2,12] x) => (float[2,12] y) {{ {body} y = Tanh(b) }}")
+        return with_weights(
+            graph, w=np.eye(12, dtype=np.float32), bias=np.linspace(0, 1, 12, dtype=np.float32) + bias
+        )
+
+    result = opscope.blame(model("a = MatMul(x, w) b = Add(a, bias)", 0), model("b = Gemm(x, w, bias)", 0.5))
+    assert [reason.message for reason in result.culprits[0].reasons] == ["the weight bias is shifted by 0.5"]
+
+
+def test_a_fix_restates_an_outputs_shape(tmp_path):
+    def model(axis, length):
+        text = f"g (float[2,3] x) => (float[{length}] y) {{ a = ReduceMax<axes=[{axis}], keepdims=0>(x) y = Neg(a) }}"
+        return named(parse(text, 13))
+
+    assert opscope.blame(model(0, 3), model(1, 2), fix=tmp_path / "fixed.onnx").fix.match
+    onnx.checker.check_model(tmp_path / "fixed.onnx", full_check=True)

@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opscope.analysis.names import unique_labels
 from opscope.debug.case import Case
@@ -59,7 +59,7 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
     parties = set_up(reference, candidate, request.feed, request.outputs, warnings.append)
     with closing(Store(request.memory_budget)) as store:
         case = Case(*parties, request.tolerance, store, progress)
-        case.masks = mask_of(case.reference, request.mask) if request.mask else []
+        case.mask = mask_of(case.reference, request.mask) if request.mask else None
         verdict = judge(case)
         if request.mask and not check_masks(case, verdict.expected):
             warnings.append(
@@ -118,11 +118,18 @@ def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) 
         report.other_segments, report.other_effect = len(others), inquiry.effect(others) if others else None
         report.alignment = _coverage(inquiry)
         if request.fix and suspects:
-            report.fix = repair(inquiry, verdict, suspects[:budget], request.fix, request.sources)
+            report.fix = repair(
+                inquiry,
+                verdict,
+                suspects[:budget],
+                len(inquiry.suspects) > budget,
+                request.fix,
+                request.sources,
+            )
     leads = sorted(leads, key=lambda lead: -lead.effect)[: request.top]
     report.culprits = [_culprit(lead) for lead in leads]
     if not leads:
-        report.notes.append("No segment has an effect by itself. Do the models take the same inputs?")
+        report.notes.append("No segment has an effect by itself.")
     elif leads[0].effect < verdict.error / 3 and not vanishes:
         report.notes.append("No segment accounts for much of the error: it builds up over many.")
     if request.repro and leads:
@@ -153,9 +160,8 @@ def _hidden_leads(inquiry: Inquiry, verdict: Verdict, most: int, least: float, r
         * (not is_candidate)
     )
     truth = trace(case, party, "Observing the candidate")[0] if is_candidate else inquiry.truth
-    sample = max(
-        range(len(truth)), key=lambda at: case.error([observed[at]], [as_run[at]]) if not case.masks else 0
-    )
+    unmasked = replace(case, mask=None)
+    sample = max(range(len(truth)), key=lambda at: unmasked.error([observed[at]], [as_run[at]]))
     return fusion_leads(case, party, truth, sample, most, least)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -45,44 +45,52 @@ class Case:
     tolerance: Tolerance
     store: Store
     progress: Progress
-    masks: list[Array] = field(default_factory=list)
-    """For each sample the positions that count. Empty if all do."""
+    mask: Value | None = None
+    """The reference's input whose zeros mark the positions that do not count."""
 
     @property
     def outputs(self) -> dict[Value, Value]:
         return dict(zip(self.candidate.outputs, self.reference.outputs))
 
-    def counted(self, sample: int, expected: Data, found: Data) -> tuple[Data, Data]:
+    def positions(self, sample: int, output: int, held: Data) -> Array | None:
+        """The mask for an output's leading axes, or None if it has no such axes."""
+        if self.mask is None or not isinstance(held, np.ndarray):
+            return None
+        mask = np.asarray(self.reference.samples[sample][self.mask]) != 0
+        last = mask.ndim - 1
+        if not 0 < mask.ndim <= held.ndim or held.shape[:last] != mask.shape[:last]:
+            return None
+        # An axis of classes can have the sequence's length by chance. The file's dimensions tell them apart.
+        stated = [
+            (value.type.shape or ())[last : last + 1] for value in (self.mask, self.reference.outputs[output])
+        ]
+        is_fixed = [bool(dims) and isinstance(dims[0], int) for dims in stated]
+        if is_fixed[1] > is_fixed[0] or (held.ndim == mask.ndim and (is_fixed[1] or not stated[1])):
+            return None
+        # A decoder's mask also covers the past, so its last positions are the output's.
+        length = held.shape[last]
+        fits = length == mask.shape[last] or (0 < length < mask.shape[last] and held.ndim == mask.ndim + 1)
+        return mask[..., -length:] if fits else None
+
+    def counted(self, sample: int, output: int, expected: Data, found: Data) -> tuple[Data, Data]:
         """Both results without their masked positions."""
-        kept = positions(self.masks[sample], expected) if self.masks else None
+        kept = self.positions(sample, output, expected)
         if kept is None or np.shape(found) != np.shape(expected):
             return expected, found
         return expected[kept], found[kept]
 
     def error(self, expected: Outputs, found: Outputs) -> float:
         """The worst among lists of outputs, one list for each sample."""
-        return max((relative_error(*pair) for pair in self._pairs(expected, found)), default=0)
+        return max((relative_error(*pair) for pair in self.pairs(expected, found)), default=0)
 
     def excess(self, expected: Outputs, found: Outputs) -> float:
-        return max((self.tolerance.excess(*pair) for pair in self._pairs(expected, found)), default=0)
+        return max((self.tolerance.excess(*pair) for pair in self.pairs(expected, found)), default=0)
 
-    def _pairs(self, expected: Outputs, found: Outputs) -> list[tuple[Data, Data]]:
+    def pairs(self, expected: Outputs, found: Outputs) -> list[tuple[Data, Data]]:
         samples = enumerate(zip(expected, found))
-        return [self.counted(sample, *pair) for sample, both in samples for pair in zip(*both)]
-
-
-def positions(mask: Array, held: Data) -> Array | None:
-    """The mask for an output's leading axes, or None if it has no such axes.
-
-    A decoder's mask also covers the past, so its last positions are the output's.
-    """
-    if not isinstance(held, np.ndarray) or held.ndim < mask.ndim or not mask.ndim:
-        return None
-    length = held.shape[mask.ndim - 1]
-    if held.shape[: mask.ndim - 1] != mask.shape[:-1] or not 0 < length <= mask.shape[-1]:
-        return None
-    is_per_position = length == mask.shape[-1] or held.ndim == mask.ndim + 1
-    return mask[..., -length:] if is_per_position else None
+        return [
+            self.counted(sample, at, *pair) for sample, both in samples for at, pair in enumerate(zip(*both))
+        ]
 
 
 def shelf_of(store: Store, known: Known) -> Shelf:

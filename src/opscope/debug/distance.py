@@ -53,7 +53,7 @@ def relative_error(expected: Data, found: Data, spare_masks: bool = False) -> fl
             ours = expected.ravel()
             difference = found.ravel() - ours
             off, size = float(difference @ difference), float(ours @ ours)
-        if math.isfinite(off + size) and size > 1e-20:
+        if math.isfinite(off + size) and size > 1e-20 and not (spare_masks and size >= MASKED**2):
             return math.sqrt(off / size)
     pair = comparable(expected, found, spare_masks)
     if pair is None:

@@ -150,11 +150,18 @@ class Injector:
             v for v in tapped if isinstance(held := truth.get(v), np.ndarray) and offset_type(dtype_of(held))
         }
         moving = set(tapped)
+        model = self._party.side.model
+        sizes_may_change = (
+            not all(is_float(dtype_of(truth[value])) for value in tapped)
+            or any(node.subgraphs or node.category in ("call", "other") for node in self._party.graph.nodes)
+            or bool(model.dialect.data_dependent_sizes(model))
+        )
         groups: list[list[Node]] = [[]]
         size = 0
         for node in cut_between(self._party.samples[0], self._party.outputs).nodes:
             results = node.writes()
-            if moving.isdisjoint(results) and moving.isdisjoint(node.reads()):
+            is_idle = (node.category == "shape" and not sizes_may_change) or moving.isdisjoint(node.reads())
+            if is_idle and moving.isdisjoint(results):
                 continue
             if len(groups[-1]) == _LONGEST_STAGE or size > self._case.store.stage_bytes:
                 groups.append([])

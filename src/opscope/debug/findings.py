@@ -68,6 +68,8 @@ class Repair:
     restored: list[list[str]]
     """The candidate's nodes, segment by segment."""
     match: bool
+    budget_spent: bool
+    """Whether more could have been restored."""
     error: float
     size: int
     error_before: float

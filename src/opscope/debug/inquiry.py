@@ -102,7 +102,7 @@ class Inquiry:
         leads = []
         for done, suspect in enumerate(suspects):
             self.case.progress("Looking for reasons", done, len(suspects))
-            lead = self._lead(suspect, partners)
+            lead = self.lead(suspect, partners)
             leads += self._inside(lead, most, least_effect) or [lead]
         return sorted(leads, key=lambda lead: -lead.effect)[:most]
 
@@ -128,7 +128,7 @@ class Inquiry:
         )
         return [heaviest, *(node for node in nodes if node is not heaviest)]
 
-    def _lead(self, suspect: Suspect, partners: set[Value]) -> Lead:
+    def lead(self, suspect: Suspect, partners: set[Value]) -> Lead:
         segments, case = self.segments, self.case
         theirs, ours = segments.cut(suspect.results), segments.reference_cut(suspect.results, partners)
         explainer = Explainer(segments, suspect.results[0], theirs, ours)
@@ -193,7 +193,7 @@ def _body_case(case: Case, lead: Lead, pairs: dict[Value, Value]) -> Case | None
     for (_, original), (_, bound) in zip(*runs):
         adopted = {v: side.adopt(v, original[o], type_of(bound[v]).dtype) for v, o in inputs.items()}
         theirs.samples.append(dict(bound) | adopted)
-    return replace(case, reference=ours, candidate=theirs, inputs=inputs, masks=[])
+    return replace(case, reference=ours, candidate=theirs, inputs=inputs, mask=None)
 
 
 def fusion_leads(

@@ -9,7 +9,6 @@ import numpy as np
 
 from opscope.analysis.names import quoted, resolve
 from opscope.debug.case import Party
-from opscope.debug.distance import Array
 from opscope.debug.sides import Side
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Value
@@ -74,12 +73,16 @@ def set_up(
     return *parties, inputs
 
 
-def mask_of(party: Party, name: str) -> list[Array]:
+def mask_of(party: Party, name: str) -> Value:
     inputs = {value.name: value for value in party.graph.inputs}
     chosen = inputs[resolve([name], inputs, "input")[0]]
     if not all(isinstance(known.get(chosen), np.ndarray) for known in party.samples):
         raise OpscopeError(f"the mask '{chosen.name}' needs a tensor in each sample")
-    return [known[chosen] != 0 for known in party.samples]
+    if not all(known[chosen].any() for known in party.samples):
+        raise OpscopeError(
+            f"the mask '{chosen.name}' is 0 throughout a sample, which leaves nothing to compare"
+        )
+    return chosen
 
 
 def _shared_outputs(first: Model, second: Model, names: Sequence[str], warn: Warn) -> dict[Value, Value]:

@@ -25,6 +25,10 @@ def attribute_reasons(ours: Node, theirs: Node, opsets: tuple[int, int]) -> Iter
     if ours.op != theirs.op:
         return
     first, second = ({k: _plain(v) for k, v in node.attributes.items()} for node in (ours, theirs))
+    if ours.op.endswith(("Softmax", "Hardmax")) and min(opsets) < 13 <= max(opsets):
+        yield Reason(
+            "attribute", f"{ours.op}'s axis has another meaning in opset {opsets[1]} than in {opsets[0]}"
+        )
     if first.keys() != second.keys():
         first, second = _defaults(ours, opsets[0]) | first, _defaults(theirs, opsets[1]) | second
     for name in sorted(first.keys() | second.keys()):
@@ -54,6 +58,17 @@ def operand_reason(
     right = next((value for value in ours if value and value not in meant), None)
     if wrong is None or right is None:
         return None
+    if (
+        wrong.producer
+        and right.producer
+        and (instead := partner(wrong))
+        and instead.producer is right.producer
+    ):
+        places = wrong.producer.outputs.index(wrong), right.producer.outputs.index(right)
+        maker = f"{wrong.producer.op} {wrong.producer.label}"
+        return Reason(
+            "wiring", f"it reads result {places[0]} of {maker}, and the reference result {places[1]}"
+        )
     return Reason("wiring", f"it reads {wrong.name} where the reference reads {right.name}")
 
 

@@ -35,7 +35,9 @@ def narrow_float_reason(dtype: str, seen: Iterable[Data], expected: Array, found
     )
 
 
-def fixed_range_reason(held: Array, coding: tuple[Value, Value | None], dtype: str) -> Reason | None:
+def fixed_range_reason(
+    what: str, held: Array, coding: tuple[Value, Value | None], dtype: str
+) -> Reason | None:
     """For values that are quantized with a stored scale and zero point."""
     scale, zero = ((stored_numbers(given) or [0])[0] for given in coding)
     bits = BITS[dtype]
@@ -49,13 +51,13 @@ def fixed_range_reason(held: Array, coding: tuple[Value, Value | None], dtype: s
         share = 100 * np.count_nonzero(np.abs(beyond) > scale / 2) / numbers.size
         return Reason(
             "clipping",
-            f"{share:.2g}% of the values are clipped: they span {numbers.min():.3g} to {numbers.max():.3g}, "
+            f"{share:.2g}% of {what} is clipped: it spans {numbers.min():.3g} to {numbers.max():.3g}, "
             f"the {dtype} range only {low:.3g} to {high:.3g}",
         )
     if _WASTE * np.ptp(np.append(numbers, 0)) < high - low:
         return Reason(
             "coarse",
-            f"the {dtype} range, {low:.3g} to {high:.3g}, is far wider than the values, "
+            f"the {dtype} range, {low:.3g} to {high:.3g}, is far wider than {what}, "
             f"{numbers.min():.3g} to {numbers.max():.3g}",
         )
     return _outliers(numbers, high - low, bits)

@@ -19,6 +19,7 @@ from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.runtime.conform import feedable, type_of
+from opscope.surgery.editing import restate_shapes
 from opscope.surgery.saving import save_draft
 from opscope.surgery.splice import Seam, splice
 
@@ -31,9 +32,14 @@ class _Outcome:
 
 
 def repair(
-    inquiry: Inquiry, verdict: Verdict, ranked: Sequence[Suspect], path: str, sources: Sequence[str]
+    inquiry: Inquiry,
+    verdict: Verdict,
+    ranked: Sequence[Suspect],
+    has_more: bool,
+    path: str,
+    sources: Sequence[str],
 ) -> Repair:
-    """`ranked` are the segments that may be restored, worst first."""
+    """`ranked` are the segments that may be restored, worst first. `has_more` if others are left."""
     case = inquiry.case
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
         tried: list[tuple[Suspect, ...]] = []
@@ -55,11 +61,13 @@ def repair(
             fewer = tuple(other for other in chosen if other is not suspect)
             chosen = fewer if outcome(fewer).excess <= goal else chosen
     final = _try(inquiry, verdict, chosen, path, sources)
-    restored = [[node.label for node in inquiry.shown(inquiry.segments.cut(s.results))] for s in chosen]
+    partners = inquiry.segments.partners()
+    restored = [[node.label for node in inquiry.lead(suspect, partners).nodes] for suspect in chosen]
     return Repair(
         path,
         restored,
         final.excess <= 1,
+        final.excess > 1 and has_more,
         final.error,
         final.size,
         verdict.error,
@@ -80,6 +88,11 @@ def _try(
     given = {partner: seam for partner, seam in available.items() if seam.host not in results}
     seams = [_seam(segments, value, segments.pairs[value]) for value in results]
     draft = splice(candidate.side.model, case.reference.side.model, seams, given)
+    if segments.reshaped:  # what the candidate declares may no longer hold
+        shapes = {
+            theirs.name: ours.type.shape for theirs, ours in case.outputs.items() if ours.type.is_tensor
+        }
+        restate_shapes(draft.proto.graph, shapes)
     is_split = len(candidate.side.model.dialect.files()) > 1
     saved = save_draft(draft, path, is_split, True, sources)
 

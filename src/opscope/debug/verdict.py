@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from opscope.analysis.cuts import cut_between
-from opscope.debug.case import Case, Outputs, Party, positions
+from opscope.debug.case import Case, Outputs, Party
 from opscope.debug.distance import comparable, flat, relative_error
 from opscope.debug.findings import OutputError
 from opscope.debug.interfaces import rejection
@@ -62,7 +63,7 @@ def judge(case: Case) -> Verdict:
             f"A model differs from its own second run by {unsteadiness:.2g}, so errors up to about that size "
             "mean nothing. Look for random operators or Dropout in training mode."
         )
-    notes += _masking(case, expected, found)
+    notes += [*_masking(case, expected, found), *dict.fromkeys(_caveats(case, expected, found))]
     return Verdict(
         expected, found, error, case.excess(expected, found), self_error, notes, 2 * unsteadiness > error
     )
@@ -106,13 +107,15 @@ def _share_random_values(case: Case) -> bool:
 
 
 def _masking(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
-    if case.masks or case.excess(expected, found) <= 1:
+    if case.mask or case.excess(expected, found) <= 1:
         return
     for value in filter(is_mask, case.reference.graph.inputs):
         held = [known.get(value) for known in case.reference.samples]
-        if not all(isinstance(mask, np.ndarray) and np.isin(mask, (0, 1)).all() for mask in held):
+        if not all(
+            isinstance(mask, np.ndarray) and np.isin(mask, (0, 1)).all() and mask.any() for mask in held
+        ):
             continue
-        masked = replace(case, masks=[np.asarray(mask) != 0 for mask in held])
+        masked = replace(case, mask=value)
         whole, inside = case.error(expected, found), masked.error(expected, found)
         if inside < 0.8 * whole:
             where = "Most" if inside < 0.7 * whole else "Much"
@@ -122,16 +125,32 @@ def _masking(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
             )
 
 
+def _caveats(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
+    """What the L2 error does not show."""
+    for value, (ours, theirs) in zip(cycle(case.candidate.outputs), case.pairs(expected, found)):
+        if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
+            continue
+        if case.tolerance.excess(ours, theirs) > 1:
+            if value.is_stored:
+                yield f"{value.name} is a stored tensor, which no node computes."
+        elif ours.dtype.kind in "iu" and (wrong := int(np.count_nonzero(ours != theirs))):
+            yield f"{wrong:,} of the {ours.size:,} integers in {value.name} differ. See --atol 0."
+        elif not case.tolerance.is_elementwise:
+            error = relative_error(ours, theirs, spare_masks=True)
+            if case.tolerance.relative_l2 < error < math.inf:
+                yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See --rtol."
+
+
 def check_masks(case: Case, expected: Outputs) -> bool:
     """Whether the mask applies to any output."""
-    return any(positions(case.masks[0], held) is not None for held in expected[0])
+    return any(case.positions(0, at, held) is not None for at, held in enumerate(expected[0]))
 
 
 def output_errors(case: Case, verdict: Verdict) -> list[OutputError]:
     rows = []
     for sample, both in enumerate(zip(verdict.expected, verdict.found)):
-        for value, whole, other in zip(case.candidate.outputs, *both):
-            expected, found = case.counted(sample, whole, other)
+        for at, (value, whole, other) in enumerate(zip(case.candidate.outputs, *both)):
+            expected, found = case.counted(sample, at, whole, other)
             cosine = largest = None
             if (pair := comparable(expected, found)) is not None and len(pair[0]):
                 largest = float(np.max(np.abs(pair[0] - pair[1])))

@@ -158,7 +158,9 @@ def _repair(fix: Repair, style: Style) -> Iterator[str]:
         "Fixed" if fix.match else "Improved" if fix.error < fix.error_before else "Not improved", fix.path
     )
     sizes = [numbers.size(size) for size in (fix.size_before, fix.size) if size is not None]
-    outcome = "a match" if fix.match else "still a mismatch; --max-restored allows more"
+    outcome = (
+        "a match" if fix.match else "still a mismatch" + "; --max-restored allows more" * fix.budget_spent
+    )
     rows: list[list[Cell]] = [
         [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {outcome}"],
         [("size", "dim"), " → ".join(sizes)],

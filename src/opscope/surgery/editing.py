@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.schema import ModelProto, Proto
-from opscope.formats.onnx.types import CODES
+from opscope.formats.onnx.types import CODES, read_type, write_type
+from opscope.graph.types import Shape
 
+FIRST_OPSET_WITH_WHERE = 9
 _INT, _TENSOR = 2, 4
 _NodeProto = type(ModelProto().graph.node.add())
 
@@ -101,3 +104,12 @@ def names_read(node: Proto) -> set[str]:
     inside = list(_nested([graph for item in node.attribute for _, graph in graphs_in(item)]))
     names = {name for graph in inside for inner in graph.node for name in inner.input}
     return names | set(node.input) | {info.name for graph in inside for info in graph.output}
+
+
+def restate_shapes(graph: Proto, outputs: Mapping[str, Shape | None]) -> None:
+    """Gives outputs other shapes, and forgets those of the inner tensors."""
+    del graph.value_info[:]
+    for info in (info for info in graph.output if info.name in outputs):
+        held = replace(read_type(info.type), shape=outputs[info.name])
+        info.ClearField("type")
+        write_type(held, info.type)

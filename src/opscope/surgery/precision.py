@@ -11,6 +11,7 @@ from collections.abc import Container, Mapping
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.types import CODES
 from opscope.surgery.editing import (
+    FIRST_OPSET_WITH_WHERE,
     Steps,
     cast_node,
     graphs_of,
@@ -57,7 +58,7 @@ def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[
             nodes = _clamp(source, LARGEST[dtype], opset) if name in constants else []
             start = nodes[-1].output[0] if nodes else source
             if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
-                return nodes + _keep_eight_bits(start, target)
+                return nodes + _keep_eight_bits(start, target, opset)
             return [
                 *nodes,
                 cast_node(start, f"{start}.16", dtype),
@@ -105,16 +106,17 @@ def _clamp(source: str, largest: float, opset: int) -> list[Proto]:
     return [*(scalar_node(bound, f"{source}.{name}") for name, bound in bounds.items()), clip]
 
 
-def _keep_eight_bits(source: str, target: str) -> list[Proto]:
+def _keep_eight_bits(source: str, target: str, opset: int) -> list[Proto]:
     """Veltkamp's splitting, in float64, leaves the leading bits. It makes NaN of inf, which is put back."""
     wide, factor, scaled, rest, high, back, lost = (f"{source}.{step}" for step in range(7))
-    return [
+    nodes = [
         cast_node(source, wide, "float64"),
         scalar_node(2.0 ** (53 - 8) + 1, factor, "float64"),
         new_node("Mul", [wide, factor], scaled),
         new_node("Sub", [scaled, wide], rest),
         new_node("Sub", [scaled, rest], high),
-        cast_node(high, back, "float32"),
-        new_node("IsNaN", [back], lost),
-        new_node("Where", [lost, source, back], target),
     ]
+    if opset < FIRST_OPSET_WITH_WHERE:
+        return [*nodes, cast_node(high, target, "float32")]
+    restored = [new_node("IsNaN", [back], lost), new_node("Where", [lost, source, back], target)]
+    return [*nodes, cast_node(high, back, "float32"), *restored]

@@ -12,12 +12,11 @@ from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.types import write_type
 from opscope.graph.dtypes import is_float
 from opscope.graph.types import ValueType
-from opscope.surgery.editing import Steps, cast_node, new_node, opset_of, pass_through
+from opscope.surgery.editing import FIRST_OPSET_WITH_WHERE, Steps, cast_node, new_node, opset_of, pass_through
 
 _OFFSET_TYPES = {dtype: dtype for dtype in ("bool", "float32", "float64", "int32", "int64")}
 _OFFSET_TYPES |= dict.fromkeys(("float16", "bfloat16"), "float32")
 _OFFSET_TYPES |= dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32")
-_FIRST_OPSET_WITH_WHERE = 9
 
 
 def offset_type(dtype: str) -> str | None:
@@ -34,7 +33,7 @@ def add_taps(
     """
     inlets: dict[str, tuple[str, str | None]] = {}
     idle = {}
-    can_replace = opset_of(model) >= _FIRST_OPSET_WITH_WHERE
+    can_replace = opset_of(model) >= FIRST_OPSET_WITH_WHERE
     for opset in model.opset_import:
         if not opset.domain:  # ONNX Runtime has no older Add, nor anything else that opset 7 has changed
             opset.version = max(opset.version, 7)

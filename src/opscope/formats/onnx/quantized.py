@@ -79,8 +79,8 @@ def scale_of_codes(value: Value) -> tuple[Value, Value | None] | None:
 def weight_scale(node: Node, codes: Value) -> tuple[Value, Value | None] | None:
     """The scale and zero point for stored integer codes that the node reads as they are."""
     place = node.inputs.index(codes)
-    if node.op in ("DynamicQuantizeMatMul", "QGemm") or (node.op.startswith("QLinear") and place in (0, 3)):
-        scale = operand(node, place + 1)
+    if node.op in ("DynamicQuantizeMatMul", "QGemm") or node.op.startswith("QLinear"):
+        scale = operand(node, place + 1) if place <= 3 else None  # a bias has no scale of its own
         return (scale, operand(node, place + 2)) if scale else None
     readers = node.writes()[0].consumers
     if node.op in ACCUMULATING:
