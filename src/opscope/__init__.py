@@ -11,24 +11,36 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from opscope.analysis.summary import Summary
     from opscope.api.blaming import blame
+    from opscope.api.checking import check
+    from opscope.api.engines import EngineInfo, build_engine, inspect_engine
     from opscope.api.extraction import Slice, extract
     from opscope.api.inspection import load, summarize
     from opscope.api.session import Session
     from opscope.api.viewing import View, view
+    from opscope.debug.check import Check
     from opscope.debug.findings import Blame
     from opscope.graph.errors import OpscopeError
     from opscope.graph.model import Model
+    from opscope.runtime.tensorrt.building import Build
+    from opscope.runtime.tensorrt.profile import Profile
 
 __all__ = [
     "Blame",
+    "Build",
+    "Check",
+    "EngineInfo",
     "Model",
     "OpscopeError",
+    "Profile",
     "Session",
     "Slice",
     "Summary",
     "View",
     "blame",
+    "build_engine",
+    "check",
     "extract",
+    "inspect_engine",
     "load",
     "summarize",
     "view",
@@ -36,6 +48,13 @@ __all__ = [
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
+    "Build": "runtime.tensorrt.building",
+    "Check": "debug.check",
+    "EngineInfo": "api.engines",
+    "Profile": "runtime.tensorrt.profile",
+    "build_engine": "api.engines",
+    "check": "api.checking",
+    "inspect_engine": "api.engines",
     "Blame": "debug.findings",
     "blame": "api.blaming",
     "Model": "graph.model",

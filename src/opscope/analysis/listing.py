@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from opscope.analysis.costs import Cost
@@ -26,11 +26,21 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class Saved:
+    """A tensor as a run left it."""
+
+    dtype: str | None
+    shape: Shape | None
+    statistics: Statistics
+
+
+@dataclass(frozen=True, slots=True)
 class Operand(TensorInfo):
     kind: str
     """`weight`, `constant` or `tensor`."""
     values: list[Any] | None
     """The elements of a short constant."""
+    saved: Saved | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +138,7 @@ class Lister:
     keep: Filter
     with_attributes: bool
     max_values: int
+    saved: Mapping[str, Saved] = field(default_factory=dict)
 
     def graph(self, graph: Graph, is_function: bool = False) -> GraphListing:
         defaults = graph.dialect.default_attributes(graph) if is_function else None
@@ -187,7 +198,7 @@ class Lister:
         literal = value.graph.dialect.literal(value)
         if literal is None:
             held = self.types.of(value)
-            return Operand(value.name, held.name, held.shape, "tensor", None)
+            return Operand(value.name, held.name, held.shape, "tensor", None, self.saved.get(value.name))
         values = self._head(literal) if literal.size <= min(self.max_values, 8) else None
         return Operand(
             value.name, literal.dtype, literal.shape, "weight" if value.weight else "constant", values

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from opscope.analysis.costs import node_costs
 from opscope.analysis.cuts import place_of
 from opscope.analysis.hierarchy import build_hierarchy
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes, symbol_clashes
-from opscope.analysis.listing import GraphListing, Lister, TensorInfo, WeightInfo, apply_filters, tensor_info
+from opscope.analysis.listing import (
+    GraphListing,
+    Lister,
+    Saved,
+    TensorInfo,
+    WeightInfo,
+    apply_filters,
+    tensor_info,
+)
 from opscope.analysis.module_table import ModuleRow, module_table
 from opscope.graph.dialect import Types
 from opscope.graph.errors import OpscopeError
@@ -65,7 +74,7 @@ class SizeFinding:
 
 @dataclass(slots=True, repr=False)
 class Summary:
-    """The fields are the keys of `opscope inspect --json`. Those that were not asked for are None."""
+    """The fields are the keys of `opscope inspect --json`. What was not asked for or is unknown is None."""
 
     format: str
     path: str | None
@@ -75,12 +84,14 @@ class Summary:
     opsets: dict[str, int]
     unused_opsets: list[str]
     metadata: dict[str, str]
-    inputs: list[TensorInfo]
-    outputs: list[TensorInfo]
-    node_count: int
-    op_counts: dict[str, int]
-    parameters: int
-    weight_bytes: int
+    facts: dict[str, str | int | None]
+    inputs: list[TensorInfo] | None
+    outputs: list[TensorInfo] | None
+    tables: dict[str, list[dict[str, Any]]]
+    node_count: int | None
+    op_counts: dict[str, int] | None
+    parameters: int | None
+    weight_bytes: int | None
     shared_weight_bytes: int
     weights_by_dtype: dict[str, WeightTotal]
     external_data: dict[str, WeightTotal]
@@ -99,7 +110,8 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return f"<Summary: {self.format}, {self.node_count:,} nodes, {self.parameters:,} parameters>"
+        nodes, parameters = ("?" if n is None else f"{n:,}" for n in (self.node_count, self.parameters))
+        return f"<Summary: {self.format}, {nodes} nodes, {parameters} parameters>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +124,8 @@ class Request:
     shape_inference: bool = False
     input_shapes: InputShapes | None = None
     list_unbounded_dds: bool = False
+    saved: Mapping[str, Saved] = field(default_factory=dict)
+    """What a run left in the tensors of these names."""
 
 
 def summarize_model(model: Model, request: Request) -> Summary:
@@ -142,6 +156,8 @@ def summarize_model(model: Model, request: Request) -> Summary:
         opsets=dict(model.opsets),
         unused_opsets=[name for name in model.opsets if name not in domains and name != model.default_domain],
         metadata=dict(model.metadata),
+        facts=dict(model.facts),
+        tables=dict(model.tables),
         inputs=[tensor_info(value, types) for value in model.graph.inputs],
         outputs=[tensor_info(value, types) for value in model.graph.outputs],
         node_count=len(model.graph.nodes),
@@ -164,13 +180,19 @@ def summarize_model(model: Model, request: Request) -> Summary:
         + symbol_clashes({v: types.of(v).shape for v in model.graph.inputs})
         + _conflict_warnings(types),
     )
+    if "ends" in model.unknown:
+        summary.inputs = summary.outputs = None
+    if "nodes" in model.unknown:
+        summary.node_count = summary.op_counts = None
+    if "weights" in model.unknown:
+        summary.parameters = summary.weight_bytes = None
     if costs is not None and request.show:
         costs |= {
             node: cost for function in model.functions for node, cost in node_costs(function, types).items()
         }
-    lister = Lister(types, costs or {}, keep, "attrs" in request.show, request.max_values)
+    lister = Lister(types, costs or {}, keep, "attrs" in request.show, request.max_values, request.saved)
     filtered = keep.nodes is not None
-    if {"layers", "attrs"} & set(request.show) or (filtered and not request.show):
+    if {"layers", "attrs"} & set(request.show) or ((filtered or request.saved) and not request.show):
         summary.graph = lister.graph(model.graph)
         bodies = [lister.graph(function, is_function=True) for function in model.functions]
         summary.function_bodies = [body for body in bodies if body.layers or not filtered]

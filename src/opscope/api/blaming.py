@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from opscope.debug.repro import FILES
 from opscope.debug.sides import Precision, Side
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
+from opscope.graph.progress import Progress, silently
 from opscope.runtime import torch_bridge
 from opscope.runtime.backends.interface import Settings
 from opscope.runtime.generate import Recipe
@@ -56,7 +57,7 @@ def blame(
     max_restored: int = 10,
     save_repro: Path | None = None,
     force: bool = False,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Blame:
     """Compare a converted model with its original, and name the nodes that cause a mismatch.
 
@@ -131,7 +132,7 @@ def blame(
         save_repro,
         sources,
     )
-    return find_blame(*sides, request, progress or (lambda *_: None))
+    return find_blame(*sides, request, progress or silently)
 
 
 def _optimized(settings: Settings, default: str) -> Settings:

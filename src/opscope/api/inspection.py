@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.shape_text import parse_shapes
@@ -21,23 +22,42 @@ def load(
     model_type: str | None = None,
     external_data_dir: str | os.PathLike[str] | None = None,
     ignore_external_data: bool = False,
+    display_as: Literal["trt"] | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    onnx_flags: str | Iterable[str] = (),
+    layer_info: str | os.PathLike[str] | None = None,
+    layer_times: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Read a model's structure, and leave its weights where they are.
 
     Args:
-        model: A path, a model file's bytes, or an `onnx.ModelProto`. A ModelProto is not copied, so do
-            not change it while the result is in use. A `Model` is returned as it is.
+        model: A path, a file's bytes, an `onnx.ModelProto`, or a TensorRT network or engine. Objects are
+            not copied, so do not change them while the result is in use. A `Model` is returned as it is.
         model_type: The format, such as `"onnx"`. By default it is told from the content.
         external_data_dir: The folder of the external data files, if not the model's own.
         ignore_external_data: Do not look for external data at all.
+        display_as: `"trt"` gives the network that TensorRT parses an ONNX model into.
+        plugins: TensorRT plugin libraries to load.
+        onnx_flags: Flags for TensorRT's parser, by name.
+        layer_info: For an engine, the file of trtexec's `--exportLayerInfo`, if it is not found beside it.
+        layer_times: Likewise the file of `--exportProfile`.
 
     Raises:
         OpscopeError: The model cannot be read. The message says why.
     """
-    if isinstance(model, Model):
+    if display_as not in (None, "trt"):
+        raise OpscopeError(f"cannot display a model as '{display_as}'. Choose from: trt")
+    if not isinstance(model, Model):
+        folder, info, times = (
+            None if path is None else os.fspath(path) for path in (external_data_dir, layer_info, layer_times)
+        )
+        options = ReadOptions(folder, ignore_external_data, as_paths(plugins), info, times)
+        model = read_model(model, model_type, options)
+    if display_as is None:
         return model
-    folder = None if external_data_dir is None else os.fspath(external_data_dir)
-    return read_model(model, model_type, ReadOptions(folder, ignore_external_data))
+    from opscope.runtime.tensorrt.parsing import ParserOptions, as_network
+
+    return as_network(model, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
 
 
 def summarize(
@@ -51,6 +71,7 @@ def summarize(
     shape_inference: bool = False,
     input_shapes: InputShapes | str | None = None,
     list_unbounded_dds: bool = False,
+    combine_tensor_info: str | os.PathLike[str] | None = None,
 ) -> Summary:
     """Tell what is in a model, as `opscope inspect` does.
 
@@ -64,11 +85,18 @@ def summarize(
         shape_inference: Infer every tensor's shape, and count MACs and activation bytes.
         input_shapes: Shapes by input name or glob, or as on the command line. Implies `shape_inference`.
         list_unbounded_dds: Find the sizes that depend on runtime data.
+        combine_tensor_info: A file of saved tensors, whose statistics are listed with the layers.
 
     Raises:
         OpscopeError: The model cannot be read, or an argument does not fit it.
     """
     loaded = load(model)
+    saved = {}
+    warnings: list[str] = []
+    if combine_tensor_info is not None:
+        from opscope.runtime.saved_tensors import saved_tensors
+
+        saved = saved_tensors(loaded, os.fspath(combine_tensor_info), warnings.append)
     request = Request(
         show=as_list(show),
         names=as_list(names),
@@ -78,9 +106,12 @@ def summarize(
         shape_inference=shape_inference,
         input_shapes=as_shapes(input_shapes, loaded),
         list_unbounded_dds=list_unbounded_dds,
+        saved=saved,
     )
     with collector_paused():
-        return summarize_model(loaded, request)
+        summary = summarize_model(loaded, request)
+    summary.warnings += warnings
+    return summary
 
 
 def as_list(names: str | Iterable[str] | None) -> list[str]:

@@ -117,16 +117,18 @@ def view(
     input_shapes: InputShapes | str | None = None,
     overlays: Path | Iterable[Path] | Mapping[str, Mapping[str, float]] = (),
     load_inputs: Path | Iterable[Path] = (),
+    combine_tensor_info: Path | None = None,
     style: Callable[[NodeInfo], Mapping[str, str] | None] | None = None,
 ) -> View:
     """Draw a model.
 
     Args:
-        model: Whatever `load` takes, or its result, a `Slice` from `extract`, or the result of `blame`.
+        model: Whatever `load` takes, or its result, a `Slice` from `extract`, or the result of `blame` or `check`.
         depth: How many levels of groups to show. By default as many as fit a screen.
         input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
         overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.
         load_inputs: Files of inputs for the overlays that run the model.
+        combine_tensor_info: A file of saved tensors, whose statistics become overlays.
         style: Called for each node, with its `name`, `op` and `attributes`. It may return
             `{"label": text}`, `{"color": "#ffcc00"}`, both, or None.
 
@@ -154,6 +156,14 @@ def view(
         read = [(path, overlay) for path in files for overlay in read_overlays(loaded, path, warnings.append)]
         titles = Counter(overlay.name for _, overlay in read)
         own += [o if titles[o.name] == 1 else replace(o, name=f"{o.name} ({path})") for path, o in read]
+    if combine_tensor_info is not None:
+        from opscope.viewer.measures import saved_overlays
+
+        files.append(os.fspath(combine_tensor_info))
+        own += saved_overlays(loaded, files[-1], warnings.append)
+    own += loaded.overlays
+    if "nodes" in loaded.unknown:
+        raise OpscopeError(": ".join(["there is nothing to draw", *loaded.warnings[-1:]]))
 
     def restyle(box: Box) -> Mapping[str, str] | None:
         node = box.node

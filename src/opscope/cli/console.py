@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from opscope.graph.progress import Progress
 from opscope.render.terminal import Style
 
 _PATIENCE = 0.5
@@ -55,7 +56,7 @@ def report(
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
+def progress() -> Iterator[Progress]:
     """Gives a function that keeps one line of a terminal up to date, once the work has taken a while."""
     style = style_for(sys.stderr)
     due, shown = time.monotonic() + _PATIENCE, 0

@@ -12,11 +12,13 @@ EXAMPLES = """
 opscope inspect model.onnx
 opscope inspect model.onnx --input-shapes input_ids:1x128 --depth 3
 opscope inspect model.onnx --show attrs weights --name '*layer.0/*' --op MatMul
+opscope inspect model.onnx --display-as trt --show attrs
+opscope inspect model.engine
 """
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_display(parser)
     options.add_json(parser)
     parser.add_argument(
         "--depth", type=options.whole_number, metavar="N", help="show N levels of modules in full"
@@ -70,6 +72,7 @@ def execute(arguments: Namespace) -> int:
         shape_inference=arguments.shape_inference,
         input_shapes=options.input_shapes(arguments, model),
         list_unbounded_dds=arguments.list_unbounded_dds,
+        combine_tensor_info=arguments.combine_tensor_info,
     )
     in_full = arguments.depth is not None
     console.report(
@@ -82,6 +85,10 @@ def execute(arguments: Namespace) -> int:
         from opscope.api.viewing import view
         from opscope.cli.view import show
 
-        picture = view(model, input_shapes=options.input_shapes(arguments, model))
+        picture = view(
+            model,
+            input_shapes=options.input_shapes(arguments, model),
+            combine_tensor_info=arguments.combine_tensor_info,
+        )
         show(picture, arguments.save_visual, arguments.force, arguments.visual_port or 0)
     return 0

@@ -20,6 +20,8 @@ COMMANDS = {
     "extract": "cut out a part of a model, as a model of its own",
     "run": "run a model and see any tensor's values",
     "blame": "name the nodes that make a converted model wrong",
+    "check": "list what is wrong with a model, and what TensorRT would reject",
+    "build": "build a TensorRT engine",
 }
 """Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only one is imported."""
 

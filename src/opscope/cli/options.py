@@ -15,9 +15,12 @@ from opscope.graph.types import Shape
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 """For an option that takes several values and may be repeated."""
+_TENSORRT_OPTIONS = ("display_as", "plugins", "onnx_flags", "layer_info", "layer_times")
 
 
-def add_model(parser: ArgumentParser, name: str = "MODEL", purpose: str = "the model file") -> None:
+def add_model(
+    parser: ArgumentParser, name: str = "MODEL", purpose: str = "the model file", for_tensorrt: bool = False
+) -> None:
     parser.add_argument("model", nargs="?", metavar=name, help=purpose)
     group = parser.add_argument_group("reading the model")
     group.add_argument("--model-type", choices=FORMATS, help="the format (default: told from the content)")
@@ -29,6 +32,29 @@ def add_model(parser: ArgumentParser, name: str = "MODEL", purpose: str = "the m
         help="where the external data files are (default: beside the model)",
     )
     group.add_argument("--ignore-external-data", action="store_true", help="do not look for external data")
+    if for_tensorrt:
+        group.add_argument("--plugins", **MANY, metavar="LIBRARY", help="TensorRT plugin libraries to load")
+        group.add_argument(
+            "--onnx-flags", **MANY, metavar="FLAG", help="for TensorRT's parser: native_instancenorm"
+        )
+
+
+def add_display(parser: ArgumentParser) -> None:
+    """For the commands that show a model of any format."""
+    add_model(parser, for_tensorrt=True)
+    group = parser.add_argument_group("TensorRT and saved tensors")
+    group.add_argument(
+        "--display-as", "--convert-to", choices=["trt"], help="show the network that TensorRT parses"
+    )
+    group.add_argument(
+        "--layer-info", metavar="FILE", help="trtexec's --exportLayerInfo (default: beside the engine)"
+    )
+    group.add_argument("--layer-times", metavar="FILE", help="trtexec's --exportProfile (default: beside it)")
+    group.add_argument(
+        "--combine-tensor-info",
+        metavar="FILE",
+        help="join saved tensors to the layers: .npz or Polygraphy's JSON",
+    )
 
 
 def add_json(parser: ArgumentParser) -> None:
@@ -67,6 +93,7 @@ def _load(path: str, arguments: Namespace) -> Model:
         model_type=arguments.model_type,
         external_data_dir=arguments.external_data_dir,
         ignore_external_data=arguments.ignore_external_data,
+        **{name: held for name, held in vars(arguments).items() if name in _TENSORRT_OPTIONS},
     )
 
 

@@ -16,7 +16,7 @@ opscope view model.onnx --module encoder/layer.0 --depth 4 -o layer.svg
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_display(parser)
     many = options.MANY
     shown = parser.add_argument_group("what to show")
     shown.add_argument(
@@ -50,6 +50,7 @@ def execute(arguments: Namespace) -> int:
         input_shapes=options.input_shapes(arguments, model),
         overlays=arguments.overlay,
         load_inputs=arguments.load_inputs,
+        combine_tensor_info=arguments.combine_tensor_info,
     )
     if arguments.overlay and not (arguments.output or ".html").lower().endswith((".html", ".htm")):
         picture.warnings.append("overlays are shown only in the viewer and in .html files")

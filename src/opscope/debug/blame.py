@@ -19,10 +19,11 @@ from opscope.debug.repair import repair
 from opscope.debug.repro import FILES, save_repro
 from opscope.debug.segments import trace
 from opscope.debug.shelf import Store
-from opscope.debug.sides import FAILURES, Progress, Side
+from opscope.debug.sides import FAILURES, Side
 from opscope.debug.verdict import Verdict, check_masks, judge, output_errors
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay
+from opscope.graph.progress import Progress
 from opscope.runtime.stages import NodeError
 
 _WORTH_LISTING = 3
@@ -209,6 +210,7 @@ def _overlays(inquiry: Inquiry, leads: Sequence[Lead]) -> list[Overlay]:
             effects,
             "max",
             note="The error at the outputs that a segment causes alone, for those tested alone.",
+            remarks={lead.nodes[0]: "; ".join(reason.message for reason in lead.reasons) for lead in leads},
         ),
         Overlay("Local error", local, "max", note="Of each segment's result, given the reference's values."),
         Overlay("Error so far", so_far, "max", note="Of each tensor when the candidate runs by itself."),

@@ -9,8 +9,9 @@ import numpy as np
 
 from opscope.debug.distance import Array, Tolerance, relative_error
 from opscope.debug.shelf import Shelf, Store
-from opscope.debug.sides import Progress, Side
+from opscope.debug.sides import Side
 from opscope.graph.model import Graph, Value
+from opscope.graph.progress import Progress
 from opscope.runtime.backends.interface import Data
 from opscope.runtime.runner import Known
 

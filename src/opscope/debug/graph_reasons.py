@@ -25,10 +25,12 @@ def graph_reasons(segments: Segments, ours: Cut, theirs: Cut, local_error: float
     case, alignment = segments.case, segments.alignment
     first, second = _steps(alignment.first, ours), _steps(alignment.second, theirs)
     twins = [(a, b) for b in second for a in first if alignment.nodes.get(b.node) is a.node]
+    for op in dict.fromkeys(step.op for step in second):
+        paired = {step for twin in twins for step in twin}
+        alike = [[step for step in side if step.op == op and step not in paired] for side in (first, second)]
+        twins += zip(*alike) if len(alike[0]) == len(alike[1]) else ()
     paired = {step for twin in twins for step in twin}
     lacking, extra = ([step for step in side if step not in paired] for side in (first, second))
-    if [step.op for step in lacking] == [step.op for step in extra]:
-        twins, lacking, extra = [*twins, *zip(lacking, extra)], [], []
 
     models = case.reference.side.model, case.candidate.side.model
     opsets = [model.opsets.get(model.default_domain or "", 0) for model in models]

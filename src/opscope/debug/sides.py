@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -18,8 +18,6 @@ from opscope.runtime.runner import Runner
 from opscope.surgery.draft import Draft
 from opscope.surgery.precision import LARGEST, round_tensors, widen
 
-Progress = Callable[[str, int, int], None]
-"""Told what is being done, and how many of how many parts are finished."""
 Precision = Literal["faithful", "float32", "float16", "bfloat16"]
 """`faithful` is as the file states. The others override its float types."""
 

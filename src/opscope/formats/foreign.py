@@ -17,7 +17,6 @@ _MAGIC = (
     (0, b"\xfd7zXZ", "an xz archive. Unpack it first"),
     (0, b"\x28\xb5\x2f\xfd", "a Zstandard archive. Unpack it first"),
     (257, b"ustar", "a tar archive. Unpack it first"),
-    *((0, magic, "a TensorRT engine") for magic in (b"ptrt", b"ftrt", b"vtrt")),
 )
 
 
@@ -48,6 +47,8 @@ def describe_unknown(head: bytes) -> str:
         return "empty but for white space"
     if "\ufffd" in text[:-1] or not "".join(text.split()).isprintable():
         return f"not a model that opscope can read (it starts with the bytes {head[:8].hex(' ')})"
+    if re.search(r"^def load_network\b", text, re.MULTILINE):
+        return "a Python script, which is run only with --model-type trt-network-script"
     kind = {"{": "JSON", "[": "JSON", "<": "XML"}.get(text[0], "text")
     return f"{kind} but not a model. It starts: {' '.join(text.split())[:80]}"
 

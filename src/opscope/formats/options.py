@@ -1,5 +1,6 @@
 """What the user can say about how a model is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -7,3 +8,6 @@ from dataclasses import dataclass
 class ReadOptions:
     external_data_dir: str | None = None
     ignore_external_data: bool = False
+    plugins: Sequence[str] = ()
+    layer_info: str | None = None
+    layer_times: str | None = None

@@ -14,10 +14,14 @@ from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError, reason
 from opscope.graph.model import Model
 
-FORMATS = {"onnx": "opscope.formats.onnx"}
+FORMATS = {
+    "onnx": "opscope.formats.onnx",
+    "tensorrt": "opscope.formats.tensorrt",
+    "trt-network-script": "opscope.formats.tensorrt.script",
+}
 """Model type to module, in the order in which they are asked."""
 
-_HEAD_BYTES = 8192
+HEAD_BYTES = 8192
 
 
 class Format(Protocol):
@@ -36,14 +40,14 @@ def read_model(given: object, model_type: str | None, options: ReadOptions) -> M
     names = [model_type] if model_type else FORMATS
     formats = (cast(Format, import_module(FORMATS[name])) for name in names)
     with collector_paused():
-        source = _source_of(given)
+        source = source_of(given)
         if source is None:
             for candidate in formats:
                 if (model := candidate.adopt(given, options)) is not None:
                     return model
             hint = ". Call its to_onnx() first" * hasattr(given, "to_onnx")
             raise OpscopeError(f"expected a path or a model in memory, not {type(given).__name__}{hint}")
-        head = source.read(0, _HEAD_BYTES)
+        head = source.read(0, HEAD_BYTES)
         if (description := foreign.identify(source, head)) is None:
             for candidate in formats:
                 if model_type or candidate.sniff(source, head):
@@ -53,7 +57,7 @@ def read_model(given: object, model_type: str | None, options: ReadOptions) -> M
         raise OpscopeError(f"{source.name} is {description or foreign.describe_unknown(head)}")
 
 
-def _source_of(given: object) -> Source | None:
+def source_of(given: object) -> Source | None:
     if isinstance(given, bytes | bytearray | memoryview):
         return Source.of_bytes(bytes(given), "the given data")
     if not isinstance(given, str | os.PathLike):

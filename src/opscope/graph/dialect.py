@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -84,8 +84,22 @@ class Plain:
     """Other than `none` if it only passes its first operand on: as numbers, to integer codes or from them."""
 
 
+@dataclass(frozen=True, slots=True)
+class Flaw:
+    """Something that `check` reports."""
+
+    severity: Literal["error", "warning"]
+    kind: str
+    node: Node | None
+    message: str
+    remedy: str
+
+
 class Dialect:
     """A format overrides what it can tell. The defaults say "nothing" or "unknown"."""
+
+    is_runnable = False
+    """Whether the model can be cut and run."""
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
         return {}
@@ -140,3 +154,7 @@ class Dialect:
 
     def data_dependent_sizes(self, model: Model) -> list[DataDependentSize]:
         return []
+
+    def flaws(self, model: Model, types: Types) -> Iterable[Flaw]:
+        """Breaches of the format's own rules."""
+        return ()

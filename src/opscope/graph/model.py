@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from opscope.graph.types import UNKNOWN, ValueType
 
 if TYPE_CHECKING:
     from opscope.graph.dialect import AttributeValue, Category, Dialect
+    from opscope.graph.overlay import Overlay
     from opscope.graph.weights import Weight
 
 
@@ -150,6 +151,13 @@ class Model:
     default_domain: str | None = None
     """The operator set of nodes that name none."""
     metadata: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, str | int | None] = field(default_factory=dict)
+    """What else the format tells of the whole. A number is in bytes; None is unknown."""
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """Rows by title, such as an engine's optimization profiles."""
+    overlays: list[Overlay] = field(default_factory=list)
+    unknown: frozenset[Literal["ends", "nodes", "weights"]] = frozenset()
+    """What the file does not reveal, though its list is empty. `ends` are the inputs and outputs."""
     warnings: list[str] = field(default_factory=list)
     origin: Any = None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from opscope.graph.model import Node
@@ -18,3 +18,5 @@ class Overlay:
     """How a group's value follows from its nodes'. A node's own value stands for all that is inside it."""
     unit: Literal["count", "bytes", "number"] = "number"
     note: str = ""
+    remarks: Mapping[Node, str] = field(default_factory=dict)
+    """Words for some nodes, shown when one is selected."""

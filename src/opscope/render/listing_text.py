@@ -121,6 +121,17 @@ class _LayerWriter:
             parts.append(style(f"= {numbers.values(tensor.values, 0, tensor.shape == ())}"))
         elif isinstance(tensor, Operand) and tensor.kind != "tensor":
             parts.append(style(tensor.kind, "dim"))
+        if isinstance(tensor, Operand) and (saved := tensor.saved):
+            found = saved.statistics
+            seen = type_text(TensorInfo("", saved.dtype, saved.shape))
+            low, high, mean = (numbers.number(figure, 4) for figure in (found.min, found.max, found.mean))
+            parts.append(
+                style("saved ", "dim")
+                + style(f"{seen} " * (seen != type_text(tensor)) + f"{low} to {high}, mean {mean}")
+            )
+            parts += [
+                style(f"{n:,} {kind}", "bad") for n, kind in ((found.nan, "NaN"), (found.inf, "inf")) if n
+            ]
         return "  ".join(filter(None, parts))
 
 

@@ -21,7 +21,7 @@ _Shown = dict[int, list[ModuleRow]]
 
 
 def module_tree(
-    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool
+    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool, with_weights: bool
 ) -> Iterator[str]:
     if not root.children:
         return
@@ -38,6 +38,8 @@ def module_tree(
             [f"  {branches}{name}{repeats}", *_figures(row, formulas), (" ".join(row.main_operators), "op")]
         )
     rows.append([("  whole model", "dim"), *_figures(root, formulas)])
+    for cells in () if with_weights else rows:
+        cells[2:4] = "", ""
     yield ""
     yield from style.table(rows, "<>>>>><", indent="")
     closed = any(row.children and id(row) not in (shown or {}) for _, row in listed)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from opscope.analysis.summary import FunctionInfo, GraphInfo, SizeFinding, Summary
+from opscope.graph.types import format_shape
 from opscope.render import numbers
 from opscope.render.listing_text import layer_lines, weight_lines
 from opscope.render.module_tree import module_tree
@@ -15,7 +17,8 @@ from opscope.render.terminal import Cell, Style, shorten, visible, width_of
 
 _MOST_TENSOR_ROWS = 8
 _MOST_ROWS = 4
-_FORMAT_NAMES = {"onnx": "ONNX"}
+_MOST_TABLE_ROWS = 10
+_FORMAT_NAMES = {"onnx": "ONNX", "tensorrt-engine": "TensorRT engine", "tensorrt-network": "TensorRT network"}
 
 
 def summary_lines(
@@ -26,14 +29,18 @@ def summary_lines(
     yield from _header(summary, style)
     for title, tensors in (("Inputs", summary.inputs), ("Outputs", summary.outputs)):
         yield from [""] * (title == "Inputs")
-        yield style.heading(title, "" if tensors else "none")
-        yield from tensor_table(tensors, style, None if listing else _MOST_TENSOR_ROWS, "--show layers")
+        yield style.heading(title, "" if tensors else "unknown" if tensors is None else "none")
+        yield from tensor_table(tensors or [], style, None if listing else _MOST_TENSOR_ROWS, "--show layers")
+    for title, rows in summary.tables.items():
+        yield from table_lines(title, rows, style, None if listing else _MOST_TABLE_ROWS)
     yield from _weights(summary, style)
     yield from _operators(summary, style)
     yield from _graphs("Functions", summary.functions, style)
     yield from _graphs("Nested graphs", summary.subgraphs, style)
-    yield from module_tree(summary.modules, summary.modules_from, style, formulas, all_modules)
-    if summary.shared_weight_bytes > summary.weight_bytes / 20 and summary.modules.children:
+    yield from module_tree(
+        summary.modules, summary.modules_from, style, formulas, all_modules, summary.parameters is not None
+    )
+    if summary.shared_weight_bytes > (summary.weight_bytes or 0) / 20 and summary.modules.children:
         shared = numbers.size(summary.shared_weight_bytes)
         yield style(f"  {shared} of weights are shared, and count in the first module that uses them", "dim")
     yield from _cost(summary, style, formulas)
@@ -61,12 +68,37 @@ def _header(summary: Summary, style: Style) -> Iterator[str]:
         ("Producer", summary.producer or ""),
         ("Opsets", opsets),
     ]
+    for key, fact in summary.facts.items():
+        rows.append((_title(key), numbers.size(fact) if isinstance(fact, int) else fact or "unknown"))
     entries = [f"{key}: {' '.join(text[:1000].split())}" for key, text in summary.metadata.items()]
     if len(entries) > _MOST_ROWS:
         rest = list(summary.metadata)[_MOST_ROWS - 1 :]
         entries[_MOST_ROWS - 1 :] = [f"… {len(rest):,} more in --json: {', '.join(rest)}"]
     rows += [("" if position else "Metadata", entry) for position, entry in enumerate(entries)]
     yield from style.table([[(label, "dim"), shorten(text, room)] for label, text in rows if text], "<<")
+
+
+def _title(key: str) -> str:
+    return key[:1].upper() + key[1:].replace("_", " ")
+
+
+def table_lines(title: str, rows: list[dict[str, Any]], style: Style, most: int | None) -> Iterator[str]:
+    def cell(held: Any) -> str:
+        if isinstance(held, list | tuple):
+            return format_shape(tuple(held))
+        return shorten(held, 60, keep_end=True) if isinstance(held, str) else numbers.number(held, 3)
+
+    if not rows:
+        return
+    yield ""
+    yield style.heading(_title(title))
+    lines: list[list[Cell]] = [[(key.replace("_", " "), "dim") for key in rows[0]]]
+    lines += [[cell(held) for held in row.values()] for row in rows[:most]]
+    yield from style.table(
+        lines, "".join(">" if isinstance(held, int | float) else "<" for held in rows[0].values())
+    )
+    if most is not None and len(rows) > most:
+        yield style(f"  … {len(rows) - most:,} more; --show layers lists all", "dim")
 
 
 def _file_sizes(summary: Summary) -> str:
@@ -79,8 +111,8 @@ def _file_sizes(summary: Summary) -> str:
 
 def _weights(summary: Summary, style: Style) -> Iterator[str]:
     yield ""
-    if not summary.weights_by_dtype:
-        yield style.heading("Weights", "none")
+    if summary.parameters is None or summary.weight_bytes is None or not summary.weights_by_dtype:
+        yield style.heading("Weights", "unknown" if summary.parameters is None else "none")
         return
     yield style.heading(
         "Weights", f"{plural(summary.parameters, 'parameter')}, {numbers.size(summary.weight_bytes)}"
@@ -98,6 +130,9 @@ def _weights(summary: Summary, style: Style) -> Iterator[str]:
 
 
 def _operators(summary: Summary, style: Style) -> Iterator[str]:
+    if summary.node_count is None:
+        yield style.heading("Operators", "unknown")
+        return
     counts = Counter(summary.op_counts)
     for graph in summary.subgraphs:
         counts.update(graph.op_counts)
@@ -164,7 +199,7 @@ def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     yield ""
     yield style.heading("Cost of one run")
     yield from style.table(rows, "<<")
-    shapes = [tensor.shape for tensor in summary.inputs if "(" not in (tensor.dtype or "")]
+    shapes = [tensor.shape for tensor in summary.inputs or () if "(" not in (tensor.dtype or "")]
     if any(shape is None or not all(isinstance(dim, int) for dim in shape) for shape in shapes):
         yield style("  --input-shapes gives numbers in place of the inputs' open dimensions", "dim")
 

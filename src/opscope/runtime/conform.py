@@ -22,7 +22,7 @@ Warn = Callable[[str], None]
 
 def feedable(model: Model) -> dict[str, Value]:
     """The model's inputs, then the weights that it lists as inputs, which may be overridden."""
-    listed = {text(info.name) for info in model.graph.origin.input}
+    listed = {text(info.name) for info in getattr(model.graph.origin, "input", ())}
     weights = [value for value in model.graph.weights if value.producer is None and value.name in listed]
     return {value.name: value for value in (*model.graph.inputs, *weights)}
 

@@ -22,7 +22,7 @@ from opscope.runtime.npz import Sample, load_samples, read_array
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, EOFError, MemoryError, RuntimeError)
 
 
-def load_inputs(model: Model, arguments: Sequence[str]) -> list[Sample]:
+def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> list[Sample]:
     """Files that give different inputs make one sample together. An input given again starts the next."""
     samples: list[Sample] = []
     for argument in arguments:
@@ -31,7 +31,7 @@ def load_inputs(model: Model, arguments: Sequence[str]) -> list[Sample]:
             found = _Reader(model, name).read(path)
         except (OpscopeError, zipfile.BadZipFile, zlib.error, DecodeError, *_DAMAGE) as error:
             why = reason(error) if isinstance(error, OSError) else error
-            raise OpscopeError(f"cannot read inputs from {path}: {why}") from None
+            raise OpscopeError(f"cannot read {noun} from {path}: {why}") from None
         if len(found) == 1 and samples and samples[-1].keys().isdisjoint(found[0]):
             samples[-1] |= found[0]
         else:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opscope.analysis.costs import node_costs
@@ -74,6 +75,24 @@ def run_statistics(model: Model, shapes: InputShapes, input_files: Sequence[str]
     ]
     figures = [(node, found.min, found.max, found.nan + found.inf) for node, found in seen]
     return tensor_overlays(figures, "On the loaded inputs." if input_files else "On generated inputs.")
+
+
+def saved_overlays(model: Model, path: str, warn: Callable[[str], None]) -> list[Overlay]:
+    from opscope.runtime.saved_tensors import saved_tensors
+
+    found = {name: saved.statistics for name, saved in saved_tensors(model, path, warn).items()}
+    made = [
+        (node, found[v.name])
+        for g in model.graph.walk()
+        for node in g.nodes
+        for v in node.writes()
+        if v.name in found
+    ]
+    figures = [(node, seen.min, seen.max, seen.nan + seen.inf) for node, seen in made]
+    overlays = tensor_overlays(
+        figures, f"Of the {len(found):,} tensors in {os.path.basename(path)}."
+    ).values()
+    return [replace(overlay, name=overlay.name.replace("Run", "Saved")) for overlay in overlays]
 
 
 RUN_OVERLAYS = ("Run: largest magnitude", "Run: NaN and inf")

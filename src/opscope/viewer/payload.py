@@ -40,7 +40,9 @@ class Payload:
         return {
             "title": os.path.basename(model.path or "") or model.graph.name or "model",
             "path": model.path,
-            "facts": f"{numbers.plural(nodes, 'node')} · {numbers.count(parameters)} parameters",
+            "canCut": model.dialect.is_runnable,
+            "facts": numbers.plural(nodes, "node")
+            + f" · {numbers.count(parameters)} parameters" * ("weights" not in model.unknown),
             "warnings": model.warnings,
             "open": [self.box_numbers[box] for box in opened],
             "boxes": {
@@ -141,4 +143,5 @@ class Payload:
             "unit": overlay.unit,
             "note": overlay.note,
             "values": written,
+            "remarks": {homes[node]: remark for node, remark in overlay.remarks.items() if node in homes},
         }

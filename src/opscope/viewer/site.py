@@ -44,6 +44,8 @@ class ModelSite:
             "Parameters": lambda: measures.parameters(scene),
             "MACs": cache(lambda: measures.macs(model, shapes)),
         }
+        if "weights" in model.unknown:
+            del self._makers["Parameters"]
         self._own = {overlay.name: overlay for overlay in own_overlays}
         self._payload = Payload(scene, with_weight_values=True)
         self._analysing = threading.Lock()  # inference adds to the model's tables of function calls
@@ -87,7 +89,8 @@ class ModelSite:
         }
 
     def _overlay_names(self, with_run: bool) -> list[str]:
-        return list(dict.fromkeys([*self._own, *self._makers, *(measures.RUN_OVERLAYS if with_run else ())]))
+        run = measures.RUN_OVERLAYS if with_run and self.scene.model.dialect.is_runnable else ()
+        return list(dict.fromkeys([*self._own, *self._makers, *run]))
 
     def _overlay(self, name: str) -> Overlay:
         if name in self._own:

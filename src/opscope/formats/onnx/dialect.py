@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from opscope.formats.onnx import provenance
 from opscope.formats.onnx.attributes import constant_tensor, read_attribute
@@ -12,7 +12,7 @@ from opscope.formats.onnx.key_attributes import key_attributes
 from opscope.formats.onnx.quantized import plain_form
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors import Storage
-from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Plain, Types
+from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Flaw, Plain, Types
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import Quantity
@@ -21,6 +21,8 @@ from opscope.graph.weights import Weight
 
 
 class OnnxDialect(Dialect):
+    is_runnable = True
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.builder = Builder(self, storage)
@@ -86,6 +88,11 @@ class OnnxDialect(Dialect):
         from opscope.formats.onnx.dynamic_sizes import find_data_dependent_sizes
 
         return find_data_dependent_sizes(model)
+
+    def flaws(self, model: Model, types: Types) -> Iterable[Flaw]:
+        from opscope.formats.onnx.validity import schema_flaws
+
+        return schema_flaws(model, types)
 
 
 def storage_of(model: Model) -> Storage:

@@ -10,6 +10,7 @@ import { isDrawn, state } from "./state.js";
  * @property {"count" | "bytes" | "number"} unit
  * @property {string} note
  * @property {Record<number, number | "Infinity" | null>} values
+ * @property {Record<number, string>} remarks
  *
  * @typedef {object} Measure
  * @property {Overlay} overlay

@@ -3,7 +3,7 @@
 import { reveal, select, toggle, trace } from "./actions.js";
 import { button, element, endOf, make, tell } from "./dom.js";
 import { formatFigure } from "./overlay.js";
-import { ask, borderValues, boxes, children, isServed, nameOf, readers, values } from "./scene.js";
+import { ask, borderValues, boxes, children, given, isServed, nameOf, readers, values } from "./scene.js";
 import { download, extractCommand, selectedNodes, widening } from "./slice.js";
 import { state } from "./state.js";
 
@@ -70,7 +70,8 @@ export function showPanel() {
             listed(selected, (each) => link("", each)),
           ),
         ]),
-    selectedNodes().length > 0 &&
+    given.scene.canCut &&
+      selectedNodes().length > 0 &&
       section("As a model", [
         make(
           "div.chips",
@@ -101,7 +102,10 @@ function describe(box) {
   const { measure } = state;
   return [
     measure?.totals[box] !== undefined &&
-      section("Overlay", [pair(measure.overlay.name, formatFigure(measure, box))]),
+      section("Overlay", [
+        pair(measure.overlay.name, formatFigure(measure, box)),
+        make("p", measure.overlay.remarks[box] ?? ""),
+      ]),
     attributes,
     section(
       "Inputs",

@@ -20,6 +20,7 @@
  * @typedef {object} Scene
  * @property {string} title
  * @property {string | null} path
+ * @property {boolean} canCut
  * @property {string} facts
  * @property {string[]} warnings
  * @property {number[]} open

@@ -1,0 +1,39 @@
+"""`opscope.check`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+from opscope.api.inspection import as_list, as_paths, load
+from opscope.debug.check import Check, check_model
+from opscope.graph.errors import OpscopeError
+from opscope.graph.progress import Progress, silently
+from opscope.runtime.tensorrt.parsing import ParserOptions
+
+
+def check(
+    model: object,
+    *,
+    target: Literal["tensorrt"] | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    onnx_flags: str | Iterable[str] = (),
+    progress: Progress | None = None,
+) -> Check:
+    """List all that is wrong with an ONNX model.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        target: `"tensorrt"` adds every node that its parser rejects, and unbounded sizes.
+        plugins: TensorRT plugin libraries to load.
+        onnx_flags: Flags for TensorRT's parser, by name.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: The model cannot be read at all, or TensorRT is missing.
+    """
+    if target not in (None, "tensorrt"):
+        raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
+    options = ParserOptions(as_paths(plugins), as_list(onnx_flags)) if target else None
+    return check_model(load(model), options, progress or silently)

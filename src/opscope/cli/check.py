@@ -1,0 +1,40 @@
+"""`opscope check`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from opscope.api.checking import check
+from opscope.cli import console, options, view_options
+from opscope.render.check_text import check_lines
+
+EXAMPLES = """
+opscope check model.onnx
+opscope check model.onnx --target tensorrt --view
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser, for_tensorrt=True)
+    options.add_json(parser)
+    parser.add_argument("--target", choices=["tensorrt"], help="also list every node that its parser rejects")
+    parser.add_argument("--all", action="store_true", help="name every node of findings that repeat")
+    shown = parser.add_argument_group("on the graph")
+    view_options.add_result_view(shown)
+    options.add_force(shown)
+
+
+def execute(arguments: Namespace) -> int:
+    model = options.load_model(arguments)
+    view_options.check_report(arguments, model.dialect.files())
+    with console.progress() as progress:
+        result = check(
+            model,
+            target=arguments.target,
+            plugins=arguments.plugins,
+            onnx_flags=arguments.onnx_flags,
+            progress=progress,
+        )
+    console.report(result, (), arguments.json, lambda style: check_lines(result, style, arguments.all))
+    view_options.show_result(arguments, result)
+    return 0 if result.ok else 1

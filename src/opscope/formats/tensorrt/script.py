@@ -1,0 +1,39 @@
+"""A Python script that builds a network. It is run, so the user has to name its type."""
+
+from __future__ import annotations
+
+import runpy
+
+from opscope.formats.options import ReadOptions
+from opscope.formats.source import Source
+from opscope.formats.tensorrt import bindings, reader
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model
+
+_FUNCTION = "load_network"
+
+
+def sniff(source: Source, head: bytes) -> bool:
+    return False
+
+
+def adopt(live: object, options: ReadOptions) -> Model | None:
+    return None
+
+
+def read(source: Source, head: bytes, options: ReadOptions) -> Model:
+    if source.path is None:
+        raise OpscopeError("a network script must be a file")
+    if options.plugins:
+        bindings.load_plugins(bindings.load_tensorrt(), options.plugins)
+    try:
+        build = runpy.run_path(source.path).get(_FUNCTION)
+        built = build() if callable(build) else None
+    except (Exception, SystemExit) as error:  # whatever the user's code raises
+        raise OpscopeError(f"{source.name} failed: {type(error).__name__}: {error}") from None
+    model = reader.adopt(tuple(built) if isinstance(built, list) else built, options)
+    if model is None:
+        raise OpscopeError(f"{source.name} must define {_FUNCTION}(), which returns (builder, network)")
+    model.path = source.name
+    model.dialect.files().append(source.path)
+    return model

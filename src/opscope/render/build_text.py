@@ -1,0 +1,21 @@
+"""A Build as terminal text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from opscope.render import numbers
+from opscope.render.summary_text import table_lines
+from opscope.render.terminal import Style
+
+if TYPE_CHECKING:
+    from opscope.runtime.tensorrt.building import Build
+
+
+def build_lines(built: Build, style: Style) -> Iterator[str]:
+    yield style.heading(
+        built.path, f"{numbers.size(built.size)}, built by {built.tensorrt} in {built.seconds:.1f} s"
+    )
+    yield style(f"  {built.description_path} lets it be inspected with no GPU", "dim")
+    yield from table_lines("profiles", built.profiles, style, None)

@@ -1,0 +1,1 @@
+"""Parsing ONNX models with TensorRT, optimization profiles, and building engines."""
