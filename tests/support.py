@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,15 @@ EXAMPLE = ROOT / "examples" / "tiny_transformer.onnx"
 FAULTY = ROOT / "examples" / "tiny_transformer_faulty.onnx"
 CORPUS = ROOT.parent / "shared" / "corpus"
 TRICKY = CORPUS / "onnx-tricky"
+ENGINES = CORPUS / "tensorrt"
 PUBLIC = CORPUS / "onnx-public"
 
 # In CI a missing corpus is a failure, not a reason to skip.
 needs_corpus = pytest.mark.skipif(
     not CORPUS.is_dir() and not os.environ.get("CI"), reason="the model corpus is not in ../shared/corpus"
+)
+needs_tensorrt = pytest.mark.skipif(
+    not find_spec("tensorrt_rtx") and not os.environ.get("CI"), reason="needs tensorrt-rtx"
 )
 
 

@@ -31,20 +31,9 @@ def test_json_contract(cli):
 
 
 def test_public_names():
-    assert opscope.__all__ == [
-        "Blame",
-        "Model",
-        "OpscopeError",
-        "Session",
-        "Slice",
-        "Summary",
-        "View",
-        "blame",
-        "extract",
-        "load",
-        "summarize",
-        "view",
-    ]
+    types = "Blame Build Check EngineInfo Model OpscopeError Profile Session Slice Summary View"
+    functions = "blame build_engine check extract inspect_engine load summarize view"
+    assert opscope.__all__ == [*types.split(), *functions.split()]
     assert all(getattr(opscope, name).__name__ == name for name in opscope.__all__)
 
 

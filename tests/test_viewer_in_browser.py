@@ -12,6 +12,7 @@ import pytest
 from browsing import CHROMIUM, chromium, closed_titles, inside, settle, top_of
 from make_tiny_transformer import make_model
 from support import (
+    ENGINES,
     EXAMPLE,
     FAULTY,
     ROOT,
@@ -301,3 +302,23 @@ def test_a_blame_report_opens_on_its_first_culprit(page, cli, tmp_path):
     page.select_option("#overlay", label="Error so far")
     page.wait_for_selector("#legend h2:text('Error so far')")
     assert page.locator("#legend canvas").is_visible()
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    "path", sorted(ENGINES.glob("*.layers.json")) or ["absent"], ids=lambda path: getattr(path, "stem", path)
+)
+def test_every_layer_file_draws(path, page, show):
+    show(path)
+    page.keyboard.press("e")
+    settle(page)
+    layers = json.loads(path.read_text(encoding="utf-8"), strict=False)["Layers"]
+    assert len(closed_titles(page)) >= sum("Constant" not in str(layer)[:200] for layer in layers)
+    has_times = path.with_name(path.name.replace("layers", "profile")).exists()
+    assert page.locator("#legend h2").all_inner_texts() == ["Time (ms)"] * has_times
+
+
+def test_a_finding_shows_with_its_node(page, show):
+    show(opscope.check(parse("g (float[2] x) => (float[2] y) { y = Relu(x) [idle] d = Neg(x) }")))
+    settle(page)
+    assert "no output depends on it" in page.locator(".remark").inner_text()

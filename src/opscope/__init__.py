@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from opscope.graph.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from opscope.analysis.summary import Summary

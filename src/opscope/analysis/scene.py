@@ -83,6 +83,7 @@ def build_scene(model: Model, cut: Cut | None = None) -> Scene:
         if any(child.children for child in box.shown()):
             _bundle_chores(box)
     boxes = _walk(root)
+    _add_control_edges(boxes)
     producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
     producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
     # A call's results are those of its body, and the body's inputs are the call's operands.
@@ -276,6 +277,18 @@ def _bundle_chores(group: Box) -> None:
             for box in row:
                 box.parent = chore
             group.children = [*(box for box in group.children if box.parent is group), chore]
+
+
+def _add_control_edges(boxes: list[Box]) -> None:
+    """An edge is drawn for a value, so a node that others wait for gets one of no type."""
+    leaves = {box.node: box for box in boxes if box.node and box.kind == "node"}
+    signals: dict[Node, Value] = {}
+    for node, box in leaves.items():
+        for earlier in (earlier for earlier in node.after if earlier in leaves):
+            if earlier not in signals:
+                signals[earlier] = Value("(runs before)", earlier.graph, earlier)
+                leaves[earlier].writes = [*leaves[earlier].writes, signals[earlier]]
+            box.reads = [*box.reads, signals[earlier]]
 
 
 def _shape_readers(value: Value) -> set[Node]:

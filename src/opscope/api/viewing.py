@@ -123,7 +123,7 @@ def view(
     """Draw a model.
 
     Args:
-        model: Whatever `load` takes, or its result, a `Slice` from `extract`, or the result of `blame` or `check`.
+        model: Whatever `load` takes, or the result of `load`, `extract`, `blame` or `check`.
         depth: How many levels of groups to show. By default as many as fit a screen.
         input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
         overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.

@@ -41,7 +41,7 @@ _REMEDIES = {
     "zero point": "Quantize symmetrically, to int8 with zero points of 0.",
     "initializer": "Make the operand a constant of a type that TensorRT has; folding constants may do.",
     "data type": "Use a type that TensorRT has, and do the rest outside the engine.",
-    "operator is not supported": "Write it with other operators, run it outside the engine, or write a plugin.",
+    "operator is not supported": "Use other operators, run it outside the engine, or write a plugin.",
 }
 _INTEGER_OPERATORS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
@@ -128,6 +128,8 @@ class _Scan:
 
     def _is_usable(self, value: Value) -> bool:
         held = self._types.of(value)
+        if value.producer is not None and self._roles.get(value.producer) is Role.CONSTANT:
+            return False  # as an input it would be refused where a constant is fine
         return held.kind == "tensor" and held.dtype in _INPUT_TYPES and held.shape is not None
 
     def _is_cut_off(self, node: Node) -> bool:
@@ -201,6 +203,14 @@ def _flaw(node: Node | None, message: str) -> Flaw:
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in message), None)
     if node is not None and node.op in _INTEGER_OPERATORS:
         remedy = "Quantize in the QDQ form, symmetrically, to int8."
+    stored = (
+        filter(None, map(node.graph.dialect.literal, node.reads()))
+        if node and "initializer" in message
+        else ()
+    )
+    message += "".join(
+        f" '{held.name}' of type {held.dtype}" for held in stored if held.dtype not in _INPUT_TYPES
+    )
     fallback = "Change the node so that this holds. `opscope extract --nodes` cuts it out for a report."
     if node is not None and message.startswith(("the op", "Plugin")):
         message = f"TensorRT has no {node.op}" + ", nor a plugin of that name" * message.startswith("Plugin")

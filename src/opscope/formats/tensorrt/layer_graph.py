@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
@@ -81,6 +82,9 @@ def build_graph(
         if tensor.name not in values:
             values[tensor.name] = Value(tensor.name, graph, None, value_type(tensor))
         graph.outputs.append(values[tensor.name])
+    if not any(layer.outputs for layer in layers):  # only the order of execution is known
+        for earlier, node in pairwise(graph.nodes):
+            node.after = [earlier]
     graph.nodes = dependency_order(graph.nodes)[0]
     for place, node in enumerate(graph.nodes):
         node.place = place
@@ -118,7 +122,10 @@ class LayerDialect(Dialect):
 
     def key_attributes(self, node: Node) -> str:
         stated = (node.origin.attributes.get(name) for name in _KEY_ATTRIBUTES)
-        return ", ".join(text.lower() for text in stated if isinstance(text, str) and text != "NONE")
+        words = [text.lower() for text in stated if isinstance(text, str) and text != "NONE"]
+        if node.category == "other":  # its type says little, and its name more
+            words.append(re.sub(r"^__myl_|_myl\d+_\d+$|^.*/(?=[^/]+/)", "", node.name))
+        return ", ".join(words)
 
     def literal(self, value: Value) -> Weight | None:
         node = value.producer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from opscope.graph.model import Model
 from opscope.graph.weights import Weight
 
 _CHUNK = 1 << 20
-_IRREGULAR_CLASSES = {"conditionalinput": "ifconditionalinput", "conditionaloutput": "ifconditionaloutput"}
 _ALSO_AN_INPUT = {
     "SLICE": {"start": 1, "shape": 2, "stride": 3, "axes": 5},
     "SHUFFLE": {"reshape_dims": 1},
@@ -61,12 +61,15 @@ def network_outputs(network: Any) -> list[TensorRecord]:
 
 def network_layers(network: Any, owners: object) -> list[LayerRecord]:
     trt = bindings.module_of(network)
-    classes = {
-        name[1:-5].lower(): getattr(trt, name)
-        for name in dir(trt)
-        if name[0] == "I" and name.endswith("Layer")
-    }
-    return [_layer(trt, network.get_layer(index), classes, owners) for index in range(network.num_layers)]
+    return [_layer(trt, network.get_layer(index), owners) for index in range(network.num_layers)]
+
+
+@cache
+def class_of(trt: bindings.Trt, layer_type: str) -> Any:
+    """IMatrixMultiplyLayer for MATRIX_MULTIPLY. None if the bindings have no such class."""
+    plain = layer_type.lower().replace("_", "")
+    wanted = f"i{'if' * plain.startswith('conditional')}{plain}layer"
+    return next((getattr(trt, name) for name in dir(trt) if name.lower() == wanted), None)
 
 
 def read_network(network: Any, owners: object, files: list[str]) -> Model:
@@ -90,15 +93,14 @@ def _tensor(tensor: Any) -> TensorRecord:
     )
 
 
-def _layer(trt: bindings.Trt, layer: Any, classes: dict[str, Any], owners: object) -> LayerRecord:
+def _layer(trt: bindings.Trt, layer: Any, owners: object) -> LayerRecord:
     # Asked of the base class, as activation and pooling layers have a `type` of their own.
     kind = trt.ILayer.type.fget(layer).name
     inputs = [tensor and _tensor(tensor) for tensor in map(layer.get_input, range(layer.num_inputs))]
     outputs = [_tensor(tensor) for tensor in map(layer.get_output, range(layer.num_outputs)) if tensor]
     record = LayerRecord(layer.name, kind, inputs, outputs, metadata=getattr(layer, "metadata", "") or "")
-    plain = kind.lower().replace("_", "")
     # A layer comes as ILayer. Any class but its own would crash the process.
-    if own := classes.get(_IRREGULAR_CLASSES.get(plain, plain)):
+    if own := class_of(trt, kind):
         given, layer.__class__ = layer.__class__, own
         try:
             _read_attributes(trt, layer, record, owners)

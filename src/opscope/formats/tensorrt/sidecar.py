@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from opscope import __version__
 from opscope.formats.source import Source, decode_text
 from opscope.formats.tensorrt.layer_info import MALFORMED
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
 from opscope.graph.errors import OpscopeError
+from opscope.graph.version import __version__
 
 SUFFIX = ".opscope.json"
 KEY = "opscope_engine"

@@ -104,7 +104,7 @@ function describe(box) {
     measure?.totals[box] !== undefined &&
       section("Overlay", [
         pair(measure.overlay.name, formatFigure(measure, box)),
-        make("p", measure.overlay.remarks[box] ?? ""),
+        make("p.remark", measure.overlay.remarks[box] ?? ""),
       ]),
     attributes,
     section(

@@ -1,0 +1,3 @@
+"""The release. It is here so that every layer can stamp it on what it writes."""
+
+__version__ = "0.1.0"
