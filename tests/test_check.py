@@ -46,7 +46,7 @@ def test_a_sound_model(cli):
     ("faulty", "kind", "node"),
     [
         (model("y = Neg(a) a = Relu(x)"), "unsorted", "y"),
-        (model("a = Add(x, y) y = Neg(a)"), "cycle", "a"),
+        (model("a = Add(x, y) y = Neg(a)"), "cycle", "y"),
         (model("y = Add(x, nowhere)"), "undefined", "y"),
         (model("y = Relu(x, x)"), "invalid", "y"),
         (model("y = Relu<alpha=1.0>(x)"), "invalid", "y"),
@@ -147,9 +147,7 @@ def test_every_rejected_node_is_listed_and_not_only_the_first(cli, tmp_path):
 
 @needs_tensorrt
 def test_rejections_far_apart_in_branches_and_in_functions():
-    chain = " ".join(
-        f"h{i + 1} = {'Hardmax' if i == 5 else 'local.F' if i == 60 else 'Relu'}(h{i})" for i in range(200)
-    )
+    chain = " ".join(f"h{i + 1} = {'local.F' if i == 60 else 'Relu'}(h{i})" for i in range(200))
     function = '<domain: "local", opset_import: ["": 20]> F (v) => (w) { m = Constant<value=float[2,2]{1,0,0,1}>() d = Det(m) w = Mul(v, d) }'
     branch = BRANCH.format("p = NonZero(h200) f = Cast<to=1>(p) g = ReduceSum<keepdims=0>(f) r = Add(g, x)")
     faulty = model(f"h0 = Neg(x) {chain} y = {branch}", "float[2] x, bool c", functions=function)

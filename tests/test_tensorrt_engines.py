@@ -264,7 +264,7 @@ def test_other_things_are_not_engines_and_engines_do_not_run(cli, tmp_path):
         assert "needs an ONNX model" in cli(*words, engine).error
 
 
-def test_saved_tensors_join_the_layers(cli, tmp_path):
+def test_saved_tensors_join_the_layers(cli, tmp_path, capsys):
     from polygraphy.comparator import RunResults
 
     name = "/encoder/layer.0/attention/Softmax_output_0"
@@ -273,6 +273,7 @@ def test_saved_tensors_join_the_layers(cli, tmp_path):
     results = RunResults()
     results.add([{name: array}], runner_name="onnxrt")
     results.save(str(tmp_path / "t.json"))
+    capsys.readouterr()  # Polygraphy's log
     for file in ("t.npz", "t.json"):
         words = ("inspect", EXAMPLE, "--combine-tensor-info", tmp_path / file, "--name", name)
         saved = cli(*words, "--json").json["graph"]["layers"][0]["outputs"][0]["saved"]

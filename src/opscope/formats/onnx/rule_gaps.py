@@ -23,6 +23,8 @@ def library_guesses(node: Node, shapes: Sequence[Shape | None], second_is_consta
     """Whether onnx's own inference has to be asked instead."""
     if node.op in ("Split", "Squeeze"):
         return operand(node, 1) is not None and not second_is_constant
+    if node.op == "Gemm":  # from opset 29 it takes any rank
+        return bool(shapes) and shapes[0] is not None and len(shapes[0]) != 2
     if node.op == "Concat":  # it takes the first operand's sizes without comparing
         known = [shape for shape in shapes if shape]
         axis = int_attribute(node, "axis") % len(known[0]) if known else 0
