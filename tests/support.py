@@ -39,6 +39,13 @@ def tricky_cases():
     return json.loads(listing.read_text(encoding="utf-8")) if listing.exists() else {"absent.onnx": {}}
 
 
+def recorded_cases(folder):
+    """What the frameworks report for each file of a folder."""
+    listing = folder / "expected.json"
+    found = json.loads(listing.read_text(encoding="utf-8")) if listing.exists() else {}
+    return {name: facts for name, facts in found.items() if not name.startswith("_")}
+
+
 @cache
 def operator_cases():
     from onnx.backend.test.case.node import collect_testcases

@@ -26,7 +26,7 @@ def find_roles(root: Graph) -> dict[Node, Role]:
                 role = constant
             elif category == "shape":
                 role = shape
-            elif node.subgraphs or category == "random" or not node.inputs:
+            elif node.subgraphs or category in ("random", "control") or not node.inputs:
                 role = compute
             else:
                 role = constant

@@ -158,7 +158,11 @@ class _Builder:
         if body is not None and any(inner.category != "constant" for inner in body.nodes):
             self.aliases |= {formal: actual for formal, actual in zip(body.inputs, node.inputs) if actual}
             self.aliases |= {result: inner for result, inner in zip(node.outputs, body.outputs) if result}
-            self.enter(body, parent.add(Box("group", node.op, parent, node, node.label)))
+            self.enter(body, parent.add(_group_for(node, parent)))
+        elif node.category == "call" and len(node.subgraphs) == 1:  # its body is its own, and runs once
+            body = node.subgraphs[0]
+            self.aliases |= dict(zip(body.inputs, operands)) | dict(zip(node.writes(), body.outputs))
+            self.pending.append((self.bodies[body], parent.add(_group_for(node, parent))))
         elif node.subgraphs:
             self._control(node, operands, parent.add(Box("group", node.op, parent, node, node.label)))
         else:
@@ -186,6 +190,10 @@ class _Builder:
                 else group
             )
             self.pending.append((self.bodies[graph], home))
+
+
+def _group_for(call: Node, parent: Box) -> Box:
+    return Box("group", call.op, parent, call, call.label, caption=call.graph.dialect.key_attributes(call))
 
 
 def _worth_showing(root: Graph, hierarchy: Hierarchy) -> set[Node]:

@@ -49,6 +49,8 @@ class GraphInfo:
 @dataclass(frozen=True, slots=True)
 class FunctionInfo(GraphInfo):
     calls: int
+    spare: bool
+    """Whether it is only listed as stored, and the main graph holds all that runs of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +143,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
         )
         costs = node_costs(model.graph, types)
 
-    graphs = list(model.graphs())
+    graphs = [graph for graph in model.graphs() if not graph.is_spare]
     weights = [value.weight for graph in graphs for value in graph.weights if value.weight]
     calls = Counter(node.callee for graph in graphs for node in graph.nodes) if model.functions else Counter()
     domains = {node.domain for graph in graphs for node in graph.nodes}
@@ -169,7 +171,9 @@ def summarize_model(model: Model, request: Request) -> Summary:
         ),
         weights_by_dtype=_totals((weight.dtype, weight) for weight in weights),
         external_data=_totals((weight.location, weight) for weight in weights if weight.location is not None),
-        functions=[FunctionInfo(f.name, len(f.nodes), _op_counts(f), calls[f]) for f in model.functions],
+        functions=[
+            FunctionInfo(f.name, len(f.nodes), _op_counts(f), calls[f], f.is_spare) for f in model.functions
+        ],
         subgraphs=[GraphInfo(g.path, len(g.nodes), _op_counts(g)) for g in model.graph.walk() if g.owner],
         modules_from=hierarchy.basis,
         modules=modules,
@@ -194,7 +198,11 @@ def summarize_model(model: Model, request: Request) -> Summary:
     filtered = keep.nodes is not None
     if {"layers", "attrs"} & set(request.show) or ((filtered or request.saved) and not request.show):
         summary.graph = lister.graph(model.graph)
-        bodies = [lister.graph(function, is_function=True) for function in model.functions]
+        bodies = [
+            lister.graph(function, is_function=True)
+            for function in model.functions
+            if filtered or not function.is_spare
+        ]
         summary.function_bodies = [body for body in bodies if body.layers or not filtered]
     if "weights" in request.show:
         summary.weights = [info for root in (model.graph, *model.functions) for info in lister.weights(root)]

@@ -27,11 +27,15 @@ def load(
     onnx_flags: str | Iterable[str] = (),
     layer_info: str | os.PathLike[str] | None = None,
     layer_times: str | os.PathLike[str] | None = None,
+    signature: str | None = None,
+    tags: str | Iterable[str] = (),
+    params: str | os.PathLike[str] | Mapping[str, object] | None = None,
 ) -> Model:
     """Read a model's structure, and leave its weights where they are.
 
     Args:
-        model: A path, a file's bytes, an `onnx.ModelProto`, or a TensorRT network or engine. Objects are
+        model: A path, a file's bytes, an `onnx.ModelProto`, a `GraphDef`, a TensorRT network or engine,
+            or a TVM `IRModule`, alone or in a pair with its parameters. Objects are
             not copied, so do not change them while the result is in use. A `Model` is returned as it is.
         model_type: The format, such as `"onnx"`. By default it is told from the content.
         external_data_dir: The folder of the external data files, if not the model's own.
@@ -41,6 +45,9 @@ def load(
         onnx_flags: Flags for TensorRT's parser, by name.
         layer_info: For an engine, the file of trtexec's `--exportLayerInfo`, if it is not found beside it.
         layer_times: Likewise the file of `--exportProfile`.
+        signature: The signature of a SavedModel to show, if not `serving_default`.
+        tags: The tags of its graph, if not `serve`.
+        params: A TVM module's parameters by name, or its `.params` file if that is not found beside it.
 
     Raises:
         OpscopeError: The model cannot be read. The message says why.
@@ -51,7 +58,9 @@ def load(
         folder, info, times = (
             None if path is None else os.fspath(path) for path in (external_data_dir, layer_info, layer_times)
         )
-        options = ReadOptions(folder, ignore_external_data, as_paths(plugins), info, times)
+        options = ReadOptions(
+            folder, ignore_external_data, as_paths(plugins), info, times, signature, as_list(tags), params
+        )
         model = read_model(model, model_type, options)
     if display_as is None:
         return model

@@ -15,7 +15,16 @@ from opscope.graph.types import Shape
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 """For an option that takes several values and may be repeated."""
-_TENSORRT_OPTIONS = ("display_as", "plugins", "onnx_flags", "layer_info", "layer_times")
+_FORMAT_OPTIONS = (
+    "display_as",
+    "plugins",
+    "onnx_flags",
+    "layer_info",
+    "layer_times",
+    "signature",
+    "tags",
+    "params",
+)
 
 
 def add_model(
@@ -42,7 +51,10 @@ def add_model(
 def add_display(parser: ArgumentParser) -> None:
     """For the commands that show a model of any format."""
     add_model(parser, for_tensorrt=True)
-    group = parser.add_argument_group("TensorRT and saved tensors")
+    group = parser.add_argument_group("particular formats, and saved tensors")
+    group.add_argument("--signature", metavar="NAME", help="of a SavedModel (default: serving_default)")
+    group.add_argument("--tags", **MANY, metavar="TAG", help="of its graph (default: serve)")
+    group.add_argument("--params", metavar="FILE", help="a TVM module's .params (default: beside it)")
     group.add_argument(
         "--display-as", "--convert-to", choices=["trt"], help="show the network that TensorRT parses"
     )
@@ -93,7 +105,7 @@ def _load(path: str, arguments: Namespace) -> Model:
         model_type=arguments.model_type,
         external_data_dir=arguments.external_data_dir,
         ignore_external_data=arguments.ignore_external_data,
-        **{name: held for name, held in vars(arguments).items() if name in _TENSORRT_OPTIONS},
+        **{name: held for name, held in vars(arguments).items() if name in _FORMAT_OPTIONS},
     )
 
 

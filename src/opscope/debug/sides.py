@@ -11,6 +11,7 @@ import numpy as np
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.roles import Role, find_roles
 from opscope.debug.shelf import Shelf, Store
+from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.dtypes import dtype_of, is_float, numpy_dtype
 from opscope.graph.model import Model, Node, Value
 from opscope.runtime.backends.interface import Data, RejectedError, RunError, Settings
@@ -30,6 +31,7 @@ class Side:
     """`as_run` is how the user runs the model. `observed` runs parts of it, with nothing fused."""
 
     def __init__(self, model: Model, settings: Settings, precision: Precision) -> None:
+        storage_of(model)
         self.model, self.precision = model, precision
         self.roles = find_roles(model.graph)
         is_ort = settings.backend == "onnxruntime"

@@ -11,7 +11,6 @@ _MAGIC = (
     (0, b"GGUF", "a GGUF file (llama.cpp). It holds weights but no graph"),
     (4, b"TFL3", "a TensorFlow Lite model. Convert it to ONNX first, for instance with tf2onnx"),
     (4, b"ORTM", "an ONNX Runtime .ort file. Use the .onnx file that it was made from"),
-    (0, b"\x89HDF", "an HDF5 file, as Keras writes"),
     (0, b"\x93NUMPY", "a NumPy array, not a model"),
     (0, b"\x1f\x8b", "a gzip archive. Unpack it first"),
     (0, b"\xfd7zXZ", "an xz archive. Unpack it first"),
@@ -53,11 +52,13 @@ def describe_unknown(head: bytes) -> str:
     return f"{kind} but not a model. It starts: {' '.join(text.split())[:80]}"
 
 
-def _identify_zip(source: Source, head: bytes) -> str:
+def _identify_zip(source: Source, head: bytes) -> str | None:
     # Member names stand in the first header and in the directory at the end.
     names = head + source.read(max(0, source.size - 65536), 65536)
     if re.search(rb"/data\.pkl|/archive_format|serialized_exported_program", names):
         return f"a PyTorch file, which opscope never unpickles. {_EXPORT}"
+    if b"config.json" in names and b"metadata.json" in names:
+        return None  # Keras
     if b".npy" in names:
         return "a NumPy .npz archive of arrays, not a model"
     return "a zip archive. Unpack it first"

@@ -11,3 +11,6 @@ class ReadOptions:
     plugins: Sequence[str] = ()
     layer_info: str | None = None
     layer_times: str | None = None
+    signature: str | None = None
+    tags: Sequence[str] = ()
+    params: object = None

@@ -16,7 +16,10 @@ from opscope.graph.model import Model
 
 FORMATS = {
     "onnx": "opscope.formats.onnx",
+    "tensorflow": "opscope.formats.tensorflow",
+    "keras": "opscope.formats.keras",
     "tensorrt": "opscope.formats.tensorrt",
+    "tvm": "opscope.formats.tvm",
     "trt-network-script": "opscope.formats.tensorrt.script",
 }
 """Model type to module, in the order in which they are asked."""
@@ -63,6 +66,10 @@ def source_of(given: object) -> Source | None:
     if not isinstance(given, str | os.PathLike):
         return None
     path = os.fsdecode(given)
+    if not os.path.isfile(path) or re.search(r"\.(index|data-\d+-of-\d+)$", path):
+        from opscope.formats.tensorflow.locating import main_file
+
+        path = main_file(path)
     if os.path.isdir(path):
         raise OpscopeError(f"{path} is a folder. Name a model file{_models_in(path)}")
     if os.path.islink(path) and not os.path.exists(path):

@@ -105,6 +105,8 @@ class Graph:
     """The values that have a `weight`, whether the graph or a constant node holds it."""
     dangling: list[Value] = field(default_factory=list)
     """Values that are read but that nothing defines."""
+    is_spare: bool = False
+    """A stored function that the main graph has a copy of, or no need for. Its weights do not count."""
 
     def walk(self) -> Iterator[Graph]:
         """This graph and every graph nested in it, outer ones first."""

@@ -18,7 +18,14 @@ from opscope.render.terminal import Cell, Style, shorten, visible, width_of
 _MOST_TENSOR_ROWS = 8
 _MOST_ROWS = 4
 _MOST_TABLE_ROWS = 10
-_FORMAT_NAMES = {"onnx": "ONNX", "tensorrt-engine": "TensorRT engine", "tensorrt-network": "TensorRT network"}
+_FORMAT_NAMES = {
+    "onnx": "ONNX",
+    "tensorflow": "TensorFlow",
+    "keras": "Keras",
+    "tvm": "TVM",
+    "tensorrt-engine": "TensorRT engine",
+    "tensorrt-network": "TensorRT network",
+}
 
 
 def summary_lines(
@@ -35,7 +42,12 @@ def summary_lines(
         yield from table_lines(title, rows, style, None if listing else _MOST_TABLE_ROWS)
     yield from _weights(summary, style)
     yield from _operators(summary, style)
-    yield from _graphs("Functions", summary.functions, style)
+    yield from _graphs("Functions", [function for function in summary.functions if not function.spare], style)
+    if spare := sum(function.spare for function in summary.functions):
+        yield ""
+        yield style.heading(
+            "Functions as stored", f"{spare:,}; --json counts their nodes, and --name finds them"
+        )
     yield from _graphs("Nested graphs", summary.subgraphs, style)
     yield from module_tree(
         summary.modules, summary.modules_from, style, formulas, all_modules, summary.parameters is not None

@@ -19,6 +19,13 @@ from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
+_CONVERSIONS = {
+    "tensorflow": "Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
+    "(or --graphdef, --checkpoint)",
+    "keras": 'Convert it with: keras.saving.load_model(FILE).export("model.onnx", format="onnx")',
+    "tvm": "Export the original model to ONNX; `--backend tvm` runs that through TVM",
+}
+
 
 class OnnxDialect(Dialect):
     is_runnable = True
@@ -97,5 +104,6 @@ class OnnxDialect(Dialect):
 
 def storage_of(model: Model) -> Storage:
     if not isinstance(model.dialect, OnnxDialect):
-        raise OpscopeError(f"this needs an ONNX model, not a {model.format} one")
+        advice = _CONVERSIONS.get(model.format, "Use the ONNX file that it was made from")
+        raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")
     return model.dialect.storage

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from opscope.formats import wire
 from opscope.formats.onnx.schema import ModelProto, Proto
 from opscope.formats.source import CHUNK_BYTES, Source
+from opscope.formats.stripping import Stripper
 
 LARGE_BYTES = 4096
 """Smaller messages are left to protobuf whole. Nearly all nodes are, even with stack traces."""
@@ -39,7 +40,6 @@ _ELEMENT_TYPES = {
     **dict.fromkeys((STRING_DATA, RAW_DATA), wire.LENGTH),
 }
 _ATTRIBUTE_LISTS = (7, 8, 9)
-_DEEPEST = 100  # protobuf's own limit
 
 
 @dataclass(slots=True)
@@ -60,38 +60,19 @@ Payload = list[Span]
 def read_skeleton(source: Source, large_bytes: int = LARGE_BYTES) -> tuple[Proto, list[Payload]]:
     """The model without its large payloads, and those payloads' places, by the numbers in the marks."""
     with source.open() as file:
-        stripper = _Stripper(wire.Reader(file), large_bytes)
-        content = stripper.message("model", 0, source.size, 0)
-    return ModelProto.FromString(content), stripper.payloads
+        reader = wire.Reader(file)
+        payloads = _Payloads(reader)
+        stripper = Stripper(reader, HOLDERS, payloads.note, large_bytes, {"attribute": _ATTRIBUTE_LISTS})
+        content = stripper.message("model", 0, source.size)
+    return ModelProto.FromString(content), payloads.payloads
 
 
-class _Stripper:
-    def __init__(self, reader: wire.Reader, large_bytes: int) -> None:
+class _Payloads:
+    def __init__(self, reader: wire.Reader) -> None:
         self.reader = reader
-        self.large_bytes = large_bytes
         self.payloads: list[Payload] = []
 
-    def message(self, kind: str, start: int, end: int, depth: int) -> bytes:
-        if kind == "tensor":
-            return self._tensor(start, end)
-        if depth > _DEEPEST:
-            raise wire.WireError("graphs are nested too deeply", start)
-        holders = HOLDERS[kind]
-        pieces = []
-        copied = start
-        threshold = -1 if kind == "attribute" else self.large_bytes
-        for number, wire_type, field_start, body, field_end in self.reader.fields(start, end, threshold):
-            if kind == "attribute" and number in _ATTRIBUTE_LISTS:
-                break  # a list, such as a tree ensemble's: millions of fields and no tensor
-            if wire_type == wire.LENGTH and number in holders and field_end - body > self.large_bytes:
-                pieces.append(self.reader.read(copied, field_start))
-                stripped = self.message(holders[number], body, field_end, depth + 1)
-                pieces += (wire.header(number, len(stripped)), stripped)
-                copied = field_end
-        pieces.append(self.reader.read(copied, end))
-        return b"".join(pieces)
-
-    def _tensor(self, start: int, end: int) -> bytes:
+    def note(self, start: int, end: int) -> bytes:
         pieces = []
         spans: Payload = []
         copied = start

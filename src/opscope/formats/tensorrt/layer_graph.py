@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from opscope.formats.assembly import guess_category
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
 from opscope.graph.dtypes import is_float
@@ -16,23 +17,7 @@ from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
-_CATEGORIES: dict[Category, str] = {
-    "constant": "^constant$",
-    "shape": "^shape$",
-    "quantization": "quantize",
-    "layer": "conv|gemm|matrix|correlation|fullyconnected|einsum|attention|rnn|^moe|^fc$",
-    "activation": "activation|softmax|relu",
-    "normalization": "norm|lrn",
-    "pooling": "pool|resize|grid",
-    "reduction": "reduce|cumulative",
-    "math": "elementwise|pointwise|unary|scale|fill|rotary",
-    "logic": "select|assert",
-    "conversion": "reformat|cast",
-    "layout": "shuffle|concat|pad|squeeze|identity|noop|reverse",
-    "indexing": "gather|scatter|slice|topk|nms|nonzero|onehot|kvcache",
-    "control": "condition|loop|recurrence|iterator|triplimit|jmp",
-}
-"""Patterns for the types of networks' layers and of engines', in small letters and without underscores."""
+_CONTROL = re.compile("condition|loop|recurrence|iterator|trip_limit|jmp")
 _KEY_ATTRIBUTES = (
     "op",
     "type",
@@ -171,8 +156,10 @@ class LayerDialect(Dialect):
 
 
 def _category(layer_type: str) -> Category:
-    plain = layer_type.lower().replace("_", "")
-    return next((category for category, pattern in _CATEGORIES.items() if re.search(pattern, plain)), "other")
+    plain = layer_type.lower()
+    if plain in ("constant", "shape"):
+        return "constant" if plain == "constant" else "shape"
+    return "control" if _CONTROL.search(plain) else guess_category(plain)
 
 
 def _attach_weights(node: Node, layer: LayerRecord) -> list[Value]:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from opscope.graph.errors import OpscopeError
 from opscope.surgery.draft import Draft
 
-BACKENDS = {"onnxruntime": "ort", "reference": "reference"}
+BACKENDS = {"onnxruntime": "ort", "reference": "reference", "tvm": "tvm"}
 """Name to module. Each module has `check(settings)` and `compile_draft(draft, settings)`."""
 OPTIMIZATIONS = ("disable", "basic", "extended", "all")
 DEFAULT_OPTIMIZATION = "basic"

@@ -1,0 +1,135 @@
+"""Building a neutral graph node by node, for formats whose nodes are described as they are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count
+
+from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
+from opscope.graph.dtypes import is_float
+from opscope.graph.model import Graph, Node, Value
+from opscope.graph.order import dependency_order
+from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
+from opscope.graph.weights import Weight
+
+_LONGEST_LITERAL = 16
+_CATEGORIES: dict[Category, str] = {
+    "quantization": "quant",
+    "layer": "conv(?!ert)|gemm|matmul|matrixmul|dense|correlation|fullyconnected|einsum|attention|"
+    "rnn|lstm|gru|bidirectional|^moe|^fc$|^linear$",
+    "activation": "activation|softmax|relu|^(elu|selu|gelu|silu|swish|soft(plus|sign)|tanh|sigmoid|clip.*)$",
+    "normalization": "norm(?!al$)|lrn",
+    "random": "random|normal$",
+    "pooling": "pool|resize|grid|upsampl",
+    "reduction": "reduce|cumul|cumsum|^(arg)?(max|min|mean|sum|prod|all|any|variance)$",
+    "logic": "select|assert|where|logical|equal$|^(less|greater)",
+    "conversion": "reformat|cast|astype|^readvariable",
+    "layout": "shuffle|concat|pad|squeeze|identity|noop|reverse|shape$|transpose|permute|flatten|expand|"
+    "split|pack$|stack$|tile|repeat|broadcast|dropout|stopgradient|crop|layouttransform",
+    "indexing": "gather|scatter|slice|topk|nms|nonmax|nonzero|onehot|kvcache|take|embedding",
+    "math": "elementwise|pointwise|unary|scale|fill|full|rotary|add|range|zeros|ones|"
+    "^(sub|mul|neg|pow|sq|exp|log|abs|erf|sin|cos|floor|ceil|round|sign|average|reciprocal)|div|rsqrt|imum$",
+    "container": "tuple|tensorlist|tensorarray",
+}
+"""Patterns for operators' names in small letters, without their prefix and underscores. The first wins."""
+
+
+@lru_cache(maxsize=4096)
+def guess_category(op: str) -> Category:
+    """Frameworks call the same operators by much the same names."""
+    plain = op.rpartition(".")[2].lower().replace("_", "")
+    return next((category for category, pattern in _CATEGORIES.items() if re.search(pattern, plain)), "other")
+
+
+@dataclass(slots=True)
+class Description:
+    """A node's `origin`."""
+
+    attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
+    key: str = ""
+    literal: Weight | None = None
+    source: Sequence[str] = ()
+    products_per_result: int | None = None
+    """How many multiply-accumulates each element of its result takes."""
+
+
+class DescribedDialect(Dialect):
+    def __init__(self, files: Iterable[str | None]) -> None:
+        self.paths = [path for path in files if path]
+        self._ids = count()
+
+    def files(self) -> list[str]:
+        return self.paths
+
+    def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
+        return _description(node).attributes
+
+    def key_attributes(self, node: Node) -> str:
+        return _description(node).key
+
+    def literal(self, value: Value) -> Weight | None:
+        return value.weight or (_description(value.producer).literal if value.producer else None)
+
+    def source(self, node: Node) -> Sequence[str]:
+        return _description(node).source
+
+    def macs(self, node: Node, types: Types) -> Quantity:
+        if (each := _description(node).products_per_result) is not None and node.writes():
+            return product(types.of(node.writes()[0]).shape).scaled(each)
+        is_leaf = not node.subgraphs and node.callee is None
+        return NOT_KNOWN if is_leaf and node.category in ("layer", "other") else ZERO
+
+    def add_node(self, graph: Graph, name: str, op: str, category: Category, described: Description) -> Node:
+        graph.nodes.append(Node(next(self._ids), name, op, "", category, graph, described))
+        return graph.nodes[-1]
+
+    def add_subgraph(self, holder: Node, role: str) -> Graph:
+        holder.subgraphs = [*holder.subgraphs, Graph(role, self, None, holder)]
+        return holder.subgraphs[-1]
+
+
+def add_weight(graph: Graph, weight: Weight) -> Value:
+    graph.weights.append(Value(weight.name, graph, None, weight.type, weight))
+    return graph.weights[-1]
+
+
+def hold_constant(value: Value, weight: Weight) -> None:
+    """A constant node's result. Scalars and short lists of sizes are settings, not weights."""
+    assert value.producer is not None
+    _description(value.producer).literal, value.type = weight, weight.type
+    if weight.size > (1 if is_float(weight.dtype) else _LONGEST_LITERAL):
+        value.weight = weight
+        value.graph.weights.append(value)
+
+
+def finish(root: Graph) -> Graph:
+    """Works out consumers, captures and the order from the nodes' operands."""
+    graphs = list(root.walk())
+    captures: dict[Node, dict[Value, None]] = {}
+    for graph in graphs:
+        for node in graph.nodes:
+            for value in filter(None, node.inputs):
+                value.consumers.append(node)
+        read = [value for node in graph.nodes for value in node.inputs] if graph.owner else []
+        for value in filter(None, [*read, *graph.outputs]):
+            inner = graph
+            while value.graph is not inner and inner.owner is not None:
+                captures.setdefault(inner.owner, {})[value] = None
+                inner = inner.owner.graph
+    for node, values in captures.items():
+        node.captures = list(values)
+        for value in (value for value in values if value.graph is node.graph):
+            value.captors = [*value.captors, node]
+    for graph in graphs:
+        graph.nodes = dependency_order(graph.nodes)[0]
+        for place, node in enumerate(graph.nodes):
+            node.place = place
+    return root
+
+
+def _description(node: Node) -> Description:
+    described: Description = node.origin
+    return described
