@@ -18,6 +18,23 @@ def against_polygraphy() -> None:
         row(label, ours, theirs, f"{faster:.1f}×", f"1/{smaller:.1f}", target)
 
 
+def frozen_graph() -> None:
+    path = models.frozen_resnet()
+    ours, theirs = compare(["opscope", "inspect", path], ["polygraphy", "inspect", "model", path], repeats=3)
+    faster = theirs.seconds / ours.seconds
+    heading("Frozen TensorFlow graph", "opscope", "Polygraphy", "Faster", "Target")
+    row("ResNet-50, 103 MB", ours, theirs, f"{faster:.1f}×", verdict(faster >= 10, "10×"))
+
+
+def growing_let_chain() -> None:
+    counts = (1, 2000, 20_000, 200_000)
+    start, *usages = compare(*(["opscope", "inspect", models.let_chain(n)] for n in counts), repeats=3)
+    each = [(usage.seconds - start.seconds) / count * 1e6 for usage, count in zip(usages, counts[1:])]
+    heading("Bindings in Relay text", "opscope", "Each, after start-up", "Target")
+    for count, usage, microseconds in zip(counts[1:], usages, each):
+        row(f"{count:,}", usage, f"{microseconds:.0f} µs", verdict(microseconds < 1.5 * each[0], "linear"))
+
+
 def growing_graph() -> None:
     paths = [models.llamas(copies) for copies in (1, 3, 10)]
     counts = [len(opscope.load(path).graph.nodes) for path in paths]
@@ -48,7 +65,9 @@ def growing_weights() -> None:
 
 
 if __name__ == "__main__":
-    describe_machine("opscope", "polygraphy", "onnx", "protobuf")
+    describe_machine("opscope", "polygraphy", "onnx", "protobuf", "tensorflow-cpu")
     against_polygraphy()
+    frozen_graph()
+    growing_let_chain()
     growing_graph()
     growing_weights()

@@ -90,6 +90,27 @@ def resnet50() -> Path:
     return made("resnet50.onnx", make)
 
 
+def frozen_resnet() -> Path:
+    def make(path: Path) -> None:
+        import keras
+        import tensorflow as tf
+        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+        traced = tf.function(keras.applications.ResNet50(weights=None))
+        frozen = convert_variables_to_constants_v2(
+            traced.get_concrete_function(tf.TensorSpec((1, 224, 224, 3)))
+        )
+        path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
+
+    return made("resnet50_frozen.pb", make)
+
+
+def let_chain(length: int) -> Path:
+    lines = "".join(f"  let %v{at + 1} = nn.relu(%v{at});\n" for at in range(length))
+    text = f"def @main(%v0: Tensor[(1, 8), float32]) {{\n{lines}  %v{length}\n}}\n"
+    return made(f"chain{length}.relay", lambda path: path.write_text(text))
+
+
 def llama(layers: int = 80, width: int = 64, spread: float = 0.02) -> Path:
     """With seeded random weights. 80 layers are about 18,000 nodes."""
 

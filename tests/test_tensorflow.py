@@ -39,7 +39,9 @@ def test_the_stored_graph_is_what_tensorflow_parses(name, cli):
     assert sum(len(node.after) for node in graph.nodes) == expected["control_edges"]
     assert sum(len(node.inputs) for node in graph.nodes) == expected["data_edges"]
     assert sum(len(node.outputs) for node in graph.nodes) + len(graph.inputs) == expected["tensors"]
-    assert {v.name: {"dtype": v.type.dtype, "shape": shape_of(v)} for v in graph.inputs} == expected["placeholders"]
+    assert {v.name: {"dtype": v.type.dtype, "shape": shape_of(v)} for v in graph.inputs} == expected[
+        "placeholders"
+    ]
     assert {value.producer.name for value in graph.outputs} <= set(expected["sinks"])
     assert not [value for inner in model.graphs() for value in inner.dangling]
     summary = cli("inspect", FOLDER / name, "--json", "--show", "attrs", "weights", "--shape-inference").json
@@ -64,8 +66,12 @@ def test_every_signature_has_its_inputs_and_outputs(name):
 @each("variables")
 def test_variables_have_the_checkpoints_values(name):
     weights = [v.weight for g in opscope.load(FOLDER / name).graphs() for v in g.weights if v.weight.location]
-    found = sorted((w.dtype, list(w.shape), w.numpy().sum(dtype=np.float64)) for w in weights)
-    expected = sorted((v["dtype"], v["shape"], v["sum"]) for v in EXPECTED[name]["variables"].values() if "sum" in v)
+    found = sorted(
+        (w.dtype, list(w.shape), w.numpy().sum(dtype=np.float64)) for w in weights if w.dtype == "float32"
+    )
+    expected = sorted(
+        (v["dtype"], v["shape"], v["sum"]) for v in EXPECTED[name]["variables"].values() if "sum" in v
+    )
     assert [row[:2] for row in found] == [row[:2] for row in expected]
     assert [row[2] for row in found] == pytest.approx([row[2] for row in expected], rel=1e-9)
 
@@ -83,9 +89,12 @@ def test_a_saved_model_shows_the_network_and_not_its_plumbing():
     summary = opscope.summarize(KWS)
     assert (summary.op_counts["Conv2D"], summary.op_counts["DepthwiseConv2dNative"]) == (5, 4)
     assert not {"SaveV2", "RestoreV2", "StatefulPartitionedCall"} & set(summary.op_counts)
+    assert [row.name for row in summary.modules.children] == ["functional_1"]
     # The optimizer's slots are in the checkpoint too, and are not the network's.
     variables = EXPECTED[KWS.name]["variables"]
-    own = [v["shape"] for key, v in variables.items() if key.startswith("layer_with") and "OPTIMIZER" not in key]
+    own = [
+        v["shape"] for key, v in variables.items() if key.startswith("layer_with") and "OPTIMIZER" not in key
+    ]
     assert summary.parameters == sum(map(np.prod, own))
 
 
@@ -95,6 +104,7 @@ def test_v2_bodies_are_nested_and_v1_loops_are_cycles():
     assert [path.rpartition("/")[2] for path in paths[2:]] == ["then_branch", "else_branch"]
     merge = next(n for n in opscope.load(FOLDER / "dl4j_v1_while.pbtxt").graph.nodes if n.op == "Merge")
     assert [value.producer.op for value in merge.inputs] == ["Enter", "NextIteration"]
+    assert merge.inputs[0].place < merge.place < merge.inputs[1].place
 
 
 def test_every_way_to_name_a_checkpoint_or_saved_model():
@@ -131,7 +141,7 @@ def test_missing_variables_are_unknown_and_not_zero(cli, tmp_path):
 @pytest.mark.parametrize("path", [KWS, FOLDER / "gen_residual.keras"], ids=["saved", "keras"])
 def test_commands_that_need_onnx_say_how_to_convert(cli, words, path):
     message = cli(words[0], path, *words[1:]).error
-    assert "ONNX model" in message and ("tf2onnx" in message or "format='onnx'" in message)
+    assert "ONNX model" in message and ("tf2onnx" in message or 'format="onnx"' in message)
 
 
 def test_no_framework_is_imported():

@@ -10,7 +10,7 @@ import opscope
 
 FOLDER = CORPUS / "tvm"
 EXPECTED = recorded_cases(FOLDER)
-NOT_CALLS = "Constant Function GlobalVar If Match RefCreate RefRead RefWrite Tuple TupleGetItem".split()
+NOT_CALLS = ["Constant", "Function", "GlobalVar", "If", "Match", "RefCreate", "RefRead", "RefWrite", "Tuple", "TupleGetItem"]
 
 
 def relay(text):
@@ -69,7 +69,10 @@ def wiring(model):
         described[root.name] = [
             (
                 node.op,
-                [places.get(value.producer, value.name) for value in node.reads()],
+                [
+                    places[v.producer] if v.producer else [*v.graph.inputs, *v.graph.weights].index(v)
+                    for v in node.reads()
+                ],
                 [str(value.type) for value in node.writes() if value.type.is_tensor],
                 [v.weight.numpy().tolist() for v in node.writes() if v.weight],
             )
@@ -102,7 +105,11 @@ def test_parameters_are_found_beside_the_model_or_named(tmp_path):
     alone = shutil.copy(FOLDER / "relay14_byoc.relay", tmp_path)
     assert [value.name for value in opscope.load(alone).graph.inputs] == ["x", "fc_weight"]
     params = FOLDER / "relay14_byoc.params"
-    for model in (opscope.load(FOLDER / "relay14_byoc.relay"), opscope.load(alone, params=params), opscope.load(params)):
+    for model in (
+        opscope.load(FOLDER / "relay14_byoc.relay"),
+        opscope.load(alone, params=params),
+        opscope.load(params),
+    ):
         (weight,) = (value.weight for value in model.graph.weights if value.name == "fc_weight")
         assert weight.numpy().sum(dtype="float64") == pytest.approx(EXPECTED[params.name]["fc_weight"]["sum"])
         assert "fc_weight" not in [value.name for value in model.graph.inputs]
@@ -118,8 +125,8 @@ def test_the_graph_executors_json(cli):
 
 @needs_corpus
 def test_partitions_are_labelled_with_their_target():
-    assert str(opscope.view(FOLDER / "relay14_byoc.relay")).count("for the target npu") == 2
-    assert str(opscope.view(FOLDER / "relax27_byoc.json")).count("for the target dnnl") == 2
+    assert str(opscope.view(FOLDER / "relay14_byoc.relay")).count("target npu") == 2
+    assert str(opscope.view(FOLDER / "relax27_byoc.json")).count("target dnnl") == 2
 
 
 def test_relay_as_people_write_it():

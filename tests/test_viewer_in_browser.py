@@ -12,6 +12,7 @@ import pytest
 from browsing import CHROMIUM, chromium, closed_titles, inside, settle, top_of
 from make_tiny_transformer import make_model
 from support import (
+    CORPUS,
     ENGINES,
     EXAMPLE,
     FAULTY,
@@ -21,6 +22,7 @@ from support import (
     needs_corpus,
     parse,
     plain_run,
+    recorded_cases,
     scrambled,
 )
 
@@ -107,6 +109,23 @@ def test_every_corpus_model_draws(path, page, show):
     )
     painted = "new Set(new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size"
     assert page.evaluate(painted) > 3
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{folder}/{name}"
+        for folder in ("tensorflow", "tvm")
+        for name in recorded_cases(CORPUS / folder)
+        if not name.endswith(".params")
+    ],
+)
+def test_tensorflow_and_tvm_models_draw(name, page, show):
+    show(CORPUS / name)
+    page.keyboard.press("e")
+    settle(page)
+    assert len(closed_titles(page)) > 2 and inside(page, "state.picture.rects.every(Number.isFinite)")
 
 
 @pytest.mark.parametrize("disguise", [lambda model: model, scrambled], ids=["named", "nameless"])

@@ -193,7 +193,8 @@ class _Builder:
 
 
 def _group_for(call: Node, parent: Box) -> Box:
-    return Box("group", call.op, parent, call, call.label, caption=call.graph.dialect.key_attributes(call))
+    label = " · ".join(filter(None, (call.op, call.graph.dialect.key_attributes(call))))
+    return Box("group", label, parent, call, call.label)
 
 
 def _worth_showing(root: Graph, hierarchy: Hierarchy) -> set[Node]:

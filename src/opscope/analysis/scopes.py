@@ -31,6 +31,9 @@ def find_scopes(graph: Graph, roles: dict[Node, Role]) -> tuple[dict[Node, Path]
         found = [path for path in map(way, sample) if path is not None]
         if 3 * len(found) >= len(sample) and _tells_apart(found, sample):
             paths = {node: path for node in graph.nodes if (path := way(node)) is not None}
+            # A scope of constants alone, such as that of a layer's variables, is no module.
+            tops = {path[:1] for node, path in paths.items() if node.category != "constant"}
+            paths = {node: path for node, path in paths.items() if path[:1] in tops}
             if len(paths) < len(graph.nodes):
                 _adopt_strays(graph, paths, roles)
             return paths, basis

@@ -30,7 +30,7 @@ class Session:
         model: Whatever `load` takes, or its result.
         outputs: Names or globs of any tensors. By default the model's outputs.
         scope: The nested graph to look for those names in.
-        backend: `"onnxruntime"`, or `"reference"` for onnx's evaluator.
+        backend: `"onnxruntime"`, `"tvm"`, or `"reference"` for onnx's evaluator.
         providers: ONNX Runtime's providers in order, such as `["cuda", "cpu"]`. By default the CPU.
             One that is not available is an error.
         optimization: `"disable"`, `"basic"` (the default), `"extended"` or `"all"` (ONNX Runtime's own).

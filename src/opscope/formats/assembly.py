@@ -54,6 +54,8 @@ class Description:
     source: Sequence[str] = ()
     products_per_result: int | None = None
     """How many multiply-accumulates each element of its result takes."""
+    loops_back: bool = False
+    """Whether its result is for a loop's next iteration, so that its readers come before it."""
 
 
 class DescribedDialect(Dialect):
@@ -124,7 +126,8 @@ def finish(root: Graph) -> Graph:
         for value in (value for value in values if value.graph is node.graph):
             value.captors = [*value.captors, node]
     for graph in graphs:
-        graph.nodes = dependency_order(graph.nodes)[0]
+        forward = {node for node in graph.nodes if not _description(node).loops_back}
+        graph.nodes = dependency_order(graph.nodes, forward)[0]
         for place, node in enumerate(graph.nodes):
             node.place = place
     return root

@@ -38,6 +38,10 @@ def _shape(kind: str, config: Any, shapes: list[Shape]) -> Shape | None:
         return (given[0], *(int(size) if size >= 0 else None for size in config["target_shape"]))
     if kind in ("GRU", "LSTM", "SimpleRNN"):
         return (*given[: 2 if config.get("return_sequences") else 1], int(config["units"]))
+    if kind == "Bidirectional" and (
+        one := _shape(config["layer"]["class_name"], config["layer"]["config"], shapes)
+    ):
+        return (*one[:-1], _combined(sum, one[-1:] * (2 if config.get("merge_mode") == "concat" else 1)))
     if kind == "Concatenate":
         axis = config.get("axis", -1) % len(given)
         return (*given[:axis], _combined(sum, tuple(shape[axis] for shape in shapes)), *given[axis + 1 :])

@@ -30,6 +30,8 @@ def sniff(source: Source, head: bytes) -> bool:
     """Nearly any protobuf message parses as an empty model, so look for a model's fields and a graph."""
     if text_form(head):
         return True
+    if head[0] & 7 == wire.GROUP_START:  # `{` and `#` read as that, and all that follows as its inside
+        return False
     with source.open() as file:
         seen = 0
         try:

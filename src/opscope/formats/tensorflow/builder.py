@@ -138,7 +138,9 @@ class Builder:
     def _node(self, scope: Scope, proto: Proto) -> Node:
         op, graph = proto.op, scope.graph
         category = _CATEGORIES.get(op) or ("call" if op in self.functions else guess_category(op))
-        described = Description(tensors.Attributes(proto, self.source))
+        described = Description(
+            tensors.Attributes(proto, self.source), loops_back=op.endswith("NextIteration")
+        )
         node = self.dialect.add_node(graph, scope.prefix + proto.name, op, category, described)
         shapes = proto.attr["_output_shapes"].list.shape if "_output_shapes" in proto.attr else ()
         values = []

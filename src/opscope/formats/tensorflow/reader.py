@@ -53,6 +53,8 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     proto = _parse_text(source, kind) if _text_kind(head) else _parse_binary(source, kind)
     model = _model(proto, kind, source, options)
     model.path, model.file_size = source.name if source.path else None, source.size
+    if kind == "SavedModel" and os.path.basename(source.name).startswith("saved_model."):
+        model.path = os.path.dirname(source.name) or model.path  # it is the folder that has a name
     return model
 
 

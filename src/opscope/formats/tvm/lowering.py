@@ -199,6 +199,12 @@ class _Lowering:
             fields = operands[0].type.parts if operands else ()
             if expression.name == "Tuple":
                 node.writes()[0].type = ValueType(kind="tuple", parts=tuple(value.type for value in operands))
+            elif (
+                expression.name == "RefRead"
+                and (maker := operands and operands[0].producer)
+                and maker.op == "RefCreate"
+            ):
+                node.writes()[0].type = next((value.type for value in maker.reads()), UNKNOWN)
             elif isinstance(index, int) and 0 <= index < len(fields):
                 node.writes()[0].type = fields[index]
         elif kind in ("if", "match"):
@@ -322,9 +328,7 @@ class _Lowering:
 
 
 def _target(function: Expression) -> str:
-    return next(
-        (f"for the target {function.attributes[key]}" for key in _TARGETS if key in function.attributes), ""
-    )
+    return next((f"target {function.attributes[key]}" for key in _TARGETS if key in function.attributes), "")
 
 
 def _key(attributes: Mapping[str, Any]) -> str:
