@@ -10,7 +10,18 @@ import opscope
 
 FOLDER = CORPUS / "tvm"
 EXPECTED = recorded_cases(FOLDER)
-NOT_CALLS = ["Constant", "Function", "GlobalVar", "If", "Match", "RefCreate", "RefRead", "RefWrite", "Tuple", "TupleGetItem"]
+NOT_CALLS = [
+    "Constant",
+    "Function",
+    "GlobalVar",
+    "If",
+    "Match",
+    "RefCreate",
+    "RefRead",
+    "RefWrite",
+    "Tuple",
+    "TupleGetItem",
+]
 
 
 def relay(text):

@@ -58,9 +58,20 @@ def constants():
     """Each in raw bytes, in its typed field, and as one value that fills the shape."""
     graph, values = tf.Graph(), {}
     with graph.as_default():
-        for (
-            dtype
-        ) in ["float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "uint64", "bool", "complex64"]:
+        for dtype in [
+            "float32",
+            "float64",
+            "float16",
+            "bfloat16",
+            "int8",
+            "uint8",
+            "int16",
+            "int32",
+            "int64",
+            "uint64",
+            "bool",
+            "complex64",
+        ]:
             array = (np.arange(3000) % 7).reshape(3, 1000).astype(tf.as_dtype(dtype).as_numpy_dtype)
             for name, held, shape in (
                 ("raw", array, None),

@@ -49,12 +49,12 @@ def module_table(
     tallies = _tally(model, hierarchy, costs)
 
     def row(name: str, repeats: int, members: list[Module], levels: int | None) -> ModuleRow:
-        runs = _child_runs(members, hierarchy.roles)
+        runs = child_runs(members, hierarchy.roles)
         # A module that only wraps another is one row with it: `encoder/layer.0-5`.
         while name and len(runs) == 1 and repeats == 1 and not any(member.nodes for member in members):
             inner, repeats, members = runs[0]
             name = f"{name}/{inner}"
-            runs = _child_runs(members, hierarchy.roles)
+            runs = child_runs(members, hierarchy.roles)
         below = None if levels is None else levels - 1
         parts = [tallies[member] for member in members]
         cost = None if costs is None else total_cost(part.cost for part in parts if part.cost)
@@ -123,7 +123,7 @@ def _tally(model: Model, hierarchy: Hierarchy, costs: dict[Node, Cost] | None) -
     return tallies
 
 
-def _child_runs(members: Sequence[Module], roles: dict[Node, Role]) -> list[tuple[str, int, list[Module]]]:
+def child_runs(members: Sequence[Module], roles: dict[Node, Role]) -> list[tuple[str, int, list[Module]]]:
     """The children of all the members, merged by name and then folded: name, repeats and modules."""
     namesakes: dict[str, list[Module]] = {}
     for member in members:

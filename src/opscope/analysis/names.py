@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import islice, product
 
 from opscope.graph.errors import OpscopeError
-from opscope.graph.model import Model, Node
+from opscope.graph.model import Model, Node, Value
 
 _MOST_UNFOLDED = 10_000
 
@@ -53,6 +53,17 @@ def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
     """What selects each node and no other: its name, or `Conv#12` if others have it too."""
     counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
     return [node.label if counts[node.name] <= 1 else f"{node.op}#{node.id}" for node in nodes]
+
+
+def pair_up(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
+    """From theirs to ours: by name, and the rest by position if as many are left on each side."""
+    named = {value.name: value for value in ours}
+    pairs = {value: named[value.name] for value in theirs if value.name in named}
+    taken = set(pairs.values())
+    left = [value for value in ours if value not in taken], [v for v in theirs if v not in pairs]
+    if len(left[0]) == len(left[1]):
+        pairs |= dict(zip(left[1], left[0]))
+    return {value: pairs[value] for value in theirs if value in pairs}
 
 
 def quoted(names: Iterable[str], most: int = 5) -> str:

@@ -4,38 +4,32 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.inspection import as_list, as_paths, as_shapes, load
+from opscope.api.feeding import Path, Ranges, Samples, as_feed
+from opscope.api.inspection import as_list, as_paths, load
 from opscope.debug.blame import Request, find_blame
 from opscope.debug.distance import Tolerance
 from opscope.debug.findings import Blame
-from opscope.debug.interfaces import Feed
 from opscope.debug.repro import FILES
 from opscope.debug.sides import Precision, Side
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
 from opscope.graph.progress import Progress, silently
-from opscope.runtime import torch_bridge
 from opscope.runtime.backends.interface import Settings
-from opscope.runtime.generate import Recipe
-from opscope.runtime.input_files import split_name
-
-Path = str | os.PathLike[str]
-Sample = Mapping[str, Any]
 
 
 def blame(
     reference: object,
     candidate: object = None,
     *,
-    inputs: Sample | Iterable[Sample] = (),
+    inputs: Samples = (),
     load_inputs: Path | Iterable[Path] = (),
     input_shapes: InputShapes | str | None = None,
-    val_range: Mapping[str | None, tuple[float, float]] | None = None,
+    val_range: Ranges | None = None,
     seed: int = 0,
     outputs: str | Iterable[str] = (),
     tolerance: float | None = None,
@@ -50,7 +44,7 @@ def blame(
     reference_providers: str | Iterable[str] = (),
     reference_optimization: str | None = None,
     threads: int | None = None,
-    custom_ops: Iterable[Path] = (),
+    custom_ops: Path | Iterable[Path] = (),
     top: int = 8,
     memory_budget: int = 1000,
     fix: Path | None = None,
@@ -100,8 +94,8 @@ def blame(
         raise OpscopeError(
             "a fix restores nodes of one model in another, so it needs two models and no simulation"
         )
-    files = as_paths(load_inputs)
-    sources = [*first.dialect.files(), *second.dialect.files(), *(split_name(file)[1] for file in files)]
+    feed = as_feed(first, inputs, load_inputs, input_shapes, val_range, seed)
+    sources = [*first.dialect.files(), *second.dialect.files(), *feed.paths]
     fix, save_repro = (None if path is None else os.fspath(path) for path in (fix, save_repro))
     _check_targets(fix, save_repro, force, sources)
 
@@ -119,9 +113,8 @@ def blame(
         Side(first, _optimized(base, "disable" if candidate is None else "all"), precision),
         Side(second, _optimized(given, "disable" if simulate else "all"), simulate or "faithful"),
     )
-    recipe = Recipe(as_shapes(input_shapes, first) or {}, val_range or {}, seed)
     request = Request(
-        Feed(_samples(inputs), files, recipe),
+        feed,
         as_list(outputs),
         _tolerance(tolerance, atol, rtol),
         mask,
@@ -139,13 +132,6 @@ def _optimized(settings: Settings, default: str) -> Settings:
     if settings.backend != "onnxruntime" or settings.optimization:
         return settings
     return replace(settings, optimization=default, piecemeal=default == "disable")
-
-
-def _samples(inputs: Sample | Iterable[Sample]) -> list[Sample]:
-    samples = [inputs] if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) else list(inputs)
-    if not all(isinstance(sample, Mapping) for sample in samples):
-        raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
-    return [{name: torch_bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
 
 
 def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:

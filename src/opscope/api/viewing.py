@@ -20,7 +20,7 @@ from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output, replacing
 from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.overlay import Overlay, Picture
 from opscope.render.box_text import box_texts, with_types
 from opscope.render.terminal import Style
 from opscope.viewer.site import ModelSite
@@ -123,7 +123,8 @@ def view(
     """Draw a model.
 
     Args:
-        model: Whatever `load` takes, or the result of `load`, `extract`, `blame` or `check`.
+        model: Whatever `load` takes, or the result of `load`, `extract`, `blame`, `check`, `diff` or
+            `time_model`.
         depth: How many levels of groups to show. By default as many as fit a screen.
         input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
         overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.
@@ -138,8 +139,9 @@ def view(
     cut, warnings = None, None
     own: list[Overlay] = []
     focus: Collection[Node] = ()
-    if picture := getattr(model, "_picture", None):  # another command's result
-        model, own, focus = picture[0], list(picture[1]), picture[2]
+    if draw := getattr(model, "_picture", None):  # another command's result
+        picture: Picture = draw()
+        model, own, focus = picture.model, list(picture.overlays), picture.focus
     if not isinstance(model, str | os.PathLike | Model):  # spares the usual case the import
         from opscope.api.extraction import Slice
 

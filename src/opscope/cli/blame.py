@@ -10,7 +10,6 @@ from opscope.cli import console, options, run_options, view_options
 from opscope.graph.errors import OpscopeError
 from opscope.render.blame_text import blame_lines
 from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS
-from opscope.runtime.input_files import split_name
 
 USAGE = "REFERENCE [CANDIDATE]"
 EXAMPLES = """
@@ -73,8 +72,7 @@ def configure(parser: ArgumentParser) -> None:
     after.add_argument(
         "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
     )
-    view_options.add_result_view(after)
-    options.add_force(after)
+    view_options.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
@@ -82,22 +80,14 @@ def execute(arguments: Namespace) -> int:
         raise OpscopeError("--fix and -o FILE go together")
     reference, candidate = options.load_models(arguments, arguments.candidate)
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
-    view_options.check_report(arguments, [*sources, *(split_name(file)[1] for file in arguments.load_inputs)])
-    recipe, settings = run_options.recipe(arguments, reference), run_options.settings(arguments)
-    passed = "load_inputs outputs tolerance atol rtol mask simulate top memory_budget max_restored"
+    view_options.check_report(arguments, [*sources, *run_options.input_paths(arguments)])
+    passed = "outputs tolerance atol rtol mask simulate top memory_budget max_restored"
     with console.progress() as progress:
         result = blame(
             reference,
             candidate,
             **{name: getattr(arguments, name) for name in passed.split()},
-            input_shapes=recipe.shapes,
-            val_range=recipe.ranges,
-            seed=recipe.seed,
-            backend=settings.backend,
-            providers=settings.providers,
-            optimization=settings.optimization,
-            threads=settings.threads,
-            custom_ops=settings.custom_ops,
+            **run_options.keywords(arguments, reference),
             reference_backend=arguments.reference_backend,
             reference_providers=run_options.split_providers(arguments.reference_providers),
             reference_optimization=arguments.reference_optimization,

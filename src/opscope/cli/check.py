@@ -18,10 +18,8 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser, for_tensorrt=True)
     options.add_json(parser)
     parser.add_argument("--target", choices=["tensorrt"], help="also list every node that its parser rejects")
-    parser.add_argument("--all", action="store_true", help="name every node of findings that repeat")
-    shown = parser.add_argument_group("on the graph")
-    view_options.add_result_view(shown)
-    options.add_force(shown)
+    options.add_all(parser)
+    view_options.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:

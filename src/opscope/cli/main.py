@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -20,6 +20,9 @@ COMMANDS = {
     "extract": "cut out a part of a model, as a model of its own",
     "run": "run a model and see any tensor's values",
     "blame": "name the nodes that make a converted model wrong",
+    "diff": "tell what differs between two models",
+    "time": "tell where a model's time goes",
+    "reduce": "shrink a model to the least part with which a command still fails",
     "check": "list what is wrong with a model, and what TensorRT would reject",
     "build": "build a TensorRT engine",
 }
@@ -74,7 +77,8 @@ def build_parser(command: str | None) -> ArgumentParser:
         )
         if name == command:
             module = import_module(f"opscope.cli.{name}")
-            subparser.usage = f"%(prog)s {getattr(module, 'USAGE', 'MODEL')} [options]"
+            usage = getattr(module, "USAGE", "MODEL")
+            subparser.usage = f"%(prog)s {usage}" + " [options]" * ("[options]" not in usage)
             subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
             module.configure(subparser)
             subparser.set_defaults(execute=module.execute)
@@ -87,7 +91,8 @@ def _run(words: list[str]) -> int:
     if words and words[0] not in COMMANDS and os.path.isfile(words[0]):
         raise OpscopeError(f"name a command first, such as: opscope inspect {words[0]}")
     parser = build_parser(words[0] if words else None)
-    arguments = parser.parse_args(words)
+    end = words.index("--") if words[:1] == ["reduce"] and "--" in words else len(words)
+    arguments = parser.parse_args(words[:end], Namespace(words=tuple(words[end + 1 :])))
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return BAD_INPUT

@@ -58,9 +58,7 @@ def add_display(parser: ArgumentParser) -> None:
     group.add_argument(
         "--display-as", "--convert-to", choices=["trt"], help="show the network that TensorRT parses"
     )
-    group.add_argument(
-        "--layer-info", metavar="FILE", help="trtexec's --exportLayerInfo (default: beside the engine)"
-    )
+    add_layer_info(group)
     group.add_argument("--layer-times", metavar="FILE", help="trtexec's --exportProfile (default: beside it)")
     group.add_argument(
         "--combine-tensor-info",
@@ -69,8 +67,18 @@ def add_display(parser: ArgumentParser) -> None:
     )
 
 
+def add_layer_info(group: _ArgumentGroup) -> None:
+    group.add_argument(
+        "--layer-info", metavar="FILE", help="trtexec's --exportLayerInfo (default: found beside)"
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_all(parser: ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="list everything, not just a screenful")
 
 
 def add_scope(group: _ArgumentGroup) -> None:

@@ -9,7 +9,6 @@ from opscope.cli import console, options, run_options
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
 from opscope.render.run_text import run_lines
-from opscope.runtime.input_files import split_name
 from opscope.runtime.run_report import RunRequest, run_model
 from opscope.runtime.runner import Runner
 
@@ -41,7 +40,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
-    sources = [*model.dialect.files(), *(split_name(argument)[1] for argument in arguments.load_inputs)]
+    sources = [*model.dialect.files(), *run_options.input_paths(arguments)]
     targets = [path for path in (arguments.save_inputs, arguments.save_outputs) if path is not None]
     for path in targets:
         check_output(path, arguments.force, sources)

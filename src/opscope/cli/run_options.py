@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
+from typing import Any
 
 from opscope.cli import options
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.runtime.backends.interface import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Settings
 from opscope.runtime.generate import Range, Recipe
+from opscope.runtime.input_files import split_name
 
 _RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
 
@@ -35,12 +37,15 @@ def add_inputs(parser: ArgumentParser) -> None:
     )
 
 
-def add_backend(parser: ArgumentParser, level: str = DEFAULT_OPTIMIZATION) -> _ArgumentGroup:
+def add_backend(
+    parser: ArgumentParser, level: str = DEFAULT_OPTIMIZATION, is_chosen: bool = True
+) -> _ArgumentGroup:
     many = options.MANY
     group = parser.add_argument_group("back end")
-    group.add_argument(
-        "--backend", choices=BACKENDS, default="onnxruntime", help="what runs it (default: onnxruntime)"
-    )
+    if is_chosen:
+        group.add_argument(
+            "--backend", choices=BACKENDS, default="onnxruntime", help="what runs it (default: onnxruntime)"
+        )
     group.add_argument(
         "--providers", **many, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
     )
@@ -57,6 +62,22 @@ def settings(arguments: Namespace) -> Settings:
     return Settings(
         arguments.backend, providers, arguments.optimization, arguments.threads, arguments.custom_ops
     )
+
+
+def keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
+    """The inputs and the back end, as the public functions take them."""
+    made = recipe(arguments, model)
+    plain = ("load_inputs", "seed", "backend", "optimization", "threads", "custom_ops")
+    given = {name: held for name, held in vars(arguments).items() if name in plain}
+    return given | {
+        "input_shapes": made.shapes,
+        "val_range": made.ranges,
+        "providers": split_providers(arguments.providers),
+    }
+
+
+def input_paths(arguments: Namespace) -> list[str]:
+    return [split_name(file)[1] for file in arguments.load_inputs]
 
 
 def split_providers(given: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import Namespace, _ArgumentGroup
+from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Iterable
 
 from opscope.cli import options
@@ -10,10 +10,12 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
 
 
-def add_result_view(group: _ArgumentGroup) -> None:
+def add_result_view(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("on the graph")
     group.add_argument("--view", action="store_true", help="show the result on the graph, in a browser")
     add_serving(group)
     group.add_argument("--report", metavar="FILE.html", help="save that view as one file")
+    options.add_force(group)
 
 
 def add_serving(group: _ArgumentGroup) -> None:

@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from opscope.analysis.names import unique_labels
 from opscope.debug.case import Case
 from opscope.debug.distance import Tolerance, layout
 from opscope.debug.findings import Blame, Coverage, Culprit
 from opscope.debug.inquiry import Inquiry, Lead, fusion_leads
-from opscope.debug.interfaces import Feed, mask_of, set_up
+from opscope.debug.interfaces import mask_of, set_up
 from opscope.debug.repair import repair
 from opscope.debug.repro import FILES, save_repro
 from opscope.debug.segments import trace
@@ -22,8 +23,9 @@ from opscope.debug.shelf import Store
 from opscope.debug.sides import FAILURES, Side
 from opscope.debug.verdict import Verdict, check_masks, judge, output_errors
 from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.overlay import Overlay, Picture
 from opscope.graph.progress import Progress
+from opscope.runtime.samples import Feed
 from opscope.runtime.stages import NodeError
 
 _WORTH_LISTING = 3
@@ -83,7 +85,7 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
             self_error=verdict.self_error,
             notes=list(verdict.notes),
             warnings=warnings,
-            _picture=(candidate.model, [], []),
+            _picture=partial(Picture, candidate.model, [], []),
         )
         if not report.match and not verdict.is_noise:
             _investigate(case, verdict, request, report)
@@ -137,7 +139,8 @@ def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) 
         save_repro(leads[0], request.repro)
         files = [os.path.join(request.repro, name) for name in FILES]
         report.repro = shlex.join(["opscope", "blame", *files[:2], "--load-inputs", files[2]])
-    report._picture = (
+    report._picture = partial(
+        Picture,
         case.candidate.side.model,
         _overlays(inquiry, leads),
         [lead.nodes[0] for lead in leads[:1]],

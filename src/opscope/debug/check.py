@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from opscope.analysis.cuts import place_of
 from opscope.analysis.flaws import find_flaws, name_flaws, order_flaws, unbounded_sizes
@@ -12,7 +14,7 @@ from opscope.formats.onnx.dialect import storage_of
 from opscope.formats.tensorrt import bindings
 from opscope.graph.dialect import Flaw
 from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.overlay import Overlay, Picture
 from opscope.graph.progress import Progress
 from opscope.runtime.tensorrt.parsing import ParserOptions
 
@@ -45,7 +47,7 @@ class Check:
     target: str | None = None
     partitions: list[list[str]] | None = None
     """The runs of nodes that the target supports."""
-    _picture: tuple[Model, list[Overlay], list[Node]] | None = field(default=None, repr=False, compare=False)
+    _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)
 
 
 def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
@@ -85,7 +87,7 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
     ]
     listed = None if runs is None else [[labels[node] for node in run] for run in runs]
     ok = all(flaw.severity != "error" for flaw in flaws)
-    picture = (model, _overlays(flaws), [flaw.node for flaw in flaws if flaw.node][:1])
+    picture = partial(Picture, model, _overlays(flaws), [flaw.node for flaw in flaws if flaw.node][:1])
     return Check(model.path, ok, list(dict.fromkeys(findings)), target, listed, picture)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.overlay import Picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,4 +108,4 @@ class Blame:
     repro: str | None = None
     """The command that reproduces the first culprit from the saved files."""
     warnings: list[str] = field(default_factory=list)
-    _picture: tuple[Model, list[Overlay], list[Node]] | None = field(default=None, repr=False, compare=False)
+    _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)

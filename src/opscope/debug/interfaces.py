@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from opscope.analysis.names import quoted, resolve
+from opscope.analysis.names import pair_up, quoted, resolve
 from opscope.debug.case import Party
 from opscope.debug.sides import Side
 from opscope.graph.errors import OpscopeError
@@ -16,32 +16,9 @@ from opscope.runtime.backends.interface import Data, RejectedError
 from opscope.runtime.conform import Warn, conform_sample, feedable
 from opscope.runtime.generate import Recipe
 from opscope.runtime.input_files import load_inputs
-from opscope.runtime.samples import needed_inputs, run_generated
+from opscope.runtime.samples import Feed, needed_inputs, run_generated
 
 Named = Mapping[str, Data]
-
-
-@dataclass(frozen=True, slots=True)
-class Feed:
-    """Where the inputs come from: samples in memory and files, or else the recipe."""
-
-    samples: Sequence[Named] = ()
-    files: Sequence[str] = ()
-    recipe: Recipe = field(default_factory=Recipe)
-
-    @property
-    def is_generated(self) -> bool:
-        return not self.samples and not self.files
-
-
-def pair_up(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
-    """From theirs to ours: by name, and the rest by position if as many are left on each side."""
-    named = {value.name: value for value in ours}
-    pairs = {value: named[value.name] for value in theirs if value.name in named}
-    left = [value for value in ours if value not in pairs.values()], [v for v in theirs if v not in pairs]
-    if len(left[0]) == len(left[1]):
-        pairs |= dict(zip(left[1], left[0]))
-    return {value: pairs[value] for value in theirs if value in pairs}
 
 
 def set_up(

@@ -10,8 +10,8 @@ from itertools import count
 
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
 from opscope.graph.dtypes import is_float
+from opscope.graph.linking import link
 from opscope.graph.model import Graph, Node, Value
-from opscope.graph.order import dependency_order
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.weights import Weight
 
@@ -109,28 +109,9 @@ def hold_constant(value: Value, weight: Weight) -> None:
 
 def finish(root: Graph) -> Graph:
     """Works out consumers, captures and the order from the nodes' operands."""
-    graphs = list(root.walk())
-    captures: dict[Node, dict[Value, None]] = {}
-    for graph in graphs:
-        for node in graph.nodes:
-            for value in filter(None, node.inputs):
-                value.consumers.append(node)
-        read = [value for node in graph.nodes for value in node.inputs] if graph.owner else []
-        for value in filter(None, [*read, *graph.outputs]):
-            inner = graph
-            while value.graph is not inner and inner.owner is not None:
-                captures.setdefault(inner.owner, {})[value] = None
-                inner = inner.owner.graph
-    for node, values in captures.items():
-        node.captures = list(values)
-        for value in (value for value in values if value.graph is node.graph):
-            value.captors = [*value.captors, node]
-    for graph in graphs:
-        forward = {node for node in graph.nodes if not _description(node).loops_back}
-        graph.nodes = dependency_order(graph.nodes, forward)[0]
-        for place, node in enumerate(graph.nodes):
-            node.place = place
-    return root
+    return link(
+        root, {node for graph in root.walk() for node in graph.nodes if _description(node).loops_back}
+    )
 
 
 def _description(node: Node) -> Description:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -103,6 +103,10 @@ class Dialect:
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
         return {}
+
+    def signature(self, node: Node) -> Hashable:
+        """Equal only where the attributes are, and quicker to get than those. None if there is none."""
+        return None
 
     def key_attributes(self, node: Node) -> str:
         """One short line for the node's box, such as `stride 2`."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opscope.graph.model import Node
+from opscope.graph.model import Model, Node
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,3 +20,17 @@ class Overlay:
     note: str = ""
     remarks: Mapping[Node, str] = field(default_factory=dict)
     """Words for some nodes, shown when one is selected."""
+    marks: Mapping[Node, str] = field(default_factory=dict)
+    """A word to show in place of a node's number."""
+    hues: Mapping[str, int] = field(default_factory=dict)
+    """The colour of each such word, in degrees."""
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """How a command's result is drawn. A result keeps a function that makes one as `_picture`."""
+
+    model: Model
+    overlays: Sequence[Overlay]
+    focus: Collection[Node]
+    """Selected at first, with their groups open."""

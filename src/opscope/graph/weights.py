@@ -41,6 +41,10 @@ class Weight(ABC):
     def type(self) -> ValueType:
         return ValueType(self.dtype, self.shape)
 
+    def parts(self) -> tuple[Weight, ...]:
+        """The dense tensors that it is stored as: for a sparse one, its values and their indices."""
+        return (self,)
+
     @abstractmethod
     def chunks(self) -> Iterator[NDArray[Any]]:
         """The stored elements in row-major order, as flat arrays of a few megabytes at most."""

@@ -16,7 +16,14 @@ from opscope.runtime.input_sizes import GUESSES
 from opscope.runtime.non_finite import Origin, find_origins
 from opscope.runtime.npz import Sample, save_samples
 from opscope.runtime.runner import Known, Runner
-from opscope.runtime.samples import Observed, loaded_samples, needed_inputs, observe_explained, run_generated
+from opscope.runtime.samples import (
+    Feed,
+    Observed,
+    fed_samples,
+    needed_inputs,
+    observe_explained,
+    run_generated,
+)
 from opscope.runtime.tensor_report import TensorReport, joined, report_tensor
 
 
@@ -79,7 +86,7 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
             run = run_generated(runner, wanted, inputs, request.recipe)
             samples: list[Known] = [run.inputs.values]
         else:
-            samples = loaded_samples(model, request.input_files, inputs, report.warnings.append)
+            samples = fed_samples(model, Feed(files=request.input_files), inputs, report.warnings.append)
         save_inputs(samples)
         for number, known in enumerate(samples):
             observed = run.observed if generated else _observe(runner, wanted, known, number, len(samples))

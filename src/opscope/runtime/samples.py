@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from opscope.graph.types import ValueType
 from opscope.runtime.backends.interface import Data, RunError
 from opscope.runtime.conform import Warn, conform_sample, feedable, type_of
 from opscope.runtime.generate import Generated, Recipe, generate_inputs
-from opscope.runtime.input_files import load_inputs
+from opscope.runtime.input_files import load_inputs, split_name
 from opscope.runtime.input_sizes import GUESSES, Guess
 from opscope.runtime.runner import Known, Runner, first_step
 from opscope.runtime.stages import NodeError, explain_failure
@@ -31,13 +31,30 @@ class GeneratedRun:
     guess: Guess
 
 
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """Where the inputs come from: samples in memory and files, or else the recipe."""
+
+    samples: Sequence[Mapping[str, Data]] = ()
+    files: Sequence[str] = ()
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def is_generated(self) -> bool:
+        return not self.samples and not self.files
+
+    @property
+    def paths(self) -> list[str]:
+        return [split_name(file)[1] for file in self.files]
+
+
 def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
     reached = set(cut_between((), first_step(wanted, model.graph)).inputs)
     return [value for value in model.graph.inputs if value in reached]
 
 
-def loaded_samples(model: Model, files: Sequence[str], needed: Sequence[Value], warn: Warn) -> list[Known]:
-    raw = load_inputs(model, files)
+def fed_samples(model: Model, feed: Feed, needed: Sequence[Value], warn: Warn) -> list[Known]:
+    raw = [*feed.samples, *(load_inputs(model, feed.files) if feed.files else ())]
     inputs = feedable(model)
     samples: list[Known] = []
     for number, sample in enumerate(raw):
@@ -107,7 +124,12 @@ def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> di
     runs: list[tuple[Observed, dict[str, int]]] = []
     if files:
         runs.append(
-            (observe_explained(runner, wanted, loaded_samples(model, files, inputs, lambda _: None)[0]), {})
+            (
+                observe_explained(
+                    runner, wanted, fed_samples(model, Feed(files=files), inputs, lambda _: None)[0]
+                ),
+                {},
+            )
         )
     else:
         first = run_generated(runner, wanted, inputs, Recipe())

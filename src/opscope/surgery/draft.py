@@ -45,10 +45,14 @@ class Draft:
 
 
 def draft_model(
-    model: Model, cut: Cut, types: Mapping[Value, ValueType], describe_inner: bool = True
+    model: Model,
+    cut: Cut,
+    types: Mapping[Value, ValueType],
+    describe_inner: bool = True,
+    names: Names | None = None,
 ) -> Draft:
     """`types` are the cut's inputs' and outputs'. `describe_inner` keeps the file's types for the rest."""
-    draft = Draft(ModelProto(), Names())
+    draft = Draft(ModelProto(), names or Names())
     draft.names.name_cut(cut)
     copier = _Copier(model, draft, describe_inner)
     _copy_fields(model.origin, draft.proto, ("graph", "opset_import", "functions", "training_info"))

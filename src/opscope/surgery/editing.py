@@ -6,11 +6,16 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import TYPE_CHECKING, Any
 
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.schema import ModelProto, Proto
 from opscope.formats.onnx.types import CODES, read_type, write_type
+from opscope.graph.dtypes import dtype_of
 from opscope.graph.types import Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 FIRST_OPSET_WITH_WHERE = 9
 _INT, _TENSOR = 2, 4
@@ -58,6 +63,13 @@ def scalar_node(number: float, output: str, dtype: str = "float32") -> Proto:
     ]
     tensor.data_type, tensor.raw_data = CODES[dtype], struct.pack(layout, number)
     return node
+
+
+def array_to_tensor(array: NDArray[Any], name: str, tensor: Proto) -> None:
+    """For types of whole bytes."""
+    tensor.name, tensor.data_type = name, CODES[dtype_of(array)]
+    tensor.dims.extend(array.shape)
+    tensor.raw_data = array.tobytes()
 
 
 Steps = Callable[[str, str], list[Proto]]

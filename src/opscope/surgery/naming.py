@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from opscope.analysis.cuts import Cut
 from opscope.graph.model import Graph, Node, Value
@@ -11,7 +11,9 @@ from opscope.graph.model import Graph, Node, Value
 class Names:
     """Clashes come from files that repeat a name, and from lifting a nested graph's nodes to the top."""
 
-    def __init__(self) -> None:
+    def __init__(self, chosen: Mapping[Node, str] | None = None) -> None:
+        """`chosen` are names that some nodes get in any case."""
+        self._chosen = chosen or {}
         self.read: dict[Value, str] = {}
         self.written: dict[Value, str] = {}
         """Differs from `read` for a cut point whose producer is kept for its other results."""
@@ -54,6 +56,7 @@ class Names:
         seen: set[str] = set()
         for node in nodes:
             self.nodes[node] = self._fresh(node.name, given) if node.name and node.name in seen else node.name
+            self.nodes[node] = self._chosen.get(node, self.nodes[node])
             seen.add(node.name)
             # The holder's own results are not yet defined inside it, and branches often share their names.
             own = {self.written[value] for value in node.writes()} if node.subgraphs else set()

@@ -57,13 +57,13 @@ def run_statistics(model: Model, shapes: InputShapes, input_files: Sequence[str]
     from opscope.runtime.backends.interface import Settings
     from opscope.runtime.generate import Recipe
     from opscope.runtime.runner import Runner
-    from opscope.runtime.samples import loaded_samples, run_generated
+    from opscope.runtime.samples import Feed, fed_samples, run_generated
     from opscope.runtime.stages import in_stages
     from opscope.runtime.tensor_report import statistics_of
 
     runner, graph = Runner(model, Settings()), model.graph
     if input_files:
-        samples = loaded_samples(model, input_files, graph.inputs, lambda _: None)
+        samples = fed_samples(model, Feed(files=input_files), graph.inputs, lambda _: None)
     else:
         samples = [run_generated(runner, graph.outputs, graph.inputs, Recipe(shapes)).inputs.values]
     seen = [

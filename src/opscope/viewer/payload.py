@@ -143,5 +143,7 @@ class Payload:
             "unit": overlay.unit,
             "note": overlay.note,
             "values": written,
+            "marks": {homes[node]: mark for node, mark in overlay.marks.items() if node in homes},
+            "hues": dict(overlay.hues),
             "remarks": {homes[node]: remark for node, remark in overlay.remarks.items() if node in homes},
         }

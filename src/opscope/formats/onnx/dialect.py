@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
 from opscope.formats.onnx import provenance
 from opscope.formats.onnx.attributes import constant_tensor, read_attribute
@@ -19,6 +19,8 @@ from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
+_TENSOR = 4
+_SELF_CONTAINED = frozenset((1, 2, 3, 6, 7, 8))
 _CONVERSIONS = {
     "tensorflow": "Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
     "(or --graphdef, --checkpoint)",
@@ -40,6 +42,17 @@ class OnnxDialect(Dialect):
         return {
             text(item.name): read_attribute(item, self.storage, subgraphs) for item in node.origin.attribute
         }
+
+    def signature(self, node: Node) -> Hashable:
+        if node.subgraphs:
+            return None
+        parts = []
+        for item in node.origin.attribute:
+            # The message of a large tensor only tells where its values are.
+            if item.type not in _SELF_CONTAINED and (item.type != _TENSOR or item.t.external_data):
+                return None
+            parts.append(item.SerializeToString())
+        return tuple(parts)
 
     def files(self) -> list[str]:
         sources = [self.storage.source, *(file.source for file in self.storage.external.files.values())]

@@ -153,6 +153,9 @@ class SparseWeight(Weight):
     def chunks(self) -> Iterator[NDArray[Any]]:
         return self.values.chunks()
 
+    def parts(self) -> tuple[Weight, ...]:
+        return self.values, self.indices
+
     def head(self, count: int) -> NDArray[Any]:
         import numpy as np
 

@@ -29,6 +29,9 @@ class Settings:
     custom_ops: Sequence[str] = ()
     piecemeal: bool = False
     """For many programs side by side: none holds on to memory, shares buffers or keeps threads spinning."""
+    profile_prefix: str | None = None
+    optimized_path: str | None = None
+    """Where to save the graph as the runtime has rewritten it."""
 
 
 class Executable(Protocol):

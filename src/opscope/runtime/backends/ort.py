@@ -132,6 +132,11 @@ def _options(settings: Settings) -> onnxruntime.SessionOptions:
     if settings.piecemeal:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if settings.profile_prefix:
+        options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
+    if settings.optimized_path:
+        options.optimized_model_filepath = settings.optimized_path
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     for library in settings.custom_ops:
         try:
             options.register_custom_ops_library(os.path.abspath(library))

@@ -15,6 +15,8 @@ const SHAPES_FROM = 0.12;
 const TITLES_FROM = 0.3;
 const LINES_FROM = 0.5;
 const DIMMED = 0.22;
+/** The hue of a group that has marked nodes inside. */
+const MIXED = 265;
 
 const isTerminal = (/** @type {number} */ box) => boxes.kind[box] === "input" || boxes.kind[box] === "output";
 const opacity = (/** @type {number} */ box) => (!state.traced || state.traced.has(box) ? 1 : DIMMED);
@@ -27,7 +29,10 @@ export function paintOf(box) {
   const { card, cardEdge, terminal, frameEdge } = colours();
   if (isTerminal(box)) return [terminal, terminal];
   if (state.measure) {
+    const { marks, hues } = state.measure.overlay;
+    if (box in marks) return tint(hues[marks[box]]);
     const share = state.measure.share(box);
+    if (share !== null && Object.keys(hues).length) return tint(MIXED);
     return share === null ? [card, frameEdge] : [heat(share), cardEdge];
   }
   if (boxes.colour[box]) return [boxes.colour[box], cardEdge];

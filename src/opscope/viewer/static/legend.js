@@ -6,7 +6,7 @@ import { formatFigure, formatNumber, measureOf } from "./overlay.js";
 import { plotAlongGraph } from "./plot.js";
 import { ask, boxes, children, given, nameOf } from "./scene.js";
 import { changed, state } from "./state.js";
-import { heat } from "./theme.js";
+import { heat, tint } from "./theme.js";
 
 const RANKED = 30;
 element("legend").classList.toggle("folded", innerWidth < 900);
@@ -63,7 +63,8 @@ export function showLegend() {
   card.replaceChildren(
     make("div.spread", make("h2", overlay.name), make("span.quiet", whole), fold),
     make("p.quiet", overlay.note),
-    ...(Number.isFinite(high)
+    swatches(overlay),
+    ...(Number.isFinite(high) && !Object.keys(overlay.hues).length
       ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))]
       : []),
     ...(rows.length > 1
@@ -71,4 +72,15 @@ export function showLegend() {
       : []),
     make("div.ranked", ...rows, !rows.length && make("p.quiet", "No node has any.")),
   );
+}
+
+/** @param {import("./overlay.js").Overlay} overlay */
+function swatches({ marks, hues }) {
+  const marked = Object.values(marks);
+  const chips = Object.entries(hues).map(([word, hue]) => {
+    const chip = make("span", `${marked.filter((mark) => mark === word).length} ${word}`);
+    [chip.style.background, chip.style.borderColor] = tint(hue);
+    return chip;
+  });
+  return make("div.swatches", ...chips);
 }

@@ -11,6 +11,8 @@ import { isDrawn, state } from "./state.js";
  * @property {string} note
  * @property {Record<number, number | "Infinity" | null>} values
  * @property {Record<number, string>} remarks
+ * @property {Record<number, string>} marks A word in place of the number.
+ * @property {Record<string, number>} hues For those words.
  *
  * @typedef {object} Measure
  * @property {Overlay} overlay
@@ -98,6 +100,7 @@ export function formatNumber(figure, unit) {
  * @param {number} box
  */
 export function formatFigure({ totals, partial, overlay }, box) {
+  if (box in overlay.marks) return overlay.marks[box];
   const figure = totals[box] ?? NaN;
   return Number.isNaN(figure) ? "?" : formatNumber(figure, overlay.unit) + (partial.has(box) ? " + ?" : "");
 }

@@ -1,0 +1,1 @@
+"""What differs between two models: `web` describes each, `pairing` matches them, `changes` tells the rest."""

@@ -1,0 +1,36 @@
+"""The arguments that say what a model is run on, the same in every function that takes them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opscope.analysis.input_shapes import InputShapes
+from opscope.api.inspection import as_paths, as_shapes
+from opscope.graph.errors import OpscopeError
+from opscope.graph.model import Model
+from opscope.runtime import torch_bridge
+from opscope.runtime.generate import Recipe
+from opscope.runtime.samples import Feed
+
+Path = str | os.PathLike[str]
+Samples = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+Ranges = Mapping[str | None, tuple[float, float]]
+
+
+def as_feed(
+    model: Model,
+    inputs: Samples,
+    load_inputs: Path | Iterable[Path],
+    input_shapes: InputShapes | str | None,
+    val_range: Ranges | None,
+    seed: int,
+) -> Feed:
+    samples = [inputs] if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) else list(inputs)
+    if not all(isinstance(sample, Mapping) for sample in samples):
+        raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
+    arrays = [{name: torch_bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
+    return Feed(
+        arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, val_range or {}, seed)
+    )

@@ -1,0 +1,50 @@
+"""`opscope reduce`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from opscope.api.reducing import reduce
+from opscope.cli import console, options, run_options
+from opscope.debug.reducing.command import Command
+from opscope.graph.errors import OpscopeError
+from opscope.render.reduce_text import reduce_lines
+
+USAGE = "MODEL -o OUT [options] -- COMMAND {}"
+EXAMPLES = """
+opscope reduce model.onnx -o small.onnx --fail-regex 'Assertion failed' -- trtexec --onnx={}
+opscope reduce model.onnx -o small.onnx -- opscope blame {} --providers cuda --load-inputs {inputs}
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_json(parser)
+    failing = parser.add_argument_group("the command, in which {} is a model and {inputs} its .npz")
+    failing.add_argument(
+        "--fail-regex", metavar="REGEX", help="it fails if it prints this (default: by its exit status)"
+    )
+    failing.add_argument(
+        "--timeout", type=float, default=300, metavar="SECONDS", help="for each run (default: 300)"
+    )
+    written = parser.add_argument_group("writing")
+    written.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="the model; its inputs go beside it"
+    )
+    options.add_force(written)
+    run_options.add_inputs(parser)
+    run_options.add_backend(parser, "disable")
+
+
+def execute(arguments: Namespace) -> int:
+    if not arguments.words:
+        raise OpscopeError(f"name the command that fails: opscope reduce {USAGE}")
+    command = Command(arguments.words, arguments.fail_regex, arguments.timeout)
+    model = options.load_model(arguments)
+    with console.progress() as progress:
+        keywords = run_options.keywords(arguments, model)
+        result = reduce(
+            model, command, arguments.output, **keywords, force=arguments.force, progress=progress
+        )
+    console.report(result, result.warnings, arguments.json, lambda style: reduce_lines(result, style))
+    return 130 if result.interrupted else 0

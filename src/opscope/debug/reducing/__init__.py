@@ -1,0 +1,1 @@
+"""Shrinking a model while something keeps failing on it."""
