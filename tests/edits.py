@@ -96,3 +96,11 @@ def disguised(model, random):
     del graph.node[:], graph.value_info[:]
     graph.node.extend(nodes)
     return model, dict(zip(new, old))
+
+
+def with_bernoulli(model, after):
+    """With a node that TensorRT rejects, called `planted`, after the named one."""
+    place, node = next((at, node) for at, node in enumerate(model.graph.node) if node.name == after)
+    result, node.output[0] = node.output[0], "before"
+    model.graph.node.insert(place + 1, helper.make_node("Bernoulli", ["before"], [result], "planted"))
+    return model

@@ -143,3 +143,16 @@ def named(model):
             node.name = node.output[0]
             pending += [item.g for item in node.attribute if item.HasField("g")]
     return model
+
+
+def from_hub(repository, file):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+def minilm(name="model"):
+    return from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")

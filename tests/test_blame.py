@@ -16,6 +16,7 @@ from support import (
     TRICKY,
     each_corpus_model,
     l2_error,
+    minilm,
     named,
     needs_corpus,
     parse,
@@ -351,11 +352,7 @@ def test_a_candidate_that_does_not_run_or_fit():
 
 @pytest.mark.real_models
 def test_the_published_int8_minilm():
-    from huggingface_hub import hf_hub_download
-
-    paths = [
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model{end}.onnx") for end in ("", "_quantized")
-    ]
+    paths = [minilm(), minilm("model_quantized")]
     ids = np.array([[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102, *[0] * 15]])
     result = opscope.blame(
         *paths, inputs={"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}

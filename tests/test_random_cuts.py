@@ -2,14 +2,12 @@
 
 import random
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
-from support import plain_run
+from support import from_hub, plain_run
 
 import opscope
 
@@ -143,10 +141,7 @@ SPEECH = {"input_ids": TOKENS, "style": np.full((1, 256), 0.01, np.float32), "sp
     ids=["MiniLM", "int8 MiniLM", "Kokoro"],
 )
 def test_real_models(repository, file, feeds, cuts, tmp_path):
-    try:
-        path = Path(hf_hub_download(repository, file))
-    except Exception as error:
-        pytest.skip(f"{repository} cannot be downloaded: {error}")
+    path = from_hub(repository, file)
     ((name, expected),) = plain_run(path, feeds).items()
     model = opscope.load(path)
     assert opscope.Session(model).run(feeds)[name].shape == expected.shape

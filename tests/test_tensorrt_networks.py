@@ -11,6 +11,7 @@ from support import (
     ROOT,
     TRICKY,
     each_corpus_model,
+    minilm,
     needs_corpus,
     needs_tensorrt,
     parse,
@@ -217,9 +218,7 @@ def test_external_data_reaches_the_parser(tmp_path):
 
 @pytest.mark.real_models
 def test_minilm_builds_and_inspects(cli, tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path = minilm()
     ranges = ["--min-shapes", "*:1x1", "--opt-shapes", "*:4x64", "--max-shapes", "*:8x128"]
     assert cli("build", path, *ranges, "-o", tmp_path / "minilm.engine").status == 0
     report = cli("inspect", tmp_path / "minilm.engine", "--json").json

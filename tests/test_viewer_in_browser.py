@@ -341,3 +341,20 @@ def test_a_finding_shows_with_its_node(page, show):
     show(opscope.check(parse("g (float[2] x) => (float[2] y) { y = Relu(x) [idle] d = Neg(x) }")))
     settle(page)
     assert "no output depends on it" in page.locator(".remark").inner_text()
+
+
+def test_a_diff_opens_at_its_changes(page, show):
+    changed = onnx.load(FAULTY)
+    gelu = next(node for node in changed.graph.node if node.op_type == "Gelu")
+    for node in changed.graph.node:
+        node.input[:] = [gelu.input[0] if name == gelu.output[0] else name for name in node.input]
+    changed.graph.node.remove(gelu)
+    show(opscope.diff(EXAMPLE, changed))
+    page.wait_for_selector("#legend .swatches span")
+    assert page.locator("#legend .swatches span").all_inner_texts() == ["0 added", "1 removed", "2 changed"]
+    assert inside(
+        page, "Object.keys(state.measure.overlay.marks).every((box) => state.picture.shown.includes(+box))"
+    )
+    assert inside(page, "[...state.selected].map((box) => boxes.name[box])") == [gelu.name]
+    page.click("#legend .row:has-text('Softmax')")
+    page.wait_for_selector("text=axis: -1 → 2")

@@ -21,7 +21,7 @@ class Overlay:
     remarks: Mapping[Node, str] = field(default_factory=dict)
     """Words for some nodes, shown when one is selected."""
     marks: Mapping[Node, str] = field(default_factory=dict)
-    """A word to show in place of a node's number."""
+    """In place of a node's number: a sign, which is drawn at its box, a space and a word."""
     hues: Mapping[str, int] = field(default_factory=dict)
     """The colour of each such word, in degrees."""
 
@@ -33,4 +33,4 @@ class Picture:
     model: Model
     overlays: Sequence[Overlay]
     focus: Collection[Node]
-    """Selected at first, with their groups open."""
+    """Their groups are open at first, and the first is selected."""

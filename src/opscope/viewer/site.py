@@ -31,8 +31,9 @@ class ModelSite:
         save_slice: Callable[[list[int], str], None],
         focus: Collection[Node] = (),
     ) -> None:
-        """The page opens on the first of `own_overlays`, with the nodes of `focus` selected."""
-        self._focus = [at for at, box in enumerate(scene.boxes) if box.node in focus] if focus else []
+        """The page opens on the first of `own_overlays`, and at the nodes of `focus`."""
+        places = {box.node: at for at, box in enumerate(scene.boxes)} if focus else {}
+        self._focus = [places[node] for node in focus if node in places]
         self.scene, self.opened, self.save_slice = scene, opened, save_slice
         model = scene.model
         inputs = apply_input_shapes(model.graph.inputs, shapes)

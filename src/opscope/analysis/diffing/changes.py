@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from opscope.analysis.diffing.contents import distance
 from opscope.analysis.diffing.findings import SHORT, Change, Kind
@@ -152,6 +153,14 @@ def model_changes(
         if (versions := [model.opsets.get(domain) for model in (a, b)])[0] != versions[1]:
             yield Change("opset", domain, *(None if v is None else str(v) for v in versions))
     yield from _function_changes(a, b, labels)
+    if "nodes" in a.unknown | b.unknown:
+        yield from _named_weight_changes(a, b, labels)
+
+
+def _named_weight_changes(a: Model, b: Model, labels: Labels) -> Iterator[Change]:
+    """In a file of weights alone, only the names tell which is which."""
+    ours, theirs = ({value.name: value.weight for value in model.graph.weights} for model in (a, b))
+    return (replace(change, kind="weight") for change in _attribute_changes(ours, theirs, labels))
 
 
 def _function_changes(a: Model, b: Model, labels: Labels) -> Iterator[Change]:

@@ -21,14 +21,14 @@ from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.overlay import Overlay, Picture
 from opscope.graph.progress import Progress
 
-_HUES = {"added": 140, "removed": 0, "changed": 42}
+_HUES = {"+ added": 140, "− removed": 0, "~ changed": 42}
 _MOST_OPENED = 6
 
 
 def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -> Diff:
     if a.format != b.format:
         raise OpscopeError(f"the models must be of one format, and these are {a.format} and {b.format}")
-    for model in (model for model in (a, b) if "nodes" in model.unknown):
+    for model in (model for model in (a, b) if "nodes" in model.unknown and not model.graph.weights):
         raise OpscopeError(
             f"{model.path or 'a model'} does not reveal its nodes, so there is nothing to compare"
         )
@@ -71,7 +71,7 @@ def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -
     ]
     if "weights" in a.unknown | b.unknown:
         warnings.append("these files do not reveal their weights, so those are not compared")
-    marks = dict.fromkeys(added, "added") | dict.fromkeys(removed, "removed")
+    marks = dict.fromkeys(added, "+ added") | dict.fromkeys(removed, "− removed")
     return Diff(
         a.path,
         b.path,
@@ -142,11 +142,11 @@ def _picture(
     remarks = {
         vertex.node: "\n".join(map(str, changes)) for vertex, changes in changed.items() if vertex.node
     }
-    marks = {**marks, **dict.fromkeys(remarks, "changed")}
+    marks = {**marks, **dict.fromkeys(remarks, "~ changed")}
     edited = {enclosing(node.graph)[-1].name: node for node in marks}
     for node, copy in merger.nodes.items():
         if node.callee and node.callee.name in edited and not copy.subgraphs and node not in marks:
-            marks[node], remarks[node] = "changed", "Its function differs. The first call shows how."
+            marks[node], remarks[node] = "~ changed", "Its function differs. The first call shows how."
     shown = {merger.nodes[node]: mark for node, mark in marks.items() if node in merger.nodes}
     words = {merger.nodes[node]: remark for node, remark in remarks.items() if node in merger.nodes}
     overlay = Overlay("Changes", dict.fromkeys(shown, 1), "sum", "count", "", words, shown, _HUES)

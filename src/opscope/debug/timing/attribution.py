@@ -169,7 +169,7 @@ class _Attribution:
         return any(node.op == op for node in self.parts[kernel])
 
     def _absorb_following(self, open_ended: set[Node]) -> None:
-        """A kernel whose result has a new name goes on to the next anchor. A sum goes to its later operand."""
+        """A kernel with a new name for its result goes on to the next anchor. A sum goes to the later."""
         for node in (node for graph in self._main.walk() for node in graph.nodes):
             if (
                 node not in self._owners
@@ -190,7 +190,7 @@ class _Attribution:
                     self._claim(kernel, value.producer)
 
     def _lend(self, kernels: list[Node]) -> None:
-        """A conversion serves the kernel that wants the other layout, and a function's kernel its call."""
+        """A conversion serves the kernel that wants its layout, and a function's kernel its call."""
         for kernel in kernels:
             self.parts[kernel].sort(key=lambda node: (_RANKS.get(node.category, 2), node.place))
         for kernel in kernels:

@@ -255,7 +255,11 @@ function drawCard(pen, box, { x, y, width, height }) {
     const figure = state.measure?.totals[box];
     pen.fillStyle = ink;
     if (state.measure && figure !== undefined && figure !== 0)
-      pen.fillText(formatFigure(state.measure, box), x + width - 2, y - 7);
+      pen.fillText(
+        state.measure.overlay.marks[box]?.[0] ?? formatFigure(state.measure, box),
+        x + width - 2,
+        y - 7,
+      );
   }
   pen.textAlign = "left";
 }

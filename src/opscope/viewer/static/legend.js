@@ -78,7 +78,7 @@ export function showLegend() {
 function swatches({ marks, hues }) {
   const marked = Object.values(marks);
   const chips = Object.entries(hues).map(([word, hue]) => {
-    const chip = make("span", `${marked.filter((mark) => mark === word).length} ${word}`);
+    const chip = make("span", `${marked.filter((mark) => mark === word).length} ${word.slice(2)}`);
     [chip.style.background, chip.style.borderColor] = tint(hue);
     return chip;
   });

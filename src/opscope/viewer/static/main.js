@@ -71,7 +71,10 @@ async function readAddress() {
   const overlay = address.has("overlay")
     ? given.overlays.indexOf(address.get("overlay") ?? "")
     : given.firstOverlay;
-  if (!location.hash && !root.dataset.ready) chosen.push(...given.focus);
+  if (!location.hash && !root.dataset.ready) {
+    for (let box of given.focus) while ((box = boxes.parent[box]) > 0) state.open.add(box);
+    chosen.push(...given.focus.slice(0, 1));
+  }
   if (chosen.length) await reveal(chosen, false);
   else if (state.selected.size) select([]);
   if (overlay >= 0) chooseOverlay(overlay);
