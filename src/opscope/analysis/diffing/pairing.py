@@ -43,7 +43,7 @@ def _pair_by_history(first: Side, second: Side, kind: int, number: Callable[[Has
             uses = sorted([(future.get(user, -1), at, user.slots[at]) for user, at in vertex.users])
             future[vertex] = number((vertex.labels[kind], *uses))
     pair_unique(first, second, lambda vertex: (past[vertex], future[vertex]))
-    first, second = free(first), free(second)
+    readers, first, second = reversed(second), free(first), free(second)
     known = {key: vertex for vertex in second for key in (past[vertex], ~future[vertex], (vertex.labels[0],))}
     known_first = {key for vertex in first for key in (past[vertex], ~future[vertex], (vertex.labels[0],))}
 
@@ -58,6 +58,11 @@ def _pair_by_history(first: Side, second: Side, kind: int, number: Callable[[Has
         for b, a in unique_pairs(first, second, history.__getitem__).items():
             if is_undisputed(a, b):
                 join(a, b)
+    # Exporters repeat shape arithmetic, so many vertices share a past. Their readers tell them apart.
+    for reader in readers:
+        for ours, theirs in zip(reader.partner.sources if reader.partner else (), reader.sources):
+            if ours and theirs and past[ours] == past[theirs] and ours.labels == theirs.labels:
+                join(ours, theirs)
 
 
 def _part_strangers(first: Web, second: Web) -> None:

@@ -42,7 +42,7 @@ class Spreader:
         self._copies = Counter(vertex.labels[EXACT] for vertex in (*first, *second))
 
     def spread(self) -> None:
-        for b in self.second:
+        for b in dict.fromkeys(near for b in free(self.second) for near in (*sources_of(b), *users_of(b))):
             if b.partner is not None:
                 self._propose_around(b.partner, b)
         landmarks: list[Callable[[Vertex], Hashable]] = [
@@ -67,9 +67,12 @@ class Spreader:
     def reconsider(self) -> None:
         """Among like nodes one wrong choice makes one edit look like several. So where faults lie close
         together, the region is paired anew with some chance in it, and the result kept if it has fewer."""
-        faults = self._faults([*self.first, *self.second])
+        faults = self._faults([*free(self.first), *self.second])
         effort = 0
-        for radius in _RADII if 1 < len(faults) <= _MOST_FAULTS else ():
+        if not 1 < len(faults) <= _MOST_FAULTS:
+            return
+        faults = [fault for fault in faults if len(set(faults).intersection(_around([fault], _RADII[-1]))) > 1]
+        for radius in _RADII:
             done: dict[Vertex, None] = {}
             for fault in faults:
                 if fault not in done and effort < _EFFORT:
