@@ -27,7 +27,7 @@ from support import (
 )
 
 import opscope
-from opscope.cli import console
+from opscope.cli import status
 
 RANDOM = np.random.default_rng(0)
 TOKENS = {"input_ids": RANDOM.integers(256, size=(2, 12)), "attention_mask": np.ones((2, 12), np.int64)}
@@ -310,11 +310,11 @@ def test_every_corpus_model_against_itself(path, cli):
 
 
 def test_progress_shows_on_a_terminal_only(cli, monkeypatch):
-    monkeypatch.setattr(console, "_PATIENCE", 0)
+    monkeypatch.setattr(status, "_PATIENCE", 0)
     assert cli("blame", EXAMPLE, FAULTY).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = cli("blame", EXAMPLE, FAULTY).err
-    assert "] Running both models" in shown
+    assert "Reading tiny_transformer.onnx, 0 s" in shown
     assert shown.endswith(" \r")
 
 

@@ -46,7 +46,9 @@ def recorded(model, folder):
 @pytest.mark.parametrize("is_recorded", [False, True])
 def test_time_lands_on_the_heavy_node(named, is_recorded, tmp_path):
     model = convolutions(named)
-    result = opscope.time_model(model, **QUICK, profile=recorded(model, tmp_path) if is_recorded else None)
+    result = opscope.time_model(
+        model, **QUICK, load_profile=recorded(model, tmp_path) if is_recorded else None
+    )
     expected = ["heavy", "sum", "rh"] if named else ["Conv#4", "Add#5", "Relu#6"]
     assert result.kernels[0].nodes == expected[: len(result.kernels[0].nodes)]
     assert (result.nodes[0].node, result.nodes[0].macs) == (expected[0], 32 * 32 * 121 * 48 * 48)
@@ -84,7 +86,7 @@ def test_a_loops_time_is_counted_once(tmp_path):
         for n, op, t, d in events
     ]
     (tmp_path / "p.json").write_text(json.dumps(listed), encoding="utf-16")
-    read = opscope.time_model(model, profile=tmp_path / "p.json")
+    read = opscope.time_model(model, load_profile=tmp_path / "p.json")
     assert {kernel.name: kernel.ms for kernel in read.kernels} == {"m": 0.8, "y": 0.2, "other": 0.05}
     assert read.unattributed_ms == 0.05
 
@@ -110,7 +112,7 @@ def test_the_command(cli, tmp_path, monkeypatch):
     lines = cli("time", EXAMPLE, "--runs", 1).out.splitlines()
     assert len(lines) <= 40 and any("encoder/layer.0-3 ×4" in line for line in lines)
     assert "at least 1" in cli("time", EXAMPLE, "--runs", 0).error
-    assert "neither" in cli("time", EXAMPLE, "--profile", "t.html").error
+    assert "neither" in cli("time", EXAMPLE, "--load-profile", "t.html").error
     np.savez("bad.npz", input_ids=np.full((1, 4), 9999), attention_mask=np.ones((1, 4), int))
     assert "failed at Gather" in cli("time", EXAMPLE, "--load-inputs", "bad.npz").error
 
@@ -122,14 +124,14 @@ def test_trtexecs_profile_goes_by_the_layers_metadata(cli, tmp_path):
     model = parse("g (float[2] x) => (float[2] y) { s = Sigmoid(x)  y = Mul(x, s) }")
     for node in model.graph.node:
         node.name = stem + node.op_type
-    result = cli("time", save(model, tmp_path / "m.onnx"), "--profile", profile, "--json").json
+    result = cli("time", save(model, tmp_path / "m.onnx"), "--load-profile", profile, "--json").json
     times = {entry["name"]: entry["averageMs"] for entry in json.loads(profile.read_text())[1:]}
     (kernel,) = (kernel for kernel in result["kernels"] if kernel["nodes"] and not kernel["conversion"])
     assert (kernel["nodes"], kernel["ms"]) == ([f"{stem}Sigmoid", f"{stem}Mul"], times[kernel["name"]])
     assert result["unattributed_ms"] == pytest.approx(sum(times.values()) - result["nodes"][0]["ms"])
-    assert "no kernel" in cli("time", EXAMPLE, "--profile", profile).error
+    assert "no kernel" in cli("time", EXAMPLE, "--load-profile", profile).error
     model.graph.node[0].name, model.graph.node[1].name = "Conv_12", "Clip_16"
-    old = opscope.time_model(model, profile=ENGINES / "trt8.2_mobilenet_qat.profile.json")
+    old = opscope.time_model(model, load_profile=ENGINES / "trt8.2_mobilenet_qat.profile.json")
     assert [kernel.nodes for kernel in old.kernels if kernel.nodes] == [["Conv_12", "Clip_16"]]
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.feeding import Path, Ranges, Samples, as_feed
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.feeding import Ranges, Samples, as_feed
+from opscope.api.inspection import load
 from opscope.debug.blame import Request, find_blame
 from opscope.debug.distance import Tolerance
 from opscope.debug.findings import Blame
@@ -27,7 +28,7 @@ def blame(
     candidate: object = None,
     *,
     inputs: Samples = (),
-    load_inputs: Path | Iterable[Path] = (),
+    load_inputs: Paths = (),
     input_shapes: InputShapes | str | None = None,
     val_range: Ranges | None = None,
     seed: int = 0,
@@ -44,7 +45,7 @@ def blame(
     reference_providers: str | Iterable[str] = (),
     reference_optimization: str | None = None,
     threads: int | None = None,
-    custom_ops: Path | Iterable[Path] = (),
+    custom_ops: Paths = (),
     top: int = 8,
     memory_budget: int = 1000,
     fix: Path | None = None,

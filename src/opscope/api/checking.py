@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import Literal
 
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Paths, as_list, as_paths
+from opscope.api.inspection import load
 from opscope.debug.check import Check, check_model
 from opscope.graph.errors import OpscopeError
 from opscope.graph.progress import Progress, silently
@@ -17,7 +17,7 @@ def check(
     model: object,
     *,
     target: Literal["tensorrt"] | None = None,
-    plugins: Iterable[str | os.PathLike[str]] = (),
+    plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
     progress: Progress | None = None,
 ) -> Check:

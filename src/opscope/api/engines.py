@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.inspection import load
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import HEAD_BYTES, source_of
 from opscope.formats.tensorrt import live_engine, sidecar, sniff
@@ -19,8 +20,6 @@ from opscope.graph.progress import Progress, silently
 from opscope.runtime.tensorrt.building import Build, build
 from opscope.runtime.tensorrt.parsing import ParserOptions, network_of
 from opscope.runtime.tensorrt.profile import Profile
-
-Path = str | os.PathLike[str]
 
 
 class EngineTensor(NamedTuple):
@@ -49,7 +48,7 @@ def build_engine(
     profiles: Profile | Iterable[Profile] = (),
     compute_capability: str | Iterable[str] = (),
     fp16: bool = False,
-    plugins: Iterable[Path] = (),
+    plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
     force: bool = False,
     progress: Progress | None = None,

@@ -11,7 +11,8 @@ from opscope.analysis.lookup import Lookup
 from opscope.analysis.names import quoted, unique_labels
 from opscope.analysis.selection import Selection, select
 from opscope.analysis.tensor_specs import parse_tensor_spec
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.inspection import load
 from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
@@ -62,9 +63,7 @@ class Slice:
     def nodes(self) -> list[str]:
         return unique_labels(self._model, self._cut.nodes)
 
-    def save(
-        self, path: str | os.PathLike[str], *, external_data: bool = False, force: bool = False
-    ) -> ExtractReport:
+    def save(self, path: Path, *, external_data: bool = False, force: bool = False) -> ExtractReport:
         """Write the model, copying weights by byte range, and return what `extract --json` prints.
 
         Args:
@@ -116,7 +115,7 @@ def extract(
     around: str | Iterable[str] = (),
     hops: int = 1,
     scope: str | None = None,
-    load_inputs: Iterable[str | os.PathLike[str]] = (),
+    load_inputs: Paths = (),
 ) -> Slice:
     """Select the least part of an ONNX model that computes some tensors from others.
 

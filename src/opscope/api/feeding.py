@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.inspection import as_paths, as_shapes
+from opscope.api.arguments import Paths, as_paths, as_shapes
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.runtime import torch_bridge
 from opscope.runtime.generate import Recipe
 from opscope.runtime.samples import Feed
 
-Path = str | os.PathLike[str]
 Samples = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 Ranges = Mapping[str | None, tuple[float, float]]
 
@@ -22,7 +20,7 @@ Ranges = Mapping[str | None, tuple[float, float]]
 def as_feed(
     model: Model,
     inputs: Samples,
-    load_inputs: Path | Iterable[Path],
+    load_inputs: Paths,
     input_shapes: InputShapes | str | None,
     val_range: Ranges | None,
     seed: int,

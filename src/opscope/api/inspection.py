@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.analysis.shape_text import parse_shapes
 from opscope.analysis.summary import Request, Summary, summarize_model
+from opscope.api.arguments import Path, Paths, as_list, as_paths, as_shapes
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.bulk import collector_paused
@@ -20,16 +20,16 @@ def load(
     model: object,
     *,
     model_type: str | None = None,
-    external_data_dir: str | os.PathLike[str] | None = None,
+    external_data_dir: Path | None = None,
     ignore_external_data: bool = False,
     display_as: Literal["trt"] | None = None,
-    plugins: Iterable[str | os.PathLike[str]] = (),
+    plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
-    layer_info: str | os.PathLike[str] | None = None,
-    layer_times: str | os.PathLike[str] | None = None,
+    layer_info: Path | None = None,
+    layer_times: Path | None = None,
     signature: str | None = None,
     tags: str | Iterable[str] = (),
-    params: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    params: Path | Mapping[str, object] | None = None,
 ) -> Model:
     """Read a model's structure, and leave its weights where they are.
 
@@ -80,7 +80,7 @@ def summarize(
     shape_inference: bool = False,
     input_shapes: InputShapes | str | None = None,
     list_unbounded_dds: bool = False,
-    combine_tensor_info: str | os.PathLike[str] | None = None,
+    combine_tensor_info: Path | None = None,
 ) -> Summary:
     """Tell what is in a model, as `opscope inspect` does.
 
@@ -121,27 +121,3 @@ def summarize(
         summary = summarize_model(loaded, request)
     summary.warnings += warnings
     return summary
-
-
-def as_list(names: str | Iterable[str] | None) -> list[str]:
-    listed = (
-        [names]
-        if isinstance(names, str | Mapping) or not isinstance(names, Iterable | None)
-        else list(names or ())
-    )
-    for name in listed:
-        if not isinstance(name, str):
-            raise OpscopeError(f"expected a name or a list of names, and got a {type(name).__name__}")
-    return [str(name) for name in listed]
-
-
-def as_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-
-
-def as_shapes(shapes: InputShapes | str | None, model: Model) -> InputShapes | None:
-    return (
-        parse_shapes([shapes], {value.name for value in model.graph.inputs})
-        if isinstance(shapes, str)
-        else shapes
-    )

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterable
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.feeding import Path, Ranges, Samples, as_feed
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.feeding import Ranges, Samples, as_feed
+from opscope.api.inspection import load
 from opscope.debug.reducing.command import Command
 from opscope.debug.reducing.search import Predicate, Reduction, Search, inputs_path
 from opscope.debug.reducing.trials import Cutter
@@ -24,10 +25,10 @@ from opscope.runtime.samples import fed_samples
 def reduce(
     model: object,
     fails: Predicate,
-    output: Path,
+    path: Path,
     *,
     inputs: Samples = (),
-    load_inputs: Path | Iterable[Path] = (),
+    load_inputs: Paths = (),
     input_shapes: InputShapes | str | None = None,
     val_range: Ranges | None = None,
     seed: int = 0,
@@ -35,7 +36,7 @@ def reduce(
     providers: str | Iterable[str] = (),
     optimization: str | None = None,
     threads: int | None = None,
-    custom_ops: Path | Iterable[Path] = (),
+    custom_ops: Paths = (),
     force: bool = False,
     progress: Progress | None = None,
 ) -> Reduction:
@@ -44,7 +45,7 @@ def reduce(
     Args:
         model: Whatever `load` takes, or its result.
         fails: Called with the path of a model and a list of samples for it, each a dict of arrays.
-        output: Where the best model so far is kept. Its inputs lie beside it, as `NAME.inputs.npz`.
+        path: Where the best model so far is kept. Its inputs lie beside it, as `NAME.inputs.npz`.
         inputs: With `load_inputs`, `input_shapes`, `val_range` and `seed`, as for `blame`.
         backend: With `providers`, `optimization` (by default `"disable"`), `threads` and `custom_ops`,
             what computes the values at the cuts.
@@ -54,7 +55,7 @@ def reduce(
     Raises:
         OpscopeError: The whole model does not fail, or an argument does not fit.
     """
-    loaded, path = load(model), os.fspath(output)
+    loaded, path = load(model), os.fspath(path)
     if not callable(fails):
         raise OpscopeError(f"fails must be a function of a path and samples, not a {type(fails).__name__}")
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)

@@ -11,7 +11,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from opscope.analysis.lookup import Lookup
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Paths, as_list, as_paths
+from opscope.api.inspection import load
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.runtime import torch_bridge
@@ -53,7 +54,7 @@ class Session:
         providers: str | Iterable[str] = (),
         optimization: str | None = None,
         threads: int | None = None,
-        custom_ops: Iterable[str | os.PathLike[str]] = (),
+        custom_ops: Paths = (),
         cpu_outputs: bool = False,
         nvtx: bool = False,
     ) -> None:

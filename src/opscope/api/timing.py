@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
-from opscope.api.feeding import Path, Ranges, Samples, as_feed
-from opscope.api.inspection import as_list, as_paths, load
+from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.feeding import Ranges, Samples, as_feed
+from opscope.api.inspection import load
 from opscope.debug.timing import measuring
 from opscope.debug.timing.findings import Timing
 from opscope.debug.timing.ort_profile import read_ort_profile
@@ -29,17 +30,17 @@ def time_model(
     model: object,
     *,
     inputs: Samples = (),
-    load_inputs: Path | Iterable[Path] = (),
+    load_inputs: Paths = (),
     input_shapes: InputShapes | str | None = None,
     val_range: Ranges | None = None,
     seed: int = 0,
     providers: str | Iterable[str] = (),
     optimization: str | None = None,
     threads: int | None = None,
-    custom_ops: Path | Iterable[Path] = (),
+    custom_ops: Paths = (),
     warmup: int = 3,
     runs: int | None = None,
-    profile: Path | None = None,
+    load_profile: Path | None = None,
     layer_info: Path | None = None,
     progress: Progress | None = None,
 ) -> Timing:
@@ -51,7 +52,7 @@ def time_model(
         providers: With `optimization` (by default `"all"`), `threads` and `custom_ops`, as for `Session`.
         warmup: Runs that are not counted.
         runs: Runs that are. By default as many as take 1.5 seconds, and at least 5.
-        profile: Read this file and run nothing: ONNX Runtime's profile, or trtexec's `--exportProfile`.
+        load_profile: Read this file and run nothing: ONNX Runtime's profile, or trtexec's `--exportProfile`.
         layer_info: trtexec's `--exportLayerInfo`, if it is not found beside that.
         progress: Called with what is being done, the parts finished, and the parts in all.
 
@@ -61,16 +62,16 @@ def time_model(
     loaded = load(model)
     if warmup < 0 or (runs is not None and runs < 1):
         raise OpscopeError("runs must be at least 1, and warmup at least 0")
-    if layer_info is not None and profile is None:
-        raise OpscopeError("--layer-info goes with trtexec's times, given as --profile")
+    if layer_info is not None and load_profile is None:
+        raise OpscopeError("--layer-info goes with trtexec's times, given as --load-profile")
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     settings = Settings("onnxruntime", as_list(providers), optimization, threads, as_paths(custom_ops))
     runner = Runner(loaded, replace(settings, optimization=optimization or "all"))
     if not loaded.graph.outputs:
         raise OpscopeError("the model has no outputs, so nothing in it would run")
-    if profile is not None:
+    if load_profile is not None:
         return _recorded(
-            loaded, os.fspath(profile), os.fspath(layer_info) if layer_info else None, feed, settings
+            loaded, os.fspath(load_profile), os.fspath(layer_info) if layer_info else None, feed, settings
         )
     try:
         return _measured(runner, feed, warmup, runs, progress or silently)
@@ -82,7 +83,7 @@ def _measured(runner: Runner, feed: Feed, warmup: int, runs: int | None, progres
     model = runner.model
     subject, warnings = measuring.prepare(model), list(model.warnings)
     if feed.is_generated:
-        progress("finding inputs that the model accepts", 0, 1)
+        progress("Finding inputs that the model accepts", 0, 1)
         samples: list[Known] = [
             run_generated(runner, model.graph.outputs, model.graph.inputs, feed.recipe).inputs.values
         ]
@@ -96,7 +97,7 @@ def _measured(runner: Runner, feed: Feed, warmup: int, runs: int | None, progres
             observe_explained(runner, model.graph.outputs, known)
         raise OpscopeError(f"the run failed: {error}") from None
     kernels = measuring.measure_kernels(subject, runner.settings, samples, latency.runs, progress)
-    progress("counting MACs", 0, 1)
+    progress("Counting MACs", 0, 1)
     types = [{value: type_of(held) for value, held in known.items()} for known in samples]
     if any(other != types[0] for other in types):
         warnings.append("the samples differ in shape. Times are of all of them, and MACs of the first")
@@ -112,7 +113,7 @@ def _recorded(model: Model, path: str, layer_info: str | None, feed: Feed, setti
     head = source.read(0, 8192)
     if is_layer_info(decode_text(head)):
         raise OpscopeError(
-            f"{path} has no times. Give it as --layer-info, and --exportProfile's file as --profile"
+            f"{path} has no times. Give it as --layer-info, and --exportProfile's file as --load-profile"
         )
     if is_layer_times(decode_text(head)):
         kernels, tool = read_trt_profile(source, head, model, layer_info), "trtexec"

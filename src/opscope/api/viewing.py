@@ -15,7 +15,8 @@ from functools import partial
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.scene import Box, build_scene
 from opscope.analysis.scene_folding import open_groups
-from opscope.api.inspection import as_paths, as_shapes, load
+from opscope.api.arguments import Path, Paths, as_paths, as_shapes
+from opscope.api.inspection import load
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output, replacing
@@ -28,8 +29,6 @@ from opscope.viewer.site import ModelSite
 _PICTURES = ("svg", "png", "pdf")
 _MOST_BOXES_IN_A_PICTURE = 1500
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}|[a-zA-Z]{3,24}")
-
-Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +114,8 @@ def view(
     *,
     depth: int | None = None,
     input_shapes: InputShapes | str | None = None,
-    overlays: Path | Iterable[Path] | Mapping[str, Mapping[str, float]] = (),
-    load_inputs: Path | Iterable[Path] = (),
+    overlays: Paths | Mapping[str, Mapping[str, float]] = (),
+    load_inputs: Paths = (),
     combine_tensor_info: Path | None = None,
     style: Callable[[NodeInfo], Mapping[str, str] | None] | None = None,
 ) -> View:

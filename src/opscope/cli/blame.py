@@ -7,11 +7,13 @@ from argparse import ArgumentParser, Namespace
 
 from opscope.api.blaming import blame
 from opscope.cli import console, options, run_options, view_options
+from opscope.cli.status import status
 from opscope.graph.errors import OpscopeError
 from opscope.render.blame_text import blame_lines
 from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS
 
 USAGE = "REFERENCE [CANDIDATE]"
+ACTIVITY = "Preparing both sides"
 EXAMPLES = """
 opscope blame model.onnx model_int8.onnx --load-inputs samples.npz
 opscope blame model.onnx model_int8.onnx --fix -o fixed.onnx
@@ -82,20 +84,19 @@ def execute(arguments: Namespace) -> int:
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
     view_options.check_report(arguments, [*sources, *run_options.input_paths(arguments)])
     passed = "outputs tolerance atol rtol mask simulate top memory_budget max_restored"
-    with console.progress() as progress:
-        result = blame(
-            reference,
-            candidate,
-            **{name: getattr(arguments, name) for name in passed.split()},
-            **run_options.keywords(arguments, reference),
-            reference_backend=arguments.reference_backend,
-            reference_providers=run_options.split_providers(arguments.reference_providers),
-            reference_optimization=arguments.reference_optimization,
-            fix=arguments.output,
-            save_repro=arguments.save_repro,
-            force=arguments.force,
-            progress=progress,
-        )
+    result = blame(
+        reference,
+        candidate,
+        **{name: getattr(arguments, name) for name in passed.split()},
+        **run_options.keywords(arguments, reference),
+        reference_backend=arguments.reference_backend,
+        reference_providers=run_options.split_providers(arguments.reference_providers),
+        reference_optimization=arguments.reference_optimization,
+        fix=arguments.output,
+        save_repro=arguments.save_repro,
+        force=arguments.force,
+        progress=status.tell,
+    )
     if result.repro:
         result.repro = " ".join([result.repro, *_repeated_options(arguments, candidate is None)])
     console.report(result, result.warnings, arguments.json, lambda style: blame_lines(result, style))

@@ -9,11 +9,13 @@ from opscope.analysis.names import resolve
 from opscope.analysis.shape_text import parse_shapes
 from opscope.api.engines import build_engine
 from opscope.cli import console, options
+from opscope.cli.status import status
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.render.build_text import build_lines
 from opscope.runtime.tensorrt.profile import Profile
 
+ACTIVITY = "Building"
 EXAMPLES = """
 opscope build model.onnx -o model.engine
 opscope build model.onnx --min-shapes '*:1x1' --opt-shapes '*:4x64' --max-shapes '*:8x128' -o model.engine
@@ -71,18 +73,17 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
-    with console.progress() as progress:
-        built = build_engine(
-            model,
-            arguments.output,
-            profiles=_profiles(arguments.shape_flags, model),
-            compute_capability=arguments.compute_capability,
-            fp16=arguments.fp16,
-            plugins=arguments.plugins,
-            onnx_flags=arguments.onnx_flags,
-            force=arguments.force,
-            progress=progress,
-        )
+    built = build_engine(
+        model,
+        arguments.output,
+        profiles=_profiles(arguments.shape_flags, model),
+        compute_capability=arguments.compute_capability,
+        fp16=arguments.fp16,
+        plugins=arguments.plugins,
+        onnx_flags=arguments.onnx_flags,
+        force=arguments.force,
+        progress=status.tell,
+    )
     console.report(built, built.warnings, arguments.json, lambda style: build_lines(built, style))
     return 0
 

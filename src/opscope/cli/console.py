@@ -6,16 +6,13 @@ import codecs
 import io
 import os
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TextIO
 
-from opscope.graph.progress import Progress
+from opscope.cli.status import status
 from opscope.render.terminal import Style
 
-_PATIENCE = 0.5
-_BAR = 20
 _ASCII = {
     "×": "x",
     "·": "*",
@@ -49,8 +46,15 @@ def style_for(stream: TextIO) -> Style:
 
 
 def print_lines(lines: Iterable[str]) -> None:
+    status.stop()
     sys.stdout.writelines(f"{line}\n" for line in lines)
     sys.stdout.flush()
+
+
+def discard_output() -> None:
+    """After stdout has failed. Keeps the flush at exit from failing too."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def report(
@@ -66,28 +70,8 @@ def report(
         print_lines(text(style_for(sys.stdout)))
 
 
-@contextmanager
-def progress() -> Iterator[Progress]:
-    """Gives a function that keeps one line of a terminal up to date, once the work has taken a while."""
-    style = style_for(sys.stderr)
-    due, shown = time.monotonic() + _PATIENCE, 0
-
-    def tell(task: str, done: int, total: int) -> None:
-        nonlocal due, shown
-        if time.monotonic() >= due and sys.stderr.isatty():
-            filled = _BAR * min(done, total) // max(total, 1)
-            line = f"[{'#' * filled:<{_BAR}}] {task}"[: style.width - 1]
-            print(f"\r{line:<{shown}}", end="", file=sys.stderr, flush=True)
-            due, shown = time.monotonic() + 0.1, len(line)
-
-    try:
-        yield tell
-    finally:
-        if shown:
-            print(f"\r{'':<{shown}}\r", end="", file=sys.stderr, flush=True)
-
-
 def complain(level: str, message: str) -> None:
+    status.stop()
     style = style_for(sys.stderr)
     print(f"{style(f'{level}:', 'bad' if level == 'error' else 'op')} {style(message)}", file=sys.stderr)
 

@@ -6,10 +6,12 @@ from argparse import ArgumentParser, Namespace
 
 from opscope.api.diffing import diff
 from opscope.cli import console, options, view_options
+from opscope.cli.status import status
 from opscope.graph.errors import OpscopeError
 from opscope.render.diff_text import diff_lines
 
 USAGE = "A B"
+ACTIVITY = "Comparing"
 EXAMPLES = """
 opscope diff model.onnx model_int8.onnx
 opscope diff old.onnx new.onnx --ignore-weights --view
@@ -31,8 +33,7 @@ def execute(arguments: Namespace) -> int:
         raise OpscopeError("name two models: opscope diff A B")
     view_options.check_report(arguments, [*a.dialect.files(), *b.dialect.files()])
     ignore_weights = arguments.ignore_weights or arguments.ignore_external_data
-    with console.progress() as progress:
-        result = diff(a, b, ignore_weights=ignore_weights, progress=progress)
+    result = diff(a, b, ignore_weights=ignore_weights, progress=status.tell)
     console.report(
         result, result.warnings, arguments.json, lambda style: diff_lines(result, style, arguments.all)
     )

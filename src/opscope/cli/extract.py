@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from opscope.cli import console, options, selection_options
 from opscope.render.extract_text import extract_lines
 
+ACTIVITY = "Cutting"
 EXAMPLES = """
 opscope extract model.onnx --outputs /encoder/layer.0/Add_output_0 -o head.onnx
 opscope extract model.onnx --inputs 'hidden:[1,8,384]:float32' -o tail.onnx

@@ -5,9 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.api.inspection import summarize
-from opscope.cli import console, options
+from opscope.cli import console, options, view_options
 from opscope.render.summary_text import summary_lines
 
+ACTIVITY = "Inspecting"
 EXAMPLES = """
 opscope inspect model.onnx
 opscope inspect model.onnx --input-shapes input_ids:1x128 --depth 3
@@ -54,14 +55,16 @@ def configure(parser: ArgumentParser) -> None:
         "--list-unbounded-dds", action="store_true", help="list sizes that depend on runtime data"
     )
     visual = parser.add_argument_group("drawing it too (see opscope view)")
-    visual.add_argument("--visual", action="store_true", help="open the viewer")
-    visual.add_argument("--visual-port", type=options.whole_number, metavar="N", help="on this port")
-    visual.add_argument("--save-visual", metavar="FILE", help="write it to a file instead")
+    visual.add_argument("--view", "--visual", action="store_true", help="open the viewer")
+    view_options.add_serving(visual, "--visual-port")
+    visual.add_argument("--report", "--save-visual", metavar="FILE", help="save the view as one file")
     options.add_force(visual)
 
 
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
+    arguments.view |= bool(arguments.port)
+    view_options.check_report(arguments, model.dialect.files(), is_page=False)
     summary = summarize(
         model,
         show=arguments.show,
@@ -81,14 +84,10 @@ def execute(arguments: Namespace) -> int:
         arguments.json,
         lambda style: summary_lines(summary, style, in_full, arguments.max_values),
     )
-    if arguments.visual or arguments.visual_port is not None or arguments.save_visual:
-        from opscope.api.viewing import view
-        from opscope.cli.view import show
-
-        picture = view(
-            model,
-            input_shapes=options.input_shapes(arguments, model),
-            combine_tensor_info=arguments.combine_tensor_info,
-        )
-        show(picture, arguments.save_visual, arguments.force, arguments.visual_port or 0)
+    view_options.show_result(
+        arguments,
+        model,
+        input_shapes=options.input_shapes(arguments, model),
+        combine_tensor_info=arguments.combine_tensor_info,
+    )
     return 0

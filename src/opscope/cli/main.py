@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from opscope import __version__
 from opscope.cli import console
-from opscope.graph.errors import OpscopeError
+from opscope.cli.status import status
+from opscope.graph.errors import OpscopeError, reason
 
 COMMANDS = {
     "inspect": "tell what is in a model",
@@ -26,7 +27,7 @@ COMMANDS = {
     "check": "list what is wrong with a model, and what TensorRT would reject",
     "build": "build a TensorRT engine",
 }
-"""Each has a module of its name with `EXAMPLES`, `configure` and `execute`. Only one is imported."""
+"""Each has a module with `ACTIVITY`, `EXAMPLES`, `configure` and `execute`. Only one is imported."""
 
 BAD_INPUT = 2
 
@@ -45,18 +46,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Keep the flush at exit from failing too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        console.discard_output()
         return 0
+    except OSError as error:  # a full disk under stdout or the temporary folder
+        where = f" ({error.filename})" if error.filename else ""
+        console.complain("error", f"cannot go on: {reason(error)}{where}")
+        console.discard_output()
+        return BAD_INPUT
+    except MemoryError:
+        console.complain("error", "there is not enough memory for this model or these inputs")
+        return BAD_INPUT
 
 
 def entry_point() -> NoReturn:
     """A command makes many objects and little garbage, so looking for it often only costs time."""
     gc.set_threshold(1_000_000)
-    status = main()
+    outcome = main()
     gc.freeze()  # spares the collection at exit
-    raise SystemExit(status)
+    raise SystemExit(outcome)
 
 
 def build_parser(command: str | None) -> ArgumentParser:
@@ -81,7 +89,7 @@ def build_parser(command: str | None) -> ArgumentParser:
             subparser.usage = f"%(prog)s {usage}" + " [options]" * ("[options]" not in usage)
             subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
             module.configure(subparser)
-            subparser.set_defaults(execute=module.execute)
+            subparser.set_defaults(execute=module.execute, activity=module.ACTIVITY)
     return parser
 
 
@@ -96,7 +104,11 @@ def _run(words: list[str]) -> int:
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return BAD_INPUT
-    return int(arguments.execute(arguments))
+    status.start("Starting")
+    try:
+        return int(arguments.execute(arguments))
+    finally:
+        status.stop()
 
 
 def _names_another_file(words: list[str]) -> bool:

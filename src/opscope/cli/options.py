@@ -8,6 +8,7 @@ from typing import Any
 
 from opscope.analysis.shape_text import parse_shapes
 from opscope.api.inspection import load
+from opscope.cli.status import status
 from opscope.formats.registry import FORMATS
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
@@ -108,13 +109,16 @@ def load_models(arguments: Namespace, second: str | None) -> tuple[Model, Model 
 
 
 def _load(path: str, arguments: Namespace) -> Model:
-    return load(
+    status.tell(f"Reading {os.path.basename(path)}")
+    model = load(
         path,
         model_type=arguments.model_type,
         external_data_dir=arguments.external_data_dir,
         ignore_external_data=arguments.ignore_external_data,
         **{name: held for name, held in vars(arguments).items() if name in _FORMAT_OPTIONS},
     )
+    status.tell(arguments.activity)
+    return model
 
 
 def input_shapes(arguments: Namespace, model: Model) -> dict[str, Shape]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 from argparse import ArgumentParser, Namespace
 
 from opscope.api.reducing import reduce
 from opscope.cli import console, options, run_options
+from opscope.cli.status import status
 from opscope.debug.reducing.command import Command
 from opscope.graph.errors import OpscopeError
 from opscope.render.reduce_text import reduce_lines
 
 USAGE = "MODEL -o OUT [options] -- COMMAND {}"
+ACTIVITY = "Preparing the inputs"
 EXAMPLES = """
 opscope reduce model.onnx -o small.onnx --fail-regex 'Assertion failed' -- trtexec --onnx={}
 opscope reduce model.onnx -o small.onnx -- opscope blame {} --providers cuda --load-inputs {inputs}
@@ -40,11 +44,10 @@ def execute(arguments: Namespace) -> int:
     if not arguments.words:
         raise OpscopeError(f"name the command that fails: opscope reduce {USAGE}")
     command = Command(arguments.words, arguments.fail_regex, arguments.timeout)
+    if threading.current_thread() is threading.main_thread():  # so that the command is not left running
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     model = options.load_model(arguments)
-    with console.progress() as progress:
-        keywords = run_options.keywords(arguments, model)
-        result = reduce(
-            model, command, arguments.output, **keywords, force=arguments.force, progress=progress
-        )
+    keywords = run_options.keywords(arguments, model)
+    result = reduce(model, command, arguments.output, **keywords, force=arguments.force, progress=status.tell)
     console.report(result, result.warnings, arguments.json, lambda style: reduce_lines(result, style))
     return 130 if result.interrupted else 0

@@ -12,6 +12,7 @@ from opscope.render.run_text import run_lines
 from opscope.runtime.run_report import RunRequest, run_model
 from opscope.runtime.runner import Runner
 
+ACTIVITY = "Running"
 EXAMPLES = """
 opscope run model.onnx
 opscope run model.onnx --outputs '*layer.0*' --input-shapes input_ids:2x16

@@ -7,7 +7,9 @@ from argparse import ArgumentParser, Namespace
 
 from opscope.api.viewing import View, view
 from opscope.cli import console, options, selection_options, view_options
+from opscope.cli.status import status
 
+ACTIVITY = "Drawing"
 EXAMPLES = """
 opscope view model.onnx
 opscope view model.onnx --overlay times.csv -o model.html
@@ -66,8 +68,10 @@ def show(
     if output == "-":
         console.print_lines(picture._lines(console.style_for(sys.stdout)))
     elif output is not None:
+        status.start(f"Writing {output}")
         picture.save(output, force=force)
     else:
+        status.stop()
         if sys.stderr.isatty():
             print("Serving until Ctrl-C at", file=sys.stderr)
         picture.serve(port=port, host=host, browser=browser)

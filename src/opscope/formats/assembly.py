@@ -10,6 +10,7 @@ from itertools import count
 
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
 from opscope.graph.dtypes import is_float
+from opscope.graph.limits import check_node_count
 from opscope.graph.linking import link
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
@@ -86,6 +87,7 @@ class DescribedDialect(Dialect):
 
     def add_node(self, graph: Graph, name: str, op: str, category: Category, described: Description) -> Node:
         graph.nodes.append(Node(next(self._ids), name, op, "", category, graph, described))
+        check_node_count(graph.nodes[-1].id + 1)
         return graph.nodes[-1]
 
     def add_subgraph(self, holder: Node, role: str) -> Graph:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import MOST_NODES
+
 VARINT, FIXED64, LENGTH, GROUP_START, GROUP_END, FIXED32 = range(6)
 
 Field = tuple[int, int, int, int, int]
@@ -12,6 +15,7 @@ Field = tuple[int, int, int, int, int]
 
 _WINDOW_BYTES = 1 << 16
 _LONGEST_HEADER = 20
+_MOST_SMALL_FIELDS = 3 * MOST_NODES
 
 
 class WireError(Exception):
@@ -56,6 +60,8 @@ class Reader:
         self._file = file
         self._window = b""
         self._base = 0
+        self.passed_over = 0
+        """How many fields were too short to be given."""
 
     def read(self, start: int, end: int) -> bytes:
         if self._base <= start and end <= self._base + len(self._window):
@@ -108,6 +114,13 @@ class Reader:
             # Groups are obsolete, so what is inside one belongs to no schema of ours.
             if length > longer_than and not groups:
                 yield tag >> 3, kind, position, base + at, field_end
+            else:
+                self.passed_over += 1
+                if self.passed_over > _MOST_SMALL_FIELDS:  # before protobuf makes an object of each
+                    raise OpscopeError(
+                        f"the model has more than {_MOST_SMALL_FIELDS:,} nodes and tensors, "
+                        "which is opscope's limit"
+                    )
             position = field_end
         if groups:
             raise WireError("an unclosed group", position)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from opscope.graph.errors import OpscopeError, reason
 
+_OPEN_FILES = "/proc/self/fd"
+
 
 def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
     """Call this before the work, so that a refusal comes at once."""
+    folder = os.path.dirname(path) or "."
+    if os.path.isdir(folder) and not os.access(folder, os.W_OK):
+        raise OpscopeError(f"cannot write {path}: the folder is read-only")
     if not os.path.exists(path):
-        folder = os.path.dirname(path) or "."
         if not path or not os.path.isdir(folder):
             raise OpscopeError(f"cannot write '{path}': there is no folder {folder}")
     elif not os.path.isfile(path):
@@ -27,13 +31,35 @@ def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
 @contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the path's place only if the block ends well."""
-    partial = os.path.join(os.path.dirname(path), f".opscope-{os.urandom(6).hex()}.partial")
+    folder = os.path.dirname(path) or "."
+    partial = os.path.join(folder, f".opscope-{os.urandom(6).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        nameless = _nameless_file(folder)
+        with open(partial, "xb") if nameless is None else open(nameless, "wb") as file:
             yield file
+            file.flush()
+            if nameless is not None:
+                os.link(f"{_OPEN_FILES}/{nameless}", partial, src_dir_fd=nameless, follow_symlinks=True)
         os.replace(partial, path)
     except OSError as error:
         raise OpscopeError(f"cannot write {path}: {reason(error)}") from None
     finally:
         with suppress(OSError):
             os.unlink(partial)
+
+
+def write_together(contents: Iterable[tuple[str, Iterable[bytes | memoryview]]]) -> None:
+    """All are complete before any takes its place. The first does so last."""
+    with ExitStack() as files:
+        for path, chunks in contents:
+            file = files.enter_context(replacing(path))
+            file.writelines(chunks)
+            file.flush()
+
+
+def _nameless_file(folder: str) -> int | None:
+    """Where the system has such files, not even a kill leaves a piece of one behind."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Dim = int | str | None
@@ -38,6 +39,7 @@ class ValueType:
 
 
 UNKNOWN = ValueType()
+_MOST_INNER_PARTS = 256
 
 
 def format_shape(shape: Shape) -> str:
@@ -65,3 +67,14 @@ def filled(first: ValueType, second: ValueType) -> ValueType:
         shape = tuple(other if dim is None else dim for dim, other in zip(first.shape, second.shape))
     parts = tuple(map(filled, first.parts, second.parts))
     return ValueType(first.dtype or second.dtype, shape, first.kind, parts)
+
+
+def tuple_type(parts: Iterable[ValueType]) -> ValueType:
+    """Tuples of tuples can double with each line of a file. Past a size, the inner ones lose their parts."""
+    listed = tuple(parts)
+    inner = [held for part in listed for held in part.parts[:_MOST_INNER_PARTS]]
+    for held in inner:  # grows
+        inner += held.parts[:_MOST_INNER_PARTS]
+        if len(inner) > _MOST_INNER_PARTS:
+            return ValueType(kind="tuple", parts=tuple(replace(part, parts=()) for part in listed))
+    return ValueType(kind="tuple", parts=listed)

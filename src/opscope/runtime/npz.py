@@ -5,6 +5,7 @@ One sample is stored under the tensors' own names. The archive's comment holds t
 
 from __future__ import annotations
 
+import os
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from opscope.analysis.statistics import plain_numbers
 from opscope.graph.dtypes import dtype_of, is_native
 from opscope.graph.errors import OpscopeError
 from opscope.graph.files import replacing
+from opscope.graph.limits import check_expansion
 from opscope.graph.types import ValueType
 from opscope.runtime.backends.interface import Data
 
@@ -43,6 +45,7 @@ def load_samples(path: str, types: Mapping[str, ValueType]) -> list[Sample]:
         stamp = re.fullmatch(rb"opscope tensors (\d+); samples (\d+)", archive.comment)
         if stamp and int(stamp[1]) > VERSION:
             raise OpscopeError("it was written by a newer opscope")
+        check_expansion("it", os.path.getsize(path), sum(member.file_size for member in archive.infolist()))
         arrays = {}
         for name in archive.namelist():
             if not name.endswith(".npy"):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.skeleton import MARK
 from opscope.formats.onnx.tensors import DenseWeight
 from opscope.graph.errors import OpscopeError
-from opscope.graph.files import check_output, replacing
+from opscope.graph.files import check_output, write_together
 from opscope.surgery.draft import Draft
 from opscope.surgery.payloads import (
     Piece,
@@ -65,11 +64,7 @@ def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Seq
         raise OpscopeError(f"cannot write {path}: what must stay inside the model file exceeds 2 GB")
     if data:
         check_output(data_path, force, inputs)
-    with ExitStack() as files:  # both are complete before either takes its place
-        for target, content in [(path, pieces), *([(data_path, data)] if data else [])]:
-            file = files.enter_context(replacing(target))
-            file.writelines(stream(content))
-            file.flush()
+    write_together([(path, stream(pieces)), *([(data_path, stream(data))] if data else [])])
     return Saved(path, size, data_path if data else None, data_size)
 
 

@@ -37,13 +37,13 @@ def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -
         "output": pair_up(a.graph.outputs, b.graph.outputs),
     }
     labels = Labels(with_weights)
-    progress("reading the first model's weights", 0, 4)
+    progress("Reading the first model's weights", 0, 4)
     first = Web(a, labels, _end_keys(a, {}))
-    progress("reading the second model's weights", 1, 4)
+    progress("Reading the second model's weights", 1, 4)
     second = Web(b, labels, _end_keys(b, ends))
-    progress("pairing the nodes", 2, 4)
+    progress("Pairing the nodes", 2, 4)
     pair_webs(first, second)
-    progress("measuring the changes", 3, 4)
+    progress("Measuring the changes", 3, 4)
     changed = {
         v: found
         for v in second.vertices

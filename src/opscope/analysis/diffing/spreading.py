@@ -42,7 +42,7 @@ class Spreader:
         self._copies = Counter(vertex.labels[EXACT] for vertex in (*first, *second))
 
     def spread(self) -> None:
-        for b in dict.fromkeys(near for b in free(self.second) for near in (*sources_of(b), *users_of(b))):
+        for b in dict.fromkeys(near for v in free(self.second) for near in (*sources_of(v), *users_of(v))):
             if b.partner is not None:
                 self._propose_around(b.partner, b)
         landmarks: list[Callable[[Vertex], Hashable]] = [
@@ -71,7 +71,9 @@ class Spreader:
         effort = 0
         if not 1 < len(faults) <= _MOST_FAULTS:
             return
-        faults = [fault for fault in faults if len(set(faults).intersection(_around([fault], _RADII[-1]))) > 1]
+        faults = [
+            fault for fault in faults if len(set(faults).intersection(_around([fault], _RADII[-1]))) > 1
+        ]
         for radius in _RADII:
             done: dict[Vertex, None] = {}
             for fault in faults:

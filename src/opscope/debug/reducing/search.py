@@ -138,7 +138,7 @@ class Search:
         result = self._result
         left = len(self._nodes) or result.nodes_before
         self._progress(
-            f"run {result.runs + 1}: {left:,} nodes left", result.nodes_before - left, result.nodes_before
+            f"Run {result.runs + 1}: {left:,} nodes left", result.nodes_before - left, result.nodes_before
         )
         with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
             path = save_draft(trial.draft, os.path.join(folder, "model.onnx"), False, False, ()).path

@@ -71,7 +71,7 @@ def measure_latency(
     runs: int | None,
     progress: Progress,
 ) -> Latency:
-    progress("loading the model", 0, 1)
+    progress("Loading the model", 0, 1)
     program = subject.program(ort.compile_draft(subject.draft, settings))
 
     def timed(number: int) -> float:
@@ -81,12 +81,12 @@ def measure_latency(
 
     cold = []
     for number in range(warmup):
-        progress("warming up", number, warmup)
+        progress("Warming up", number, warmup)
         cold.append(timed(number))
     times: list[float] = []
     planned = runs or _FEWEST_RUNS
     while len(times) < planned:
-        progress("measuring the latency", len(times), planned)
+        progress("Measuring the latency", len(times), planned)
         times.append(timed(len(times)))
         if runs is None and len(times) == _FEWEST_RUNS:
             planned = min(_MOST_RUNS, int(_SECONDS * 1000 / statistics.median(times)))
@@ -108,7 +108,7 @@ def measure_latency(
 def measure_kernels(
     subject: Subject, settings: Settings, samples: Sequence[Known], runs: int, progress: Progress
 ) -> list[Measured]:
-    progress("loading it for the profiler", 0, 1)
+    progress("Loading it for the profiler", 0, 1)
     nodes = sum(len(graph.node) for graph in graphs_of(subject.draft.proto))
     rounds = max(1, min(runs, 30, max(3, _MOST_EVENTS // max(nodes, 1))) // len(samples))
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
@@ -118,7 +118,7 @@ def measure_kernels(
         program = subject.program(executable)
         try:
             for number, sample in enumerate(planned := [*samples] * (rounds + 1)):
-                progress("profiling", number, len(planned))
+                progress("Profiling", number, len(planned))
                 program.run(sample)
         finally:
             path = executable.session.end_profiling()

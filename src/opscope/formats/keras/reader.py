@@ -16,11 +16,12 @@ from opscope.formats.options import ReadOptions
 from opscope.formats.source import CHUNK_BYTES, Source, decode_text
 from opscope.formats.stored import FetchedWeight
 from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import check_expansion
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 
 _HDF5, _ZIP = b"\x89HDF", b"PK\x03\x04"
-_LARGEST_CONFIGURATION = 1 << 28
+_LARGEST_CONFIGURATION = 1 << 26
 _DAMAGE = (
     OSError,
     ValueError,
@@ -69,11 +70,14 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
 
 def _from_archive(source: Source) -> tuple[Any, Any]:
     with source.open() as file, zipfile.ZipFile(file) as archive:
+        check_expansion(source.name, source.size, sum(member.file_size for member in archive.infolist()))
         if any(
             archive.getinfo(name).file_size > _LARGEST_CONFIGURATION
             for name in ("config.json", "metadata.json")
         ):
-            raise OpscopeError(f"the configuration in {source.name} is above 256 MB")
+            raise OpscopeError(
+                f"the configuration in {source.name} is above 64 MiB, which is opscope's limit"
+            )
         return json.loads(archive.read("config.json")), json.loads(archive.read("metadata.json")).get(
             "keras_version"
         )
@@ -128,6 +132,7 @@ def _values(source: Source, is_archive: bool, path: str, dtype: str) -> Iterator
     try:
         with _opened(source, is_archive) as root:
             dataset = root[path]
+            check_expansion(f"{path} in {source.name}", source.size, dataset.nbytes)
             rows = dataset.shape[0] if dataset.shape else 1
             step = max(1, CHUNK_BYTES * rows // max(1, dataset.nbytes))
             for start in range(0, rows, step):

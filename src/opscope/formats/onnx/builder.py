@@ -12,6 +12,7 @@ from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.tensors import DenseWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dialect import Dialect
+from opscope.graph.limits import check_node_count
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.order import dependency_order
 from opscope.graph.types import UNKNOWN, ValueType
@@ -96,6 +97,7 @@ class Builder:
 
         This loop is where the time of reading a model goes.
         """
+        check_node_count(self.node_count + len(graph.origin.node))
         holders = []
         late: list[tuple[Node, list[Value | None], int, str]] = []
         nodes = graph.nodes

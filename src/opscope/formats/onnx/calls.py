@@ -5,11 +5,8 @@ from __future__ import annotations
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.schema import Proto
+from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node
-
-_MOST_COPIED_NODES = 500_000
-"""A few functions that each call the next twice would otherwise expand without end."""
-_DEEPEST = 60
 
 
 class Calls:
@@ -35,7 +32,7 @@ class Calls:
         function = call.callee
         if function is None or function in enclosing:
             return None
-        if len(enclosing) > _DEEPEST or self._copied_nodes > _MOST_COPIED_NODES:
+        if len(enclosing) > DEEPEST_CALL or self._copied_nodes > MOST_COPIED_NODES:
             return None
         graph = Graph(function.name, function.dialect, _bound(function.origin, call.origin))
         before = self._builder.node_count

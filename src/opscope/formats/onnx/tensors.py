@@ -14,6 +14,7 @@ from opscope.formats.onnx.types import dtype_name
 from opscope.formats.source import CHUNK_BYTES, Source
 from opscope.graph.dtypes import BITS, numpy_dtype, packed_bytes
 from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import check_expansion
 from opscope.graph.weights import Weight
 
 if TYPE_CHECKING:
@@ -159,6 +160,8 @@ class SparseWeight(Weight):
     def head(self, count: int) -> NDArray[Any]:
         import numpy as np
 
+        dense_bytes = min(count, self.size) * numpy_dtype(self.dtype).itemsize
+        check_expansion(f"the sparse tensor '{self.name}'", self.nbytes, dense_bytes)
         dense = np.full(min(count, self.size), "" if self.dtype == "string" else 0, numpy_dtype(self.dtype))
         if self.stored_size:
             places = self._flat_indices()

@@ -12,6 +12,7 @@ from opscope.formats.source import Source
 from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.schema import Proto, Result, operator_results, results_of
 from opscope.graph.dialect import Category
+from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.graph.weights import Weight
@@ -32,8 +33,6 @@ _CATEGORIES: dict[str, Category] = {
     **dict.fromkeys(("Const", "Placeholder", *VARIABLES), "constant"),
     **dict.fromkeys(("Rank", "Shape", "ShapeN", "Size"), "shape"),
 }
-_MOST_COPIED_NODES = 500_000
-_DEEPEST = 60
 
 
 class TensorFlowDialect(DescribedDialect):
@@ -102,7 +101,7 @@ class Builder:
         ]
 
     def may_copy(self, name: str, scope: Scope) -> bool:
-        is_within_limits = len(scope.inside) < _DEEPEST and self._copied < _MOST_COPIED_NODES
+        is_within_limits = len(scope.inside) < DEEPEST_CALL and self._copied < MOST_COPIED_NODES
         return name in self.functions and name not in scope.inside and is_within_limits
 
     def value(self, scope: Scope, reference: str) -> Value:

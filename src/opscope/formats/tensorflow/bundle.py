@@ -14,12 +14,14 @@ from opscope.formats.stored import FetchedWeight, absent_weight, raw_weight
 from opscope.formats.tensorflow.schema import Proto, message_class
 from opscope.formats.tensorflow.tensors import dtype_name
 from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import check_expansion
 from opscope.graph.weights import Weight
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER = 48
 _SNAPPY = 1
 _LARGEST_BLOCK = 1 << 27
+_LONGEST_KEY = 4096
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
@@ -73,13 +75,16 @@ def read_table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     if len(content) < _FOOTER or not content.endswith(_MAGIC):
         raise ValueError("it does not end as a table does")
     (_, _, *index), _ = _varints(content, len(content) - _FOOTER, 4)
-    end = 0
+    end = expanded = 0
     for _, handle in _entries(_block(content, *index)):
         (start, length), _ = _varints(handle, 0, 2)
         if start < end:
             raise ValueError("its blocks overlap")
         end = start + length
-        yield from _entries(_block(content, start, length))
+        for key, held in _entries(_block(content, start, length)):
+            expanded += len(key) + len(held)
+            check_expansion("the index of the variables", len(content), expanded)
+            yield key, held
 
 
 def _block(content: bytes, start: int, length: int) -> bytes:
@@ -103,6 +108,8 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     at, key = 0, b""
     while at < end:
         (shared, own, length), at = _varints(block, at, 3)
+        if shared + own > _LONGEST_KEY:
+            raise ValueError("a name is too long")
         key = key[:shared] + block[at : at + own]
         yield key, block[at + own : at + own + length]
         at += own + length

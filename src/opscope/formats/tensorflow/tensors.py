@@ -13,6 +13,7 @@ from opscope.formats.stored import FetchedWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.dialect import AttributeValue, Reference
 from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import check_expansion
 from opscope.graph.types import Shape
 from opscope.graph.weights import Weight
 
@@ -50,7 +51,9 @@ def shape_of(proto: Proto) -> Shape | None:
 
 def without_payload(reader: wire.Reader, start: int, end: int) -> bytes:
     """A large TensorProto with a mark in place of its raw or packed floats."""
-    payloads = [f for f in reader.fields(start, end, 1024) if f[0] in (_CONTENT, _FLOATS, _DOUBLES)]
+    payloads = [
+        f for f in reader.fields(start, end) if f[0] in (_CONTENT, _FLOATS, _DOUBLES) and f[4] - f[3] > 1024
+    ]
     if len(payloads) != 1:
         return reader.read(start, end)
     _, _, field_start, body, field_end = payloads[0]
@@ -95,6 +98,7 @@ def _padded(weight: Weight, listed: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
     if len(listed) > weight.size:
         raise OpscopeError(f"'{weight.name}' holds {len(listed):,} values, too many for {weight.type}")
+    check_expansion(f"the constant '{weight.name}'", listed.nbytes, weight.size * listed.itemsize)
     yield listed
     last = listed[-1:] if len(listed) else np.array(["" if weight.dtype == "string" else 0], listed.dtype)
     for done in range(len(listed), weight.size, _CHUNK):

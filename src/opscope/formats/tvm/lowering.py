@@ -10,12 +10,11 @@ from opscope.formats.assembly import DescribedDialect, Description, finish, gues
 from opscope.formats.stored import absent_weight
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, Steps, each, run_steps
 from opscope.graph.dialect import Category
+from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node, Value
-from opscope.graph.types import UNKNOWN, ValueType, filled
+from opscope.graph.types import UNKNOWN, ValueType, filled, tuple_type
 from opscope.graph.weights import Weight
 
-_MOST_COPIED_NODES = 500_000
-_DEEPEST = 60
 _TARGETS = ("Compiler", "Codegen")
 
 
@@ -48,8 +47,8 @@ class TvmDialect(DescribedDialect):
             self._instances[call] = None
             if (
                 call.callee.name not in inside
-                and len(inside) < _DEEPEST
-                and self._copied < _MOST_COPIED_NODES
+                and len(inside) < DEEPEST_CALL
+                and self._copied < MOST_COPIED_NODES
             ):
                 copy = self._instances[call] = self.fill(Graph(call.callee.name, self, inside), {})
                 self._copied += sum(len(graph.nodes) for graph in copy.walk()) + 1
@@ -163,7 +162,7 @@ class _Lowering:
     ) -> Steps[None]:
         body = self._dialect.add_subgraph(holder, role)
         self._depths[body] = self._depths[holder.graph] + 1
-        if self._depths[body] > 5 * _DEEPEST:
+        if self._depths[body] > 5 * DEEPEST_CALL:
             raise ValueError("its branches and functions are nested too deeply")
         body.inputs = [Value(v.name, body, None, v.type) for v in variables[len(given or ()) :]]
         outer = self.values
@@ -198,7 +197,7 @@ class _Lowering:
             )
             fields = operands[0].type.parts if operands else ()
             if expression.name == "Tuple":
-                node.writes()[0].type = ValueType(kind="tuple", parts=tuple(value.type for value in operands))
+                node.writes()[0].type = tuple_type(value.type for value in operands)
             elif (
                 expression.name == "RefRead"
                 and (maker := operands and operands[0].producer)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, dtype_name
-from opscope.graph.types import UNKNOWN, Dim, ValueType
+from opscope.graph.types import UNKNOWN, Dim, ValueType, tuple_type
 
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "FloorDiv": "//", "FloorMod": "%", "Mod": "%"}
 _SIGNS |= {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "And": "and", "Or": "or"}
@@ -66,7 +66,7 @@ class Objects:
     def _type(self, at: int) -> ValueType:
         kind = self.kind(at).removesuffix("StructInfo").removesuffix("Type")
         if kind == "Tuple":
-            return ValueType(kind="tuple", parts=tuple(map(self.type, self.items(at, "fields"))))
+            return tuple_type(map(self.type, self.items(at, "fields")))
         if kind != "Tensor":
             return FUNCTION_TYPE if kind == "Func" else ValueType(kind.lower(), kind="opaque")
         dtype, shape, rank = (self.field(at, name) for name in ("dtype", "shape", "ndim"))
@@ -98,7 +98,7 @@ class Objects:
         kind, held = self.kind(at), self.data(at)
         if kind in ("Array", "ShapeExpr", "Tuple") and depth < _DEEPEST:
             listed = self.items(at) if kind == "Array" else self.items(at, "values", "fields")
-            return [self.setting(item, depth + 1) for item in listed[:64]]
+            return [self.setting(item, depth + 1) for item in listed[: 64 >> depth]]
         if kind in ("IntImm", "FloatImm", "PrimValue", "StringImm"):
             value = held["value"]
             # In 0.25 a number stands in the field itself.

@@ -12,7 +12,7 @@ from typing import Any
 from opscope.formats.stored import listed_weight
 from opscope.formats.tvm.expressions import Expression, Module, dtype_name
 from opscope.formats.tvm.relax_json import RelaxJson
-from opscope.graph.types import UNKNOWN, Dim, ValueType
+from opscope.graph.types import UNKNOWN, Dim, ValueType, tuple_type
 
 Names = ChainMap[str, Expression]
 
@@ -68,7 +68,7 @@ def _type(node: ast.expr | None) -> ValueType:
         case ast.List([only]):
             return _type(only)
         case ast.List(parts) | ast.Call(ast.Attribute(attr="Tuple"), parts):
-            return ValueType(kind="tuple", parts=tuple(map(_type, parts)))
+            return tuple_type(map(_type, parts))
         case ast.Call(ast.Attribute(attr="Tensor"), given, keywords):
             stated = dict(zip(("shape", "dtype"), map(_setting, given))) | {
                 k.arg: _setting(k.value) for k in keywords

@@ -16,7 +16,7 @@ from opscope.formats.tvm.expressions import (
     each,
     run_steps,
 )
-from opscope.graph.types import UNKNOWN, ValueType
+from opscope.graph.types import UNKNOWN, ValueType, tuple_type
 
 _BUILT_IN = {
     "Tuple": (),
@@ -29,7 +29,7 @@ _OBJECT_FIELDS = re.compile(
     r"channels|units|.*layout|.*shape|strides|padding|dilation|.*_size|axes|begin|end|indices_or_sections"
 )
 _SETTINGS = ("Array", "FloatImm", "IntImm", "String", "StringImm")
-_DEEPEST = 40
+_DEEPEST = 3
 
 
 class RelayJson:
@@ -181,9 +181,7 @@ class RelayJson:
                 shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
                 self._types[at] = ValueType(dtype_name(str(self._nodes[at]["attrs"]["dtype"])), shape)
             elif kind == "TupleType":
-                self._types[at] = ValueType(
-                    kind="tuple", parts=tuple(map(self._type, self._items(self._field(at, "fields"))))
-                )
+                self._types[at] = tuple_type(map(self._type, self._items(self._field(at, "fields"))))
             elif kind in ("TypeCall", "RefType"):
                 self._types[at] = ValueType(
                     "ref" if kind == "RefType" else self._name(self._field(at, "func")), kind="opaque"
@@ -215,7 +213,7 @@ class RelayJson:
     def _setting(self, at: int, depth: int = 0) -> Any:
         kind = self._kind(at)
         if kind == "Array" and depth < _DEEPEST:
-            return [self._setting(item, depth + 10) for item in self._items(at)]
+            return [self._setting(item, depth + 1) for item in self._items(at)[: 32 if depth else None]]
         if kind in ("IntImm", "FloatImm"):
             return (int if kind == "IntImm" else float)(self._nodes[at]["attrs"]["value"])
         return self._text(at) if kind == "String" else None if kind in ("", "Any") else kind

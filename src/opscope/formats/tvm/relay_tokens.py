@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, dtype_name
-from opscope.graph.types import UNKNOWN, Dim, ValueType
+from opscope.graph.types import UNKNOWN, Dim, ValueType, tuple_type
 
 _TOKEN = re.compile(
     r"""(?:\s+|//[^\n]*|/\*(?!\s*ty=).*?\*/|\#\[version[^\]]*\]|\Av\d+\.\d+\.\d+)*+
@@ -94,7 +94,7 @@ def read_type(tokens: Tokens) -> ValueType:
         parts = []
         while tokens.more(")"):
             parts.append(read_type(tokens))
-        return ValueType(kind="tuple", parts=tuple(parts))
+        return tuple_type(parts)
     if tokens.accept("?") or tokens.accept("_"):
         return UNKNOWN
     if tokens.kind != "name":

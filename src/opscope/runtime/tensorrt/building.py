@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,7 @@ from opscope.formats.tensorrt import bindings, sidecar
 from opscope.formats.tensorrt.network import network_inputs, network_layers, network_outputs
 from opscope.formats.tensorrt.records import EngineRecord, ProfileRow
 from opscope.graph.errors import OpscopeError
-from opscope.graph.files import replacing
+from opscope.graph.files import write_together
 from opscope.graph.progress import Progress
 from opscope.runtime.tensorrt.parsing import Parsed
 from opscope.runtime.tensorrt.profile import Profile, needs_range
@@ -67,14 +66,7 @@ def build(
     record.version = bindings.version_of(trt)
     plan = memoryview(_serialize(trt, builder, network, config, progress))
     described = path + sidecar.SUFFIX
-    with ExitStack() as files:  # both are complete before either takes its place
-        for target, content in (
-            (path, plan),
-            (described, sidecar.to_sidecar(record, sidecar.sha256_of([plan]))),
-        ):
-            file = files.enter_context(replacing(target))
-            file.write(content)
-            file.flush()
+    write_together([(path, [plan]), (described, [sidecar.to_sidecar(record, sidecar.sha256_of([plan]))])])
     seconds = time.perf_counter() - started
     return Build(
         path, plan.nbytes, described, record.version, seconds, [row._asdict() for row in rows], warnings
