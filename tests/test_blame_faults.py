@@ -195,7 +195,7 @@ def test_a_fix_is_valid_and_as_good_as_reported(subject, conversion, tmp_path):
         true_error(subject, path), rel=1e-3, abs=2e-3 if conversion == "fp16" else 1e-7
     )
     assert fix.error < fix.error_before
-    assert (fix.size, fix.match) == (path.stat().st_size, fix.error <= 0.003)
+    assert (fix.file_size, fix.match) == (path.stat().st_size, fix.error <= 0.003)
     assert len(fix.restored) == 1 if conversion in ("fp32", "fused") else len(fix.restored) <= 3
 
 

@@ -30,13 +30,6 @@ def test_json_contract(cli):
     assert report["weight_bytes"] == 4 * report["parameters"]
 
 
-def test_public_names():
-    types = "Blame Build Check EngineInfo Model OpscopeError Profile Session Slice Summary View"
-    functions = "blame build_engine check extract inspect_engine load summarize view"
-    assert opscope.__all__ == [*types.split(), *functions.split()]
-    assert all(getattr(opscope, name).__name__ == name for name in opscope.__all__)
-
-
 def test_plain_inspect_imports_nothing_heavy():
     imported = in_process("inspect", EXAMPLE, PYTHONPROFILEIMPORTTIME="1").stderr.decode()
     modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}

@@ -120,7 +120,7 @@ def test_parser_flags_and_plugins(cli):
 def test_an_engine_is_built_and_inspected_with_no_gpu(cli, tmp_path):
     engine = tmp_path / "tiny.engine"
     built = cli("build", EXAMPLE, *RANGES, "--compute-capability", "8.9", "-o", engine, "--json").json
-    assert built["size"] == engine.stat().st_size
+    assert built["file_size"] == engine.stat().st_size
     report = cli("inspect", engine, "--json").json
     assert report["inputs"] == cli("inspect", EXAMPLE, "--json").json["inputs"]
     assert report["tables"]["profiles"] == built["profiles"]

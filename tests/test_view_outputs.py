@@ -146,6 +146,7 @@ def read(tmp_path, text, encoding="utf-8"):
         '"a,1",1.5\nb,2',
         'My timings\r\n\r\nnode,op,ms\r\n"a,1",Neg, 1.5\r\n,,\r\nb,Abs,2\r\n',
         "node;ms\na,1;1,5\nb;2\n",
+        "node;ms\n;milliseconds\na,1;1,5\nb;2\n",
         "a,1\t1.5\nb\t1\nb\t1\n",
     ],
 )
@@ -166,6 +167,10 @@ def test_ways_to_write_an_overlay(text, encoding, tmp_path):
 def test_bad_overlays(text, message, tmp_path):
     with pytest.raises(opscope.OpscopeError, match=message):
         read(tmp_path, text)
+
+
+def test_columns_of_one_name_stay_apart(tmp_path):
+    assert read(tmp_path, "node,ms,ms\nb,1,2")[0] == {"ms 1": {"b": 1}, "ms 2": {"b": 2}}
 
 
 def test_unknown_names_warn_and_a_run_is_an_overlay(cli, tmp_path):

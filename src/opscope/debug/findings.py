@@ -71,9 +71,9 @@ class Repair:
     budget_spent: bool
     """Whether more could have been restored."""
     error: float
-    size: int
+    file_size: int
     error_before: float
-    size_before: int | None
+    file_size_before: int | None
 
 
 @dataclass(slots=True)

@@ -157,7 +157,7 @@ def _repair(fix: Repair, style: Style) -> Iterator[str]:
     yield style.heading(
         "Fixed" if fix.match else "Improved" if fix.error < fix.error_before else "Not improved", fix.path
     )
-    sizes = [numbers.size(size) for size in (fix.size_before, fix.size) if size is not None]
+    sizes = [numbers.size(size) for size in (fix.file_size_before, fix.file_size) if size is not None]
     outcome = (
         "a match" if fix.match else "still a mismatch" + "; --max-restored allows more" * fix.budget_spent
     )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def build_lines(built: Build, style: Style) -> Iterator[str]:
     yield style.heading(
-        built.path, f"{numbers.size(built.size)}, built by {built.tensorrt} in {built.seconds:.1f} s"
+        built.path, f"{numbers.size(built.file_size)}, built by {built.tensorrt} in {built.seconds:.1f} s"
     )
     yield style(f"  {built.description_path} lets it be inspected with no GPU", "dim")
     yield from table_lines("profiles", built.profiles, style, None)

@@ -15,7 +15,7 @@ _MOST_NODES = 12
 
 
 def reduce_lines(result: Reduction, style: Style) -> Iterator[str]:
-    figures = f"{len(result.nodes):,} of {plural(result.nodes_before, 'node')}, {size(result.size)}"
+    figures = f"{len(result.nodes):,} of {plural(result.source_node_count, 'node')}, {size(result.file_size)}"
     stopped = "; interrupted, so it may shrink further" * result.interrupted
     yield style.heading(result.path, f"{figures}, after {plural(result.runs, 'run')}{stopped}")
     yield from style.table(

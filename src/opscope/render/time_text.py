@@ -58,7 +58,7 @@ def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
 
 
 def _setting(result: Timing, style: Style) -> Iterator[str]:
-    rows = [("Model", result.model or "model"), ("Run with", result.backend)]
+    rows = [("Model", result.path or "model"), ("Run with", result.backend)]
     if result.inputs:
         rows.append(("Inputs", shorten(", ".join(result.inputs), style.width - 10)))
     yield from style.table([[(label, "dim"), text] for label, text in rows], "<<", indent="")

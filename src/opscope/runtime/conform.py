@@ -111,7 +111,7 @@ def _from_lists(held: Data, dtype: str | None, name: str) -> NDArray[Any]:
     except (TypeError, ValueError):
         raise OpscopeError(f"input '{name}' is not a rectangular array of {dtype or 'numbers'}") from None
     if array.dtype.kind == "O":
-        raise OpscopeError(f"input '{name}' holds something that is not a {dtype or 'number'}")
+        raise OpscopeError(f"input '{name}' holds a null, or something else that is not a number")
     return array
 
 

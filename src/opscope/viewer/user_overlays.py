@@ -26,12 +26,14 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
     text = decode_text(source.read(0, source.size))
     title = os.path.splitext(os.path.basename(path))[0]
     try:
-        if not text.lstrip().startswith(("{", "[")):
+        if not text.lstrip().startswith(("{", "[")) and not path.lower().endswith(".json"):
             return [named_overlay(model, name, pairs, warn) for name, pairs in _from_csv(text, title).items()]
         parsed = json.loads(text)
         if isinstance(parsed, dict) and "schema" in parsed and "tensors" in parsed:
             return _from_run(model, parsed["tensors"], path)
         return [named_overlay(model, name, pairs, warn) for name, pairs in _from_json(parsed, title).items()]
+    except json.JSONDecodeError as error:
+        raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
     except (OpscopeError, ValueError, TypeError, KeyError, RecursionError, csv.Error) as error:
         raise OpscopeError(f"cannot read the overlay {path}: {error}") from None
 
@@ -136,6 +138,7 @@ def _from_csv(text: str, title: str) -> Columns:
 
     first = next((at for at, row in enumerate(rows) if any(map(is_number, row))), 1)
     above = [row for row in rows[:first] if all(row[1:])]  # titles and notes leave cells empty
+    above = [row for row in above if row[0]] or above  # and a row of units has no name
     rows = above[-1:] + rows[first:] or rows
     has_header = not any(map(is_number, rows[0][1:]))
     if has_header and (key := next((at for at, c in enumerate(rows[0]) if c.lower() in ("node", "name")), 0)):
@@ -150,6 +153,7 @@ def _from_csv(text: str, title: str) -> Columns:
         raise OpscopeError(
             f"the row of '{long[0]}' has more than {width} cells. Quote names and numbers that hold a comma"
         )
+    header = [f"{name} {at}" if header.count(name) > 1 else name for at, name in enumerate(header)]
     columns = {header[at]: [(row[0], row[at]) for row in rows if at < len(row)] for at in range(1, width)}
     return {
         name: pairs for name, pairs in columns.items() if any(is_number(cell) for _, cell in pairs)

@@ -28,11 +28,11 @@ class Reduction:
 
     path: str
     inputs_path: str
-    size: int = 0
+    file_size: int = 0
     nodes: list[str] = field(default_factory=list)
     """By their names in the original, without Constants."""
     ops: list[str] = field(default_factory=list)
-    nodes_before: int = 0
+    source_node_count: int = 0
     runs: int = 0
     interrupted: bool = False
     failure: str | None = None
@@ -56,7 +56,7 @@ class Search:
 
     def run(self, why_not: Callable[[], str]) -> Reduction:
         result, whole = self._result, self._cutter.whole()
-        result.nodes_before = len(whole.nodes)
+        result.source_node_count = len(whole.nodes)
         try:
             if not self._test(whole):
                 raise OpscopeError(f"the whole model does not fail, so there is nothing to reduce{why_not()}")
@@ -136,9 +136,11 @@ class Search:
 
     def _test(self, trial: Trial) -> bool:
         result = self._result
-        left = len(self._nodes) or result.nodes_before
+        left = len(self._nodes) or result.source_node_count
         self._progress(
-            f"Run {result.runs + 1}: {left:,} nodes left", result.nodes_before - left, result.nodes_before
+            f"Run {result.runs + 1}: {left:,} nodes left",
+            result.source_node_count - left,
+            result.source_node_count,
         )
         with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
             path = save_draft(trial.draft, os.path.join(folder, "model.onnx"), False, False, ()).path
@@ -163,4 +165,4 @@ class Search:
         if self._data_path and not saved.data_path:
             with suppress(OSError):
                 os.unlink(self._data_path)
-        self._data_path, self._result.size = saved.data_path, saved.size + saved.data_size
+        self._data_path, self._result.file_size = saved.data_path, saved.size + saved.data_size

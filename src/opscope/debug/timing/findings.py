@@ -81,7 +81,7 @@ class ModuleTime:
 class Timing:
     """Milliseconds for one run. The fields are the keys of `opscope time --json`."""
 
-    model: str | None
+    path: str | None
     backend: str
     """What ran the model, or the profile that was read."""
     inputs: list[str]

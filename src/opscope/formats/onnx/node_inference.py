@@ -126,7 +126,9 @@ class NodeInference:
             return None
         results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
         try:
-            attributes = [_attribute(item) for item in node.origin.attribute if value_field(item)]
+            # The walk goes into nested graphs itself. Read alone, one would be logged as invalid.
+            given = (item for item in node.origin.attribute if value_field(item) not in (None, "g", "graphs"))
+            attributes = [_attribute(item) for item in given]
             records = [operand.record if operand else None for operand in operands]
             rule(self._context, ir.Node(domain, node.op, records, attributes, outputs=results))
             facts = [Fact(_from_library(record), record) for record in results]

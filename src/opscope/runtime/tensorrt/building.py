@@ -22,7 +22,7 @@ class Build:
     """A saved engine. The fields are the keys of `opscope build --json`."""
 
     path: str
-    size: int
+    file_size: int
     description_path: str
     tensorrt: str
     seconds: float

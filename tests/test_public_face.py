@@ -1,0 +1,86 @@
+"""Every public name, argument, flag and JSON key stands in `data/public_face.txt`.
+
+Programs rely on each line, so lines are only ever added. `python tests/test_public_face.py` prints today's.
+"""
+
+import inspect
+import typing
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import opscope
+from opscope.cli.main import COMMANDS, build_parser
+from opscope.graph.quantity import Quantity
+from opscope.runtime.run_report import RunReport
+from opscope.surgery.report import ExtractReport
+
+RESULTS = {
+    "inspect": opscope.Summary,
+    "extract": ExtractReport,
+    "run": RunReport,
+    "blame": opscope.Blame,
+    "diff": opscope.Diff,
+    "time": opscope.Timing,
+    "reduce": opscope.Reduction,
+    "check": opscope.Check,
+    "build": opscope.Build,
+}
+
+
+def arguments(name, function):
+    for place, given in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if given.default is given.empty else f"={given.default!r}"
+        yield f"{name}({'*' if given.kind == given.KEYWORD_ONLY else place}, {given.name}{default})"
+
+
+def python_names():
+    for name in opscope.__all__:
+        held = getattr(opscope, name)
+        yield name
+        if inspect.isfunction(held):
+            yield from arguments(name, held)
+        elif not is_dataclass(held):
+            for member, value in vars(held).items():
+                if member == "__init__" and name in ("Profile", "Session"):
+                    yield from arguments(name, held)
+                elif not member.startswith("_"):
+                    yield f"{name}.{member}"
+                    yield from arguments(f"{name}.{member}", value) if inspect.isfunction(value) else ()
+
+
+def flags():
+    for command in COMMANDS:
+        for action in build_parser(command)._actions[-1].choices[command]._actions:
+            for flag in action.option_strings:
+                yield f"opscope {command} {flag}"
+            for choice in action.choices or ():
+                yield f"opscope {command} {action.option_strings[0]} {choice}"
+
+
+def keys(path, kind, seen):
+    """A type's keys are given where it first appears."""
+    for part in typing.get_args(kind):
+        yield from keys(path, part, seen)
+    if is_dataclass(kind) and kind not in seen and kind is not Quantity:
+        seen.add(kind)
+        hints = typing.get_type_hints(kind)
+        for name in (field.name for field in fields(kind) if not field.name.startswith("_")):
+            yield f"{path}.{name}"
+            if Quantity in (hints[name], *typing.get_args(hints[name])):
+                yield from (f"{path}.{name}_formula", f"{path}.{name}_unknown_nodes")
+            yield from keys(f"{path}.{name}", hints[name], seen)
+
+
+def public_face():
+    in_json = (key for command, kind in RESULTS.items() for key in keys(f"{command} --json ", kind, set()))
+    return [*python_names(), *flags(), *in_json]
+
+
+def test_the_public_face_is_the_pinned_one():
+    pinned = set((Path(__file__).parent / "data" / "public_face.txt").read_text().splitlines())
+    assert pinned - set(public_face()) == set(), "programs rely on these"
+    assert set(public_face()) - pinned == set(), "add these to the list, if they are to stay for good"
+
+
+if __name__ == "__main__":
+    print(*public_face(), sep="\n")
