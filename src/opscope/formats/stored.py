@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from opscope.formats.source import Source
 from opscope.graph.dtypes import BITS, packed_bytes
 from opscope.graph.errors import OpscopeError
+from opscope.graph.limits import checked_shape
 from opscope.graph.weights import Weight
 
 if TYPE_CHECKING:
@@ -21,9 +22,7 @@ class FetchedWeight(Weight):
     def __init__(
         self, name: str, dtype: str, shape: Iterable[int], fetch: Callable[[], Iterable[NDArray[Any]]]
     ) -> None:
-        dims = tuple(shape)
-        if any(size < 0 for size in dims):
-            raise OpscopeError(f"the tensor '{name}' has the impossible shape {list(dims)}")
+        dims = checked_shape(shape, name)
         super().__init__(name, dtype, dims, packed_bytes(dtype, math.prod(dims)) or 0)
         self._fetch = fetch
 

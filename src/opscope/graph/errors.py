@@ -8,3 +8,14 @@ class OpscopeError(Exception):
 def reason(error: Exception) -> str:
     """An operating system error without its number and path."""
     return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+"""What comes of following a parsed file, such as JSON, that is not laid out as expected."""
+
+
+def flaw(error: Exception) -> str:
+    """One of those, in words for the file's owner."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from opscope.graph.dtypes import numpy_dtype
 from opscope.graph.errors import OpscopeError
-from opscope.graph.limits import check_shape
 from opscope.graph.types import ValueType
 
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ class Weight(ABC):
     __slots__ = ("dtype", "location", "name", "nbytes", "shape")
 
     def __init__(self, name: str, dtype: str, shape: tuple[int, ...], nbytes: int) -> None:
-        check_shape(name, shape)
         self.name = name
         self.dtype = dtype
         self.shape = shape

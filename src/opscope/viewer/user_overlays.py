@@ -12,7 +12,7 @@ from typing import Any
 
 from opscope.analysis.names import quoted
 from opscope.formats.source import Source, decode_text
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay
 from opscope.viewer.measures import tensor_overlays
@@ -34,8 +34,8 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
         return [named_overlay(model, name, pairs, warn) for name, pairs in _from_json(parsed, title).items()]
     except json.JSONDecodeError as error:
         raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
-    except (OpscopeError, ValueError, TypeError, KeyError, RecursionError, csv.Error) as error:
-        raise OpscopeError(f"cannot read the overlay {path}: {error}") from None
+    except (OpscopeError, csv.Error, *MALFORMED) as error:
+        raise OpscopeError(f"cannot read the overlay {path}: {flaw(error)}") from None
 
 
 def named_overlay(model: Model, title: str, pairs: Iterable[tuple[str, Any]], warn: Warn) -> Overlay:

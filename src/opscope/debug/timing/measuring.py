@@ -123,7 +123,10 @@ def measure_kernels(
         finally:
             path = executable.session.end_profiling()
         with open(path, encoding="utf-8", errors="replace") as file:
-            kernels = read_ort_profile(file.read(), "the profile", len(samples), len(samples) == 1)
+            profile = file.read()
+        if not profile.rstrip().endswith("]"):  # the runtime says nothing when it cannot write
+            raise OpscopeError(f"the profile is too large for the space left in {tempfile.gettempdir()}")
+        kernels = read_ort_profile(profile, "the profile", len(samples), len(samples) == 1)
     attribute(kernels, subject.model, subject.names, optimized)
     return kernels
 

@@ -10,8 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from opscope.debug.timing.findings import Measured
-from opscope.formats.tensorrt.layer_info import MALFORMED
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 
 _SUFFIX = "_kernel_time"
 
@@ -46,7 +45,9 @@ def read_ort_profile(text: str, origin: str, warmup: int = 1, is_one_sample: boo
         if not all(math.isfinite(event.end) for event in events):
             raise ValueError("a time is not finite")
     except MALFORMED as error:
-        raise OpscopeError(f"{origin} is neither ONNX Runtime's profile nor trtexec's: {error}") from None
+        raise OpscopeError(
+            f"{origin} is neither ONNX Runtime's profile nor trtexec's: {flaw(error)}"
+        ) from None
     _subtract_nested(events)
     first = warmup if len(runs) > warmup else 0
     count = max(1, len(runs) - first)

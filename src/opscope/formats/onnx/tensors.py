@@ -14,7 +14,7 @@ from opscope.formats.onnx.types import dtype_name
 from opscope.formats.source import CHUNK_BYTES, Source
 from opscope.graph.dtypes import BITS, numpy_dtype, packed_bytes
 from opscope.graph.errors import OpscopeError
-from opscope.graph.limits import check_expansion
+from opscope.graph.limits import check_expansion, checked_shape
 from opscope.graph.weights import Weight
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class DenseWeight(Weight):
 
     def __init__(self, proto: Proto, storage: Storage, name: str | None = None) -> None:
         name = text(proto.name) if name is None else name
-        shape = _checked_shape(proto.dims, name)
+        shape = checked_shape(proto.dims, name)
         dtype = dtype_name(proto.data_type) or "undefined"
         nbytes = packed_bytes(dtype, math.prod(shape))
         super().__init__(name, dtype, shape, nbytes or 0)
@@ -144,7 +144,7 @@ class SparseWeight(Weight):
         name = self.values.name
         self.indices = DenseWeight(proto.indices, storage, f"{name} (indices)")
         stored_bytes = self.values.nbytes + self.indices.nbytes
-        super().__init__(name, self.values.dtype, _checked_shape(proto.dims, name), stored_bytes)
+        super().__init__(name, self.values.dtype, checked_shape(proto.dims, name), stored_bytes)
         self.location = self.values.location
 
     @property
@@ -200,10 +200,3 @@ class ListWeight(Weight):
         import numpy as np
 
         yield np.array(self._items, numpy_dtype(self.dtype))
-
-
-def _checked_shape(dims: Any, name: str) -> tuple[int, ...]:
-    shape = tuple(dims)
-    if shape and (min(shape) < 0 or len(shape) > 64 or math.prod(shape) >> 63):
-        raise OpscopeError(f"tensor '{name}' has an impossible shape: {list(shape[:8])}")
-    return shape

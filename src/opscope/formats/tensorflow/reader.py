@@ -19,7 +19,7 @@ from opscope.formats.tensorflow.bundle import Bundle, read_bundle
 from opscope.formats.tensorflow.schema import Proto, message_class
 from opscope.formats.tensorflow.serving import signature_graph, variable_keys
 from opscope.formats.tensorflow.tensors import without_payload
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, flaw
 from opscope.graph.model import Graph, Model, Value
 from opscope.graph.weights import Weight
 
@@ -114,7 +114,7 @@ def _parse_text(source: Source, kind: str) -> Proto:
             decode_text(source.read(0, source.size)), message_class(kind)(), allow_unknown_field=True
         )
     except (text_format.ParseError, RecursionError, ValueError) as error:
-        why = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", str(error))[:300]
+        why = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", flaw(error))[:300]
         raise OpscopeError(f"{source.name} is not a valid TensorFlow {kind} in text: {why}") from None
 
 

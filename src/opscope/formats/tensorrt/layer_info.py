@@ -11,9 +11,7 @@ from typing import Any
 from opscope.formats.source import Source, decode_text
 from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
-from opscope.graph.errors import OpscopeError
-
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 
 _DTYPE = re.compile(r"\b(FP\d+|BF16|BFloat16|U?Int\d+|Bool|Float|Half|Double|E8M0)\b", re.IGNORECASE)
 _SPELLINGS = {"FP32": "FLOAT", "FP16": "HALF", "BFLOAT16": "BF16", "DOUBLE": "FLOAT64", "FP64": "FLOAT64"}
@@ -46,7 +44,7 @@ def parse_layer_info(text: str, origin: str) -> EngineRecord:
         else:
             _read_bindings([_text(name) for name in parsed.get("Bindings", ())], layers, record)
     except MALFORMED as error:
-        raise OpscopeError(f"{origin} is not layer information as trtexec writes it: {_why(error)}") from None
+        raise OpscopeError(f"{origin} is not layer information as trtexec writes it: {flaw(error)}") from None
     known = {tensor.name for layer in layers for tensor in layer.outputs} | {
         t.name for t in record.inputs or ()
     }
@@ -64,11 +62,7 @@ def read_layer_times(source: Source) -> list[tuple[str, float]]:
             (_text(entry["name"]), float(entry["averageMs"])) for entry in entries if "count" not in entry
         ]
     except MALFORMED as error:
-        raise OpscopeError(f"{source.name} is not a profile as trtexec writes it: {_why(error)}") from None
-
-
-def _why(error: Exception) -> str:
-    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise OpscopeError(f"{source.name} is not a profile as trtexec writes it: {flaw(error)}") from None
 
 
 def _loads(text: str) -> Any:

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass, field
 
 from opscope.formats.source import Source
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
 _SIZE, _VERSION, _END = 0x10, 0x18, 0x1C
@@ -48,6 +48,6 @@ def read_header(source: Source, start: int) -> Header:
 def _prefix(source: Source, start: int) -> dict[str, str]:
     try:
         parsed = json.loads(source.read(4, start - 4))
-    except (ValueError, RecursionError) as error:
-        raise OpscopeError(f"the JSON at the start of {source.name} is damaged: {error}") from None
+    except MALFORMED as error:
+        raise OpscopeError(f"the JSON at the start of {source.name} is damaged: {flaw(error)}") from None
     return {key: held if isinstance(held, str) else json.dumps(held) for key, held in parsed.items()}

@@ -9,9 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from opscope.formats.source import Source, decode_text
-from opscope.formats.tensorrt.layer_info import MALFORMED
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 from opscope.graph.version import __version__
 
 SUFFIX = ".opscope.json"
@@ -81,7 +80,7 @@ def read_sidecar(source: Source) -> tuple[EngineRecord, str]:
         record = EngineRecord(origin, inputs, outputs, profiles, layers, version=str(parsed["tensorrt"]))
         return record, str(parsed["engine_sha256"])
     except MALFORMED as error:
-        raise OpscopeError(f"{source.name} is damaged: {type(error).__name__}: {error}") from None
+        raise OpscopeError(f"{source.name} is damaged: {flaw(error)}") from None
 
 
 def tensor_from(

@@ -22,7 +22,7 @@ from opscope.formats.tvm.relax_script import parse_script
 from opscope.formats.tvm.relay_json import RelayJson
 from opscope.formats.tvm.relay_text import parse_relay
 from opscope.formats.tvm.relay_tokens import RelaySyntaxError
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 
@@ -36,7 +36,6 @@ _RELAY = re.compile(
 _SCRIPT = re.compile(
     r"^\s*(@(\w+\.)*(ir_module|function|prim_func)\b|metadata = tvm\.ir\.load_json)", re.MULTILINE
 )
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError, MemoryError)
 
 
 def sniff(source: Source, head: bytes) -> bool:
@@ -79,13 +78,10 @@ def _checked(name: str, make: Callable[[], Model]) -> Model:
         raise OpscopeError(
             f"{name} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}"
         ) from None
-    except _MALFORMED as error:
-        why = (
-            "it is nested too deeply"
-            if isinstance(error, RecursionError)
-            else f"{type(error).__name__}: {error}"
-        )
-        raise OpscopeError(f"{name} cannot be read as a TVM module: {why}") from None
+    except (*MALFORMED, MemoryError) as error:  # Python's parser raises the latter for deep nesting
+        raise OpscopeError(
+            f"{name} cannot be read as a TVM module: {flaw(error) or 'it is too large'}"
+        ) from None
 
 
 def _from_text(text: str, parameters: dict[str, Weight], files: list[str | None]) -> Model:
