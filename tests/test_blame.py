@@ -387,3 +387,18 @@ def test_a_match_says_what_the_l2_error_hides():
     sample = {"x": np.float32([-1e9, *range(7)])}
     result = opscope.blame(chain("y = Identity(x)"), chain("a = Relu(x) y = Add(x, a)"), inputs=sample)
     assert (result.match, "hide an error of 1 " in result.notes[0]) == (True, True)
+
+
+def test_a_culprit_with_a_meaningless_name_is_placed(cli, tmp_path):
+    """As torch's dynamo exporter writes them. One large weight makes the 8-bit steps coarse for the rest."""
+    matrix = np.random.default_rng(0).normal(size=(32, 32)).astype(np.float32)
+    matrix[0, 0] = 40
+    graph = "g (float[4, 32] x) => (float[4, 32] y) { n1 = Neg (x)  n2 = MatMul (n1, w)  y = Neg (n2) }"
+    model = with_weights(parse(graph), w=matrix)
+    trace = 'File "/src/net.py", line 7, in forward\n  self.fc(x)\nFile "/lib/torch/nn/modules/linear.py", line 1, in forward'
+    for node, scope in zip(model.graph.node, ["stem", "block/fc", "head"]):
+        onnx.helper.set_metadata_props(node, {"namespace": scope, "pkg.torch.onnx.stack_trace": trace})
+    paths = save(model, tmp_path / "a.onnx"), save(dynamic_int8(copied(model), []), tmp_path / "b.onnx")
+    text = cli("blame", *paths).out
+    assert "  in block/fc\n" in text and " net.py:7 in forward: self.fc(x)\n" in text
+    assert "8 bits change the weight" in text and "differs by" not in text

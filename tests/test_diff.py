@@ -271,3 +271,20 @@ def test_as_gits_diff_driver(tmp_path):
     assert "axis: -1 → 2" in subprocess.check_output(
         ["sh", "-ec", script], cwd=tmp_path, env=variables, text=True
     )
+
+
+def test_a_quantized_gate_is_the_same_edit_thrice():
+    """The quantizer's own Mul nodes lie where the gate's was."""
+    from conversions import dynamic_int8
+    from support import with_weights
+
+    steps = "".join(
+        f"g{n} = MatMul (h{n}, a{n}) s{n} = Sigmoid (g{n}) t{n} = Mul (g{n}, s{n}) u{n} = MatMul (h{n}, b{n}) "
+        f"m{n} = Mul (t{n}, u{n}) d{n} = MatMul (m{n}, c{n}) h{n + 1} = Add (h{n}, d{n}) "
+        for n in range(3)
+    )
+    chance = np.random.default_rng(0)
+    weights = {f"{name}{n}": chance.random((8, 8), np.float32) for name in "abc" for n in range(3)}
+    model = with_weights(parse(f"g (float[1, 8] h0) => (float[1, 8] h3) {{ {steps} }}"), **weights)
+    (edit,) = opscope.diff(model, dynamic_int8(copied(model), [])).edits
+    assert (edit.before, len(edit.places)) == (["MatMul"], 9)

@@ -379,3 +379,18 @@ def test_a_given_type_that_does_not_fit_is_warned_of(selection, words, tmp_path)
 def test_selections_that_cannot_be_meant(selection):
     with pytest.raises(opscope.OpscopeError):
         opscope.extract(EXAMPLE, **selection)
+
+
+def test_a_module_takes_along_the_shape_arithmetic_that_layers_share():
+    model = parse(
+        """g (float[N, 6] x) => (float[N, 2, 3] y) <int64[2] tail = {2, 3}> {
+            rows = Shape <end = 1> (x)  target = Concat <axis = 0> (rows, tail)
+            a = Reshape (x, target)  b = Relu (a)  c = Reshape (b, target)  y = Neg (c) }"""
+    )
+    for node, name in zip(model.graph.node, ["/s", "/t", "/one/a", "/one/b", "/two/c", "/two/y"]):
+        node.name = name
+    part = opscope.extract(model, modules="two")
+    assert sorted(part.inputs) == ["b", "x"]
+    feeds = {"x": np.zeros((4, 6), np.float32), "b": np.ones((4, 2, 3), np.float32)}
+    assert plain_run(part.to_onnx(), feeds)["y"].tolist() == (-feeds["b"]).tolist()
+    assert opscope.extract(model, nodes="/two/*").inputs == ["b", "target"]

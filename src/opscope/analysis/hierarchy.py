@@ -55,6 +55,10 @@ class Hierarchy:
     """What told the modules of the graph with the most nodes."""
     roles: dict[Node, Role]
 
+    def paths(self) -> dict[Node, str]:
+        """Each node's module, as `--module` takes it."""
+        return {node: path for module in self.root.walk() for path in [module.path] for node in module.nodes}
+
 
 def build_hierarchy(main: Graph) -> Hierarchy:
     roles = find_roles(main)

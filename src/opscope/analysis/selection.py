@@ -48,8 +48,10 @@ def select(model: Model, selection: Selection) -> Selected:
             if value.producer is not None and value.producer not in chosen:
                 raise OpscopeError(f"output '{value.name}' is not made by any of the selected nodes")
         outputs = outputs or _results(chosen, roles)
-        # Constants come along, or they would turn into inputs.
-        within = chosen | {node for node, role in roles.items() if role is Role.CONSTANT}
+        # Constants come along, or they would turn into inputs. So does shared shape arithmetic, or a
+        # layer would have inputs such as [batch, sequence, 9, 64], for which only one value works.
+        along = Role.SHAPE if selection.modules else Role.CONSTANT
+        within = chosen | {node for node, role in roles.items() if role <= along}
     elif not outputs:
         outputs = max(
             [lookup.graph, *(value.graph for value in stops)], key=lambda g: len(enclosing(g))

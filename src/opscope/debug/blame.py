@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
+from opscope.analysis.cuts import enclosing
+from opscope.analysis.hierarchy import build_hierarchy
 from opscope.analysis.names import unique_labels
 from opscope.debug.case import Case
 from opscope.debug.distance import Tolerance, layout
@@ -22,7 +24,7 @@ from opscope.debug.segments import trace
 from opscope.debug.shelf import Store
 from opscope.debug.sides import FAILURES, Side
 from opscope.debug.verdict import Verdict, check_masks, judge, output_errors
-from opscope.graph.model import Model, Node
+from opscope.graph.model import Graph, Model, Node
 from opscope.graph.overlay import Overlay, Picture
 from opscope.graph.progress import Progress
 from opscope.runtime.samples import Feed
@@ -130,7 +132,8 @@ def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) 
                 request.sources,
             )
     leads = sorted(leads, key=lambda lead: -lead.effect)[: request.top]
-    report.culprits = [_culprit(lead) for lead in leads]
+    modules_in = cache(lambda graph: build_hierarchy(graph).paths())
+    report.culprits = [_culprit(lead, modules_in) for lead in leads]
     if not leads:
         report.notes.append("No segment has an effect by itself.")
     elif leads[0].effect < verdict.error / 3 and not vanishes:
@@ -169,11 +172,13 @@ def _hidden_leads(inquiry: Inquiry, verdict: Verdict, most: int, least: float, r
     return fusion_leads(case, party, truth, sample, most, least)
 
 
-def _culprit(lead: Lead) -> Culprit:
+def _culprit(lead: Lead, modules_in: Callable[[Graph], Mapping[Node, str]]) -> Culprit:
     first = lead.nodes[0]
     original = next(
         (node for node in reversed(lead.reference_nodes) if node.graph.dialect.source(node)), first
     )
+    # Quantizers drop the exporter's metadata.
+    scoped = next((node for node in (first, *lead.reference_nodes) if node.graph.dialect.scope(node)), first)
     return Culprit(
         unique_labels(lead.candidate.party.side.model, lead.nodes),
         [node.op for node in lead.nodes],
@@ -181,6 +186,7 @@ def _culprit(lead: Lead) -> Culprit:
         lead.effect,
         unique_labels(lead.reference.party.side.model, lead.reference_nodes),
         lead.reasons,
+        modules_in(enclosing(scoped.graph)[-1])[scoped],
         list(first.graph.dialect.source(first) or original.graph.dialect.source(original)),
     )
 

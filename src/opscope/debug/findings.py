@@ -45,6 +45,8 @@ class Culprit:
     """The error at the outputs when that result is put into the reference."""
     reference_nodes: list[str]
     reasons: list[Reason]
+    module: str
+    """That of the first node."""
     source: list[str]
     """The lines of the exported program that the first node comes from, if the file has them."""
 

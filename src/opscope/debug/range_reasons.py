@@ -75,7 +75,7 @@ def _outliers(numbers: Array, width: float, bits: int) -> Reason | None:
     levels = int((high - low) / width * 2**bits) + 1
     return Reason(
         "outliers",
-        f"outliers up to {np.abs(numbers).max():.3g} waste the {bits}-bit range: "
+        f"outliers up to {float(f'{np.abs(numbers).max():.3g}'):,g} waste the {bits}-bit range: "
         f"99% of the values share {levels} of {2**bits} levels",
     )
 

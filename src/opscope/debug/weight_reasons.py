@@ -54,6 +54,8 @@ def compare_weights(name: str, ours: Array, theirs: Array, bits: int, local_erro
     if error < 1e-6:
         return None
     rounding = 0.25 if bits <= 4 else 0.06 if bits <= 8 else 0.005 if bits <= 16 else 0
+    if bits == 8 and ours.size > _SHOWN:
+        rounding = max(rounding, _error_of_one_scale(ours))
     if ours.size <= _SHOWN and theirs.size <= _SHOWN and error > rounding:
         return Reason("weight", f"the constant {name} is {_listed(theirs)}, not {_listed(ours)}")
     if how := _how_changed(ours, theirs, error):
@@ -63,6 +65,12 @@ def compare_weights(name: str, ours: Array, theirs: Array, bits: int, local_erro
     if error > local_error / 2:
         return Reason("rounding", f"{bits} bits change the weight {name} by {error:.2g}")
     return None
+
+
+def _error_of_one_scale(weight: Array) -> float:
+    """The most that 8 bits plausibly cost if the largest value sets the step for all."""
+    step, norm = float(np.abs(weight).max()) / 127, float(np.linalg.norm(weight))
+    return 1.1 * step * float((weight.size / 12) ** 0.5) / norm if 0 < norm < np.inf else 0
 
 
 def _how_changed(ours: Array, theirs: Array, error: float) -> str | None:

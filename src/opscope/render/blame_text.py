@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opscope.render import numbers
+from opscope.render.origins import in_module, telling_line
 from opscope.render.terminal import Cell, Style
 
 if TYPE_CHECKING:
@@ -124,7 +125,8 @@ def _culprits(report: Blame, style: Style) -> Iterator[str]:
     rows: list[list[Cell]] = [["", ("effect", "dim"), ("local", "dim"), ""]]
     for place, culprit in enumerate(report.culprits, 1):
         figures: list[Cell] = [(_figure(culprit.effect), "heading"), _figure(culprit.local_error)]
-        rows.append([(str(place), "dim"), *figures, (culprit.nodes[0], "heading" if place == 1 else "")])
+        name = f"{culprit.nodes[0]}  {in_module(culprit.nodes[0], culprit.module)}".rstrip()
+        rows.append([(str(place), "dim"), *figures, (name, "heading" if place == 1 else "")])
         rows += [["", "", "", detail] for detail in _details(culprit, with_source=place == 1)]
     if report.other_effect is not None:
         others = numbers.plural(report.other_segments, "other segment") + " together" * (
@@ -140,7 +142,7 @@ def _details(culprit: Culprit, with_source: bool) -> Iterator[Cell]:
     if more or culprit.ops[0] not in culprit.nodes[0]:
         yield culprit.ops[0] + f" with {listed}" * bool(more), "dim"
     yield from ((reason.message, "op") for reason in culprit.reasons)
-    yield from ((line, "dim") for line in culprit.source[-1:] if with_source)
+    yield from ((line, "dim") for line in telling_line(culprit.source) if with_source)
 
 
 def _coverage(coverage: Coverage) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from opscope.render import numbers
+from opscope.render.origins import in_module, telling_line
 from opscope.render.terminal import Cell, Style, shorten
 
 if TYPE_CHECKING:
@@ -27,11 +28,12 @@ def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
 
     rows = header("Nodes")
     for at, node in enumerate(result.nodes[: None if in_full else _MOST_NODES]):
-        name = shorten(node.node, room - 2 * (len(node.node) > room), keep_end=True)
+        name = f"{node.node}  {in_module(node.node, node.module)}".rstrip()
+        name = shorten(name, room - 2 * (len(name) > room), keep_end=True)
         rows.append(row(node.ms, node.macs, name + _remark(node, room - len(name))))
         rows += [
-            ["", "", "", (shorten(line, room, keep_end=True), "dim")]
-            for line in node.source[-1:]
+            ["", "", "", (shorten(line, room), "dim")]
+            for line in telling_line(node.source)
             if in_full or not at
         ]
     rows += header("Operators")

@@ -47,13 +47,19 @@ class Spreader:
                 self._propose_around(b.partner, b)
         landmarks: list[Callable[[Vertex], Hashable]] = [
             lambda vertex: vertex.labels[EXACT] if self._copies[vertex.labels[EXACT]] == 2 else None,
-            lambda vertex: (vertex.op, vertex.node.name) if vertex.node and vertex.node.name else None,
+            _name,
             lambda vertex: (self._context(vertex, _REACH), self._context(vertex, -_REACH)),
             lambda vertex: self._context(vertex, -_REACH),
             lambda vertex: self._context(vertex, _REACH),
             lambda vertex: vertex.labels[EXACT],
             lambda vertex: vertex.labels[FORM],
         ]
+        # Where names have held so far, namesakes compete from the start. Otherwise a lookalike one step
+        # past an edit would take their place.
+        kept = [_name(b) == _name(b.partner) for b in self.second if b.node and b.partner]
+        if sum(kept) >= 0.9 * len(kept):
+            for b, a in unique_pairs(free(self.first), free(self.second), _name).items():
+                self._offer(a, b)
         for _ in range(_ROUNDS):
             before = len(free(self.second))
             for key_of in landmarks:
@@ -209,6 +215,10 @@ class Spreader:
             inside = sorted([self._context(near, closer) for near in around])
             self._contexts[key] = hash((vertex.labels[EXACT], *inside))
         return self._contexts[key]
+
+
+def _name(vertex: Vertex) -> Hashable:
+    return (vertex.op, vertex.node.name) if vertex.node and vertex.node.name else None
 
 
 def _around(start: Side, radius: int) -> Side:

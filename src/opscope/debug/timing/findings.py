@@ -57,6 +57,7 @@ class NodeTime:
     macs: int | None
     fused: list[str]
     """The operators of the other nodes that are computed with it."""
+    module: str
     source: list[str]
 
 

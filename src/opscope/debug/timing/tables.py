@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from opscope.analysis.costs import node_costs
-from opscope.analysis.hierarchy import Module, build_hierarchy
+from opscope.analysis.hierarchy import Hierarchy, Module, build_hierarchy
 from opscope.analysis.module_table import child_runs
 from opscope.analysis.names import unique_labels
 from opscope.debug.timing.findings import (
@@ -58,6 +58,8 @@ def tabulate(
         for op, nodes in by_op.items()
     ]
     ranked = sorted(charges, key=lambda node: -charges[node].ms)
+    hierarchy = build_hierarchy(model.graph)
+    modules = hierarchy.paths()
     return Timing(
         model.path,
         backend,
@@ -72,12 +74,19 @@ def tabulate(
         ],
         [
             NodeTime(
-                labels[n], n.op, c.ms, c.conversion_ms, macs[n], c.fused, list(n.graph.dialect.source(n))
+                labels[n],
+                n.op,
+                c.ms,
+                c.conversion_ms,
+                macs[n],
+                c.fused,
+                modules[n],
+                list(n.graph.dialect.source(n)),
             )
             for n, c in ((node, charges[node]) for node in ranked)
         ],
         sorted(operators, key=lambda row: -row.ms),
-        _modules(model, charges, macs),
+        _modules(hierarchy, charges, macs),
         warnings,
         partial(_picture, model, {node: charge.ms for node, charge in charges.items()}, remarks),
     )
@@ -121,9 +130,8 @@ def _known(counts: Iterable[int | None]) -> int | None:
 
 
 def _modules(
-    model: Model, charges: Mapping[Node, _Charge], macs: Mapping[Node, int | None]
+    hierarchy: Hierarchy, charges: Mapping[Node, _Charge], macs: Mapping[Node, int | None]
 ) -> list[ModuleTime]:
-    hierarchy = build_hierarchy(model.graph)
     totals: dict[Module, tuple[float, int | None]] = {}
     for module in reversed(list(hierarchy.root.walk())):
         timed = [(charges[node].ms, macs[node]) for node in module.nodes if node in charges]
