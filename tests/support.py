@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -58,7 +59,16 @@ def operator_cases():
 def parse(graph, opset=20, functions=""):
     """A model from a graph in ONNX's text syntax."""
     opsets = f'"": {opset}, "com.microsoft": 1, "local": 1, "ai.onnx.ml": 3'
-    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]>\n{graph}\n{functions}")
+    # Before 1.22 the parser takes no dimension's name in quotes.
+    quoted = re.findall(r'"([^"]*)"', "".join(re.findall(r"(?:float|int64)\[.*?\]", graph)))
+    for at, name in enumerate(quoted):
+        graph = graph.replace(f'"{name}"', f"quoted{at}")
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]>\n{graph}\n{functions}")
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info) if quoted else ():
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param.startswith("quoted"):
+                dim.dim_param = quoted[int(dim.dim_param.removeprefix("quoted"))]
+    return model
 
 
 def holding(*tensors):

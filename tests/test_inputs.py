@@ -123,7 +123,7 @@ def test_nothing_is_unpickled(echo):
         ('{"a": [[1, 1e300]], "b": [1]}', "would not survive"),
         ('{"a": [[1, 2]], "b": ["one"]}', "must be int64, but was given string"),
         ('{"a": [[1, 2], [3]], "b": [1]}', "not a rectangular array"),
-        ('{"a": [[1, null]], "b": [1]}', "not a float32"),
+        ('{"a": [[1, null]], "b": [1]}', "holds a null"),
         ('{"a": {"shape": [3], "values": [1]}}', "do not fill"),
         ('{"a": 1, "a": 2}', "names 'a' twice"),
         ('[{"a": [[1, 2]], "b": [1]}, {"b": [1]}]', "sample 1: no value"),

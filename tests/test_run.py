@@ -80,7 +80,7 @@ def test_recorded_values(name, backend, cli, tmp_path):
         and name in ("contrib_no_value_info.onnx", "empty_optional_io.onnx")
         and outcome.status
     ):
-        assert "reference evaluator" in outcome.error or "failed at LSTM" in outcome.error
+        assert any(words in outcome.error for words in ("reference evaluator", "at LSTM", "back end itself"))
         return
     assert outcome.status == 0, outcome.err
     found = np.load(tmp_path / "out.npz")[case["extract_tensor"]]

@@ -2,9 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse
+from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse, plain_run
 
 import opscope
 from opscope.analysis.shape_text import parse_shapes
@@ -19,11 +18,8 @@ def test_every_inferred_shape_is_the_one_that_onnx_runtime_makes():
     shapes = {
         out.name: out.shape for layer in summary.graph.layers for out in layer.outputs if out.kind == "tensor"
     }
-    model = onnx.load(EXAMPLE)
-    del model.graph.output[:]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in shapes)
     feeds = dict.fromkeys(["input_ids", "attention_mask"], np.ones((3, 5), np.int64))
-    results = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    results = plain_run(EXAMPLE, feeds, shapes).values()
     assert list(shapes.values()) == [result.shape for result in results]
     assert summary.activation_bytes.value == sum(result.nbytes for result in results)
 

@@ -52,9 +52,12 @@ def explain_failure(runner: Runner, wanted: Sequence[Value], known: Known, error
     except NodeError as found:
         found.args = (f"{found}{_unequal_symbols(known)}",)
         return found
+    if runner.settings.backend == "onnxruntime":
+        advice = "so an optimization may be at fault; try with a lower level"
+    else:
+        advice = "so the back end itself may be at fault"
     return NodeError(
-        f"the run failed: {error}{_unequal_symbols(known)}. Each node runs when it is observed, "
-        "so an optimization may be at fault; try with a lower level"
+        f"the run failed: {error}{_unequal_symbols(known)}. Each node runs when it is observed, {advice}"
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -126,9 +127,7 @@ class NodeInference:
             return None
         results = [ir.Value(name="" if value is None else "value") for value in node.outputs]
         try:
-            # The walk goes into nested graphs itself. Read alone, one would be logged as invalid.
-            given = (item for item in node.origin.attribute if value_field(item) not in (None, "g", "graphs"))
-            attributes = [_attribute(item) for item in given]
+            attributes = [_attribute(item) for item in node.origin.attribute if value_field(item)]
             records = [operand.record if operand else None for operand in operands]
             rule(self._context, ir.Node(domain, node.op, records, attributes, outputs=results))
             facts = [Fact(_from_library(record), record) for record in results]
@@ -196,7 +195,13 @@ def _attribute(proto: Proto) -> ir.Attr:
             return ir.AttrInt64(name, proto.i)
         case "ints":
             return ir.AttrInt64s(name, proto.ints[:])
-    return ir.serde.deserialize_attribute(onnx.AttributeProto.FromString(proto.SerializeToString()))
+    # Read alone, a nested graph that captures values would be logged as invalid.
+    log = logging.getLogger("onnx_ir.serde")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        return ir.serde.deserialize_attribute(onnx.AttributeProto.FromString(proto.SerializeToString()))
+    finally:
+        log.disabled = was_disabled
 
 
 def _to_library(value_type: ValueType) -> ir.TypeProtocol | None:

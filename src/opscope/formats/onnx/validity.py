@@ -86,7 +86,10 @@ def _formalities(model: Model) -> Iterator[Flaw]:
 def _type_flaw(node: Node, opset: int, types: Types) -> Flaw | None:
     if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op, opset):
         return None
-    formals = onnx.defs.get_schema(node.op, opset).inputs
+    schema = onnx.defs.get_schema(node.op, opset)
+    formals = schema.inputs
+    # A formal's own `types` cannot be read in onnx 1.20.
+    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
     bound: dict[str, str] = {}
     for place, value in enumerate(node.inputs if formals else ()):
         literal = node.graph.dialect.literal(value) if value else None
@@ -94,7 +97,8 @@ def _type_flaw(node: Node, opset: int, types: Types) -> Flaw | None:
         if value is None or held is None or held.kind != "tensor" or held.dtype not in CODES:
             continue
         formal = formals[min(place, len(formals) - 1)]
-        if f"tensor({onnx.TensorProto.DataType.Name(CODES[held.dtype]).lower()})" not in formal.types:
+        spelled = f"tensor({onnx.TensorProto.DataType.Name(CODES[held.dtype]).lower()})"
+        if spelled not in allowed.get(formal.type_str, [formal.type_str]):
             return Flaw(
                 "error", "invalid", node, f"its {formal.name}, '{value.name}', cannot be {held.dtype}", _CAST
             )
