@@ -41,4 +41,10 @@ if __name__ == "__main__":
         for label in usual:
             small, large = compare(["opscope", *usual[label]], ["opscope", *tenfold[label]], repeats=3)
             growth = large.seconds / small.seconds, large.megabytes / small.megabytes
-            row(label, small, large, *(f"{ratio:.1f}×" for ratio in growth), verdict(max(growth) <= 12, "linear"))
+            row(
+                label,
+                small,
+                large,
+                *(f"{ratio:.1f}×" for ratio in growth),
+                verdict(max(growth) <= 12, "linear"),
+            )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.analysis.roles import Role, find_roles
+from opscope.analysis.roles import Role, find_roles, weight_behind
 from opscope.graph.dtypes import BITS, is_float
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
@@ -136,18 +136,6 @@ class Outline:
                 step.feeders.append(feeder)
                 if step.node.category != "shape":
                     feeder.users.append(step)
-
-
-def weight_behind(value: Value) -> Weight | None:
-    """The stored tensor that the value is, or is a dequantized, cast or rearranged form of."""
-    for _ in range(6):
-        node = value.producer
-        if node is None or node.category not in ("quantization", "conversion", "layout"):
-            break
-        if not node.inputs or node.inputs[0] is None:
-            break
-        value = node.inputs[0]
-    return value.graph.dialect.literal(value)
 
 
 def _look(step: Step) -> Hashable:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from opscope.graph.model import Graph, Node
+from opscope.graph.model import Graph, Node, Value
+from opscope.graph.weights import Weight
 
 
 class Role(IntEnum):
@@ -38,3 +39,15 @@ def find_roles(root: Graph) -> dict[Node, Role]:
                             role = inherited
             roles[node] = role
     return roles
+
+
+def weight_behind(value: Value) -> Weight | None:
+    """The stored tensor that the value is, or is a dequantized, cast or rearranged form of."""
+    for _ in range(6):
+        node = value.producer
+        if node is None or node.category not in ("quantization", "conversion", "layout"):
+            break
+        if not node.inputs or node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return value.graph.dialect.literal(value)

@@ -1,70 +1,22 @@
-"""A model as nested boxes and the values that flow between them: what every picture is drawn from."""
+"""Building the scene of a model, or of a cut of it."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
 from itertools import pairwise
 from typing import Literal
 
+from opscope.analysis.boxes import Box, Scene, Tier
 from opscope.analysis.cuts import Cut, holders
 from opscope.analysis.folding import fold_siblings, run_name
 from opscope.analysis.hierarchy import Hierarchy, Module, build_hierarchy
 from opscope.analysis.roles import Role
+from opscope.analysis.scene_tidying import tidy
 from opscope.graph.model import Graph, Model, Node, Value
 
 _MOST_LOOSE_TERMINALS = 6
-_SHORTEST_CHORE = 4
-
-
-class Tier(IntEnum):
-    """Only the first is drawn until the user asks for the others."""
-
-    MAIN = 0
-    SHAPE = 1
-    CONSTANT = 2
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class Box:
-    kind: Literal["group", "node", "input", "output", "port"]
-    """A port is where values enter or leave a nested graph."""
-    label: str
-    parent: Box | None
-    node: Node | None = None
-    """Also set for the group that an If, a Loop or a call opens into."""
-    name: str = ""
-    """A node's or a tensor's name, or a module's path."""
-    reads: Sequence[Value] = ()
-    writes: Sequence[Value] = ()
-    tier: Tier = Tier.MAIN
-    repeats: int = 1
-    caption: str = ""
-    is_chore: bool = False
-    """A group of ours around a row of small steps, such as those that prepare a mask."""
-    children: list[Box] = field(default_factory=list)
-    call: Node | None = None
-    """Inside a function's body: the model's own node that calls it."""
-
-    def add(self, box: Box) -> Box:
-        box.call = self.call or (self.node if self.node and self.node.callee else None)
-        self.children.append(box)
-        return box
-
-    def shown(self) -> list[Box]:
-        return [child for child in self.children if child.tier is Tier.MAIN]
-
-
-@dataclass(slots=True)
-class Scene:
-    model: Model
-    boxes: list[Box]
-    """Parents first. The first is the root, which is never drawn."""
-    producers: dict[Value, Box]
-    roles: dict[Node, Role]
 
 
 def build_scene(model: Model, cut: Cut | None = None) -> Scene:
@@ -76,13 +28,8 @@ def build_scene(model: Model, cut: Cut | None = None) -> Scene:
     builder.terminals(root, "output", cut.outputs if cut else model.graph.outputs)
     while builder.pending:
         builder.module(*builder.pending.popleft())
-    for box in reversed(_walk(root)):
-        if box.kind == "group":
-            _simplify(box)
-    for box in _walk(root):
-        if any(child.children for child in box.shown()):
-            _bundle_chores(box)
-    boxes = _walk(root)
+    tidy(root)
+    boxes = root.walk()
     _add_control_edges(boxes)
     producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
     producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
@@ -228,66 +175,6 @@ def _chains(run: list[Module]) -> Iterable[list[Module]]:
     yield chain
 
 
-def _simplify(group: Box) -> None:
-    """A module around one box gives way to it, an empty one goes, and the rest take their best tier."""
-    children = []
-    for child in group.children:
-        shown = child.shown()
-        is_module = child.kind == "group" and child.node is None and child.caption != "graph"
-        if child.kind == "group" and not child.children:
-            continue
-        if is_module and len(shown) == 1 and not (group.repeats > 1 and shown[0].repeats > 1):
-            only = shown[0]
-            if only.kind == "group" and only.node is None:
-                only.label = f"{child.label}/{only.label}" if child.label else only.label
-            elif child.repeats == 1:
-                only.caption = f"{child.label}/{only.caption}".rstrip("/")
-            for inner in child.children:
-                inner.parent = group
-            children += child.children
-        else:
-            children.append(child)
-    group.children = children
-    if group.repeats > 1:
-        group.repeats = max(1, sum(child.repeats for child in group.shown()))
-        if group.repeats == 1 and group.shown():  # a cut kept one block of the stack, which then gives way
-            group.label = ""
-    group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
-
-
-def _bundle_chores(group: Box) -> None:
-    """Beside real modules, a long row of small steps without weights would take all the room."""
-    rows: dict[Value, list[Box]] = {}
-    finished = []
-    for box in group.shown():
-        if (
-            box.kind != "node"
-            or box.caption
-            or (box.node and box.node.category == "layer")
-            or any(value.weight and value.weight.size > 8 for value in box.reads)
-        ):
-            continue
-        feeding = [
-            value
-            for value in box.reads
-            if value in rows and len(set(value.consumers) - _shape_readers(value)) == 1
-        ]
-        row = rows[feeding[0]] if feeding and not feeding[0].captors else []
-        finished += [] if row else [row]
-        row.append(box)
-        rows |= dict.fromkeys(box.writes[:1], row) if len(box.writes) == 1 else {}
-    for row in finished:
-        if len(row) >= _SHORTEST_CHORE:
-            source = next(
-                (value for value in row[0].reads if value.producer is None and not value.is_stored), None
-            )
-            label = f"from {source.name}" if source else f"{row[0].label} … {row[-1].label}"
-            chore = Box("group", label, group, is_chore=True, children=row, call=row[0].call)
-            for box in row:
-                box.parent = chore
-            group.children = [*(box for box in group.children if box.parent is group), chore]
-
-
 def _add_control_edges(boxes: list[Box]) -> None:
     """An edge is drawn for a value, so a node that others wait for gets one of no type."""
     leaves = {box.node: box for box in boxes if box.node and box.kind == "node"}
@@ -298,17 +185,6 @@ def _add_control_edges(boxes: list[Box]) -> None:
                 signals[earlier] = Value("(runs before)", earlier.graph, earlier)
                 leaves[earlier].writes = [*leaves[earlier].writes, signals[earlier]]
             box.reads = [*box.reads, signals[earlier]]
-
-
-def _shape_readers(value: Value) -> set[Node]:
-    return {node for node in value.consumers if node.category == "shape"}
-
-
-def _walk(root: Box) -> list[Box]:
-    boxes = [root]
-    for box in boxes:
-        boxes += box.children
-    return boxes
 
 
 def _original(value: Value, aliases: dict[Value, Value]) -> Value:

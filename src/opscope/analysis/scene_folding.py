@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from opscope.analysis.scene import Box, Scene, Tier
+from opscope.analysis.boxes import Box, Scene, Tier
 from opscope.graph.model import Value
 
 _FEWEST, _COMFORTABLE, _MOST = 10, 32, 40

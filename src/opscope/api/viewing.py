@@ -12,8 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from opscope.analysis.boxes import Box
 from opscope.analysis.input_shapes import InputShapes
-from opscope.analysis.scene import Box, build_scene
+from opscope.analysis.scene import build_scene
 from opscope.analysis.scene_folding import open_groups
 from opscope.api.arguments import Path, Paths, as_paths, as_shapes
 from opscope.api.inspection import load

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opscope.analysis.cuts import Cut
-from opscope.analysis.outline import Outline, Step, weight_behind
+from opscope.analysis.outline import Outline, Step
+from opscope.analysis.roles import weight_behind
 from opscope.debug.distance import relative_error
 from opscope.debug.findings import Reason
 from opscope.debug.node_reasons import attribute_reasons, operand_reason, structure_reason

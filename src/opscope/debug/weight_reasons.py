@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opscope.analysis.outline import weight_behind
+from opscope.analysis.roles import weight_behind
 from opscope.debug.distance import Array, relative_error
 from opscope.debug.findings import Reason
 from opscope.debug.sides import Side

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+from opscope.analysis.boxes import Box, Scene, Tier
 from opscope.analysis.module_table import weights_by_node
-from opscope.analysis.scene import Box, Scene, Tier
+from opscope.analysis.roles import weight_behind
 from opscope.analysis.scene_folding import node_counts
 from opscope.graph.dialect import Types
 from opscope.graph.model import Value
 from opscope.graph.types import ValueType
-from opscope.graph.weights import Weight
 from opscope.render import numbers
 from opscope.render.terminal import shorten, visible
 
@@ -81,18 +81,6 @@ def compact_shape(held: ValueType, letters: Mapping[str, str] | None = None) -> 
     return "×".join("?" if dim is None else names.get(str(dim), str(dim)) for dim in held.shape) or "scalar"
 
 
-def underlying_weight(value: Value) -> Weight | None:
-    """The weight itself, or the one that the value is a dequantized, cast or transposed form of."""
-    for _ in range(4):
-        node = value.producer
-        if value.weight or node is None or node.category not in ("quantization", "conversion", "layout"):
-            break
-        if not node.inputs or node.inputs[0] is None:
-            break
-        value = node.inputs[0]
-    return value.weight
-
-
 def _terminal_lines(box: Box, types: Types) -> list[str]:
     held = None if box.kind == "port" else types.of((box.writes or box.reads)[0])
     if held is None or not held.name:
@@ -102,7 +90,7 @@ def _terminal_lines(box: Box, types: Types) -> list[str]:
 
 def _node_lines(box: Box) -> list[str]:
     lines = [box.caption] if box.caption else []
-    weights = [weight for value in box.reads if (weight := underlying_weight(value)) and weight.size > 1]
+    weights = [weight for value in box.reads if (weight := weight_behind(value)) and weight.size > 1]
     # Short lists of integers are sizes and axes, which the edges' shapes tell better.
     weights = [weight for weight in weights if weight.dtype != "int64" or weight.size > 8]
     if weights:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from opscope.analysis.scene import Box, Scene
+from opscope.analysis.boxes import Box, Scene
 from opscope.analysis.scene_folding import visible_edges
 from opscope.graph.dialect import Types
 from opscope.render.box_text import BoxText, flow_label

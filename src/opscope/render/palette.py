@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import colorsys
 
-from opscope.analysis.scene import Box
+from opscope.analysis.boxes import Box
 
 GREY = -1
 _HUES = {

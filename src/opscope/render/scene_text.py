@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from opscope.analysis.scene import Box, Scene
+from opscope.analysis.boxes import Box, Scene
 from opscope.graph.dialect import Types
 from opscope.render.box_text import BoxText, compact_shape
 from opscope.render.terminal import Cell, Style

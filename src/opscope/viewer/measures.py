@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from opscope.analysis.boxes import Scene
 from opscope.analysis.costs import node_costs
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
 from opscope.analysis.module_table import weights_by_node
-from opscope.analysis.scene import Scene
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay

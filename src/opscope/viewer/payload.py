@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from opscope.analysis.boxes import Box, Scene
 from opscope.analysis.listing import Filter, Lister
-from opscope.analysis.scene import Box, Scene
 from opscope.analysis.statistics import gather_histogram, gather_statistics, plain_values
 from opscope.graph.dialect import Types
 from opscope.graph.errors import OpscopeError

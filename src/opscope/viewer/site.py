@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from opscope.analysis.boxes import Box, Scene
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
-from opscope.analysis.scene import Box, Scene
 from opscope.graph.bulk import collector_paused
 from opscope.graph.dialect import Types
 from opscope.graph.model import Node

@@ -6,8 +6,9 @@ import base64
 import struct
 
 from opscope.formats.source import Source
-from opscope.formats.stored import raw_weight
+from opscope.formats.stored import absent_weight, raw_weight
 from opscope.graph.errors import OpscopeError
+from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
 PARAMS_MAGIC = (0xF7E58D4F05049CB7).to_bytes(8, "little")
@@ -56,3 +57,9 @@ def _tensor(name: str, source: Source, at: int) -> tuple[Weight, int]:
     length = _number(source, start - 8)
     dtype = "bool" if bits == 1 else _NAMED.get(code) or f"{_KINDS.get(code, 'unknown')}{bits}"
     return raw_weight(name, dtype, (*shape, *[lanes] * (lanes > 1)), source, start, length), start + length
+
+
+def without_values(name: str, held: ValueType, why: str) -> Weight | None:
+    sizes = [size for size in held.shape or () if isinstance(size, int)]
+    is_known = held.is_tensor and held.shape is not None and len(sizes) == len(held.shape)
+    return absent_weight(name, held.dtype, sizes, why) if is_known and held.dtype else None

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from opscope.formats.assembly import DescribedDialect, Description, finish, guess_category
+from opscope.formats.tvm.arrays import without_values
 from opscope.formats.tvm.expressions import dtype_name
-from opscope.formats.tvm.lowering import without_values
 from opscope.graph.model import Graph, Value
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opscope.formats.assembly import DescribedDialect, Description, finish, guess_category, hold_constant
-from opscope.formats.stored import absent_weight
+from opscope.formats.tvm.arrays import without_values
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, Steps, each, run_steps
+from opscope.formats.tvm.operators import key_settings, products
 from opscope.graph.dialect import Category
 from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node, Value
@@ -76,12 +76,6 @@ class TvmDialect(DescribedDialect):
         return finish(graph)
 
 
-def without_values(name: str, held: ValueType, why: str) -> Weight | None:
-    sizes = [size for size in held.shape or () if isinstance(size, int)]
-    is_known = held.is_tensor and held.shape is not None and len(sizes) == len(held.shape)
-    return absent_weight(name, held.dtype, sizes, why) if is_known and held.dtype else None
-
-
 class _Lowering:
     def __init__(self, dialect: TvmDialect, root: Graph) -> None:
         self._dialect, self._root = dialect, root
@@ -106,7 +100,7 @@ class _Lowering:
                 weight.name = weight.name or value.name
                 hold_constant(value, weight)
         for node in (node for node in self._nodes if node.category == "layer"):
-            node.origin.products_per_result = _products(node)
+            node.origin.products_per_result = products(node)
         result = self._root.outputs[0]
         if (
             is_main
@@ -323,31 +317,10 @@ class _Lowering:
             if name.endswith("shape_of")
             else guess_category(name)
         )
-        return self._node(graph, name, category, operands, attributes=attributes, key=_key(attributes))
+        return self._node(
+            graph, name, category, operands, attributes=attributes, key=key_settings(attributes)
+        )
 
 
 def _target(function: Expression) -> str:
     return next((f"target {function.attributes[key]}" for key in _TARGETS if key in function.attributes), "")
-
-
-def _key(attributes: Mapping[str, Any]) -> str:
-    words = []
-    for name, label in (("pool_size", "pool"), ("strides", "stride")):
-        if isinstance(sizes := attributes.get(name), list) and any(size != 1 for size in sizes):
-            words.append(f"{label} {'×'.join(map(str, sizes))}")
-    return ", ".join(
-        words + [str(attributes[name]) for name in ("dtype", "argument 0") if attributes.get(name)]
-    )
-
-
-def _products(node: Node) -> int | None:
-    shapes = [value.type.shape for value in node.reads()[:2]]
-    op = node.op.rpartition(".")[2]
-    if len(shapes) < 2 or node.attributes.get("transpose_a"):
-        return None
-    factors = shapes[0][-1:] if op in ("dense", "matmul", "batch_matmul") and shapes[0] else (None,)
-    if op in ("conv1d", "conv2d", "conv3d") and shapes[1]:
-        outer = max(0, str(node.attributes.get("kernel_layout") or "O").find("O"))
-        factors = (*shapes[1][:outer], *shapes[1][outer + 1 :])
-    sizes = [size for size in factors if isinstance(size, int)]
-    return math.prod(sizes) if len(sizes) == len(factors) else None
