@@ -218,3 +218,8 @@ def test_sizes_that_weights_demand_and_a_second_guess(cli, tmp_path):
 
 def test_an_input_of_unknown_rank_is_asked_for(echo):
     assert "input 'x' cannot be generated" in echo(graph="g (float[] x) => (float[] y) { y = Neg (x) }").error
+
+
+def test_an_image_with_only_open_axes_has_three_channels(cli, tmp_path):
+    found = generated(cli, tmp_path, "g (float[a, b, c, d] x) => (float[] y) { y = Neg (x) }")
+    assert found["x"].shape == (1, 3, 224, 224)

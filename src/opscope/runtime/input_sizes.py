@@ -142,4 +142,7 @@ def _usual(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
     if "channel" in name:
         return 3
     is_image = len(shape) == 4 and not re.search("past|cache|mask", value.name.lower())
-    return guess.image if is_image or re.search("height|width", name) else guess.length
+    is_side = re.search("height|width", name)
+    if is_image and axis == 1 and not is_side and not any(isinstance(dim, int) for dim in shape[2:]):
+        return guess.image if required_size(value, 3) else 3  # three open axes are not all sides
+    return guess.image if is_image or is_side else guess.length
