@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.feeding import Ranges, Samples, as_feed
 from opscope.api.inspection import load
 from opscope.debug.blame import Request, find_blame
@@ -23,6 +22,7 @@ from opscope.graph.progress import Progress, silently
 from opscope.runtime.backends.interface import Settings
 
 
+@checked
 def blame(
     reference: object,
     candidate: object = None,
@@ -88,7 +88,6 @@ def blame(
     """
     first = load(reference)
     second = first if candidate is None else load(candidate)
-    _check_counts(top=top, memory_budget=memory_budget, max_restored=max_restored)
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):
@@ -136,20 +135,11 @@ def _optimized(settings: Settings, default: str) -> Settings:
 
 
 def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:
-    for name, figure in (("tolerance", relative_l2), ("atol", atol), ("rtol", rtol)):
-        if figure is not None and not 0 <= figure < math.inf:
-            raise OpscopeError(f"{name} must be a finite number of 0 or more, not {figure}")
     if relative_l2 is None:
         return Tolerance(atol=atol, rtol=rtol)
     if atol is not None or rtol is not None:
         raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
     return Tolerance(relative_l2)
-
-
-def _check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if count < 1:
-            raise OpscopeError(f"{name.replace('_', '-')} must be at least 1")
 
 
 def _check_targets(fix: str | None, folder: str | None, force: bool, sources: list[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal
 
-from opscope.api.arguments import Paths, as_list, as_paths
+from opscope.api.arguments import Paths, as_list, as_paths, checked
 from opscope.api.inspection import load
 from opscope.debug.check import Check, check_model
 from opscope.graph.errors import OpscopeError
@@ -13,6 +13,7 @@ from opscope.graph.progress import Progress, silently
 from opscope.runtime.tensorrt.parsing import ParserOptions
 
 
+@checked
 def check(
     model: object,
     *,
@@ -35,5 +36,7 @@ def check(
     """
     if target not in (None, "tensorrt"):
         raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
+    if target is None and (as_paths(plugins) or as_list(onnx_flags)):
+        raise OpscopeError("--plugins and --onnx-flags go with --target tensorrt")
     options = ParserOptions(as_paths(plugins), as_list(onnx_flags)) if target else None
     return check_model(load(model), options, progress or silently)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from opscope.analysis.diffing.compare import compare_models
 from opscope.analysis.diffing.findings import Diff
+from opscope.api.arguments import checked
 from opscope.api.inspection import load
 from opscope.graph.bulk import collector_paused
 from opscope.graph.progress import Progress, silently
 
 
+@checked
 def diff(a: object, b: object, *, ignore_weights: bool = False, progress: Progress | None = None) -> Diff:
     """Tell what differs between two models of one format. Names and order of nodes do not count.
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.inspection import load
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import HEAD_BYTES, source_of
@@ -41,6 +41,7 @@ class EngineInfo(NamedTuple):
     outputs: list[EngineTensor] | None
 
 
+@checked
 def build_engine(
     model: object,
     path: Path,

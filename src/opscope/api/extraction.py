@@ -11,7 +11,7 @@ from opscope.analysis.lookup import Lookup
 from opscope.analysis.names import quoted, unique_labels
 from opscope.analysis.selection import Selection, select
 from opscope.analysis.tensor_specs import parse_tensor_spec
-from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.inspection import load
 from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.bulk import collector_paused
@@ -63,6 +63,7 @@ class Slice:
     def nodes(self) -> list[str]:
         return unique_labels(self._model, self._cut.nodes)
 
+    @checked
     def save(self, path: Path, *, external_data: bool = False, force: bool = False) -> ExtractReport:
         """Write the model, copying weights by byte range, and return what `extract --json` prints.
 
@@ -105,6 +106,7 @@ class Slice:
         return probe_types(Runner(self._model, Settings(optimization="disable")), wanted, self._input_files)
 
 
+@checked
 def extract(
     model: object,
     *,
@@ -139,8 +141,6 @@ def extract(
     storage_of(loaded)
     if nodes is not None and not (nodes := as_list(nodes)):
         raise OpscopeError("the list of nodes is empty")
-    if hops < 0:
-        raise OpscopeError("the number of hops cannot be negative")
     names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
     lookup = Lookup(loaded, scope)
     given: dict[Value, ValueType] = {}

@@ -14,7 +14,7 @@ from opscope.runtime.generate import Recipe
 from opscope.runtime.samples import Feed
 
 Samples = Mapping[str, Any] | Iterable[Mapping[str, Any]]
-Ranges = Mapping[str | None, tuple[float, float]]
+Ranges = tuple[float, float] | Mapping[str | None, tuple[float, float]]
 
 
 def as_feed(
@@ -29,6 +29,6 @@ def as_feed(
     if not all(isinstance(sample, Mapping) for sample in samples):
         raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
     arrays = [{name: torch_bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
-    return Feed(
-        arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, val_range or {}, seed)
-    )
+    ranges: Mapping[str | None, tuple[float, float]]
+    ranges = val_range if isinstance(val_range, Mapping) else {None: val_range} if val_range else {}
+    return Feed(arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, ranges, seed))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.summary import Request, Summary, summarize_model
-from opscope.api.arguments import Path, Paths, as_list, as_paths, as_shapes
+from opscope.api.arguments import Path, Paths, as_list, as_paths, as_shapes, checked
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.bulk import collector_paused
@@ -16,6 +16,7 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 
 
+@checked
 def load(
     model: object,
     *,
@@ -69,6 +70,7 @@ def load(
     return as_network(model, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
 
 
+@checked
 def summarize(
     model: object,
     *,
@@ -119,5 +121,7 @@ def summarize(
     )
     with collector_paused():
         summary = summarize_model(loaded, request)
+    if input_shapes and not loaded.dialect.is_runnable:
+        warnings.append(f"a {loaded.format} model's inner shapes are those that it states. None are inferred")
     summary.warnings += warnings
     return summary

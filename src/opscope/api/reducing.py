@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterable
 
 from opscope.analysis.input_shapes import InputShapes
-from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.feeding import Ranges, Samples, as_feed
 from opscope.api.inspection import load
 from opscope.debug.reducing.command import Command
 from opscope.debug.reducing.search import Predicate, Reduction, Search, inputs_path
 from opscope.debug.reducing.trials import Cutter
-from opscope.graph.errors import OpscopeError
 from opscope.graph.files import check_output
 from opscope.graph.progress import Progress, silently
 from opscope.runtime.backends.interface import Settings
@@ -22,6 +21,7 @@ from opscope.runtime.runner import Known, Runner
 from opscope.runtime.samples import fed_samples
 
 
+@checked
 def reduce(
     model: object,
     fails: Predicate,
@@ -56,8 +56,6 @@ def reduce(
         OpscopeError: The whole model does not fail, or an argument does not fit.
     """
     loaded, path = load(model), os.fspath(path)
-    if not callable(fails):
-        raise OpscopeError(f"fails must be a function of a path and samples, not a {type(fails).__name__}")
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     level = optimization or ("disable" if backend == "onnxruntime" else None)
     runner = Runner(loaded, Settings(backend, as_list(providers), level, threads, as_paths(custom_ops)))

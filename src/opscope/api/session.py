@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from opscope.analysis.lookup import Lookup
-from opscope.api.arguments import Paths, as_list, as_paths
+from opscope.api.arguments import Paths, as_list, as_paths, checked
 from opscope.api.inspection import load
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
@@ -44,6 +44,7 @@ class Session:
         OpscopeError: The model cannot be read, or the runtime rejects it.
     """
 
+    @checked
     def __init__(
         self,
         model: object,

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
-from opscope.api.arguments import Path, Paths, as_list, as_paths
+from opscope.analysis.listing import TensorInfo
+from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.feeding import Ranges, Samples, as_feed
 from opscope.api.inspection import load
 from opscope.debug.timing import measuring
@@ -26,6 +27,7 @@ from opscope.runtime.runner import Known, Runner
 from opscope.runtime.samples import Feed, fed_samples, observe_explained, run_generated
 
 
+@checked
 def time_model(
     model: object,
     *,
@@ -60,8 +62,6 @@ def time_model(
         OpscopeError: The model cannot be read or run, or an argument does not fit.
     """
     loaded = load(model)
-    if warmup < 0 or (runs is not None and runs < 1):
-        raise OpscopeError("runs must be at least 1, and warmup at least 0")
     if layer_info is not None and load_profile is None:
         raise OpscopeError("--layer-info goes with trtexec's times, given as --load-profile")
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
@@ -102,7 +102,7 @@ def _measured(runner: Runner, feed: Feed, warmup: int, runs: int | None, progres
     if any(other != types[0] for other in types):
         warnings.append("the samples differ in shape. Times are of all of them, and MACs of the first")
     inferred = model.dialect.infer_types(model, {v: held for v, held in types[0].items() if held.is_tensor})
-    shown = [f"{value.name} {held}" for value, held in types[0].items()]
+    shown = [TensorInfo(value.name, held.name, held.shape) for value, held in types[0].items()]
     return tabulate(
         model, kernels, inferred, runner.description, shown, latency, list(dict.fromkeys(warnings))
     )

@@ -16,7 +16,7 @@ from opscope.analysis.boxes import Box
 from opscope.analysis.input_shapes import InputShapes
 from opscope.analysis.scene import build_scene
 from opscope.analysis.scene_folding import open_groups
-from opscope.api.arguments import Path, Paths, as_paths, as_shapes
+from opscope.api.arguments import Path, Paths, as_paths, as_shapes, checked
 from opscope.api.inspection import load
 from opscope.graph.bulk import collector_paused
 from opscope.graph.errors import OpscopeError
@@ -51,6 +51,7 @@ class View:
     def __init__(self, site: ModelSite, sources: list[str], warnings: list[str]) -> None:
         self._site, self._sources, self.warnings = site, sources, warnings
 
+    @checked
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write an interactive `.html` file, or a `.svg`, `.png`, `.pdf` or `.dot` picture."""
         path = os.fspath(path)
@@ -110,6 +111,7 @@ class View:
         )
 
 
+@checked
 def view(
     model: object,
     *,
@@ -154,6 +156,8 @@ def view(
         from opscope.viewer.user_overlays import named_overlay, read_overlays
 
         given = overlays.items() if isinstance(overlays, Mapping) else ()
+        if not all(isinstance(values, Mapping) for _, values in given):
+            raise OpscopeError('overlays in memory need a title, as in {"ms": {"Conv_0": 1.5}}')
         own += [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
         read = [(path, overlay) for path in files for overlay in read_overlays(loaded, path, warnings.append)]
         titles = Counter(overlay.name for _, overlay in read)

@@ -63,7 +63,8 @@ def entry_point() -> NoReturn:
     """A command makes many objects and little garbage, so looking for it often only costs time."""
     gc.set_threshold(1_000_000)
     outcome = main()
-    gc.freeze()  # spares the collection at exit
+    if "h5py" not in sys.modules:  # HDF5 crashes at exit over a failed file that was never collected
+        gc.freeze()  # spares the collection at exit
     raise SystemExit(outcome)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Iterable
 from typing import Any
@@ -38,6 +39,8 @@ def check_report(arguments: Namespace, sources: Iterable[str], is_page: bool = T
     if arguments.report is not None:
         if is_page and not arguments.report.lower().endswith((".html", ".htm")):
             raise OpscopeError(f"the report '{arguments.report}' must end in .html")
+        if os.path.abspath(arguments.report) == os.path.abspath(getattr(arguments, "output", None) or "."):
+            raise OpscopeError(f"--report and -o both name {arguments.report}")
         check_output(arguments.report, arguments.force, sources)
 
 

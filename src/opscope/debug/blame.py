@@ -70,6 +70,8 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
             warnings.append(
                 f"no output has the positions of '{request.mask}', so the mask leaves nothing out"
             )
+        if all(getattr(held, "size", 1) == 0 for sample in verdict.expected for held in sample):
+            warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
         tolerance = request.tolerance
         report = Blame(
             match=verdict.excess <= 1,

@@ -68,6 +68,10 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
         else:
             flaws += rejections(model, types, tensorrt, progress)
             runs = partitions(model.graph, flaws)
+    if storage_of(model).external.ignored and any(flaw.kind == "missing_data" for flaw in flaws):
+        flaws = [flaw for flaw in flaws if flaw.kind != "missing_data"]
+        message = "the weights in external data were not looked at"
+        flaws.append(Flaw("warning", "unchecked", None, message, "Leave out --ignore-external-data."))
     flaws.sort(key=lambda flaw: flaw.severity != "error")
     nodes = list(
         dict.fromkeys([*(flaw.node for flaw in flaws if flaw.node), *(n for run in runs or () for n in run)])

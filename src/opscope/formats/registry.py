@@ -25,6 +25,13 @@ FORMATS = {
 """Model type to module, in the order in which they are asked."""
 
 HEAD_BYTES = 8192
+_ONLY_FOR = {
+    "signature": "tensorflow",
+    "tags": "tensorflow",
+    "params": "tvm",
+    "layer_info": "tensorrt",
+    "layer_times": "tensorrt",
+}
 
 
 class Format(Protocol):
@@ -38,6 +45,16 @@ class Format(Protocol):
 
 
 def read_model(given: object, model_type: str | None, options: ReadOptions) -> Model:
+    model = _read(given, model_type, options)
+    model.warnings += [
+        f"--{name.replace('_', '-')} is ignored, as this is not a {owner} model"
+        for name, owner in _ONLY_FOR.items()
+        if getattr(options, name) and not model.format.startswith(owner)
+    ]
+    return model
+
+
+def _read(given: object, model_type: str | None, options: ReadOptions) -> Model:
     if model_type is not None and model_type not in FORMATS:
         raise OpscopeError(f"unknown model type '{model_type}'. Known types: {', '.join(FORMATS)}")
     names = [model_type] if model_type else FORMATS

@@ -14,11 +14,13 @@ _OPEN_FILES = "/proc/self/fd"
 
 def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
     """Call this before the work, so that a refusal comes at once."""
+    if path in ("", "-"):
+        raise OpscopeError(f"cannot write '{path}': name a file")
     folder = os.path.dirname(path) or "."
     if os.path.isdir(folder) and not os.access(folder, os.W_OK):
         raise OpscopeError(f"cannot write {path}: the folder is read-only")
     if not os.path.exists(path):
-        if not path or not os.path.isdir(folder):
+        if not os.path.isdir(folder):
             raise OpscopeError(f"cannot write '{path}': there is no folder {folder}")
     elif not os.path.isfile(path):
         raise OpscopeError(f"cannot write {path}: it is not a regular file")

@@ -212,7 +212,8 @@ def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     yield style.heading("Cost of one run")
     yield from style.table(rows, "<<")
     shapes = [tensor.shape for tensor in summary.inputs or () if "(" not in (tensor.dtype or "")]
-    if any(shape is None or not all(isinstance(dim, int) for dim in shape) for shape in shapes):
+    is_open = any(shape is None or not all(isinstance(dim, int) for dim in shape) for shape in shapes)
+    if is_open and summary.format == "onnx":
         yield style("  --input-shapes gives numbers in place of the inputs' open dimensions", "dim")
 
 

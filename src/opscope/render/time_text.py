@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.origins import in_module, telling_line
 from opscope.render.terminal import Cell, Style, shorten
@@ -62,7 +63,8 @@ def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
 def _setting(result: Timing, style: Style) -> Iterator[str]:
     rows = [("Model", result.path or "model"), ("Run with", result.backend)]
     if result.inputs:
-        rows.append(("Inputs", shorten(", ".join(result.inputs), style.width - 10)))
+        listed = ", ".join(f"{given.name} {ValueType(given.dtype, given.shape)}" for given in result.inputs)
+        rows.append(("Inputs", shorten(listed, style.width - 10)))
     yield from style.table([[(label, "dim"), text] for label, text in rows], "<<", indent="")
     yield ""
     if latency := result.latency:

@@ -152,9 +152,26 @@ def model_changes(
     for domain in {**a.opsets, **b.opsets}:
         if (versions := [model.opsets.get(domain) for model in (a, b)])[0] != versions[1]:
             yield Change("opset", domain, *(None if v is None else str(v) for v in versions))
+    if all("profiles" in model.tables for model in (a, b)):
+        yield from _profile_changes(a, b)
     yield from _function_changes(a, b, labels)
     if "nodes" in a.unknown | b.unknown:
         yield from _named_weight_changes(a, b, labels)
+
+
+def _profile_changes(a: Model, b: Model) -> Iterator[Change]:
+    ours, theirs = (
+        {
+            f"{row['profile']} of {row['input']}": " to ".join(
+                str(list(row[end])) for end in ("min", "opt", "max")
+            )
+            for row in model.tables["profiles"]
+        }
+        for model in (a, b)
+    )
+    for name in {**ours, **theirs}:
+        if ours.get(name) != theirs.get(name):
+            yield Change("profile", name, ours.get(name), theirs.get(name))
 
 
 def _named_weight_changes(a: Model, b: Model, labels: Labels) -> Iterator[Change]:

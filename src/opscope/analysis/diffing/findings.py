@@ -11,7 +11,7 @@ from opscope.graph.overlay import Picture
 SHORT = 8
 """Up to so many values are spelled out."""
 
-Kind = Literal["operator", "attribute", "weight", "wiring", "input", "output", "opset", "function"]
+Kind = Literal["operator", "attribute", "weight", "wiring", "input", "output", "opset", "function", "profile"]
 
 
 @dataclass(frozen=True, slots=True)

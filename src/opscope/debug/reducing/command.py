@@ -21,7 +21,7 @@ class Command:
         if not any("{}" in word for word in words):
             raise OpscopeError("the command needs {} where the model goes: -- trtexec --onnx={}")
         if not 0 < timeout < 1e9:
-            raise OpscopeError(f"the timeout must be a positive number of seconds, not {timeout}")
+            raise OpscopeError(f"the timeout must be a positive number of seconds below 1e9, not {timeout:g}")
         try:
             self._pattern = None if fail_regex is None else re.compile(fail_regex, re.MULTILINE)
         except re.error as error:

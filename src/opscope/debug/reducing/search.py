@@ -56,7 +56,7 @@ class Search:
 
     def run(self, why_not: Callable[[], str]) -> Reduction:
         result, whole = self._result, self._cutter.whole()
-        result.source_node_count = len(whole.nodes)
+        result.source_node_count = len(self._cutter.runner.model.graph.nodes)
         try:
             if not self._test(whole):
                 raise OpscopeError(f"the whole model does not fail, so there is nothing to reduce{why_not()}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from opscope.analysis.listing import TensorInfo
 from opscope.graph.model import Node
 from opscope.graph.overlay import Picture
 
@@ -85,7 +86,7 @@ class Timing:
     path: str | None
     backend: str
     """What ran the model, or the profile that was read."""
-    inputs: list[str]
+    inputs: list[TensorInfo]
     latency: Latency | None
     total_ms: float
     """Of all kernels, under the profiler."""

@@ -8,6 +8,7 @@ from functools import partial
 
 from opscope.analysis.costs import node_costs
 from opscope.analysis.hierarchy import Hierarchy, Module, build_hierarchy
+from opscope.analysis.listing import TensorInfo
 from opscope.analysis.module_table import child_runs
 from opscope.analysis.names import unique_labels
 from opscope.debug.timing.findings import (
@@ -37,7 +38,7 @@ def tabulate(
     kernels: Sequence[Measured],
     types: Types,
     backend: str,
-    inputs: list[str],
+    inputs: list[TensorInfo],
     latency: Latency | None,
     warnings: list[str],
 ) -> Timing:

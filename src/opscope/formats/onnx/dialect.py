@@ -25,7 +25,7 @@ _CONVERSIONS = {
     "tensorflow": "Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
     "(or --graphdef, --checkpoint)",
     "keras": 'Convert it with: keras.saving.load_model(FILE).export("model.onnx", format="onnx")',
-    "tvm": "Export the original model to ONNX; `--backend tvm` runs that through TVM",
+    "tvm": "Export the original model to ONNX; `opscope run --backend tvm` runs that through TVM",
 }
 
 
@@ -117,6 +117,6 @@ class OnnxDialect(Dialect):
 
 def storage_of(model: Model) -> Storage:
     if not isinstance(model.dialect, OnnxDialect):
-        advice = _CONVERSIONS.get(model.format, "Use the ONNX file that it was made from")
+        advice = _CONVERSIONS.get(model.format, "Use the ONNX file that it was made from, if there is one")
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")
     return model.dialect.storage

@@ -40,7 +40,7 @@ class Profile(Mapping[str, ShapeRange]):
             bounds = ShapeRange(*(tuple(map(operator.index, bound)) for bound in (min, opt, max)))
         except TypeError:
             raise OpscopeError(
-                f"min, opt and max of input '{name}' must each be a list of whole numbers"
+                f"min, opt and max of input '{name}' must each be a list of whole numbers, none open"
             ) from None
         if len(set(map(len, bounds))) > 1:
             raise OpscopeError(f"min, opt and max of input '{name}' differ in rank: {_listed(bounds)}")

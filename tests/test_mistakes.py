@@ -1,0 +1,83 @@
+"""Ordinary mistakes get our error or a warning, and lose nothing."""
+
+import subprocess
+import sys
+
+import onnx
+import pytest
+from support import CORPUS, EXAMPLE, FAULTY, needs_corpus, needs_tensorrt
+
+import opscope
+
+
+@pytest.mark.parametrize(
+    "function, name, held",
+    [
+        ("blame", "seed", -1),
+        ("blame", "fix", True),
+        ("blame", "tolerance", "0.1"),
+        ("blame", "top", 1.5),
+        ("blame", "val_range", {"input_ids": 3}),
+        ("blame", "load_inputs", 3),
+        ("time_model", "runs", float("nan")),
+        ("time_model", "threads", "2"),
+        ("check", "progress", True),
+        ("summarize", "input_shapes", (1, 16)),
+        ("view", "depth", -1),
+        ("view", "overlays", {"logits": 1.5}),
+        ("extract", "hops", "2"),
+        ("load", "external_data_dir", 3),
+        ("build_engine", "path", None),
+    ],
+)
+def test_a_wrong_argument(function, name, held):
+    with pytest.raises(opscope.OpscopeError, match=f"{name}|path"):
+        getattr(opscope, function)(EXAMPLE, **{name: held})
+
+
+def test_one_range_for_all_inputs():
+    assert (
+        opscope.blame(EXAMPLE, FAULTY, val_range=(1, 1)).error
+        == opscope.blame(EXAMPLE, FAULTY, val_range={None: (1, 1)}).error
+    )
+
+
+def test_outputs_that_clash_or_are_no_files(cli, tmp_path):
+    both = tmp_path / "both.html"
+    assert "both name" in cli("blame", EXAMPLE, FAULTY, "--fix", "-o", both, "--report", both).error
+    assert not both.exists()
+    assert "name a file" in cli("extract", EXAMPLE, "-o", "-").error
+
+
+def test_options_that_do_not_apply(cli):
+    assert "--signature is ignored" in cli("inspect", EXAMPLE, "--signature", "predict").err
+    assert "go with --target" in cli("check", EXAMPLE, "--plugins", "mine.so").error
+
+
+def test_empty_outputs_prove_nothing(cli):
+    assert "no values are compared" in cli("blame", EXAMPLE, FAULTY, "--input-shapes", "input_ids:0x4").err
+
+
+def test_ignored_data_is_not_missing(cli, tmp_path):
+    onnx.save(onnx.load(EXAMPLE), tmp_path / "m.onnx", save_as_external_data=True)
+    (finding,) = cli("check", tmp_path / "m.onnx", "--ignore-external-data", "--json").json["findings"]
+    assert finding["kind"] == "unchecked"
+
+
+@needs_corpus
+def test_a_truncated_keras_file_does_not_crash_the_exit(tmp_path):
+    (tmp_path / "cut.h5").write_bytes((CORPUS / "tensorflow" / "mlperf_resnet8.h5").read_bytes()[:500_000])
+    done = subprocess.run(
+        [sys.executable, "-m", "opscope", "inspect", tmp_path / "cut.h5"], capture_output=True
+    )
+    assert done.returncode == 2 and b"truncated" in done.stderr
+
+
+@needs_tensorrt
+def test_engines_that_differ_in_their_profiles(cli, tmp_path):
+    for batch in (2, 8):
+        words = ["--min-shapes", "*:1x8", "--max-shapes", f"*:{batch}x8", "--compute-capability", "8.9"]
+        assert cli("build", EXAMPLE, *words, "-o", tmp_path / str(batch)).status == 0
+    result = opscope.diff(tmp_path / "2", tmp_path / "8")
+    assert not result.equivalent
+    assert (result.model[0].name, result.model[0].after) == ("0 of input_ids", "[1, 8] to [8, 8] to [8, 8]")
