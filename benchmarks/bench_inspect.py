@@ -12,7 +12,9 @@ def against_polygraphy() -> None:
         ("Kokoro, 326 MB", models.kokoro(), 8, 10),
         ("Llama, 18,000 nodes", models.llama(), 4, 0),
     ):
-        ours, theirs = compare(["opscope", "inspect", path], ["polygraphy", "inspect", "model", path])
+        ours, theirs = compare(
+            ["opscope", "inspect", path], ["polygraphy", "inspect", "model", path], repeats=15
+        )
         faster, smaller = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
         target = verdict(faster >= speed and smaller >= memory, f"{speed}×" + f", 1/{memory}" * bool(memory))
         row(label, ours, theirs, f"{faster:.1f}×", f"1/{smaller:.1f}", target)
@@ -20,7 +22,8 @@ def against_polygraphy() -> None:
 
 def frozen_graph() -> None:
     path = models.frozen_resnet()
-    ours, theirs = compare(["opscope", "inspect", path], ["polygraphy", "inspect", "model", path], repeats=3)
+    peer = ["polygraphy", "inspect", "model", path, "--model-type", "frozen"]
+    ours, theirs = compare(["opscope", "inspect", path], peer, repeats=3)
     faster = theirs.seconds / ours.seconds
     heading("Frozen TensorFlow graph", "opscope", "Polygraphy", "Faster", "Target")
     row("ResNet-50, 103 MB", ours, theirs, f"{faster:.1f}×", verdict(faster >= 10, "10×"))

@@ -41,7 +41,8 @@ def run_once(command: Command) -> Usage:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     launch = [sys.executable, "-S", "-c", _LAUNCHER, str(program), *map(str, command[1:])]
     done = subprocess.run(launch, capture_output=True, text=True, env=environment, check=False)
-    if done.returncode or "Traceback" in done.stderr:
+    has_given_up = "[!]" in done.stderr and "FAILED" not in done.stderr  # Polygraphy then exits with 1 too
+    if done.returncode or "Traceback" in done.stderr or has_given_up:
         raise SystemExit(f"{command} failed:\n{done.stderr}")
     seconds, peak = map(float, done.stdout.split())
     return Usage(seconds, peak / 1e6)
