@@ -26,6 +26,7 @@ import opscope
         ("view", "depth", -1),
         ("view", "overlays", {"logits": 1.5}),
         ("extract", "hops", "2"),
+        ("extract", "load_inputs", "absent/path.npz"),
         ("load", "external_data_dir", 3),
         ("build_engine", "path", None),
     ],

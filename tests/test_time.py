@@ -145,3 +145,9 @@ def test_fused_kernels_of_minilm(name):
         len(nodes) >= 9 and len({n.rpartition("/")[0] for n in nodes if "LayerNorm" in n}) == 1
         for nodes in norms
     )
+
+
+def test_modules_are_a_tree_with_the_whole_model_at_its_root():
+    result = opscope.time_model(EXAMPLE, runs=2)
+    assert result.modules.ms == pytest.approx(result.total_ms - result.unattributed_ms)
+    assert "encoder/layer.0-3" in [module.name for module in result.modules.children]

@@ -163,4 +163,9 @@ def extract(
         hops,
         scope,
     )
-    return Slice(loaded, selection, given, as_paths(load_inputs))
+    if files := as_paths(load_inputs):  # they may never be read, and a wrong path would pass
+        from opscope.runtime.input_files import split_name
+
+        for path in (path for _, path in map(split_name, files) if not os.path.exists(path)):
+            raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
+    return Slice(loaded, selection, given, files)

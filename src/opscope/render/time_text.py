@@ -43,11 +43,11 @@ def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
     if rest := result.operators[len(shown) :]:
         rows.append(row(sum(op.ms for op in rest), 0, (f"{len(rest):,} more", "dim")))
         rows[-1][2] = ""
-    if result.modules:
+    if result.modules.children:
         rows += header("Modules")
-        times = sorted((module.ms for _, module in _walk(result.modules, 0, "")), reverse=True)
+        times = sorted((module.ms for _, module in _walk(result.modules.children, 0, "")), reverse=True)
         least = times[_MOST_MODULES] if len(times) > _MOST_MODULES and not in_full else 0
-        for stem, module in _walk(result.modules, least, ""):
+        for stem, module in _walk(result.modules.children, least, ""):
             name = shorten(module.name, max(12, room - len(stem) - 6), keep_end=True)
             rows.append(
                 row(module.ms, module.macs, stem + name + f" ×{module.repeats:,}" * (module.repeats > 1))

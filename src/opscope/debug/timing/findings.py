@@ -95,6 +95,7 @@ class Timing:
     kernels: list[Kernel]
     nodes: list[NodeTime]
     operators: list[OperatorTime]
-    modules: list[ModuleTime]
+    modules: ModuleTime
+    """The root, which is the whole model."""
     warnings: list[str]
     _picture: Callable[[], Picture] = field(repr=False, compare=False)

@@ -132,7 +132,7 @@ def _known(counts: Iterable[int | None]) -> int | None:
 
 def _modules(
     hierarchy: Hierarchy, charges: Mapping[Node, _Charge], macs: Mapping[Node, int | None]
-) -> list[ModuleTime]:
+) -> ModuleTime:
     totals: dict[Module, tuple[float, int | None]] = {}
     for module in reversed(list(hierarchy.root.walk())):
         timed = [(charges[node].ms, macs[node]) for node in module.nodes if node in charges]
@@ -155,7 +155,7 @@ def _modules(
             found += [row] * bool(row.ms)
         return found
 
-    return rows([hierarchy.root])
+    return ModuleTime("", 1, *totals[hierarchy.root], rows([hierarchy.root]))
 
 
 def _picture(model: Model, times: Mapping[Node, float], remarks: Mapping[Node, str]) -> Picture:
