@@ -110,6 +110,7 @@ class Summary:
     unbounded_dds: list[SizeFinding] | None = None
     bounded_dds: list[SizeFinding] | None = None
     warnings: list[str] = field(default_factory=list)
+    _infers_shapes: bool = False
 
     def __repr__(self) -> str:
         nodes, parameters = ("?" if n is None else f"{n:,}" for n in (self.node_count, self.parameters))
@@ -150,6 +151,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
     hierarchy = build_hierarchy(model.graph)
     modules = module_table(model, hierarchy, costs, request.depth)
     summary = Summary(
+        _infers_shapes=model.dialect.is_runnable,
         format=model.format,
         path=model.path,
         file_size=model.file_size,

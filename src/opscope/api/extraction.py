@@ -164,8 +164,9 @@ def extract(
         scope,
     )
     if files := as_paths(load_inputs):  # they may never be read, and a wrong path would pass
-        from opscope.runtime.input_files import split_name
+        from opscope.runtime.input_files import paths_in
 
-        for path in (path for _, path in map(split_name, files) if not os.path.exists(path)):
-            raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
+        for path in paths_in(files):
+            if not os.path.exists(path):
+                raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
     return Slice(loaded, selection, given, files)

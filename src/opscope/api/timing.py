@@ -16,6 +16,7 @@ from opscope.debug.timing.findings import Timing
 from opscope.debug.timing.ort_profile import read_ort_profile
 from opscope.debug.timing.tables import tabulate
 from opscope.debug.timing.trt_profile import read_trt_profile
+from opscope.formats.registry import HEAD_BYTES
 from opscope.formats.source import Source, decode_text
 from opscope.formats.tensorrt.layer_info import is_layer_info, is_layer_times
 from opscope.graph.errors import OpscopeError
@@ -110,12 +111,13 @@ def _measured(runner: Runner, feed: Feed, warmup: int, runs: int | None, progres
 
 def _recorded(model: Model, path: str, layer_info: str | None, feed: Feed, settings: Settings) -> Timing:
     source, warnings = Source.of_file(path), list(model.warnings)
-    head = source.read(0, 8192)
-    if is_layer_info(decode_text(head)):
+    head = source.read(0, HEAD_BYTES)
+    start = decode_text(head)
+    if is_layer_info(start):
         raise OpscopeError(
             f"{path} has no times. Give it as --layer-info, and --exportProfile's file as --load-profile"
         )
-    if is_layer_times(decode_text(head)):
+    if is_layer_times(start):
         kernels, tool = read_trt_profile(source, head, model, layer_info), "trtexec"
     else:
         kernels, tool = read_ort_profile(decode_text(source.read(0, source.size)), path), "ONNX Runtime"

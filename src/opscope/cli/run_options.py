@@ -12,7 +12,7 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.runtime.backends.interface import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Settings
 from opscope.runtime.generate import Range, Recipe
-from opscope.runtime.input_files import split_name
+from opscope.runtime.input_files import paths_in
 
 _RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
 
@@ -77,7 +77,7 @@ def keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
 
 
 def input_paths(arguments: Namespace) -> list[str]:
-    return [split_name(file)[1] for file in arguments.load_inputs]
+    return paths_in(arguments.load_inputs)
 
 
 def split_providers(given: list[str]) -> list[str]:

@@ -51,7 +51,7 @@ class Check:
 
 
 def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
-    storage_of(model)
+    storage = storage_of(model)
     target = None if tensorrt is None else bindings.version_of(bindings.load_tensorrt())
     types = model.dialect.infer_types(model, {})
     flaws = [*order_flaws(model), *name_flaws(model), *find_flaws(model, types, progress)]
@@ -68,7 +68,7 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
         else:
             flaws += rejections(model, types, tensorrt, progress)
             runs = partitions(model.graph, flaws)
-    if storage_of(model).external.ignored and any(flaw.kind == "missing_data" for flaw in flaws):
+    if storage.external.ignored and any(flaw.kind == "missing_data" for flaw in flaws):
         flaws = [flaw for flaw in flaws if flaw.kind != "missing_data"]
         message = "the weights in external data were not looked at"
         flaws.append(Flaw("warning", "unchecked", None, message, "Leave out --ignore-external-data."))

@@ -15,7 +15,6 @@ from opscope.graph.model import Model, Value
 from opscope.runtime.backends.interface import Data, RejectedError
 from opscope.runtime.conform import Warn, conform_sample, feedable
 from opscope.runtime.generate import Recipe
-from opscope.runtime.input_files import load_inputs
 from opscope.runtime.samples import Feed, needed_inputs, run_generated
 
 Named = Mapping[str, Data]
@@ -35,7 +34,7 @@ def set_up(
         Party(reference, first.graph, [], list(outputs.values())),
         Party(candidate, second.graph, [], list(outputs)),
     )
-    given = [*feed.samples, *(load_inputs(first, feed.files) if feed.files else ())]
+    given = feed.given(first)
     known = {*feedable(first), *feedable(second)}
     for number, sample in enumerate(given or [_generated(parties[0], inputs, feed.recipe)]):
         if extra := [name for name in sample if name not in known]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opscope.render import numbers
-from opscope.render.origins import in_module, telling_line
+from opscope.render.origins import telling_line, with_module
 from opscope.render.terminal import Cell, Style
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def _culprits(report: Blame, style: Style) -> Iterator[str]:
     rows: list[list[Cell]] = [["", ("effect", "dim"), ("local", "dim"), ""]]
     for place, culprit in enumerate(report.culprits, 1):
         figures: list[Cell] = [(_figure(culprit.effect), "heading"), _figure(culprit.local_error)]
-        name = f"{culprit.nodes[0]}  {in_module(culprit.nodes[0], culprit.module)}".rstrip()
+        name = with_module(culprit.nodes[0], culprit.module)
         rows.append([(str(place), "dim"), *figures, (name, "heading" if place == 1 else "")])
         rows += [["", "", "", detail] for detail in _details(culprit, with_source=place == 1)]
     if report.other_effect is not None:

@@ -9,9 +9,10 @@ _LAYER_LIBRARY = re.compile(r"torch[/\\]nn[/\\]")
 _FOLDERS = re.compile(r"^.*?[/\\](?=[^/\\]+:\d+ in )")
 
 
-def in_module(node: str, module: str) -> str:
-    """For a name such as `node_MatMul_281`, which does not tell."""
-    return f"in {module}" if module and "/" not in node and module.rpartition("/")[2] not in node else ""
+def with_module(node: str, module: str) -> str:
+    """Adds the module to a name such as `node_MatMul_281`, which does not tell it."""
+    is_mute = module and "/" not in node and module.rpartition("/")[2] not in node
+    return f"{node}  in {module}" if is_mute else node
 
 
 def telling_line(frames: Sequence[str]) -> list[str]:

@@ -213,7 +213,7 @@ def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     yield from style.table(rows, "<<")
     shapes = [tensor.shape for tensor in summary.inputs or () if "(" not in (tensor.dtype or "")]
     is_open = any(shape is None or not all(isinstance(dim, int) for dim in shape) for shape in shapes)
-    if is_open and summary.format == "onnx":
+    if is_open and summary._infers_shapes:
         yield style("  --input-shapes gives numbers in place of the inputs' open dimensions", "dim")
 
 

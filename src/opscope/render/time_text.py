@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from opscope.graph.types import ValueType
 from opscope.render import numbers
-from opscope.render.origins import in_module, telling_line
+from opscope.render.origins import telling_line, with_module
 from opscope.render.terminal import Cell, Style, shorten
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
 
     rows = header("Nodes")
     for at, node in enumerate(result.nodes[: None if in_full else _MOST_NODES]):
-        name = f"{node.node}  {in_module(node.node, node.module)}".rstrip()
+        name = with_module(node.node, node.module)
         name = shorten(name, room - 2 * (len(name) > room), keep_end=True)
         rows.append(row(node.ms, node.macs, name + _remark(node, room - len(name))))
         rows += [

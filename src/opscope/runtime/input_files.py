@@ -39,6 +39,10 @@ def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") ->
     return samples
 
 
+def paths_in(arguments: Sequence[str]) -> list[str]:
+    return [split_name(argument)[1] for argument in arguments]
+
+
 def split_name(argument: str) -> tuple[str | None, str]:
     """`NAME=FILE`, or trtexec's `NAME:FILE`, says which input a file of one array is for."""
     if not os.path.exists(argument):

@@ -66,11 +66,7 @@ def choose_sizes(open_shapes: Mapping[Value, Shape], guess: Guess) -> Sizes:
     symbols: dict[str, Dim] = {}
     for value, shape in open_shapes.items():
         for axis, dim in enumerate(shape):
-            if (
-                isinstance(dim, str)
-                and value.graph.dialect.is_runnable
-                and (size := required_size(value, axis))
-            ):
+            if isinstance(dim, str) and (size := required_size(value, axis)):
                 symbols.setdefault(dim, size)
 
     def size_of(value: Value, axis: int, otherwise: int | None = None) -> int:

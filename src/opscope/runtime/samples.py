@@ -16,7 +16,7 @@ from opscope.graph.types import ValueType
 from opscope.runtime.backends.interface import Data, RunError
 from opscope.runtime.conform import Warn, conform_sample, feedable, type_of
 from opscope.runtime.generate import Generated, Recipe, generate_inputs
-from opscope.runtime.input_files import load_inputs, split_name
+from opscope.runtime.input_files import load_inputs, paths_in
 from opscope.runtime.input_sizes import GUESSES, Guess
 from opscope.runtime.runner import Known, Runner, first_step
 from opscope.runtime.stages import NodeError, explain_failure
@@ -45,7 +45,11 @@ class Feed:
 
     @property
     def paths(self) -> list[str]:
-        return [split_name(file)[1] for file in self.files]
+        return paths_in(self.files)
+
+    def given(self, model: Model) -> list[Mapping[str, Data]]:
+        """The samples in memory and those in the files, not yet checked."""
+        return [*self.samples, *(load_inputs(model, self.files) if self.files else ())]
 
 
 def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
@@ -54,7 +58,7 @@ def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
 
 
 def fed_samples(model: Model, feed: Feed, needed: Sequence[Value], warn: Warn) -> list[Known]:
-    raw = [*feed.samples, *(load_inputs(model, feed.files) if feed.files else ())]
+    raw = feed.given(model)
     inputs = feedable(model)
     samples: list[Known] = []
     for number, sample in enumerate(raw):

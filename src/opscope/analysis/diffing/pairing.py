@@ -44,14 +44,17 @@ def _pair_by_history(first: Side, second: Side, kind: int, number: Callable[[Has
             future[vertex] = number((vertex.labels[kind], *uses))
     pair_unique(first, second, lambda vertex: (past[vertex], future[vertex]))
     readers, first, second = reversed(second), free(first), free(second)
-    known = {key: vertex for vertex in second for key in (past[vertex], ~future[vertex], (vertex.labels[0],))}
-    known_first = {key for vertex in first for key in (past[vertex], ~future[vertex], (vertex.labels[0],))}
+
+    def keys(vertex: Vertex) -> tuple[Hashable, ...]:
+        return past[vertex], ~future[vertex], (vertex.labels[EXACT],)
+
+    in_first, in_second = ({key for vertex in side for key in keys(vertex)} for side in (first, second))
 
     def is_undisputed(a: Vertex, b: Vertex) -> bool:
         """Neither has a rival with the past, the future or the weights that these two do not share."""
-        keys = (past[a], past[b]), (~future[a], ~future[b]), ((a.labels[0],), (b.labels[0],))
         return all(
-            ours == theirs or (ours not in known and theirs not in known_first) for ours, theirs in keys
+            ours == theirs or (ours not in in_second and theirs not in in_first)
+            for ours, theirs in zip(keys(a), keys(b))
         )
 
     for history in (future, past):

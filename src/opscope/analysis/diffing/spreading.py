@@ -58,13 +58,11 @@ class Spreader:
         # past an edit would take their place.
         kept = [_name(b) == _name(b.partner) for b in self.second if b.node and b.partner]
         if sum(kept) >= 0.9 * len(kept):
-            for b, a in unique_pairs(free(self.first), free(self.second), _name).items():
-                self._offer(a, b)
+            self._offer_unique(_name)
         for _ in range(_ROUNDS):
             before = len(free(self.second))
             for key_of in landmarks:
-                for b, a in unique_pairs(free(self.first), free(self.second), key_of).items():
-                    self._offer(a, b)
+                self._offer_unique(key_of)
                 self._settle()
             if len(free(self.second)) == before:
                 break
@@ -157,6 +155,10 @@ class Spreader:
         for b in theirs if waiting else ():
             if twins := waiting.get((b.labels, self._context(b, _REACH), self._context(b, -1))):
                 self._offer(twins.pop(), b)
+
+    def _offer_unique(self, key_of: Callable[[Vertex], Hashable]) -> None:
+        for b, a in unique_pairs(free(self.first), free(self.second), key_of).items():
+            self._offer(a, b)
 
     def _offer(self, a: Vertex, b: Vertex) -> None:
         if self._whims is not None:
