@@ -92,7 +92,9 @@ def assert_agrees(model, proto):
         summary.parameters,
         summary.weight_bytes,
     )
-    assert summary.modules.nodes == summary.node_count + sum(inner.node_count for inner in summary.subgraphs)
+    assert summary.modules.node_count == summary.node_count + sum(
+        inner.node_count for inner in summary.subgraphs
+    )
     for ours, theirs in zip((model.graph, *model.functions), (graph, *proto.functions)):
         assert_same_graph(ours, theirs)
 

@@ -288,3 +288,10 @@ def test_a_quantized_gate_is_the_same_edit_thrice():
     model = with_weights(parse(f"g (float[1, 8] h0) => (float[1, 8] h3) {{ {steps} }}"), **weights)
     (edit,) = opscope.diff(model, dynamic_int8(copied(model), [])).edits
     assert (edit.before, len(edit.places)) == (["MatMul"], 9)
+
+
+@needs_corpus
+def test_a_signature_is_chosen_for_both_saved_models(cli):
+    folder = CORPUS / "tensorflow" / "half_plus_two_tf2"
+    assert cli("diff", folder, folder, "--signature", "regress_x_to_y", "--json").json["equivalent"]
+    assert "there is no signature 'absent'" in cli("diff", folder, folder, "--signature", "absent").error

@@ -41,6 +41,49 @@ def weights_of(node):
     return [value.weight for value in (*node.reads(), *inside) if value.weight]
 
 
+@pytest.mark.parametrize("name", ["open_sizes.keras", "open_sizes.h5"])
+def test_input_shapes_are_followed_through_keras_layers(tensorflow, name):
+    folder, facts = tensorflow
+    summary = opscope.summarize(folder / name, input_shapes="image:5x21x17x3", show="layers")
+    shapes = {layer.name: list(layer.outputs[0].shape) for layer in summary.graph.layers if layer.outputs}
+    assert shapes == facts["computed_shapes"]
+    positions = 5 * 10 * 8
+    assert summary.macs.value == positions * (3 * 3 * 3 * 4 + 2 * 3 * 3 * 4 * 4 + 4 * 4) + 5 * 4 * 2
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_each_keras_rule_gives_what_keras_computes(tensorflow, suffix):
+    folder, facts = tensorflow
+    found = {
+        name: opscope.summarize(folder / f"{name}.{suffix}", input_shapes={"x": given})
+        for name, (given, _) in facts["single_layers"].items()
+    }
+    assert {name: list(summary.outputs[0].shape or ()) for name, summary in found.items()} == {
+        name: result for name, (_, result) in facts["single_layers"].items()
+    }
+    macs = {
+        "transposed": 2 * 17 * 23 * (3 * 3 * 4 * 8),
+        "separable": 2 * 9 * 12 * (3 * 3 * 4 + 4 * 8),
+        "lstm": 2 * 11 * 4 * 5 * (6 + 5),
+        "both_ways": 2 * 2 * 11 * 3 * 5 * (6 + 5),
+        "rescaled": 0,
+        "attention": None,
+    }
+    assert {name: found[name].macs.value for name in macs} == macs
+
+
+def test_a_keras_window_that_is_larger_than_its_input(tensorflow):
+    summary = opscope.summarize(tensorflow[0] / "dilated.keras", input_shapes="x:1x4x9x4")
+    assert "window is larger" in summary.warnings[0]
+    assert summary.macs.value is None
+
+
+def test_a_lambda_may_move_the_batch(tensorflow):
+    summary = opscope.summarize(tensorflow[0] / "functional.keras", shape_inference=True, show="layers")
+    shapes = {layer.name: layer.outputs[0].shape for layer in summary.graph.layers if layer.outputs}
+    assert (shapes["inner"], shapes["doubled"]) == (("batch", 4), (None, 4))
+
+
 @pytest.mark.parametrize("name", ["functional.keras", "functional.h5", "recurrent.keras", "recurrent.h5"])
 def test_keras_layers_have_their_own_weights(tensorflow, name):
     folder, facts = tensorflow

@@ -117,4 +117,4 @@ def test_a_long_chain_in_reverse_order():
     ends = [[helper.make_tensor_value_info(name, 1, [1])] for name in ("t0", "t20000")]
     model = opscope.load(helper.make_model(helper.make_graph(nodes, "chain", *ends)))
     assert [node.id for node in model.graph.nodes] == list(reversed(range(20_000)))
-    assert opscope.summarize(model).modules.nodes == 20_000
+    assert opscope.summarize(model).modules.node_count == 20_000

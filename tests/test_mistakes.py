@@ -18,6 +18,8 @@ import opscope
         ("blame", "tolerance", "0.1"),
         ("blame", "top", 1.5),
         ("blame", "val_range", {"input_ids": 3}),
+        ("blame", "val_range", (1, 0)),
+        ("blame", "val_range", (0, float("inf"))),
         ("blame", "load_inputs", 3),
         ("time_model", "runs", float("nan")),
         ("time_model", "threads", "2"),
@@ -82,3 +84,55 @@ def test_engines_that_differ_in_their_profiles(cli, tmp_path):
     result = opscope.diff(tmp_path / "2", tmp_path / "8")
     assert not result.equivalent
     assert (result.model[0].name, result.model[0].after) == ("0 of input_ids", "[1, 8] to [8, 8] to [8, 8]")
+
+
+def test_shapes_to_generate_do_not_go_with_given_inputs():
+    given = {"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}
+    with pytest.raises(opscope.OpscopeError, match="steer generated inputs"):
+        opscope.time_model(EXAMPLE, inputs=given, input_shapes={"input_ids": (1, 16)})
+
+
+def test_a_slice_never_replaces_a_named_file_of_inputs(cli, tmp_path):
+    path = tmp_path / "ids.json"
+    path.write_text("[[1, 2]]")
+    done = cli("extract", EXAMPLE, "--load-inputs", f"input_ids={path}", "-o", path, "--force")
+    assert "one of the inputs" in done.error
+    assert path.read_text() == "[[1, 2]]"
+
+
+@pytest.mark.parametrize("command", ["inspect", "check", "time"])
+def test_the_viewers_options_mean_the_same_in_every_command(cli, command):
+    assert "does not go with --json" in cli(command, EXAMPLE, "--port", "1", "--json").error
+    refused = cli(command, EXAMPLE, "--report", "report.txt")
+    assert "cannot tell what to write" in refused.error
+
+
+@needs_corpus
+@pytest.mark.parametrize("spelling", ["tensorrt", "trt"])
+def test_only_onnx_is_displayed_as_tensorrt(cli, spelling):
+    frozen = CORPUS / "tensorflow" / "gen_residual_frozen.pb"
+    assert "needs an ONNX model" in cli("inspect", frozen, "--display-as", spelling).error
+
+
+def test_no_option_is_ignored_in_silence(cli, tmp_path):
+    assert (
+        "ignored without --display-as" in cli("inspect", EXAMPLE, "--onnx-flags", "native_instancenorm").err
+    )
+    assert "--port" in cli("view", EXAMPLE, "-o", tmp_path / "v.html", "--port", "8123").error
+    assert "--runs" in cli("time", EXAMPLE, "--load-profile", "p.json", "--runs", "5").error
+    assert "an .npz archive" in cli("run", EXAMPLE, "--save-outputs", tmp_path / "o.json").err
+    with pytest.raises(opscope.OpscopeError, match="--around"):
+        opscope.extract(EXAMPLE, modules="classifier", hops=3)
+
+
+@pytest.mark.parametrize("argument", ["nodes", "modules", "around"])
+def test_an_empty_selection_is_not_the_whole_model(argument):
+    with pytest.raises(opscope.OpscopeError, match=f"{argument} is empty"):
+        opscope.extract(EXAMPLE, **{argument: []})
+
+
+@pytest.mark.parametrize("command, output", [("inspect", "--report"), ("view", "-o")])
+def test_shapes_that_contradict_their_symbol_are_pointed_out_once(command, output, cli, tmp_path):
+    shapes = ["--input-shapes", "input_ids:1x8", "attention_mask:1x9"]
+    said = cli(command, EXAMPLE, *shapes, output, tmp_path / "page.html").err
+    assert said.count("sequence is 8 in 'input_ids' but 9 in 'attention_mask'") == 1

@@ -51,7 +51,10 @@ def test_metadata_wins_over_names_and_strays_join_their_users():
             node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(["", *scopes, "relu"]))
     summary = opscope.summarize(model)
     assert summary.modules_from == "metadata"
-    assert [(row.name, row.nodes) for row in summary.modules.children[0].children] == [("up", 1), ("down", 2)]
+    assert [(row.name, row.node_count) for row in summary.modules.children[0].children] == [
+        ("up", 1),
+        ("down", 2),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +103,7 @@ def test_a_large_model_without_names_or_repeats_is_cut_into_parts():
     ops = random.Random(1).choices(["Abs", "Neg", "Relu", "Tanh", "Sin", "Cos", "Exp", "Erf", "Sign"], k=150)
     tree = opscope.summarize(chain([""] * 150, ops)).modules
     assert 2 <= len(tree.children) <= 8
-    assert sum(row.nodes for row in tree.children) == 150
+    assert sum(row.node_count for row in tree.children) == 150
 
 
 @needs_corpus

@@ -133,3 +133,14 @@ def test_a_shape_tensors_range_is_for_its_values():
         OpscopeError, match="input 'sizes' is a shape tensor, so its range is for its 2 values"
     ):
         Profile().add("sizes", [2], [2], [2]).fill_defaults(parse(SHAPED))
+
+
+def test_a_profile_takes_names_as_the_summary_folds_them():
+    model = parse("g (float[A] k0, float[B] k1, float[C] k2) => (float[A] y) { y = Sum(k0, k1, k2) }")
+    profile = Profile().add("k{0-1}", [1], [2], [3]).add("k2", [4], [4], [4]).fill_defaults(model)
+    assert [profile[name].max for name in ("k0", "k1", "k2")] == [(3,), (3,), (4,)]
+
+
+def test_a_range_is_three_shapes():
+    with pytest.raises(OpscopeError, match="three shapes"):
+        Profile({"x": [(1, 2), (3, 4)]})

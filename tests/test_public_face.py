@@ -4,6 +4,7 @@ Programs rely on each line, so lines are only ever added. `python tests/test_pub
 """
 
 import inspect
+import re
 import typing
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -12,11 +13,10 @@ import opscope
 from opscope.cli.main import COMMANDS, build_parser
 from opscope.graph.quantity import Quantity
 from opscope.runtime.run_report import RunReport
-from opscope.surgery.report import ExtractReport
 
 RESULTS = {
     "inspect": opscope.Summary,
-    "extract": ExtractReport,
+    "extract": opscope.Extraction,
     "run": RunReport,
     "blame": opscope.Blame,
     "diff": opscope.Diff,
@@ -40,6 +40,8 @@ def python_names():
         if inspect.isfunction(held):
             yield from arguments(name, held)
         elif not is_dataclass(held):
+            stated = (inspect.getdoc(held) or "").partition("Attributes:")[2]
+            yield from (f"{name}.{word}" for word in re.findall(r"^    (\w+):", stated, re.MULTILINE))
             for member, value in vars(held).items():
                 if member == "__init__" and name in ("Profile", "Session"):
                     yield from arguments(name, held)
@@ -73,7 +75,7 @@ def keys(path, kind, seen):
 
 def public_face():
     in_json = (key for command, kind in RESULTS.items() for key in keys(f"{command} --json ", kind, set()))
-    return [*python_names(), *flags(), *in_json]
+    return list(dict.fromkeys([*python_names(), *flags(), *in_json]))
 
 
 def test_the_public_face_is_the_pinned_one():

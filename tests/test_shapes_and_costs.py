@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse, plain_run
+from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse, plain_run, save
 
 import opscope
 from opscope.analysis.shape_text import parse_shapes
@@ -254,3 +254,17 @@ def test_a_branch_that_the_shapes_rule_out_costs_nothing():
 def test_sizes_that_contradict_a_symbol_are_named():
     summary = opscope.summarize(EXAMPLE, input_shapes="input_ids:1x8,attention_mask:1x4")
     assert summary.warnings[0] == "sequence is 8 in 'input_ids' but 4 in 'attention_mask'"
+
+
+def test_costs_that_were_not_asked_for_are_null(cli):
+    summary = cli("inspect", EXAMPLE, "--json").json
+    for row in (summary, summary["modules"]):
+        assert [row[key] for key in ("macs", "macs_formula", "activation_bytes_unknown_nodes")] == [None] * 3
+
+
+def test_costs_outside_all_modules_have_a_row(cli, tmp_path):
+    model = parse("g (float[100] x) => (float[200] y) { a = Relu(x)  b = Neg(a)  y = Concat<axis=0>(a, b) }")
+    for node, name in zip(model.graph.node, ("/one/Relu", "/two/Neg", "/Concat")):
+        node.name = name
+    rows = cli("inspect", save(model, tmp_path / "m.onnx"), "--shape-inference").out.splitlines()
+    assert [row.split()[2:] for row in rows if "(own nodes)" in row] == [["1", "-", "-", "-", "800", "B"]]

@@ -149,3 +149,13 @@ def test_no_framework_is_imported():
     paths = [KWS, FOLDER / "gen_residual_frozen.pb", CORPUS / "tvm" / "relax27_byoc.json"]
     modules = subprocess.check_output([sys.executable, "-c", script, *paths], text=True).split()
     assert not {"tensorflow", "keras", "tvm", "numpy", "onnx"} & set(modules)
+
+
+def test_a_sequential_without_an_input_layer_has_shapes(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    dense = {"name": "dense", "units": 3, "dtype": "float32", "batch_input_shape": [None, 4]}
+    with h5py.File(tmp_path / "old.h5", "w") as file:
+        layers = [{"class_name": "Dense", "config": dense}]
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": layers})
+    assert opscope.summarize(tmp_path / "old.h5").outputs[0].shape == (None, 3)
+    assert opscope.summarize(tmp_path / "old.h5", input_shapes="*:2x4").outputs[0].shape == (2, 3)

@@ -69,6 +69,33 @@ def test_a_live_engine(kind, capsys):
 
 
 @needs_tensorrt
+@pytest.mark.parametrize("function", [opscope.summarize, opscope.view])
+def test_shapes_that_no_profile_takes(function):
+    import engine_double
+
+    def refusals(batch):
+        shapes = {"images": (batch, 3, 8, 8), "size": (2,)}
+        return [w for w in function(engine_double.Engine(), input_shapes=shapes).warnings if "profile" in w]
+
+    assert [batch for batch in (None, *range(16)) if not refusals(batch)] == [
+        None,
+        1,
+        2,
+        3,
+        4,
+        11,
+        12,
+        13,
+        14,
+    ]
+    assert refusals(7) == [
+        "the engine cannot run these shapes: "
+        "profile 0 takes 'images' from [1, 3, 8, 8] to [4, 3, 8, 8], not [7, 3, 8, 8]; "
+        "profile 1 takes 'images' from [11, 3, 8, 8] to [14, 3, 8, 8], not [7, 3, 8, 8]"
+    ]
+
+
+@needs_tensorrt
 def test_an_implicit_batch_engine_states_its_batch():
     from engine_double import OldEngine
 

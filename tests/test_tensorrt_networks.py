@@ -171,6 +171,41 @@ def test_several_profiles_in_each_spelling(words, cli, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("words", "a", "b"),
+    [
+        ("--min-shapes a:1x3 --max-shapes a:8x3 --input-shapes b:7x5", [(1, 8, 8)], [(7, 7, 7)]),
+        ("--input-shapes b:7x5 --min-shapes a:1x3 --max-shapes a:8x3", [(1, 8, 8)], [(7, 7, 7)]),
+        ("--minShapes=a:1x3,b:1x5 --shapes=a:2x3,b:2x5 --maxShapes=a:8x3,b:9x5", [(1, 2, 8)], [(1, 2, 9)]),
+        ("--profile 0 --min-shapes a:1x3 --input-shapes a:2x3 b:2x5", [(1, 2, 2)], [(2, 2, 2)]),
+        ("--input-shapes a:4x3 --input-shapes b:7x5", [(4, 4, 4)], [(7, 7, 7)]),
+        ("--shapes a:4x3 b:1x5 --shapes a:5x3 b:2x5", [(4, 4, 4), (5, 5, 5)], [(1, 1, 1), (2, 2, 2)]),
+        (
+            "--minShapes a:1x3 --minShapes a:3x3 --maxShapes a:2x3 b:2x5 --maxShapes a:4x3 b:4x5",
+            [(1, 2, 2), (3, 4, 4)],
+            [(2, 2, 2), (4, 4, 4)],
+        ),
+    ],
+)
+def test_only_an_inputs_second_range_starts_a_profile(words, a, b, cli, tmp_path):
+    model = parse("g (float[N,3] a, float[M,5] b) => (float[N,3] y, float[M,5] z) { y = Relu(a) z = Neg(b) }")
+    given = [*words.split(), "--compute-capability", "8.9", "-o", tmp_path / "e", "--json"]
+    rows = cli("build", save(model, tmp_path / "m.onnx"), *given).json["profiles"]
+    for name, expected in (("a", a), ("b", b)):
+        assert [(r["min"][0], r["opt"][0], r["max"][0]) for r in rows if r["input"] == name] == expected
+
+
+def test_a_bound_holds_for_other_inputs_with_its_symbols(cli, tmp_path):
+    words = ["--min-shapes", "input_ids:1x2", "--max-shapes", "*:8x64", "--compute-capability", "8.9"]
+    rows = cli("build", EXAMPLE, *words, "-o", tmp_path / "e", "--json").json["profiles"]
+    assert [(row["min"], row["max"]) for row in rows] == [([1, 2], [8, 64])] * 2
+
+
+@pytest.mark.parametrize("given", [8.9, [8.9], None])
+def test_a_compute_capability_may_be_a_number_or_none(given, tmp_path):
+    assert opscope.build_engine(CONVOLUTION, tmp_path / "e", compute_capability=given).file_size > 0
+
+
 def test_building_from_python_with_shape_tensors_and_progress(tmp_path):
     told = []
     profile = opscope.Profile().add("x", (1, 4), (2, 4), (2, 4)).add("sizes", (1, 4), (2, 4), (2, 4))
@@ -200,6 +235,8 @@ def test_ctrl_c_during_a_build_leaves_nothing(tmp_path):
         (["--shapes", "input_ids:1x1", "attention_mask:2x1"], "'batch' has the range"),
         (["--profile", "1", "--shapes", "*:1x1"], "no shapes are given for profile 0"),
         (["--shapes", "*:1x1", "--compute-capability", "1.0"], "sm89"),
+        (["--shapes", "*:1x1", "--profile", "1"], "no shapes are given for profile 1"),
+        (["--profile", "0", "--shapes", "*:1x1", "--optShapes", "*:2x2"], "has two opt shapes"),
         (["--shapes", "*:1x1", "--fp16"], "convert the model to float16"),
     ],
 )

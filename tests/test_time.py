@@ -46,9 +46,8 @@ def recorded(model, folder):
 @pytest.mark.parametrize("is_recorded", [False, True])
 def test_time_lands_on_the_heavy_node(named, is_recorded, tmp_path):
     model = convolutions(named)
-    result = opscope.time_model(
-        model, **QUICK, load_profile=recorded(model, tmp_path) if is_recorded else None
-    )
+    how = {"load_profile": recorded(model, tmp_path)} if is_recorded else QUICK
+    result = opscope.time_model(model, **how)
     expected = ["heavy", "sum", "rh"] if named else ["Conv#4", "Add#5", "Relu#6"]
     assert result.kernels[0].nodes == expected[: len(result.kernels[0].nodes)]
     assert (result.nodes[0].node, result.nodes[0].macs) == (expected[0], 32 * 32 * 121 * 48 * 48)
@@ -129,6 +128,8 @@ def test_trtexecs_profile_goes_by_the_layers_metadata(cli, tmp_path):
     (kernel,) = (kernel for kernel in result["kernels"] if kernel["nodes"] and not kernel["conversion"])
     assert (kernel["nodes"], kernel["ms"]) == ([f"{stem}Sigmoid", f"{stem}Mul"], times[kernel["name"]])
     assert result["unattributed_ms"] == pytest.approx(sum(times.values()) - result["nodes"][0]["ms"])
+    layers = ("--layer-info", ENGINES / "trt8.6_diffusion.layers.json")
+    assert cli("time", tmp_path / "m.onnx", "--load-profile", profile, *layers, "--json").json == result
     assert "no kernel" in cli("time", EXAMPLE, "--load-profile", profile).error
     model.graph.node[0].name, model.graph.node[1].name = "Conv_12", "Clip_16"
     old = opscope.time_model(model, load_profile=ENGINES / "trt8.2_mobilenet_qat.profile.json")

@@ -311,6 +311,22 @@ def test_inline_in_a_notebook(page):
     assert set(inside(frame, "Object.values(boxes.colour)")) == {"gold"}
 
 
+def test_the_picture_moves_out_from_under_the_legend(page, show):
+    page.set_viewport_size({"width": 900, "height": 1100})
+    show(EXAMPLE)
+    card, sides = page.locator("#legend"), "[camera.x, camera.x + state.picture.rects[2] * camera.scale]"
+    centred, _ = inside(page, sides)
+    page.select_option("#overlay", label="Parameters")
+    card.wait_for()
+    covered = card.bounding_box()["x"] + card.bounding_box()["width"]
+    settle(page)
+    left, right = inside(page, sides)
+    assert centred < covered < left < right < 900
+    page.click("#fit")
+    settle(page)
+    assert inside(page, sides)[0] > covered
+
+
 def test_a_blame_report_opens_on_its_first_culprit(page, cli, tmp_path):
     outcome = cli("blame", EXAMPLE, FAULTY, "--json", "--report", tmp_path / "blame.html")
     culprits = [culprit["nodes"][0] for culprit in json.loads(outcome.out)["culprits"]]

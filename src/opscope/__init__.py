@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from opscope.graph.model import Model
     from opscope.runtime.tensorrt.building import Build
     from opscope.runtime.tensorrt.profile import Profile
+    from opscope.surgery.report import Extraction
 
 __all__ = [
     "Blame",
@@ -36,6 +37,7 @@ __all__ = [
     "Check",
     "Diff",
     "EngineInfo",
+    "Extraction",
     "Model",
     "OpscopeError",
     "Profile",
@@ -60,6 +62,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
+    "Extraction": "surgery.report",
     "reduce": "api.reducing",
     "Reduction": "debug.reducing.search",
     "time_model": "api.timing",

@@ -28,6 +28,50 @@ def keras_models():
         layers.LSTM(2),
     ]
     yield "recurrent", keras.Sequential([keras.Input((7,), dtype="int32"), *steps])
+    image = keras.Input((None, None, 3), name="image")
+    twice = layers.Conv2D(4, 3, padding="same", name="twice")
+    x = twice(twice(layers.Conv2D(4, 3, strides=2, name="first")(image)))
+    pooled = layers.GlobalAveragePooling2D()(layers.MaxPooling2D()(layers.Conv2D(4, 1, name="last")(x)))
+    head = keras.Sequential([keras.Input((4,)), layers.Dense(2)], name="head")
+    yield "open_sizes", keras.Model(image, head(pooled))
+
+
+def single_layers():
+    """Each with open sizes, and the shape that Keras computes for one input."""
+    L = keras.layers
+    images = {
+        "dilated": L.Conv2D(8, 3, dilation_rate=2),
+        "transposed": L.Conv2DTranspose(8, 3, 2),
+        "transposed_same": L.Conv2DTranspose(8, 3, 2, "same"),
+        "transposed_gaps": L.Conv2DTranspose(8, 2, 3),
+        "depthwise": L.DepthwiseConv2D(3, depth_multiplier=2),
+        "separable": L.SeparableConv2D(8, 3, 2, "same"),
+        "upsampled": L.UpSampling2D((2, 3)),
+        "padded": L.ZeroPadding2D(((1, 2), (3, 4))),
+        "cropped": L.Cropping2D(2),
+        "resized": L.Resizing(8, 9),
+        "reshaped": L.Reshape((-1, 2)),
+        "permuted": L.Permute((2, 3, 1)),
+        "rescaled": L.Rescaling(2.0),
+        "excited": lambda x: L.Multiply()([L.GlobalAveragePooling2D(keepdims=True)(x), x]),
+    }
+    sequences = {
+        "causal": L.Conv1D(3, 3, padding="causal"),
+        "padded_1d": L.ZeroPadding1D((1, 2)),
+        "upsampled_1d": L.UpSampling1D(3),
+        "pooled_1d": L.MaxPooling1D(),
+        "lstm": L.LSTM(5),
+        "both_ways": L.Bidirectional(L.GRU(5, return_sequences=True)),
+        "each_step": L.TimeDistributed(L.Dense(3)),
+        "attention": lambda x: L.MultiHeadAttention(2, 4)(x, x),
+    }
+    for layers, shape in ((images, (2, 17, 23, 4)), (sequences, (2, 11, 6))):
+        for name, layer in layers.items():
+            x = keras.Input((*[None] * (len(shape) - 2), shape[-1]), name="x")
+            model = keras.Model(x, layer(x))
+            for suffix in ("keras", "h5"):
+                model.save(f"{name}.{suffix}")
+            yield name, [shape, list(model(np.zeros(shape, np.float32)).shape)]
 
 
 def describe(model):
@@ -86,11 +130,19 @@ def constants():
 
 
 def main():
-    facts = {}
+    facts = {"single_layers": dict(single_layers())}
     for name, model in keras_models():
         for suffix in ("keras", "h5"):
             model.save(f"{name}.{suffix}")
             facts[f"{name}.{suffix}"] = describe(model)
+        if name == "open_sizes":
+            # A nested model's first node is its own definition.
+            results = {
+                layer.name: layer._inbound_nodes[-(layer.name == "head")].outputs[0]
+                for layer in model.layers[1:]
+            }
+            computed = keras.Model(model.input, results)(np.zeros((5, 21, 17, 3), np.float32))
+            facts["computed_shapes"] = {layer: list(held.shape) for layer, held in computed.items()}
     looping = Looping()
     tf.saved_model.save(looping, "looping", signatures=looping.__call__)
     facts["looping"] = looping.matrix.numpy().tolist()

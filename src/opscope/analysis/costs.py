@@ -60,6 +60,8 @@ def _with_bodies(node: Node, own: Cost, costs: dict[Node, Cost], types: Types) -
             _larger([body.macs for body in bodies]), _larger([body.activation_bytes for body in bodies])
         )
     once = total_cost(bodies)
+    if node.category == "call":
+        return once
     # Each iteration does its own work, but reuses the memory of the one before.
     macs = once.macs * product([types.trips.get(node)])
     return total_cost([own, Cost(macs, once.activation_bytes)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from opscope.graph.errors import OpscopeError
@@ -17,6 +17,16 @@ class Cut:
     outputs: list[Value]
     weights: list[Value]
     """Those that it reads and that no node of its own holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Where:
+    """The values for which a test holds, as stops that are too many to list."""
+
+    holds: Callable[[Value], bool]
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and self.holds(value)
 
 
 def enclosing(graph: Graph) -> list[Graph]:

@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opscope.analysis.names import resolve
+from opscope.analysis.names import by_input
 from opscope.graph.errors import OpscopeError
-from opscope.graph.model import Value
+from opscope.graph.model import Model, Value
 from opscope.graph.types import Dim, Shape, ValueType, format_shape
 
 InputShapes = Mapping[str, Sequence[Dim]]
@@ -19,11 +19,8 @@ InputShapes = Mapping[str, Sequence[Dim]]
 def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Value, ValueType]:
     """The type of every input. A size given for a symbol also holds for other inputs that use it."""
     by_name = {value.name: value for value in inputs}
-    given: dict[Value, Shape] = {}
-    for pattern in sorted(shapes, key=lambda pattern: pattern in by_name):  # exact names last: they win
-        given |= {
-            by_name[name]: _dims(pattern, shapes[pattern]) for name in resolve([pattern], by_name, "input")
-        }
+    by_pattern = {pattern: _dims(pattern, shape) for pattern, shape in shapes.items()}
+    given = {by_name[name]: shape for name, shape in by_input(by_pattern, by_name).items()}
     sizes: dict[str, Dim] = {}
     for value, shape in given.items():
         _check(value, shape)
@@ -40,6 +37,13 @@ def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Val
             filled = tuple(substitute(declared, sizes) if size is None else size for size, declared in pairs)
             types[value] = replace(value.type, shape=filled)
     return types
+
+
+def shape_warnings(model: Model, shapes: InputShapes) -> list[str]:
+    """What is doubtful about shapes that are not plainly wrong."""
+    inputs = apply_input_shapes(model.graph.inputs, shapes)
+    clashes = symbol_clashes({value: held.shape for value, held in inputs.items()})
+    return clashes + model.dialect.refused_shapes(model, inputs)
 
 
 def symbol_clashes(shapes: Mapping[Value, Shape | None]) -> list[str]:

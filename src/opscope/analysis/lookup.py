@@ -9,8 +9,8 @@ from typing import TypeVar
 from opscope.analysis.cuts import enclosing, holders
 from opscope.analysis.folding import fold_siblings, run_name
 from opscope.analysis.hierarchy import Module, build_hierarchy
-from opscope.analysis.names import matching, quoted, resolve
-from opscope.graph.errors import OpscopeError
+from opscope.analysis.names import matching, resolve
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Graph, Model, Node, Value
 
 Thing = TypeVar("Thing", Node, Value)

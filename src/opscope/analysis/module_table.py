@@ -24,7 +24,7 @@ class ModuleRow:
 
     name: str
     repeats: int
-    nodes: int
+    node_count: int
     parameters: int
     weight_bytes: int
     macs: Quantity | None

@@ -5,13 +5,15 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
+from typing import TypeVar
 
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Node, Value
 
 _MOST_UNFOLDED = 10_000
+_Held = TypeVar("_Held")
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
@@ -49,10 +51,16 @@ def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[
     return list(selected)
 
 
+def by_input(given: Mapping[str, _Held], names: Collection[str]) -> dict[str, _Held]:
+    """Hands what is given by name or glob to the inputs. An exact name wins, then a later glob."""
+    patterns = sorted(given, key=lambda pattern: pattern in names)
+    return {name: given[pattern] for pattern in patterns for name in resolve([pattern], names, "input")}
+
+
 def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
     """What selects each node and no other: its name, or `Conv#12` if others have it too."""
     counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
-    return [node.label if counts[node.name] <= 1 else f"{node.op}#{node.id}" for node in nodes]
+    return [node.label if counts[node.name] <= 1 else node.numbered for node in nodes]
 
 
 def pair_up(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
@@ -64,12 +72,6 @@ def pair_up(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value
     if len(left[0]) == len(left[1]):
         pairs |= dict(zip(left[1], left[0]))
     return {value: pairs[value] for value in theirs if value in pairs}
-
-
-def quoted(names: Iterable[str], most: int = 5) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(f"'{name}'" for name in listed[:most]) + more
 
 
 def suggestion(pattern: str, names: Collection[str]) -> str:
@@ -86,3 +88,8 @@ def suggestion(pattern: str, names: Collection[str]) -> str:
     if near := containing or difflib.get_close_matches(pattern, likely, 3):
         return f". Did you mean {quoted(near)}?"
     return f". The model has {quoted(names, 8)}" if names else ""
+
+
+def recorded_module(node: Node) -> str:
+    """The path that the exporter noted apart from the node's name, if any."""
+    return "/".join(node.graph.dialect.scope(node) or ())

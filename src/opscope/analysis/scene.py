@@ -15,6 +15,7 @@ from opscope.analysis.hierarchy import Hierarchy, Module, build_hierarchy
 from opscope.analysis.roles import Role
 from opscope.analysis.scene_tidying import tidy
 from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.weights import Weight
 
 _MOST_LOOSE_TERMINALS = 6
 
@@ -153,13 +154,15 @@ def _worth_showing(root: Graph, hierarchy: Hierarchy) -> set[Node]:
         for node in graph.nodes:
             if hierarchy.roles[node] is shape and node.category != "shape":
                 for value in node.inputs:
-                    if value and (
-                        value.producer in shown
-                        or (value.weight and len(value.weight.shape) > 1 and value.weight.dtype != "int64")
-                    ):
+                    if value and (value.producer in shown or _is_table(value.weight)):
                         shown.add(node)
         shown |= {value.producer for value in graph.outputs if value.producer}
     return shown
+
+
+def _is_table(weight: Weight | None) -> bool:
+    """Stored positions and masks are not."""
+    return weight is not None and len(weight.shape) > 1 and weight.dtype not in ("int64", "bool")
 
 
 def _chains(run: list[Module]) -> Iterable[list[Module]]:

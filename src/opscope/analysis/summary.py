@@ -10,7 +10,7 @@ from typing import Any
 from opscope.analysis.costs import node_costs
 from opscope.analysis.cuts import place_of
 from opscope.analysis.hierarchy import build_hierarchy
-from opscope.analysis.input_shapes import InputShapes, apply_input_shapes, symbol_clashes
+from opscope.analysis.input_shapes import InputShapes, apply_input_shapes, shape_warnings
 from opscope.analysis.listing import (
     GraphListing,
     Lister,
@@ -151,7 +151,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
     hierarchy = build_hierarchy(model.graph)
     modules = module_table(model, hierarchy, costs, request.depth)
     summary = Summary(
-        _infers_shapes=model.dialect.is_runnable,
+        _infers_shapes=model.dialect.infers_shapes,
         format=model.format,
         path=model.path,
         file_size=model.file_size,
@@ -183,7 +183,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
         activation_bytes=modules.activation_bytes,
         shapes=None if costs is None else _coverage(model, types),
         warnings=model.warnings
-        + symbol_clashes({v: types.of(v).shape for v in model.graph.inputs})
+        + shape_warnings(model, request.input_shapes or {})
         + _conflict_warnings(types),
     )
     if "ends" in model.unknown:

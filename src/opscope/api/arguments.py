@@ -51,7 +51,7 @@ _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("input_shapes", "a mapping from inputs' names to shapes", lambda held: isinstance(held, str | Mapping)),
     (
         "val_range",
-        "(low, high), or a mapping from inputs' names to such",
+        "(low, high) with finite ends, or a mapping from inputs' names to such",
         lambda held: all(map(_is_range, held.values() if isinstance(held, Mapping) else [held])),
     ),
 ]
@@ -60,7 +60,8 @@ _KIND_OF = {name: (wanted, fits) for names, wanted, fits in _KINDS for name in n
 
 
 def _is_range(held: Any) -> bool:
-    return isinstance(held, tuple | list) and len(held) == 2 and all(isinstance(end, Real) for end in held)
+    is_pair = isinstance(held, tuple | list) and len(held) == 2 and all(isinstance(end, Real) for end in held)
+    return is_pair and 0 <= held[1] - held[0] < math.inf
 
 
 def checked(function: Callable[_Given, _Result]) -> Callable[_Given, _Result]:
@@ -92,7 +93,9 @@ def as_list(names: str | Iterable[str] | None) -> list[str]:
 
 
 def as_paths(paths: Paths) -> list[str]:
-    listed: list[Any] = list(paths) if isinstance(paths, Iterable) and not _is_path(paths) else [paths]
+    listed: list[Any] = (
+        list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | Mapping) else [paths]
+    )
     for path in (path for path in listed if not _is_path(path)):
         raise OpscopeError(f"expected a path or a list of paths, and got a {type(path).__name__}")
     return [os.fspath(path) for path in listed]

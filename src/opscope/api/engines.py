@@ -47,7 +47,7 @@ def build_engine(
     path: Path,
     *,
     profiles: Profile | Iterable[Profile] = (),
-    compute_capability: str | Iterable[str] = (),
+    compute_capability: str | float | Iterable[str | float] = (),
     fp16: bool = False,
     plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
@@ -78,7 +78,7 @@ def build_engine(
         raise OpscopeError("profiles must be an opscope.Profile, or several")
     progress("Parsing with TensorRT", 0, 1)
     parsed = network_of(loaded, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
-    built = build(parsed, path, listed, as_list(compute_capability), fp16, progress)
+    built = build(parsed, path, listed, _as_words(compute_capability), fp16, progress)
     built.warnings[:0] = loaded.warnings
     return built
 
@@ -121,3 +121,9 @@ def _print_summary(engine: Engine, path: str | None) -> None:
     summary, style = summarize(engine_model(engine)), Style()
     summary.path = path
     print(*summary_lines(summary, style), *map(style, summary.warnings), sep="\n")
+
+
+def _as_words(targets: str | float | Iterable[str | float] | None) -> list[str]:
+    if isinstance(targets, str | None):
+        return as_list(targets)
+    return [str(target) for target in targets] if isinstance(targets, Iterable) else [str(targets)]

@@ -8,20 +8,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from opscope.analysis.lookup import Lookup
-from opscope.analysis.names import quoted, unique_labels
+from opscope.analysis.names import unique_labels
 from opscope.analysis.selection import Selection, select
 from opscope.analysis.tensor_specs import parse_tensor_spec
 from opscope.api.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.api.inspection import load
 from opscope.formats.onnx.dialect import storage_of
 from opscope.graph.bulk import collector_paused
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.files import check_output
 from opscope.graph.model import Model, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.surgery.boundary import Boundary, find_boundary
 from opscope.surgery.draft import Draft, draft_model
-from opscope.surgery.report import ExtractReport, report_extract
+from opscope.surgery.report import Extraction, report_extract
 from opscope.surgery.saving import save_draft, to_model_proto
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Slice:
         return unique_labels(self._model, self._cut.nodes)
 
     @checked
-    def save(self, path: Path, *, external_data: bool = False, force: bool = False) -> ExtractReport:
+    def save(self, path: Path, *, external_data: bool = False, force: bool = False) -> Extraction:
         """Write the model, copying weights by byte range, and return what `extract --json` prints.
 
         Args:
@@ -72,7 +72,7 @@ class Slice:
             external_data: Put the weights in `PATH.data`. Above 2 GB they always are.
             force: Replace existing files. The source model's own never are.
         """
-        sources = [*self._model.dialect.files(), *self._input_files]
+        sources = [*self._model.dialect.files(), *_paths_in(self._input_files)]
         check_output(os.fspath(path), force, sources)
         draft = self._draft()
         saved = save_draft(draft, os.fspath(path), external_data, force, sources)
@@ -101,7 +101,7 @@ class Slice:
     def _probe(self, wanted: list[Value]) -> dict[Value, ValueType]:
         from opscope.runtime.backends.interface import Settings
         from opscope.runtime.runner import Runner
-        from opscope.runtime.samples import probe_types
+        from opscope.runtime.type_probe import probe_types
 
         return probe_types(Runner(self._model, Settings(optimization="disable")), wanted, self._input_files)
 
@@ -113,8 +113,8 @@ def extract(
     inputs: str | Iterable[str] = (),
     outputs: str | Iterable[str] = (),
     nodes: str | Iterable[str] | None = None,
-    modules: str | Iterable[str] = (),
-    around: str | Iterable[str] = (),
+    modules: str | Iterable[str] | None = None,
+    around: str | Iterable[str] | None = None,
     hops: int = 1,
     scope: str | None = None,
     load_inputs: Paths = (),
@@ -139,8 +139,9 @@ def extract(
     """
     loaded = load(model)
     storage_of(loaded)
-    if nodes is not None and not (nodes := as_list(nodes)):
-        raise OpscopeError("the list of nodes is empty")
+    nodes, modules, around = _chosen("nodes", nodes), _chosen("modules", modules), _chosen("around", around)
+    if hops != 1 and not around:
+        raise OpscopeError("--hops goes with --around")
     names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
     lookup = Lookup(loaded, scope)
     given: dict[Value, ValueType] = {}
@@ -157,16 +158,30 @@ def extract(
     selection = Selection(
         plain_names(inputs),
         plain_names(outputs),
-        as_list(nodes),
-        as_list(modules),
-        as_list(around),
+        nodes,
+        modules,
+        around,
         hops,
         scope,
     )
-    if files := as_paths(load_inputs):  # they may never be read, and a wrong path would pass
-        from opscope.runtime.input_files import paths_in
-
-        for path in paths_in(files):
-            if not os.path.exists(path):
-                raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
+    files = as_paths(load_inputs)
+    for path in _paths_in(files):  # they may never be read, and a wrong path would pass
+        if not os.path.exists(path):
+            raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
     return Slice(loaded, selection, given, files)
+
+
+def _chosen(argument: str, names: str | Iterable[str] | None) -> list[str]:
+    """An empty list must not pass for the whole model."""
+    listed = as_list(names)
+    if names is not None and not listed:
+        raise OpscopeError(f"the list given as {argument} is empty")
+    return listed
+
+
+def _paths_in(files: Sequence[str]) -> list[str]:
+    if not files:  # spares the usual case the import of numpy
+        return []
+    from opscope.runtime.input_files import paths_in
+
+    return paths_in(files)

@@ -31,4 +31,10 @@ def as_feed(
     arrays = [{name: torch_bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
     ranges: Mapping[str | None, tuple[float, float]]
     ranges = val_range if isinstance(val_range, Mapping) else {None: val_range} if val_range else {}
-    return Feed(arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, ranges, seed))
+    feed = Feed(arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, ranges, seed))
+    if not feed.is_generated and (feed.recipe.shapes or ranges):
+        raise OpscopeError(
+            "--input-shapes and --val-range steer generated inputs, so they do not go with "
+            + ("--load-inputs" if feed.files else "inputs")
+        )
+    return feed

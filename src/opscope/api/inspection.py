@@ -23,7 +23,7 @@ def load(
     model_type: str | None = None,
     external_data_dir: Path | None = None,
     ignore_external_data: bool = False,
-    display_as: Literal["trt"] | None = None,
+    display_as: Literal["tensorrt", "trt"] | None = None,
     plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
     layer_info: Path | None = None,
@@ -41,7 +41,7 @@ def load(
         model_type: The format, such as `"onnx"`. By default it is told from the content.
         external_data_dir: The folder of the external data files, if not the model's own.
         ignore_external_data: Do not look for external data at all.
-        display_as: `"trt"` gives the network that TensorRT parses an ONNX model into.
+        display_as: `"tensorrt"` or `"trt"` gives the network that TensorRT parses an ONNX model into.
         plugins: TensorRT plugin libraries to load.
         onnx_flags: Flags for TensorRT's parser, by name.
         layer_info: For an engine, the file of trtexec's `--exportLayerInfo`, if it is not found beside it.
@@ -53,8 +53,8 @@ def load(
     Raises:
         OpscopeError: The model cannot be read. The message says why.
     """
-    if display_as not in (None, "trt"):
-        raise OpscopeError(f"cannot display a model as '{display_as}'. Choose from: trt")
+    if display_as not in (None, "tensorrt", "trt"):
+        raise OpscopeError(f"cannot display a model as '{display_as}'. Choose from: tensorrt")
     if not isinstance(model, Model):
         folder, info, times = (
             None if path is None else os.fspath(path) for path in (external_data_dir, layer_info, layer_times)
@@ -63,6 +63,10 @@ def load(
             folder, ignore_external_data, as_paths(plugins), info, times, signature, as_list(tags), params
         )
         model = read_model(model, model_type, options)
+        if (options.plugins or as_list(onnx_flags)) and not (
+            display_as or model.format.startswith("tensorrt")
+        ):
+            model.warnings.append("--plugins and --onnx-flags are ignored without --display-as tensorrt")
     if display_as is None:
         return model
     from opscope.runtime.tensorrt.parsing import ParserOptions, as_network
@@ -121,7 +125,7 @@ def summarize(
     )
     with collector_paused():
         summary = summarize_model(loaded, request)
-    if input_shapes and not loaded.dialect.is_runnable:
+    if input_shapes and not loaded.dialect.infers_shapes:
         warnings.append(f"a {loaded.format} model's inner shapes are those that it states. None are inferred")
     summary.warnings += warnings
     return summary

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from opscope.analysis.boxes import Box
-from opscope.analysis.input_shapes import InputShapes
+from opscope.analysis.input_shapes import InputShapes, shape_warnings
 from opscope.analysis.scene import build_scene
 from opscope.analysis.scene_folding import open_groups
 from opscope.api.arguments import Path, Paths, as_paths, as_shapes, checked
@@ -55,13 +55,9 @@ class View:
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write an interactive `.html` file, or a `.svg`, `.png`, `.pdf` or `.dot` picture."""
         path = os.fspath(path)
-        kind = os.path.splitext(path)[1].lower().removeprefix(".")
-        if kind not in ("html", "htm", "dot", *_PICTURES):
-            raise OpscopeError(
-                f"cannot tell what to write to '{path}'. End it in .html, .svg, .png, .pdf or .dot"
-            )
+        kind = file_kind(path)
         check_output(path, force, self._sources)
-        content = self._site.standalone_page().encode() if kind in ("html", "htm") else self._picture(kind)
+        content = self._site.standalone_page().encode() if kind == "html" else self._picture(kind)
         with replacing(path) as file:
             file.write(content)
 
@@ -180,19 +176,30 @@ def view(
             raise OpscopeError(f"{changed['color']!r} is not a colour. Write a name or #rrggbb")
         return {key: str(held) for key, held in changed.items()} if changed else None
 
+    shapes = as_shapes(input_shapes, loaded) or {}
+    warnings += shape_warnings(loaded, shapes)
     with collector_paused():
         scene = build_scene(loaded, cut)
         site = ModelSite(
             scene,
             box_texts(scene, restyle if style else None),
             open_groups(scene, depth),
-            as_shapes(input_shapes, loaded) or {},
+            shapes,
             as_paths(load_inputs),
             own,
             partial(_save_slice, loaded),
             focus,
         )
     return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
+
+
+def file_kind(path: str) -> str:
+    kind = os.path.splitext(path)[1].lower().removeprefix(".")
+    if kind not in ("html", "htm", "dot", *_PICTURES):
+        raise OpscopeError(
+            f"cannot tell what to write to '{path}'. End it in .html, .svg, .png, .pdf or .dot"
+        )
+    return "html" if kind == "htm" else kind
 
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:

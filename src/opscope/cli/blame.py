@@ -44,7 +44,7 @@ def configure(parser: ArgumentParser) -> None:
     judged.add_argument("--outputs", **many, metavar="OUTPUT", help="compare only these, by name or glob")
     judged.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
     run_options.add_inputs(parser)
-    run = run_options.add_backend(parser, "all")
+    run = run_options.add_backend(parser, "all; with --simulate, disable")
     run.add_argument(
         "--simulate", choices=("float16", "bfloat16"), help="round the candidate after every node"
     )
@@ -69,7 +69,11 @@ def configure(parser: ArgumentParser) -> None:
     after.add_argument("--fix", action="store_true", help="restore the fewest segments from the reference")
     after.add_argument("-o", "--output", metavar="FILE", help="where --fix writes the model")
     after.add_argument(
-        "--max-restored", type=count, default=10, metavar="N", help="segments at most (default: 10)"
+        "--max-restored",
+        type=count,
+        default=10,
+        metavar="N",
+        help="the most segments that --fix restores (default: 10)",
     )
     after.add_argument(
         "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
@@ -97,8 +101,10 @@ def execute(arguments: Namespace) -> int:
         force=arguments.force,
         progress=status.tell,
     )
-    if result.repro:
-        result.repro = " ".join([result.repro, *_repeated_options(arguments, candidate is None)])
+    if result.repro_command:
+        result.repro_command = " ".join(
+            [result.repro_command, *_repeated_options(arguments, candidate is None)]
+        )
     console.report(result, result.warnings, arguments.json, lambda style: blame_lines(result, style))
     view_options.show_result(arguments, result)
     return 0 if result.match else 1

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from opscope.api.diffing import diff
 from opscope.cli import console, options, view_options
 from opscope.cli.status import status
+from opscope.formats.registry import FORMATS
 from opscope.graph.errors import OpscopeError
 from opscope.render.diff_text import diff_lines
 
@@ -19,8 +20,10 @@ opscope diff old.onnx new.onnx --ignore-weights --view
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser, "A", "the old model")
+    options.add_model(parser, "A", "the old model", FORMATS)
     parser.add_argument("second", nargs="?", metavar="B", help="the new one")
+    options.add_signature(parser.add_argument_group("for both models"))
+    parser.set_defaults(format_options=("signature", "tags"))
     options.add_json(parser)
     options.add_all(parser)
     parser.add_argument("--ignore-weights", action="store_true", help="compare their types, not their values")

@@ -63,8 +63,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
-    arguments.view |= bool(arguments.port)
-    view_options.check_report(arguments, model.dialect.files(), is_page=False)
+    view_options.check_report(arguments, model.dialect.files(), has_overlays=False)
     summary = summarize(
         model,
         show=arguments.show,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
+from collections.abc import Collection
 from typing import Any
 
 from opscope.analysis.shape_text import parse_shapes
@@ -16,24 +17,26 @@ from opscope.graph.types import Shape
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 """For an option that takes several values and may be repeated."""
-_FORMAT_OPTIONS = (
-    "display_as",
-    "plugins",
-    "onnx_flags",
-    "layer_info",
-    "layer_times",
-    "signature",
-    "tags",
-    "params",
-)
+_FORMAT_OPTIONS = "display_as plugins onnx_flags layer_info layer_times signature tags params"
 
 
 def add_model(
-    parser: ArgumentParser, name: str = "MODEL", purpose: str = "the model file", for_tensorrt: bool = False
+    parser: ArgumentParser,
+    name: str = "MODEL",
+    purpose: str = "the ONNX file",
+    types: Collection[str] = ("onnx",),
+    for_tensorrt: bool = False,
 ) -> None:
+    """`types` are the formats that the command can work on."""
     parser.add_argument("model", nargs="?", metavar=name, help=purpose)
+    parser.set_defaults(format_options=())
     group = parser.add_argument_group("reading the model")
-    group.add_argument("--model-type", choices=FORMATS, help="the format (default: told from the content)")
+    group.add_argument(
+        "--model-type",
+        choices=types,
+        metavar="TYPE",
+        help=f"{', '.join(types)} (default: told from the content)",
+    )
     group.add_argument(
         "--external-data-dir",
         "--load-external-data",
@@ -51,13 +54,16 @@ def add_model(
 
 def add_display(parser: ArgumentParser) -> None:
     """For the commands that show a model of any format."""
-    add_model(parser, for_tensorrt=True)
+    add_model(parser, purpose="the model file", types=FORMATS, for_tensorrt=True)
+    parser.set_defaults(format_options=tuple(_FORMAT_OPTIONS.split()))
     group = parser.add_argument_group("particular formats, and saved tensors")
-    group.add_argument("--signature", metavar="NAME", help="of a SavedModel (default: serving_default)")
-    group.add_argument("--tags", **MANY, metavar="TAG", help="of its graph (default: serve)")
+    add_signature(group)
     group.add_argument("--params", metavar="FILE", help="a TVM module's .params (default: beside it)")
     group.add_argument(
-        "--display-as", "--convert-to", choices=["trt"], help="show the network that TensorRT parses"
+        "--display-as",
+        "--convert-to",
+        choices=["tensorrt", "trt"],
+        help="show the network that TensorRT parses",
     )
     add_layer_info(group)
     group.add_argument("--layer-times", metavar="FILE", help="trtexec's --exportProfile (default: beside it)")
@@ -66,6 +72,11 @@ def add_display(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="join saved tensors to the layers: .npz or Polygraphy's JSON",
     )
+
+
+def add_signature(group: _ArgumentGroup) -> None:
+    group.add_argument("--signature", metavar="NAME", help="of a SavedModel (default: serving_default)")
+    group.add_argument("--tags", **MANY, metavar="TAG", help="of its graph (default: serve)")
 
 
 def add_layer_info(group: _ArgumentGroup) -> None:
@@ -115,7 +126,7 @@ def _load(path: str, arguments: Namespace) -> Model:
         model_type=arguments.model_type,
         external_data_dir=arguments.external_data_dir,
         ignore_external_data=arguments.ignore_external_data,
-        **{name: held for name, held in vars(arguments).items() if name in _FORMAT_OPTIONS},
+        **{name: getattr(arguments, name) for name in arguments.format_options},
     )
     status.tell(arguments.activity)
     return model

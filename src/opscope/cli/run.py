@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console, options, run_options
-from opscope.graph.errors import OpscopeError
-from opscope.graph.files import check_output
+from opscope.graph.files import check_distinct, check_output
 from opscope.render.run_text import run_lines
 from opscope.runtime.run_report import RunRequest, run_model
 from opscope.runtime.runner import Runner
@@ -42,16 +40,14 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     model = options.load_model(arguments)
     sources = [*model.dialect.files(), *run_options.input_paths(arguments)]
-    targets = [path for path in (arguments.save_inputs, arguments.save_outputs) if path is not None]
-    for path in targets:
+    targets = {"--save-inputs": arguments.save_inputs, "--save-outputs": arguments.save_outputs}
+    check_distinct(targets)
+    for path in (path for path in targets.values() if path is not None):
         check_output(path, arguments.force, sources)
-    if len(set(map(os.path.realpath, targets))) < len(targets):
-        raise OpscopeError("--save-inputs and --save-outputs need different files")
     request = RunRequest(
         arguments.outputs,
         arguments.scope,
-        arguments.load_inputs,
-        run_options.recipe(arguments, model),
+        run_options.feed(arguments, model),
         arguments.save_inputs,
         arguments.save_outputs,
     )

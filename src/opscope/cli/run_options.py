@@ -7,12 +7,14 @@ import re
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from typing import Any
 
+from opscope.api.feeding import as_feed
 from opscope.cli import options
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.runtime.backends.interface import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Settings
-from opscope.runtime.generate import Range, Recipe
+from opscope.runtime.generate import Range
 from opscope.runtime.input_files import paths_in
+from opscope.runtime.samples import Feed
 
 _RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
 
@@ -66,14 +68,13 @@ def settings(arguments: Namespace) -> Settings:
 
 def keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
     """The inputs and the back end, as the public functions take them."""
-    made = recipe(arguments, model)
-    plain = ("load_inputs", "seed", "backend", "optimization", "threads", "custom_ops")
+    plain = ("backend", "optimization", "threads", "custom_ops")
     given = {name: held for name, held in vars(arguments).items() if name in plain}
-    return given | {
-        "input_shapes": made.shapes,
-        "val_range": made.ranges,
-        "providers": split_providers(arguments.providers),
-    }
+    return given | _input_keywords(arguments, model) | {"providers": split_providers(arguments.providers)}
+
+
+def feed(arguments: Namespace, model: Model) -> Feed:
+    return as_feed(model, inputs=(), **_input_keywords(arguments, model))
 
 
 def input_paths(arguments: Namespace) -> list[str]:
@@ -84,14 +85,13 @@ def split_providers(given: list[str]) -> list[str]:
     return [name for listed in given for name in listed.split(",") if name]
 
 
-def recipe(arguments: Namespace, model: Model) -> Recipe:
-    if arguments.load_inputs and (arguments.input_shapes or arguments.val_range):
-        raise OpscopeError(
-            "--input-shapes and --val-range steer generated inputs, so they do not go with --load-inputs"
-        )
-    return Recipe(
-        options.input_shapes(arguments, model), dict(map(_parse_range, arguments.val_range)), arguments.seed
-    )
+def _input_keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
+    return {
+        "load_inputs": arguments.load_inputs,
+        "input_shapes": options.input_shapes(arguments, model),
+        "val_range": dict(map(_parse_range, arguments.val_range)),
+        "seed": arguments.seed,
+    }
 
 
 def _parse_range(text: str) -> tuple[str | None, Range]:

@@ -6,7 +6,6 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from opscope.cli import options
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 
 if TYPE_CHECKING:
@@ -44,15 +43,13 @@ def is_given(arguments: Namespace) -> bool:
 def select(arguments: Namespace, model: Model) -> Slice:
     from opscope.api.extraction import extract
 
-    if arguments.hops is not None and not arguments.around:
-        raise OpscopeError("--hops goes with --around")
     return extract(
         model,
         inputs=arguments.inputs,
         outputs=arguments.outputs,
         nodes=arguments.nodes or None,
-        modules=arguments.module,
-        around=arguments.around,
+        modules=arguments.module or None,
+        around=arguments.around or None,
         hops=1 if arguments.hops is None else arguments.hops,
         scope=arguments.scope,
         load_inputs=arguments.load_inputs,

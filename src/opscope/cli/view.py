@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from opscope.api.viewing import View, view
 from opscope.cli import console, options, selection_options, view_options
 from opscope.cli.status import status
+from opscope.graph.errors import OpscopeError
 
 ACTIVITY = "Drawing"
 EXAMPLES = """
@@ -45,6 +46,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    if arguments.output is not None and arguments.port:
+        raise OpscopeError("-o writes a file and serves nothing, so it does not go with --port")
     model = options.load_model(arguments)
     picture = view(
         selection_options.select(arguments, model) if selection_options.is_given(arguments) else model,
@@ -54,7 +57,8 @@ def execute(arguments: Namespace) -> int:
         load_inputs=arguments.load_inputs,
         combine_tensor_info=arguments.combine_tensor_info,
     )
-    if arguments.overlay and not (arguments.output or ".html").lower().endswith((".html", ".htm")):
+    has_overlays = arguments.overlay or arguments.load_inputs or arguments.combine_tensor_info
+    if has_overlays and not (arguments.output or ".html").lower().endswith((".html", ".htm")):
         picture.warnings.append("overlays are shown only in the viewer and in .html files")
     for warning in picture.warnings:
         console.complain("warning", warning)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from opscope.cli import options
 from opscope.cli.status import status
 from opscope.graph.errors import OpscopeError
-from opscope.graph.files import check_output
+from opscope.graph.files import check_distinct, check_output
 
 
 def add_result_view(parser: ArgumentParser) -> None:
@@ -28,19 +27,24 @@ def add_serving(group: _ArgumentGroup, *other_spellings: str) -> None:
         type=options.whole_number,
         default=0,
         metavar="N",
-        help="default: any free one",
+        help="serve the viewer at this port (default: any free one)",
     )
     group.add_argument("--no-browser", action="store_true", help="only print the URL")
 
 
-def check_report(arguments: Namespace, sources: Iterable[str], is_page: bool = True) -> None:
+def check_report(arguments: Namespace, sources: Iterable[str], has_overlays: bool = True) -> None:
+    """Before the work. Only a page can show overlays."""
+    arguments.view |= bool(arguments.port)
     if arguments.view and arguments.json:
         raise OpscopeError("--view prints a URL, so it does not go with --json. Use --report FILE.html")
     if arguments.report is not None:
-        if is_page and not arguments.report.lower().endswith((".html", ".htm")):
-            raise OpscopeError(f"the report '{arguments.report}' must end in .html")
-        if os.path.abspath(arguments.report) == os.path.abspath(getattr(arguments, "output", None) or "."):
-            raise OpscopeError(f"--report and -o both name {arguments.report}")
+        from opscope.api.viewing import file_kind
+
+        if file_kind(arguments.report) != "html" and has_overlays:
+            raise OpscopeError(
+                f"the report '{arguments.report}' must end in .html, as pictures show no overlays"
+            )
+        check_distinct({"--report": arguments.report, "-o": getattr(arguments, "output", None)})
         check_output(arguments.report, arguments.force, sources)
 
 

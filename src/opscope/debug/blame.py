@@ -16,8 +16,10 @@ from opscope.analysis.names import unique_labels
 from opscope.debug.case import Case
 from opscope.debug.distance import Tolerance, layout
 from opscope.debug.findings import Blame, Coverage, Culprit
-from opscope.debug.inquiry import Inquiry, Lead, fusion_leads
+from opscope.debug.fusions import fusion_leads
+from opscope.debug.inquiry import Inquiry
 from opscope.debug.interfaces import mask_of, set_up
+from opscope.debug.leads import Lead
 from opscope.debug.repair import repair
 from opscope.debug.repro import FILES, save_repro
 from opscope.debug.segments import trace
@@ -95,7 +97,7 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
             _investigate(case, verdict, request, report)
     if request.fix and report.fix is None:
         warnings.append(f"{request.fix} was not written, as there is no segment to restore")
-    if request.repro and report.repro is None:
+    if request.repro and report.repro_command is None:
         warnings.append(f"{request.repro} was not written, as there is no culprit")
     report.warnings = list(dict.fromkeys(warnings))
     return report
@@ -143,7 +145,7 @@ def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) 
     if request.repro and leads:
         save_repro(leads[0], request.repro)
         files = [os.path.join(request.repro, name) for name in FILES]
-        report.repro = shlex.join(["opscope", "blame", *files[:2], "--load-inputs", files[2]])
+        report.repro_command = shlex.join(["opscope", "blame", *files[:2], "--load-inputs", files[2]])
     report._picture = partial(
         Picture,
         case.candidate.side.model,
@@ -179,8 +181,6 @@ def _culprit(lead: Lead, modules_in: Callable[[Graph], Mapping[Node, str]]) -> C
     original = next(
         (node for node in reversed(lead.reference_nodes) if node.graph.dialect.source(node)), first
     )
-    # Quantizers drop the exporter's metadata.
-    scoped = next((node for node in (first, *lead.reference_nodes) if node.graph.dialect.scope(node)), first)
     return Culprit(
         unique_labels(lead.candidate.party.side.model, lead.nodes),
         [node.op for node in lead.nodes],
@@ -188,7 +188,7 @@ def _culprit(lead: Lead, modules_in: Callable[[Graph], Mapping[Node, str]]) -> C
         lead.effect,
         unique_labels(lead.reference.party.side.model, lead.reference_nodes),
         lead.reasons,
-        modules_in(enclosing(scoped.graph)[-1])[scoped],
+        modules_in(enclosing(lead.scoped.graph)[-1])[lead.scoped],
         list(first.graph.dialect.source(first) or original.graph.dialect.source(original)),
     )
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from opscope.analysis.cuts import place_of
 from opscope.analysis.flaws import find_flaws, name_flaws, order_flaws, unbounded_sizes
-from opscope.analysis.names import unique_labels
+from opscope.analysis.names import recorded_module, unique_labels
 from opscope.formats.onnx.dialect import storage_of
 from opscope.formats.tensorrt import bindings
 from opscope.graph.dialect import Flaw
@@ -33,6 +33,7 @@ class Finding:
     op: str | None
     graph: str
     """Where the node is nested; empty for the main graph."""
+    _module: str = field(default="", kw_only=True, repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -44,15 +45,19 @@ class Check:
     """Whether no finding is an error."""
     findings: list[Finding]
     """Errors first."""
-    target: str | None = None
-    partitions: list[list[str]] | None = None
+    target: str | None
+    tensorrt: str | None
+    """The edition and version that was asked."""
+    partitions: list[list[str]] | None
     """The runs of nodes that the target supports."""
+    warnings: list[str]
+    """From reading the file, as in every result. The findings tell the same."""
     _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)
 
 
 def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
     storage = storage_of(model)
-    target = None if tensorrt is None else bindings.version_of(bindings.load_tensorrt())
+    version = None if tensorrt is None else bindings.version_of(bindings.load_tensorrt())
     types = model.dialect.infer_types(model, {})
     flaws = [*order_flaws(model), *name_flaws(model), *find_flaws(model, types, progress)]
     runs = None
@@ -86,13 +91,17 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
             flaw.kind,
             flaw.node.op if flaw.node else None,
             place_of(flaw.node.graph, model.graph) if flaw.node else "",
+            _module=recorded_module(flaw.node) if flaw.node else "",
         )
         for flaw in flaws
     ]
     listed = None if runs is None else [[labels[node] for node in run] for run in runs]
     ok = all(flaw.severity != "error" for flaw in flaws)
     picture = partial(Picture, model, _overlays(flaws), [flaw.node for flaw in flaws if flaw.node][:1])
-    return Check(model.path, ok, list(dict.fromkeys(findings)), target, listed, picture)
+    target = None if tensorrt is None else "tensorrt"
+    return Check(
+        model.path, ok, list(dict.fromkeys(findings)), target, version, listed, list(model.warnings), picture
+    )
 
 
 def _overlays(flaws: list[Flaw]) -> list[Overlay]:

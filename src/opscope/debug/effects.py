@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opscope.analysis.cuts import cut_between
+from opscope.analysis.cuts import Where, cut_between
 from opscope.debug.case import Case, Party
 from opscope.debug.distance import MASKED, relative_error
 from opscope.debug.shelf import Shelf
@@ -132,7 +132,8 @@ class Injector:
     ) -> dict[Value, Data]:
         if stage.program is None or stage.inlets is None or stage.idle is None:
             runner, truth = self._party.side.observed, self._truth[0]
-            cut = cut_between(_Outside(truth, set(stage.nodes)), stage.outputs)
+            inside = set(stage.nodes)
+            cut = cut_between(Where(lambda v: v in truth and v.producer not in inside), stage.outputs)
             draft = runner.draft_cut(cut, truth)
             tapped = {value: dtype_of(truth[value]) for value in stage.taps if value in draft.names.written}
             inlets, stage.idle = add_taps(draft.proto, {draft.names.written[v]: d for v, d in tapped.items()})
@@ -178,17 +179,6 @@ class Injector:
             reads = {value for node in group for value in node.reads()}
             stages += [_Stage(group, outputs, reads, [value for value in made if value in tapped])]
         return stages
-
-
-@dataclass(frozen=True, slots=True)
-class _Outside:
-    """The traced values that a stage does not make itself."""
-
-    truth: Shelf
-    inside: set[Node]
-
-    def __contains__(self, value: object) -> bool:
-        return isinstance(value, Value) and value in self.truth and value.producer not in self.inside
 
 
 def _applied(held: Data, change: Change) -> Data:

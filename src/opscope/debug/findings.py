@@ -76,6 +76,8 @@ class Repair:
     file_size: int
     error_before: float
     file_size_before: int | None
+    _modules: list[str] = field(repr=False, compare=False)
+    """Of each restored segment."""
 
 
 @dataclass(slots=True)
@@ -107,7 +109,7 @@ class Blame:
     """How far either model is from its own second run."""
     notes: list[str] = field(default_factory=list)
     fix: Repair | None = None
-    repro: str | None = None
+    repro_command: str | None = None
     """The command that reproduces the first culprit from the saved files."""
     warnings: list[str] = field(default_factory=list)
     _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)

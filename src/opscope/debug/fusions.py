@@ -16,6 +16,10 @@ from opscope.analysis.cuts import Cut, cut_between
 from opscope.analysis.roles import Role
 from opscope.debug.case import Case, Party
 from opscope.debug.distance import relative_error
+from opscope.debug.effects import Deviations, Injector
+from opscope.debug.findings import Reason
+from opscope.debug.leads import Excerpt, Lead
+from opscope.debug.search import Suspect, rank
 from opscope.debug.shelf import Shelf
 from opscope.debug.sides import FAILURES
 from opscope.formats.onnx.types import write_type
@@ -126,3 +130,51 @@ def _most(limit: int, holds: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return low
+
+
+def fusion_leads(
+    case: Case, party: Party, truth: list[Shelf], sample: int, most: int, least_effect: float
+) -> list[Lead]:
+    """The nodes of a party that deviate, when optimized, from their own results when observed."""
+    windows = Windows(case, party, truth, sample)
+    deviations = Deviations(case)
+    found = {}
+    for window in windows.search(3 * most):
+        for number, shelf in enumerate(truth):
+            results = {v: held for v, held in windows.run(window.nodes, number).items() if v in shelf}
+            for value, held in results.items():
+                deviations.record(value, number, shelf[value], held)
+        found[Suspect(list(results), window.error, window.nodes[0].place)] = window
+    injector = Injector(case, party, truth, deviations, {v: v for suspect in found for v in suspect.results})
+
+    def effect(group: list[Suspect]) -> float:
+        return injector.effect([value for suspect in group for value in suspect.results])
+
+    leads = []
+    for suspect in rank(
+        list(found), effect, most, least_effect, lambda *done: case.progress("Measuring effects", *done)
+    ):
+        window = found[suspect]
+        cut = windows.cut(window.nodes)
+        level = windows.lowest_level(window)
+        when = (
+            f"from the optimization level '{level}' on"
+            if level not in (None, "disable")
+            else "when its tensors are not observed"
+        )
+        excerpt = Excerpt(party, cut, {value: truth[sample][value] for value in cut.inputs})
+        heaviest = max(window.nodes, key=lambda node: node.category == "layer")
+        nodes = [
+            heaviest,
+            *(
+                n
+                for n in cut.nodes
+                if n is not heaviest
+                and n.category != "constant"
+                and party.side.roles.get(n) is not Role.SHAPE
+            ),
+        ]
+        reasons = [Reason("fusion", f"the runtime computes this differently {when}")]
+        ends = {value: value for value in (*cut.inputs, *cut.outputs)}
+        leads.append(Lead(nodes, nodes, window.error, suspect.effect or 0, reasons, excerpt, excerpt, ends))
+    return leads

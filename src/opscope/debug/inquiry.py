@@ -3,52 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from opscope.analysis.alignment import align
 from opscope.analysis.cuts import Cut
 from opscope.analysis.roles import Role
 from opscope.debug.case import Case, Party
-from opscope.debug.effects import Deviations, Injector
-from opscope.debug.findings import Reason
-from opscope.debug.fusions import Windows
+from opscope.debug.effects import Injector
+from opscope.debug.leads import Excerpt, Lead
 from opscope.debug.realigning import settle
 from opscope.debug.reasons import Explainer
 from opscope.debug.search import Suspect, rank
 from opscope.debug.segments import Segments, trace
-from opscope.debug.shelf import Shelf
 from opscope.graph.dtypes import is_float
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Node, Value
 from opscope.runtime.conform import type_of
-from opscope.runtime.runner import Known
 
 _ITERATIONS = 4
 _DEEPEST = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Excerpt:
-    """One side of a lead, with the values that it was given."""
-
-    party: Party
-    cut: Cut
-    given: Known
-
-
-@dataclass(frozen=True, slots=True)
-class Lead:
-    nodes: list[Node]
-    """The one that matters most first."""
-    reference_nodes: list[Node]
-    local_error: float
-    effect: float
-    reasons: list[Reason]
-    reference: Excerpt
-    candidate: Excerpt
-    pairs: dict[Value, Value]
-    """The ends of the candidate's cut, to those of the reference's."""
 
 
 class Inquiry:
@@ -194,51 +168,3 @@ def _body_case(case: Case, lead: Lead, pairs: dict[Value, Value]) -> Case | None
         adopted = {v: side.adopt(v, original[o], type_of(bound[v]).dtype) for v, o in inputs.items()}
         theirs.samples.append(dict(bound) | adopted)
     return replace(case, reference=ours, candidate=theirs, inputs=inputs, mask=None)
-
-
-def fusion_leads(
-    case: Case, party: Party, truth: list[Shelf], sample: int, most: int, least_effect: float
-) -> list[Lead]:
-    """The nodes of a party that deviate, when optimized, from their own results when observed."""
-    windows = Windows(case, party, truth, sample)
-    deviations = Deviations(case)
-    found = {}
-    for window in windows.search(3 * most):
-        for number, shelf in enumerate(truth):
-            results = {v: held for v, held in windows.run(window.nodes, number).items() if v in shelf}
-            for value, held in results.items():
-                deviations.record(value, number, shelf[value], held)
-        found[Suspect(list(results), window.error, window.nodes[0].place)] = window
-    injector = Injector(case, party, truth, deviations, {v: v for suspect in found for v in suspect.results})
-
-    def effect(group: list[Suspect]) -> float:
-        return injector.effect([value for suspect in group for value in suspect.results])
-
-    leads = []
-    for suspect in rank(
-        list(found), effect, most, least_effect, lambda *done: case.progress("Measuring effects", *done)
-    ):
-        window = found[suspect]
-        cut = windows.cut(window.nodes)
-        level = windows.lowest_level(window)
-        when = (
-            f"from the optimization level '{level}' on"
-            if level not in (None, "disable")
-            else "when its tensors are not observed"
-        )
-        excerpt = Excerpt(party, cut, {value: truth[sample][value] for value in cut.inputs})
-        heaviest = max(window.nodes, key=lambda node: node.category == "layer")
-        nodes = [
-            heaviest,
-            *(
-                n
-                for n in cut.nodes
-                if n is not heaviest
-                and n.category != "constant"
-                and party.side.roles.get(n) is not Role.SHAPE
-            ),
-        ]
-        reasons = [Reason("fusion", f"the runtime computes this differently {when}")]
-        ends = {value: value for value in (*cut.inputs, *cut.outputs)}
-        leads.append(Lead(nodes, nodes, window.error, suspect.effect or 0, reasons, excerpt, excerpt, ends))
-    return leads

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opscope.analysis.names import pair_up, quoted, resolve
+from opscope.analysis.names import pair_up, resolve
 from opscope.debug.case import Party
 from opscope.debug.sides import Side
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Value
+from opscope.graph.progress import Warn
 from opscope.runtime.backends.interface import Data, RejectedError
-from opscope.runtime.conform import Warn, conform_sample, feedable
+from opscope.runtime.conform import conform_sample, feedable
 from opscope.runtime.generate import Recipe
 from opscope.runtime.samples import Feed, needed_inputs, run_generated
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from opscope.debug.findings import Reason
+from opscope.graph.dtypes import shortest_float32
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.weights import Weight
 
@@ -96,11 +97,10 @@ def _defaults(node: Node, opset: int) -> dict[str, object]:
         for name, a in declared.items()
         if a.default_value.type
     }
-    return {
-        name: held.decode()
-        if isinstance(held, bytes)
-        else float(f"{held:.7g}")
-        if isinstance(held, float)
-        else held
-        for name, held in defaults.items()
-    }
+    return {name: _as_read(held) for name, held in defaults.items()}
+
+
+def _as_read(default: object) -> object:
+    if isinstance(default, bytes):
+        return default.decode()
+    return shortest_float32(default) if isinstance(default, float) else default

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 
-from opscope.analysis.cuts import Cut, cut_between, in_order
+from opscope.analysis.cuts import Cut, Where, cut_between, in_order
 from opscope.analysis.roles import Role, find_roles
 from opscope.formats.tensorrt.bindings import ParserError
 from opscope.graph.dialect import Flaw, Types
@@ -74,16 +76,16 @@ def partitions(graph: Graph, flaws: Sequence[Flaw]) -> list[list[Node]]:
     """The runs of nodes between the rejected ones, as the parser divides a graph."""
     rejected = {flaw.node for flaw in flaws if flaw.kind == "rejected"}
 
-    def is_rejected(node: Node, depth: int = 0) -> bool:
-        body = graph.dialect.instance(node) if node.callee and depth < 60 else None
-        inner = [member for nested in (*node.subgraphs, *filter(None, [body])) for member in nested.nodes]
-        return node in rejected or any(is_rejected(member, depth + 1) for member in inner)
+    def is_rejected(node: Node) -> bool:
+        return node in rejected or any(is_rejected(inner) for body in _bodies(node) for inner in body.nodes)
 
-    runs: list[list[Node]] = [[]]
-    for node in (node for node in graph.nodes if node.category != "constant"):
-        runs += [[]] if is_rejected(node) else []
-        runs[-1] += [] if is_rejected(node) else [node]
-    return [run for run in runs if run]
+    computing = (node for node in graph.nodes if node.category != "constant")
+    return [list(run) for is_out, run in groupby(computing, is_rejected) if not is_out]
+
+
+def _bodies(node: Node) -> list[Graph]:
+    called = node.graph.dialect.instance(node) if node.callee else None
+    return [*node.subgraphs, called] if called else list(node.subgraphs)
 
 
 class _Scan:
@@ -121,8 +123,7 @@ class _Scan:
                 length = len(stretch) // 2
 
     def _reject(self, node: Node, message: str) -> Iterator[Flaw]:
-        body = node.graph.dialect.instance(node) if node.callee else None
-        inside = [flaw for graph in (*node.subgraphs, *filter(None, [body])) for flaw in self.graph(graph)]
+        inside = [flaw for graph in _bodies(node) for flaw in self.graph(graph)]
         self._out.add(node)
         yield from inside or [_flaw(node, message)]
 
@@ -155,21 +156,19 @@ class _Scan:
             self.unchecked.append(node)
 
     def _cut(self, stretch: list[Node]) -> Cut:
-        first = stretch[0]
-
-        class Stops:
-            def __contains__(_, value: object) -> bool:
-                assert isinstance(value, Value)
-                maker = value.producer
-                if maker is None or maker in self._out:
-                    return maker is not None
-                is_far = maker.graph is not first.graph or maker.place < first.place - _CONTEXT
-                held = self._types.of(value)
-                is_plain = held.dtype in ("float16", "float32") and None not in (held.shape or [None])
-                return is_far and is_plain and self._roles.get(maker) is Role.COMPUTE
-
-        below = cut_between(Stops(), [value for node in stretch for value in node.reads()])
+        stops = Where(partial(self._is_stop, stretch[0]))
+        below = cut_between(stops, [value for node in stretch for value in node.reads()])
         return Cut(in_order({*stretch, *below.nodes}), below.inputs, [], below.weights)
+
+    def _is_stop(self, first: Node, value: Value) -> bool:
+        """Whether it is an input for the stretch that starts with `first`."""
+        maker = value.producer
+        if maker is None or maker in self._out:
+            return maker is not None
+        is_far = maker.graph is not first.graph or maker.place < first.place - _CONTEXT
+        held = self._types.of(value)
+        is_plain = held.dtype in ("float16", "float32") and None not in (held.shape or [None])
+        return is_far and is_plain and self._roles.get(maker) is Role.COMPUTE
 
     def _parse(self, cut: Cut, types: dict[Value, ValueType]) -> list[ParserError]:
         draft = draft_model(self._model, cut, types | {value: value.type for value in cut.weights}, False)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from opscope.analysis.names import recorded_module, unique_labels
 from opscope.debug.case import Party
 from opscope.debug.findings import Repair
 from opscope.debug.inquiry import Inquiry
@@ -61,17 +62,18 @@ def repair(
             fewer = tuple(other for other in chosen if other is not suspect)
             chosen = fewer if outcome(fewer).excess <= goal else chosen
     final = _try(inquiry, verdict, chosen, path, sources)
-    partners = inquiry.segments.partners()
-    restored = [[node.label for node in inquiry.lead(suspect, partners).nodes] for suspect in chosen]
+    model, partners = case.candidate.side.model, inquiry.segments.partners()
+    leads = [inquiry.lead(suspect, partners) for suspect in chosen]
     return Repair(
         path,
-        restored,
+        [unique_labels(model, lead.nodes) for lead in leads],
         final.excess <= 1,
         final.excess > 1 and has_more,
         final.error,
         final.size,
         verdict.error,
-        _size(case.candidate.side.model),
+        _size(model),
+        [recorded_module(lead.scoped) for lead in leads],
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from opscope.debug.inquiry import Excerpt, Lead
+from opscope.debug.leads import Excerpt, Lead
 from opscope.graph.errors import OpscopeError, reason
 from opscope.graph.model import Value
 from opscope.runtime.backends.interface import Data

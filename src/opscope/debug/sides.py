@@ -17,7 +17,7 @@ from opscope.graph.model import Model, Node, Value
 from opscope.runtime.backends.interface import Data, RejectedError, RunError, Settings
 from opscope.runtime.runner import Runner
 from opscope.surgery.draft import Draft
-from opscope.surgery.precision import LARGEST, round_tensors, widen
+from opscope.surgery.precision import LARGEST, NARROW_CODES, round_tensors, widen
 
 Precision = Literal["faithful", "float32", "float16", "bfloat16"]
 """`faithful` is as the file states. The others override its float types."""
@@ -49,13 +49,7 @@ class Side:
 
     def relax(self) -> None:
         """Some models only run once their constants are folded."""
-        runners = [self.as_run, self.observed]
-        self.as_run, self.observed = (
-            r.with_settings(replace(r.settings, optimization="basic"))
-            if r.settings.piecemeal and r.settings.optimization
-            else r
-            for r in runners
-        )
+        self.as_run, self.observed = map(_folding, (self.as_run, self.observed))
 
     @property
     def description(self) -> str:
@@ -141,6 +135,11 @@ class Side:
             length = max(1, min(_LONGEST_STAGE, 4 * len(stage), len(stage) * store.stage_bytes // largest))
 
 
+def _folding(runner: Runner) -> Runner:
+    is_unoptimized = runner.settings.piecemeal and runner.settings.optimization
+    return runner.with_settings(replace(runner.settings, optimization="basic")) if is_unoptimized else runner
+
+
 def _is_void(held: Data) -> bool:
     return held is None or (isinstance(held, list | dict) and not held)
 
@@ -154,7 +153,7 @@ def _has_narrow_floats(model: Model) -> bool:
         if any(value.type.dtype in LARGEST for value in (*graph.inputs, *graph.outputs, *graph.weights)):
             return True
         casts = (node.attributes.get("to") for node in graph.nodes if node.op == "Cast")
-        if any(code in (10, 16) for code in casts):
+        if any(code in NARROW_CODES for code in casts):
             return True
     return False
 

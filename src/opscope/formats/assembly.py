@@ -9,7 +9,6 @@ from functools import lru_cache
 from itertools import count
 
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
-from opscope.graph.dtypes import is_float
 from opscope.graph.limits import check_node_count
 from opscope.graph.linking import link
 from opscope.graph.model import Graph, Node, Value
@@ -31,7 +30,7 @@ _CATEGORIES: dict[Category, str] = {
     "layout": "shuffle|concat|pad|squeeze|identity|noop|reverse|shape$|transpose|permute|flatten|expand|"
     "split|pack$|stack$|tile|repeat|broadcast|dropout|stopgradient|crop|layouttransform",
     "indexing": "gather|scatter|slice|topk|nms|nonmax|nonzero|onehot|kvcache|take|embedding",
-    "math": "elementwise|pointwise|unary|scale|fill|full|rotary|add|range|zeros|ones|"
+    "math": "elementwise|pointwise|unary|scal(e|ing)|^masking$|fill|full|rotary|add|range|zeros|ones|"
     "^(sub|mul|neg|pow|sq|exp|log|abs|erf|sin|cos|floor|ceil|round|sign|average|reciprocal)|div|rsqrt|imum$",
     "container": "tuple|tensorlist|tensorarray",
 }
@@ -100,11 +99,26 @@ def add_weight(graph: Graph, weight: Weight) -> Value:
     return graph.weights[-1]
 
 
+def is_setting(constant: Weight) -> bool:
+    """Scalars and short lists of sizes are no weights."""
+    return constant.size <= (_LONGEST_LITERAL if constant.dtype in ("int32", "int64", "bool") else 1)
+
+
+def window_words(pool: object, strides: object) -> list[str]:
+    """For a node's box: `pool 3×3`, `stride 2×2`. Ones are not worth a word."""
+    listed = (("pool", pool), ("stride", strides))
+    return [
+        f"{label} {'×'.join(map(str, sizes))}"
+        for label, sizes in listed
+        if isinstance(sizes, list) and any(size != 1 for size in sizes)
+    ]
+
+
 def hold_constant(value: Value, weight: Weight) -> None:
-    """A constant node's result. Scalars and short lists of sizes are settings, not weights."""
+    """Makes it a constant node's result."""
     assert value.producer is not None
     _description(value.producer).literal, value.type = weight, weight.type
-    if weight.size > (1 if is_float(weight.dtype) else _LONGEST_LITERAL):
+    if not is_setting(weight):
         value.weight = weight
         value.graph.weights.append(value)
 

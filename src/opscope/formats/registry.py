@@ -26,6 +26,7 @@ FORMATS = {
 
 HEAD_BYTES = 8192
 _ONLY_FOR = {
+    "external_data_dir": "onnx",
     "signature": "tensorflow",
     "tags": "tensorflow",
     "params": "tvm",
@@ -47,7 +48,7 @@ class Format(Protocol):
 def read_model(given: object, model_type: str | None, options: ReadOptions) -> Model:
     model = _read(given, model_type, options)
     model.warnings += [
-        f"--{name.replace('_', '-')} is ignored, as this is not a {owner} model"
+        f"--{name.replace('_', '-')} is ignored, as it is only for {owner} models"
         for name, owner in _ONLY_FOR.items()
         if getattr(options, name) and not model.format.startswith(owner)
     ]

@@ -36,7 +36,7 @@ def raw_weight(
     """Little-endian elements in a byte range."""
 
     def fetch() -> Iterator[NDArray[Any]]:
-        from opscope.formats.onnx.decoding import from_raw
+        from opscope.formats.packing import from_raw
 
         if dtype not in BITS or length != weight.nbytes:
             raise OpscopeError(f"the {length:,} bytes of '{name}' cannot be read as {weight.type}")

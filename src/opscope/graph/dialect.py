@@ -100,6 +100,8 @@ class Dialect:
 
     is_runnable = False
     """Whether the model can be cut and run."""
+    infers_shapes = False
+    """Whether `infer_types` finds more than the file states."""
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
         return {}
@@ -147,6 +149,10 @@ class Dialect:
         With `only`, the main graph's other nodes are passed over.
         """
         return Types(dict(fixed))
+
+    def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:
+        """Why the model would not take inputs of these types, although they fit what it declares."""
+        return []
 
     def macs(self, node: Node, types: Types) -> Quantity:
         """Multiply-accumulates of the node itself, without its subgraphs or callee."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import TYPE_CHECKING, Any
 
 from opscope.graph.errors import OpscopeError
@@ -71,3 +72,15 @@ def dtype_of(array: np.ndarray[Any, Any]) -> str:
 def is_native(dtype: str) -> bool:
     """Whether numpy has the type without ml_dtypes."""
     return dtype not in _ML_DTYPES_BITS
+
+
+def shortest_float32(number: float) -> float:
+    """1e-05 for the float32 that prints as 9.999999747378752e-06. Both round to the same float32."""
+    if not abs(number) < 3.4e38:  # rounding up would overflow
+        return number
+    stored = struct.pack("f", number)
+    for digits in (6, 7, 8):
+        short = float(f"{number:.{digits}g}")
+        if struct.pack("f", short) == stored:
+            return short
+    return number

@@ -1,4 +1,6 @@
-"""The one exception that bad input raises."""
+"""The one exception that bad input raises, and words for its messages."""
+
+from collections.abc import Iterable
 
 
 class OpscopeError(Exception):
@@ -12,6 +14,8 @@ def reason(error: Exception) -> str:
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 """What comes of following a parsed file, such as JSON, that is not laid out as expected."""
+UNREADABLE = (*MALFORMED, OSError, EOFError, RuntimeError)
+"""Those, and what numpy, h5py and zipfile raise for a damaged binary file."""
 
 
 def flaw(error: Exception) -> str:
@@ -19,3 +23,9 @@ def flaw(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
+def quoted(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(f"'{name}'" for name in listed[:most]) + more

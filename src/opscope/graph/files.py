@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
@@ -28,6 +28,14 @@ def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
         raise OpscopeError(f"{path} is one of the inputs, and is never overwritten")
     elif not force:
         raise OpscopeError(f"{path} exists. Replace it with --force")
+
+
+def check_distinct(outputs: Mapping[str, str | None]) -> None:
+    """`outputs` are one command's, by their options."""
+    seen: dict[str, str] = {}
+    for option, path in outputs.items():
+        if path is not None and (other := seen.setdefault(os.path.realpath(path), option)) != option:
+            raise OpscopeError(f"{other} and {option} both name {path}, and need different files")
 
 
 @contextmanager

@@ -69,7 +69,12 @@ class Node:
     @property
     def label(self) -> str:
         """What to call the node: its name, or `Conv#12` if it has none."""
-        return self.name or f"{self.op}#{self.id}"
+        return self.name or self.numbered
+
+    @property
+    def numbered(self) -> str:
+        """What selects the node whatever its name."""
+        return f"{self.op}#{self.id}"
 
     @property
     def attributes(self) -> Mapping[str, AttributeValue]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -78,3 +79,8 @@ def tuple_type(parts: Iterable[ValueType]) -> ValueType:
         if len(inner) > _MOST_INNER_PARTS:
             return ValueType(kind="tuple", parts=tuple(replace(part, parts=()) for part in listed))
     return ValueType(kind="tuple", parts=listed)
+
+
+def is_invented(dim: Dim) -> bool:
+    """A symbol that an exporter or onnx made up for a size that it could not work out."""
+    return isinstance(dim, str) and re.fullmatch(r"unk__\d+|[A-Z].*_dim_\d+", dim) is not None

@@ -38,12 +38,12 @@ def blame_lines(report: Blame, style: Style) -> Iterator[str]:
     if report.alignment:
         yield ""
         yield style(_coverage(report.alignment), "dim")
-    if report.fix or report.repro:
+    if report.fix or report.repro_command:
         yield ""
     if report.fix:
         yield from _repair(report.fix, style)
-    if report.repro:
-        yield style.heading("Reproduce", report.repro)
+    if report.repro_command:
+        yield style.heading("Reproduce", report.repro_command)
 
 
 def _setting(report: Blame, style: Style) -> Iterator[str]:
@@ -161,14 +161,16 @@ def _repair(fix: Repair, style: Style) -> Iterator[str]:
     )
     sizes = [numbers.size(size) for size in (fix.file_size_before, fix.file_size) if size is not None]
     outcome = (
-        "a match" if fix.match else "still a mismatch" + "; --max-restored allows more" * fix.budget_spent
+        "a match"
+        if fix.match
+        else "still a mismatch" + "; a higher --max-restored tries more" * fix.budget_spent
     )
     rows: list[list[Cell]] = [
         [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {outcome}"],
         [("size", "dim"), " → ".join(sizes)],
     ]
-    for at, nodes in enumerate(fix.restored):
-        rows.append([("" if at else "restored", "dim"), nodes[0]])
+    for at, (nodes, module) in enumerate(zip(fix.restored, fix._modules)):
+        rows.append([("" if at else "restored", "dim"), with_module(nodes[0], module)])
     yield from style.table(rows, "<<")
 
 

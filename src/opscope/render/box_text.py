@@ -12,7 +12,7 @@ from opscope.analysis.roles import weight_behind
 from opscope.analysis.scene_folding import node_counts
 from opscope.graph.dialect import Types
 from opscope.graph.model import Value
-from opscope.graph.types import ValueType
+from opscope.graph.types import ValueType, is_invented
 from opscope.render import numbers
 from opscope.render.terminal import shorten, visible
 
@@ -85,6 +85,8 @@ def _terminal_lines(box: Box, types: Types) -> list[str]:
     held = None if box.kind == "port" else types.of((box.writes or box.reads)[0])
     if held is None or not held.name:
         return []
+    if box.kind == "output" and held.shape:
+        held = replace(held, shape=tuple(None if is_invented(dim) else dim for dim in held.shape))
     return [shorten(visible(f"{held.name} {compact_shape(held)}".rstrip()), _LONGEST_TYPE)]
 
 
@@ -114,7 +116,7 @@ def _group_lines(box: Box, nodes: int, parameters: int) -> list[str]:
         return [f"{first.kind}s"]
     inside = next((child for child in box.shown() if child.children), box) if box.repeats > 1 else box
     parts = [child for child in inside.children if child.tier is Tier.MAIN and child.kind != "port"]
-    modules = [child.label for child in parts if child.children and not child.label.startswith("part_")]
+    modules = [c.label for c in parts if c.children and not c.is_chore and not c.label.startswith("part_")]
     if len(modules) < 2 or all(re.fullmatch(r"(layer|norm)\.?[-\d]+", name) for name in modules):
         for _ in range(8):
             parts = [inner for child in parts[:40] for inner in child.shown() or [child]]

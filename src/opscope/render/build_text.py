@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opscope.render import numbers
-from opscope.render.summary_text import table_lines
+from opscope.render.fact_tables import table_lines
 from opscope.render.terminal import Style
 
 if TYPE_CHECKING:

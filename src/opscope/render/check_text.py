@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opscope.render.numbers import plural
+from opscope.render.origins import with_module
 from opscope.render.terminal import Style
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def check_lines(result: Check, style: Style, in_full: bool) -> Iterator[str]:
     ]
     verdict = style(", ".join(counts) or "no findings", "good" if result.ok else "bad")
     yield f"{style.heading(result.path or 'model')}  {verdict}" + style(
-        f"  with {result.target}" * bool(result.target), "dim"
+        f"  with {result.tensorrt}" * bool(result.tensorrt), "dim"
     )
     groups: dict[object, list[Finding]] = {}
     for finding in result.findings:
@@ -56,7 +57,8 @@ def _group(group: list[Finding], style: Style, most: int | None) -> Iterator[str
             said = finding.message
         if finding.node is not None:
             where = f" in {finding.graph}" if finding.graph else ""
-            yield f"           {style(finding.op or '', 'type')} {style(finding.node + where)}"
+            name = with_module(finding.node, finding._module)
+            yield f"           {style(finding.op or '', 'type')} {style(name + where)}"
     if most is not None and len(group) > most:
         yield style(f"           and {len(group) - most:,} more; --all names them", "dim")
     yield style(f"         {first.remedy}", "dim")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opscope.render.numbers import plural
+from opscope.render.origins import with_module
 from opscope.render.terminal import Cell, Style, shorten
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def _edit_rows(edit: Edit, width: int, in_full: bool) -> Iterator[list[Cell]]:
         yield ["", "", (f"and {plural(len(changes) - _MOST_CHANGES, 'more change')}", "op")]
     for place in edit.places[: None if in_full else 1]:
         more = f" and {len(edit.places) - 1:,} more" * (len(edit.places) > 1 and not in_full)
-        where = place.node + f" in {place.graph}" * bool(place.graph)
+        where = with_module(place.node, place._module) + f" in {place.graph}" * bool(place.graph)
         yield ["", "", (f"at {shorten(where, max(20, room - len(more) - 3), keep_end=True)}{more}", "dim")]
 
 

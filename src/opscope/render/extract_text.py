@@ -1,4 +1,4 @@
-"""An ExtractReport as terminal text."""
+"""An Extraction as terminal text."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from opscope.render import numbers
 from opscope.render.tensor_lists import tensor_table
 from opscope.render.terminal import Style
-from opscope.surgery.report import ExtractReport
+from opscope.surgery.report import Extraction
 
 _MOST_ROWS = 12
 
 
-def extract_lines(report: ExtractReport, style: Style) -> Iterator[str]:
+def extract_lines(report: Extraction, style: Style) -> Iterator[str]:
     size = numbers.size(report.file_size)
     if report.data_path:
         size += f" + {numbers.size(report.data_size)} in {report.data_path}"

@@ -28,14 +28,16 @@ def _plain(held: Any) -> Any:
     if not is_dataclass(held):
         return held
     keys: dict[str, Any] = {}
-    for name in (field.name for field in fields(held) if not field.name.startswith("_")):
-        item = getattr(held, name)
+    for field in (field for field in fields(held) if not field.name.startswith("_")):
+        name, item = field.name, getattr(held, field.name)
         if isinstance(item, Quantity):
             keys |= {
                 name: item.value,
                 f"{name}_formula": item.formula(),
                 f"{name}_unknown_nodes": item.unknown,
             }
+        elif item is None and "Quantity" in str(field.type):
+            keys |= dict.fromkeys((name, f"{name}_formula", f"{name}_unknown_nodes"))
         else:
             keys[name] = _plain(item)
     return keys

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterator
 
 from opscope.analysis.module_table import ModuleRow
-from opscope.graph.quantity import total
+from opscope.graph.quantity import Quantity, total
 from opscope.render import numbers
 from opscope.render.numbers import Formulas
 from opscope.render.terminal import Cell, Style, shorten
@@ -49,7 +49,10 @@ def module_tree(
 
 def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
     weights: list[Cell] = [numbers.count(row.parameters), numbers.size(row.weight_bytes)]
-    cells: list[Cell] = [f"{row.nodes:,}", *(weights if row.parameters else [("-", "dim"), ("-", "dim")])]
+    cells: list[Cell] = [
+        f"{row.node_count:,}",
+        *(weights if row.parameters else [("-", "dim"), ("-", "dim")]),
+    ]
     for quantity, unit in ((row.macs, numbers.count), (row.activation_bytes, numbers.size)):
         cells.append(
             "" if quantity is None else formulas.write(quantity, unit, 1) if quantity else ("-", "dim")
@@ -58,7 +61,7 @@ def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
 
 
 def _share(row: ModuleRow, root: ModuleRow) -> float:
-    shares = [row.nodes / (root.nodes or 1), row.weight_bytes / (root.weight_bytes or 1)]
+    shares = [row.node_count / (root.node_count or 1), row.weight_bytes / (root.weight_bytes or 1)]
     if row.macs and root.macs:
         shares.append(row.macs.typical() / (root.macs.typical() or 1))
     return max(shares)
@@ -94,9 +97,8 @@ def _walk(row: ModuleRow, stem: str, shown: _Shown | None) -> Iterator[tuple[str
     if children and len(children) < len(row.children):
         listed = set(map(id, children))
         children = [*children, _rest([child for child in row.children if id(child) not in listed])]
-    own = row.weight_bytes - sum(child.weight_bytes for child in row.children)
-    if children and own > row.weight_bytes * _NOTABLE_OWN_SHARE:
-        children = [*children, _own(row)]
+    if children and _is_notable(own := _own(row), row):
+        children = [*children, own]
     for child in children:
         fork, below = ("", "") if not row.name else ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
         yield stem + fork, child
@@ -110,7 +112,7 @@ def _rest(rows: list[ModuleRow]) -> ModuleRow:
     return ModuleRow(
         f"… {len(rows):,} smaller",
         1,
-        sum(row.nodes for row in rows),
+        sum(row.node_count for row in rows),
         sum(row.parameters for row in rows),
         sum(row.weight_bytes for row in rows),
         total(macs) if macs else None,
@@ -121,11 +123,29 @@ def _rest(rows: list[ModuleRow]) -> ModuleRow:
 
 
 def _own(row: ModuleRow) -> ModuleRow:
-    """The weights that a module holds outside its children, lest they seem to be missing."""
+    """What a module holds outside its children, lest it seem to be missing."""
     inner = _rest(row.children)
     figures = (
-        row.nodes - inner.nodes,
+        row.node_count - inner.node_count,
         row.parameters - inner.parameters,
         row.weight_bytes - inner.weight_bytes,
     )
-    return ModuleRow("(own nodes)", 1, *figures, None, None, [], [])
+    costs = _less(row.macs, inner.macs), _less(row.activation_bytes, inner.activation_bytes)
+    return ModuleRow("(own nodes)", 1, *figures, *costs, [], [])
+
+
+def _less(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
+    """None where the part is not within the whole, as both branches of an If are not."""
+    if whole is None or part is None:
+        return None
+    left = {symbols: count for symbols, count in (whole + part.scaled(-1)).terms.items() if count}
+    unknown = whole.unknown - part.unknown
+    return Quantity(left, unknown) if min([unknown, *left.values()]) >= 0 else None
+
+
+def _is_notable(own: ModuleRow, row: ModuleRow) -> bool:
+    pairs = [(own.macs, row.macs), (own.activation_bytes, row.activation_bytes)]
+    sizes = [(part.typical(), whole.typical()) for part, whole in pairs if part and whole]
+    return any(
+        part > whole * _NOTABLE_OWN_SHARE for part, whole in [(own.weight_bytes, row.weight_bytes), *sizes]
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from opscope.render import numbers
+from opscope.render.origins import with_module
 from opscope.render.tensor_lists import fold_tensors, type_text
 from opscope.render.terminal import Cell, Style
 
@@ -39,7 +40,7 @@ def run_lines(report: RunReport, style: Style) -> Iterator[str]:
 
 def _inputs(inputs: Sequence[InputReport], style: Style) -> Iterator[str]:
     rows: list[list[Cell]] = [
-        [name, (type_text(tensor), "type"), (tensor.generated or "", "dim")]
+        [name, (type_text(tensor), "type"), (tensor.generated_as or "", "dim")]
         for name, tensor, _ in fold_tensors(inputs)
     ]
     return style.table(rows, "<<<")
@@ -77,7 +78,8 @@ def _origin(origin: Origin, in_sample: str, style: Style) -> Iterator[str]:
     where = f" in {origin.graph}" if origin.graph else ""
     where += "" if origin.iteration is None else f", iteration {origin.iteration:,}"
     inherited = f", which has it from {origin.inherited_from}" if origin.inherited_from else ""
-    yield f"{title}  at {style(origin.op, 'op')} {style(origin.node, 'heading')}{style(where + inherited)}"
+    name = with_module(origin.node, origin._module)
+    yield f"{title}  at {style(origin.op, 'op')} {style(name, 'heading')}{style(where + inherited)}"
     rows: list[list[Cell]] = []
     for label, tensors in (("in", origin.inputs), ("out", origin.outputs)):
         for tensor in tensors:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from opscope.analysis.summary import FunctionInfo, GraphInfo, SizeFinding, Summary
-from opscope.graph.types import format_shape
 from opscope.render import numbers
+from opscope.render.fact_tables import table_lines, title_of
 from opscope.render.listing_text import layer_lines, weight_lines
 from opscope.render.module_tree import module_tree
 from opscope.render.numbers import Formulas, plural
@@ -81,36 +80,13 @@ def _header(summary: Summary, style: Style) -> Iterator[str]:
         ("Opsets", opsets),
     ]
     for key, fact in summary.facts.items():
-        rows.append((_title(key), numbers.size(fact) if isinstance(fact, int) else fact or "unknown"))
+        rows.append((title_of(key), numbers.size(fact) if isinstance(fact, int) else fact or "unknown"))
     entries = [f"{key}: {' '.join(text[:1000].split())}" for key, text in summary.metadata.items()]
     if len(entries) > _MOST_ROWS:
         rest = list(summary.metadata)[_MOST_ROWS - 1 :]
         entries[_MOST_ROWS - 1 :] = [f"… {len(rest):,} more in --json: {', '.join(rest)}"]
     rows += [("" if position else "Metadata", entry) for position, entry in enumerate(entries)]
     yield from style.table([[(label, "dim"), shorten(text, room)] for label, text in rows if text], "<<")
-
-
-def _title(key: str) -> str:
-    return key[:1].upper() + key[1:].replace("_", " ")
-
-
-def table_lines(title: str, rows: list[dict[str, Any]], style: Style, most: int | None) -> Iterator[str]:
-    def cell(held: Any) -> str:
-        if isinstance(held, list | tuple):
-            return format_shape(tuple(held))
-        return shorten(held, 60, keep_end=True) if isinstance(held, str) else numbers.number(held, 3)
-
-    if not rows:
-        return
-    yield ""
-    yield style.heading(_title(title))
-    lines: list[list[Cell]] = [[(key.replace("_", " "), "dim") for key in rows[0]]]
-    lines += [[cell(held) for held in row.values()] for row in rows[:most]]
-    yield from style.table(
-        lines, "".join(">" if isinstance(held, int | float) else "<" for held in rows[0].values())
-    )
-    if most is not None and len(rows) > most:
-        yield style(f"  … {len(rows) - most:,} more; --show layers lists all", "dim")
 
 
 def _file_sizes(summary: Summary) -> str:

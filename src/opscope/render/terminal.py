@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-_CODES = {"heading": "1", "dim": "2", "name": "", "type": "36", "op": "33", "bad": "31", "good": "32", "": ""}
+_CODES = {"heading": "1", "dim": "2", "type": "36", "op": "33", "bad": "31", "good": "32", "": ""}
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Cell = str | tuple[str, str]

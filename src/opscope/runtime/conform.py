@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.analysis.names import quoted, suggestion
+from opscope.analysis.names import suggestion
 from opscope.analysis.statistics import plain_numbers
 from opscope.formats.onnx.schema import text
 from opscope.graph.dtypes import BITS, dtype_of, is_float, is_native, numpy_dtype
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Value
+from opscope.graph.progress import Warn
 from opscope.graph.types import UNKNOWN, ValueType, format_shape
 from opscope.runtime.backends.interface import Data
-
-Warn = Callable[[str], None]
 
 
 def feedable(model: Model) -> dict[str, Value]:

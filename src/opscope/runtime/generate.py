@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
-from opscope.analysis.names import resolve
+from opscope.analysis.names import by_input
 from opscope.graph.dtypes import BITS, is_integer, numpy_dtype
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Value
@@ -73,12 +73,9 @@ def generate_inputs(model: Model, needed: Sequence[Value], recipe: Recipe, guess
 
 def _ranges_by_input(model: Model, ranges: Mapping[str | None, Range]) -> dict[str, Range]:
     names = [value.name for value in model.graph.inputs]
-    found: dict[str, Range] = {}
-    for pattern in sorted(ranges, key=lambda pattern: (pattern is not None, pattern in names)):
-        found |= dict.fromkeys(
-            names if pattern is None else resolve([pattern], names, "input"), ranges[pattern]
-        )
-    return found
+    for_all = dict.fromkeys(names, ranges[None]) if None in ranges else {}
+    named = {pattern: held for pattern, held in ranges.items() if pattern is not None}
+    return for_all | by_input(named, names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,14 +12,12 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from opscope.formats.source import Source, decode_text
-from opscope.graph.errors import OpscopeError, reason
+from opscope.graph.errors import UNREADABLE, OpscopeError, reason
 from opscope.graph.model import Model
 from opscope.runtime.backends.interface import Data
 from opscope.runtime.conform import feedable
 from opscope.runtime.json_inputs import parse_samples
 from opscope.runtime.npz import Sample, load_samples, read_array
-
-_DAMAGE = (OSError, ValueError, LookupError, TypeError, EOFError, MemoryError, RuntimeError)
 
 
 def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> list[Sample]:
@@ -29,7 +27,7 @@ def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") ->
         name, path = split_name(argument)
         try:
             found = _Reader(model, name).read(path)
-        except (OpscopeError, zipfile.BadZipFile, zlib.error, DecodeError, *_DAMAGE) as error:
+        except (OpscopeError, zipfile.BadZipFile, zlib.error, DecodeError, MemoryError, *UNREADABLE) as error:
             why = reason(error) if isinstance(error, OSError) else error
             raise OpscopeError(f"cannot read {noun} from {path}: {why}") from None
         if len(found) == 1 and samples and samples[-1].keys().isdisjoint(found[0]):

@@ -7,11 +7,12 @@ are not blamed for a NaN that arose elsewhere.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from opscope.analysis.cuts import cut_between, enclosing, place_of
+from opscope.analysis.names import recorded_module, unique_labels
 from opscope.analysis.statistics import Statistics
 from opscope.formats.onnx.control_flow import iteration_of
 from opscope.graph.model import Graph, Node, Value
@@ -34,6 +35,7 @@ class Origin:
     """The input or constant that holds it already; None if the node makes it."""
     inputs: list[TensorReport]
     outputs: list[TensorReport]
+    _module: str = field(default="", kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,18 @@ class _Tracer:
         inputs = [report_tensor(value, given[value]) for value in operands]
         outputs = [report_tensor(value, held) for value, held in results.items()]
         place = place_of(node.graph, self.runner.model.graph)
-        return Origin(kind, node.label, node.op, place, found.iteration, inherited, inputs, outputs)
+        label = node.label if place else unique_labels(self.runner.model, [node])[0]
+        return Origin(
+            kind,
+            label,
+            node.op,
+            place,
+            found.iteration,
+            inherited,
+            inputs,
+            outputs,
+            _module=recorded_module(node),
+        )
 
     def _walk_back(
         self, kind: str, starts: Sequence[Value], known: Known

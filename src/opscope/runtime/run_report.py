@@ -11,7 +11,7 @@ from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.runtime.backends.interface import RejectedError
 from opscope.runtime.conform import type_of
-from opscope.runtime.generate import Recipe, generate_inputs
+from opscope.runtime.generate import generate_inputs
 from opscope.runtime.input_sizes import GUESSES
 from opscope.runtime.non_finite import Origin, find_origins
 from opscope.runtime.npz import Sample, save_samples
@@ -29,13 +29,14 @@ from opscope.runtime.tensor_report import TensorReport, joined, report_tensor
 
 @dataclass(frozen=True, slots=True)
 class InputReport(TensorInfo):
-    generated: str | None
+    generated_as: str | None
     """How the values were made; None if they came from a file."""
     sample: int
 
 
 @dataclass(slots=True)
 class RunReport:
+    path: str | None
     backend: str
     generated: bool
     seed: int | None
@@ -53,8 +54,7 @@ class RunReport:
 class RunRequest:
     outputs: Sequence[str] = ()
     scope: str | None = None
-    input_files: Sequence[str] = ()
-    recipe: Recipe = field(default_factory=Recipe)
+    feed: Feed = field(default_factory=Feed)
     save_inputs: str | None = None
     save_outputs: str | None = None
 
@@ -67,9 +67,14 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
     )
     if not wanted:
         raise OpscopeError("the model has no outputs. Name tensors with --outputs")
-    generated = not request.input_files
-    report = RunReport(runner.description, generated, request.recipe.seed if generated else None)
+    generated = request.feed.is_generated
+    report = RunReport(
+        model.path, runner.description, generated, request.feed.recipe.seed if generated else None
+    )
     report.warnings += model.warnings
+    for path in (request.save_inputs, request.save_outputs):
+        if path and path.lower().endswith((".json", ".npy")):
+            report.warnings.append(f"{path} is written as an .npz archive, whatever its name")
     # Saved inputs must do for the whole model.
     inputs = model.graph.inputs if generated and request.save_inputs else needed_inputs(model, wanted)
     saved: list[Sample] = []
@@ -82,11 +87,11 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
         if generated:
             # At once, since it is a run that fails whose inputs are wanted most.
             if request.save_inputs:
-                save_inputs([generate_inputs(model, inputs, request.recipe, GUESSES[0]).values])
-            run = run_generated(runner, wanted, inputs, request.recipe)
+                save_inputs([generate_inputs(model, inputs, request.feed.recipe, GUESSES[0]).values])
+            run = run_generated(runner, wanted, inputs, request.feed.recipe)
             samples: list[Known] = [run.inputs.values]
         else:
-            samples = fed_samples(model, Feed(files=request.input_files), inputs, report.warnings.append)
+            samples = fed_samples(model, request.feed, inputs, report.warnings.append)
         save_inputs(samples)
         for number, known in enumerate(samples):
             observed = run.observed if generated else _observe(runner, wanted, known, number, len(samples))

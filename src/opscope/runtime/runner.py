@@ -10,11 +10,10 @@ from itertools import count
 import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between, enclosing, holders
-from opscope.analysis.names import quoted
 from opscope.formats.onnx.control_flow import iteration_of
 from opscope.formats.onnx.dialect import storage_of
 from opscope.formats.onnx.operands import ints_attribute, operand
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, filled
 from opscope.runtime.backends.interface import Data, Executable, RunError, Settings, backend_for

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import cut_between
-from opscope.analysis.names import quoted
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Value
-from opscope.graph.types import ValueType
+from opscope.graph.progress import Warn
 from opscope.runtime.backends.interface import Data, RunError
-from opscope.runtime.conform import Warn, conform_sample, feedable, type_of
+from opscope.runtime.conform import conform_sample, feedable, type_of
 from opscope.runtime.generate import Generated, Recipe, generate_inputs
 from opscope.runtime.input_files import load_inputs, paths_in
 from opscope.runtime.input_sizes import GUESSES, Guess
@@ -115,49 +111,3 @@ def run_generated(
         f"{failure}. That comes from the generated input {given}{more}. "
         "Give real values with --load-inputs, or steer with --input-shapes and --val-range"
     )
-
-
-def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
-    """Types from real runs. A size is never kept as a number, since it may depend on the data.
-
-    It gets an input's symbol if it follows that symbol through two runs of different sizes, one of them
-    on zeros, which moves what depends on the data.
-    """
-    model = runner.model
-    inputs = needed_inputs(model, wanted)
-    runs: list[tuple[Observed, dict[str, int]]] = []
-    if files:
-        runs.append(
-            (
-                observe_explained(
-                    runner, wanted, fed_samples(model, Feed(files=files), inputs, lambda _: None)[0]
-                ),
-                {},
-            )
-        )
-    else:
-        first = run_generated(runner, wanted, inputs, Recipe())
-        runs.append((first.observed, first.inputs.symbols))
-        other = replace(first.guess, batch=3, length=first.guess.length + 3, past=first.guess.past + 1)
-        second = generate_inputs(model, inputs, Recipe(ranges={None: (0, 0)}), other)
-        if second.symbols != first.inputs.symbols:
-            with suppress(RunError):
-                runs.append((runner.observe(wanted, second.values, model.graph), second.symbols))
-    return {value: _open_type(value, runs) for value in wanted if runs[0][0][value]}
-
-
-def _open_type(value: Value, runs: list[tuple[Observed, dict[str, int]]]) -> ValueType:
-    held = runs[0][0][value][0]
-    if not isinstance(held, np.ndarray):
-        return type_of(held)
-    dims: list[str | None] = [None] * held.ndim
-    if len(runs) == 2 and runs[1][0][value] and np.ndim(other := runs[1][0][value][0]) == held.ndim:
-        moves = {(size, runs[1][1].get(symbol)): symbol for symbol, size in runs[0][1].items()}
-        # Two symbols that moved alike cannot be told apart.
-        sure = {
-            m: s
-            for m, s in moves.items()
-            if sum((n, runs[1][1].get(t)) == m for t, n in runs[0][1].items()) == 1
-        }
-        dims = [sure.get(move) if move[0] != move[1] else None for move in zip(held.shape, other.shape)]
-    return ValueType(type_of(held).dtype, tuple(dims))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from opscope.analysis.listing import Saved
-from opscope.analysis.names import quoted
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model
+from opscope.graph.progress import Warn
 from opscope.graph.types import UNKNOWN
-from opscope.runtime.conform import Warn, conform, type_of
+from opscope.runtime.conform import conform, type_of
 from opscope.runtime.input_files import load_inputs
 from opscope.runtime.tensor_report import statistics_of
 

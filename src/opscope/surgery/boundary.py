@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, holders
-from opscope.analysis.names import quoted
 from opscope.graph.dialect import Types
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Node, Value
-from opscope.graph.types import UNKNOWN, ValueType, filled
+from opscope.graph.types import UNKNOWN, ValueType, filled, is_invented
 
 Probe = Callable[[list[Value]], Mapping[Value, ValueType]]
 """Runs the model and tells the types that it saw, with only those sizes that hold for every run."""
@@ -54,7 +53,12 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
     # What a nested graph declares is often loose, as nothing checks it there.
     nested = [value for value in values if value.graph.owner is not None and not value.is_stored]
     if wanted := list(dict.fromkeys([*incomplete(), *nested, *given])):
-        inferred = _infer(model, wanted, {})
+        # These are not worth an inference by themselves.
+        vague = [v for v in values if v not in given and any(map(is_invented, types[v].shape or ()))]
+        inferred = _infer(model, [*wanted, *vague], {})
+        for value in vague:
+            if (better := filled(inferred.of(value), types[value])) != types[value]:
+                types[value], origins[value] = better, "inference"
         types |= {
             value: _overlaid(given.get(value), inferred.of(value))
             for value in nested

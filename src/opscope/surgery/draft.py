@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing
-from opscope.formats.onnx.attributes import graphs_in, value_field
+from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
 from opscope.formats.onnx.dialect import storage_of
-from opscope.formats.onnx.schema import ModelProto, Proto, text
+from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
 from opscope.formats.onnx.skeleton import MARK
 from opscope.formats.onnx.tensors import DenseWeight, SparseWeight
 from opscope.formats.onnx.types import read_type, write_type
@@ -30,7 +30,6 @@ DATA_FIELDS = (
 )
 _PLACE_FIELDS = (*DATA_FIELDS, "external_data", "data_location")
 _TENSOR_ATTRIBUTES = ("t", "tensors", "sparse_tensor", "sparse_tensors")
-_PLAIN_ATTRIBUTES = frozenset((1, 2, 3, 6, 7, 8))
 
 
 @dataclass(slots=True)
@@ -135,9 +134,9 @@ class _Copier:
         self.domains |= {text(opset.domain) for opset in function.origin.opset_import}
 
     def opsets(self) -> None:
-        wanted = {"" if domain == "ai.onnx" else domain for domain in self.domains}
+        wanted = {plain_domain(domain) for domain in self.domains}
         for opset in self.model.origin.opset_import:
-            domain = "" if opset.domain == "ai.onnx" else text(opset.domain)
+            domain = plain_domain(opset.domain)
             if domain in wanted or not domain:
                 _copy(opset, self.draft.proto.opset_import.add())
         # ONNX Runtime accepts its own operators without an import, and the checker does not.
@@ -176,7 +175,7 @@ class _Copier:
 
     def _node(self, node: Node, target: Proto) -> None:
         origin = node.origin
-        if all(attribute.type in _PLAIN_ATTRIBUTES for attribute in origin.attribute):
+        if all(attribute.type in SELF_CONTAINED for attribute in origin.attribute):
             _copy(origin, target)
         else:
             _copy_fields(origin, target, ("attribute", "input", "output"))
@@ -239,7 +238,7 @@ class _Copier:
         graph = value.graph
         if graph not in self._declared:
             origin = graph.origin
-            ends = [] if origin.DESCRIPTOR.name == "FunctionProto" else [*origin.output, *origin.input]
+            ends = [] if is_function(origin) else [*origin.output, *origin.input]
             self._declared[graph] = {info.name: info for info in (*origin.value_info, *ends)}
         return self._declared[graph].get(value.name)
 

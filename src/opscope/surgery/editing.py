@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from opscope.formats.onnx.attributes import graphs_in
-from opscope.formats.onnx.schema import ModelProto, Proto
+from opscope.formats.onnx.attributes import INT, TENSOR, graphs_in
+from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain
 from opscope.formats.onnx.types import CODES, read_type, write_type
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.types import Shape
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 FIRST_OPSET_WITH_WHERE = 9
-_INT, _TENSOR = 2, 4
 _NodeProto = type(ModelProto().graph.node.add())
 
 
@@ -36,13 +35,13 @@ def _nested(pending: list[Proto]) -> Iterator[Proto]:
 
 def weights_of(graph: Proto) -> list[Proto]:
     """The tensors that carry the weights' names."""
-    if graph.DESCRIPTOR.name == "FunctionProto":
+    if is_function(graph):
         return []
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
 
 
 def opset_of(model: Proto) -> int:
-    return next((int(opset.version) for opset in model.opset_import if opset.domain in ("", "ai.onnx")), 0)
+    return next((int(opset.version) for opset in model.opset_import if not plain_domain(opset.domain)), 0)
 
 
 def new_node(op: str, inputs: Sequence[str], output: str) -> Proto:
@@ -51,13 +50,13 @@ def new_node(op: str, inputs: Sequence[str], output: str) -> Proto:
 
 def cast_node(source: str, output: str, dtype: str) -> Proto:
     node = new_node("Cast", [source], output)
-    node.attribute.add(name="to", type=_INT, i=CODES[dtype])
+    node.attribute.add(name="to", type=INT, i=CODES[dtype])
     return node
 
 
 def scalar_node(number: float, output: str, dtype: str = "float32") -> Proto:
     node = new_node("Constant", [], output)
-    tensor = node.attribute.add(name="value", type=_TENSOR).t
+    tensor = node.attribute.add(name="value", type=TENSOR).t
     layout = {"float32": "<f", "float64": "<d", "int8": "b", "uint8": "B", "int16": "<h", "uint16": "<H"}[
         dtype
     ]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from opscope.formats.onnx.schema import Proto
+from opscope.formats.onnx.attributes import FLOAT
+from opscope.formats.onnx.schema import Proto, is_function
 from opscope.formats.onnx.types import CODES
 from opscope.surgery.editing import (
     FIRST_OPSET_WITH_WHERE,
@@ -24,8 +25,8 @@ from opscope.surgery.editing import (
 )
 
 LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
-_NARROW = frozenset(CODES[dtype] for dtype in LARGEST)
-_FLOAT = CODES["float32"]
+NARROW_CODES = frozenset(CODES[dtype] for dtype in LARGEST)
+_FLOAT32_CODE = CODES["float32"]
 _FIRST_OPSET_WITH_BFLOAT16 = 13
 _FIRST_OPSET_WITH_CLIP_OPERANDS = 11
 
@@ -36,7 +37,7 @@ def widen(model: Proto) -> None:
     narrow = [
         (info, info.type.tensor_type.elem_type)
         for info in model.graph.input
-        if info.type.tensor_type.elem_type in _NARROW and info.name not in weights
+        if info.type.tensor_type.elem_type in NARROW_CODES and info.name not in weights
     ]
     for graph in graphs_of(model):
         _widen_graph(graph)
@@ -68,25 +69,25 @@ def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[
         return steps if name in dtypes else None
 
     for graph in graphs_of(model):
-        if graph.DESCRIPTOR.name != "FunctionProto":
+        if not is_function(graph):
             pass_through(graph, steps_for, "rounded")
 
 
 def _widen_graph(graph: Proto) -> None:
-    stored = {tensor.name for tensor in weights_of(graph) if tensor.data_type in _NARROW}
-    ends = [] if graph.DESCRIPTOR.name == "FunctionProto" else [*graph.input, *graph.output]
+    stored = {tensor.name for tensor in weights_of(graph) if tensor.data_type in NARROW_CODES}
+    ends = [] if is_function(graph) else [*graph.input, *graph.output]
     listed = [info for info in ends[: len(graph.input)] if info.name in stored]
     for info in (*ends, *graph.value_info):
         held = info.type
         while (kind := held.WhichOneof("value")) in ("sequence_type", "optional_type"):
             held = getattr(held, kind).elem_type
-        if held.tensor_type.elem_type in _NARROW and not any(info is other for other in listed):
-            held.tensor_type.elem_type = _FLOAT
+        if held.tensor_type.elem_type in NARROW_CODES and not any(info is other for other in listed):
+            held.tensor_type.elem_type = _FLOAT32_CODE
     for node in graph.node:
         for item in node.attribute:
-            if item.name in ("to", "dtype", "output_dtype") and item.i in _NARROW:
-                item.i = _FLOAT
-            elif item.name == "value" and item.t.data_type in _NARROW:
+            if item.name in ("to", "dtype", "output_dtype") and item.i in NARROW_CODES:
+                item.i = _FLOAT32_CODE
+            elif item.name == "value" and item.t.data_type in NARROW_CODES:
                 stored.add(node.output[0])
 
     def steps(source: str, target: str) -> list[Proto]:
@@ -100,7 +101,7 @@ def _clamp(source: str, largest: float, opset: int) -> list[Proto]:
     bounds = {"min": -largest, "max": largest}
     if opset < _FIRST_OPSET_WITH_CLIP_OPERANDS:
         for name, bound in bounds.items():
-            clip.attribute.add(name=name, type=1, f=bound)
+            clip.attribute.add(name=name, type=FLOAT, f=bound)
         return [clip]
     clip.input.extend(f"{source}.{name}" for name in bounds)
     return [*(scalar_node(bound, f"{source}.{name}") for name, bound in bounds.items()), clip]

@@ -19,7 +19,9 @@ class BoundaryTensor(TensorInfo):
 
 
 @dataclass(frozen=True, slots=True)
-class ExtractReport:
+class Extraction:
+    """A saved slice. The fields are the keys of `opscope extract --json`."""
+
     path: str
     file_size: int
     data_path: str | None
@@ -40,12 +42,12 @@ def report_extract(
     saved: Saved,
     extra_inputs: list[str],
     warnings: list[str],
-) -> ExtractReport:
+) -> Extraction:
     def describe(value: Value) -> BoundaryTensor:
         held = boundary.types[value]
         return BoundaryTensor(draft.names.read[value], held.name, held.shape, boundary.origins[value])
 
-    return ExtractReport(
+    return Extraction(
         saved.path,
         saved.size,
         saved.data_path,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opscope.analysis.boxes import Scene
@@ -13,6 +13,7 @@ from opscope.analysis.module_table import weights_by_node
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Model, Node
 from opscope.graph.overlay import Overlay
+from opscope.graph.progress import Warn
 from opscope.graph.types import format_shape
 
 
@@ -77,7 +78,7 @@ def run_statistics(model: Model, shapes: InputShapes, input_files: Sequence[str]
     return tensor_overlays(figures, "On the loaded inputs." if input_files else "On generated inputs.")
 
 
-def saved_overlays(model: Model, path: str, warn: Callable[[str], None]) -> list[Overlay]:
+def saved_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
     from opscope.runtime.saved_tensors import saved_tensors
 
     found = {name: saved.statistics for name, saved in saved_tensors(model, path, warn).items()}

@@ -53,7 +53,7 @@ class ModelSite:
 
     def page(self) -> str:
         with collector_paused():
-            return render_page(self._data(self._payload, self._overlay_names(with_run=True)))
+            return render_page(self._data(self._payload, self.texts, self._overlay_names(with_run=True)))
 
     def standalone_page(self) -> str:
         """With every answer inside, except those that would give away weights' values."""
@@ -63,7 +63,8 @@ class ModelSite:
         answers["types"] = payload.types(self.types())
         details = ((at, payload.detail(box)) for at, box in enumerate(self.scene.boxes))
         answers |= {f"detail/{at}": detail for at, detail in details if detail}
-        return render_page(self._data(payload, names) | {"answers": answers})
+        texts = with_types(self.texts, self.types())
+        return render_page(self._data(payload, texts, names) | {"answers": answers})
 
     def answer(self, question: str, number: int) -> Any:
         if question == "types":
@@ -80,10 +81,10 @@ class ModelSite:
             return self._payload.weight(self._payload.values[number])
         raise LookupError(question)
 
-    def _data(self, payload: Payload, overlays: list[str]) -> dict[str, Any]:
+    def _data(self, payload: Payload, texts: Mapping[Box, BoxText], overlays: list[str]) -> dict[str, Any]:
         first = overlays.index(next(iter(self._own))) if self._own else -1
         return {
-            "scene": payload.structure(self.texts, self.opened),
+            "scene": payload.structure(texts, self.opened),
             "overlays": overlays,
             "firstOverlay": first,
             "focus": self._focus,

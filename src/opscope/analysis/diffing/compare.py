@@ -15,7 +15,7 @@ from opscope.analysis.diffing.findings import Change, ChangedNode, Diff, NodeNam
 from opscope.analysis.diffing.merged import Merger
 from opscope.analysis.diffing.pairing import pair_webs
 from opscope.analysis.diffing.web import Labels, Vertex, Web
-from opscope.analysis.names import pair_up
+from opscope.analysis.names import pair_up, recorded_module
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.overlay import Overlay, Picture
@@ -126,8 +126,8 @@ def _namer(a: Model, b: Model) -> Callable[[Node], NodeName]:
         graph = node.graph
         if graph not in counts:
             counts[graph] = Counter(other.name for other in graph.nodes)
-        label = node.label if counts[graph][node.name] == 1 else f"{node.op}#{node.id}"
-        return NodeName(label, node.op, place_of(graph, homes[graph]))
+        label = node.label if counts[graph][node.name] == 1 else node.numbered
+        return NodeName(label, node.op, place_of(graph, homes[graph]), _module=recorded_module(node))
 
     return name_of
 

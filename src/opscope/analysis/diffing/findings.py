@@ -48,6 +48,7 @@ class NodeName:
     op: str
     graph: str
     """The nested graph or function that it is in. Empty for the main graph."""
+    _module: str = field(default="", kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

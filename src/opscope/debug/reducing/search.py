@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import cut_between
-from opscope.analysis.names import quoted, unique_labels
+from opscope.analysis.names import unique_labels
 from opscope.debug.reducing.trials import Cutter, Trial, UncuttableError, computing
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Graph, Node
 from opscope.graph.progress import Progress
 from opscope.runtime.backends.interface import Data

@@ -9,11 +9,10 @@ from functools import reduce
 import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between, in_order
-from opscope.analysis.names import quoted
 from opscope.analysis.roles import Role, find_roles
 from opscope.graph.dialect import Types
 from opscope.graph.dtypes import BITS, is_float, numpy_dtype
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Node, Value
 from opscope.graph.types import ValueType, common_type, filled
 from opscope.runtime.backends.interface import Data

@@ -110,9 +110,8 @@ def _charge(
         if len(kernel.nodes) > 1:
             charges[main].fused += [node.op for node in kernel.nodes if node not in weights]
             if main.category in ("math", "reduction", "logic") and kernel.op not in (main.op, "Layer"):
-                charges[
-                    main
-                ].op = kernel.op  # a ReduceMean says less than the LayerNormalization that it is in
+                # A ReduceMean says less than the LayerNormalization that it is in.
+                charges[main].op = kernel.op
             remarks |= dict.fromkeys(
                 kernel.nodes,
                 f"One of {len(kernel.nodes)} nodes in a {kernel.op} kernel, timed with {main.label}.",

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from opscope.formats.assembly import DescribedDialect, Description, add_weight, guess_category
+from opscope.formats.assembly import (
+    Description,
+    add_weight,
+    guess_category,
+    window_words,
+)
+from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.shapes import result_type
 from opscope.graph.dialect import AttributeValue, Category
+from opscope.graph.errors import MALFORMED
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import ValueType, filled
 from opscope.graph.weights import Weight
@@ -33,7 +41,7 @@ _FOR_TRAINING = (
 
 
 class LayerBuilder:
-    def __init__(self, dialect: DescribedDialect, weights: Mapping[str, Weight], is_archive: bool) -> None:
+    def __init__(self, dialect: KerasDialect, weights: Mapping[str, Weight], is_archive: bool) -> None:
         self._dialect, self._weights, self._is_archive = dialect, dict(weights), is_archive
         self._paths = sorted(weights)
 
@@ -78,7 +86,8 @@ class LayerBuilder:
                 value_of(reference).type = filled(value_of(reference).type, stated)
         graph.outputs = [value_of(reference) for reference in outputs]
         for (name, node), own in zip(nodes.items(), self._folders(folder, layers)):
-            self._complete(node, layers[name], own, len(calls[name]))
+            results = [values.get((name, call, 0)) for call in range(max(1, len(calls[name])))]
+            self._complete(node, layers[name], own, results)
 
     def _node(self, graph: Graph, layer: Any) -> Node:
         kind, config = str(layer["class_name"]), layer["config"]
@@ -93,7 +102,9 @@ class LayerBuilder:
         described = Description(attributes, _key(config))
         return self._dialect.add_node(graph, _name(layer), kind, category, described)
 
-    def _complete(self, node: Node, layer: Any, folder: str, calls: int) -> None:
+    def _complete(self, node: Node, layer: Any, folder: str, results: list[Value | None]) -> None:
+        """`results` has the first of each call, if that is used."""
+        calls = len(results)
         if calls > 1:
             node.origin.attributes["calls"] = calls
             node.origin.key = ", ".join(filter(None, [node.origin.key, f"called {calls} times"]))
@@ -106,16 +117,19 @@ class LayerBuilder:
                 value.type = filled(value.type, inner.type)
             return
         self._attach(node, folder)
-        once = operands[: len(operands) // max(1, calls)]
-        for value in node.writes()[:1] if once else ():
-            value.type = filled(
-                value.type, result_type(node.op, layer["config"], [given.type for given in once])
-            )
-        kernels = [
-            given.weight.shape for given in node.reads() if given.weight and len(given.weight.shape) > 1
-        ]
-        if len(kernels) == 1 and calls <= 1 and re.fullmatch(r"Dense|(Depthwise)?Conv\dD", node.op):
-            node.origin.products_per_result = math.prod(kernels[0][: -2 if "Depthwise" in node.op else -1])
+        self._add_rules(node, layer, operands, results)
+
+    def _add_rules(self, node: Node, layer: Any, operands: list[Value], results: list[Value | None]) -> None:
+        is_raw = re.search("Lambda|OpLayer", node.op) or ".ops." in str(layer.get("module"))
+        if is_raw and node.category not in ("activation", "conversion", "math"):
+            self._dialect.moving_batch.add(node)
+            return
+        rule, each = partial(result_type, node.op, layer["config"]), len(operands) // len(results)
+        for call, value in enumerate(results):
+            if value is not None and (given := operands[call * each : (call + 1) * each]):
+                self._dialect.rules[value] = rule, given
+                with suppress(*MALFORMED):  # a setting of a form that the rule does not know
+                    value.type = filled(value.type, rule([operand.type for operand in given]))
 
     def _folders(self, folder: str, layers: Mapping[str, Any]) -> Iterator[str]:
         """An archive goes by class and count, and an HDF5 file by name."""
@@ -230,9 +244,6 @@ def _plain(key: str, held: Any) -> AttributeValue:
 
 
 def _key(config: Any) -> str:
-    words = []
-    for name, label in (("pool_size", "pool"), ("strides", "stride")):
-        if isinstance(sizes := config.get(name), list) and set(sizes) != {1}:
-            words.append(f"{label} {'×'.join(map(str, sizes))}")
+    words = window_words(config.get("pool_size"), config.get("strides"))
     activation = config.get("activation")
     return ", ".join(words + [activation] * (isinstance(activation, str) and activation != "linear"))

@@ -10,28 +10,20 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from opscope.formats.assembly import DescribedDialect, finish
+from opscope.formats.assembly import finish
+from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.layers import LayerBuilder
 from opscope.formats.options import ReadOptions
 from opscope.formats.source import CHUNK_BYTES, Source, decode_text
 from opscope.formats.stored import FetchedWeight
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import UNREADABLE, OpscopeError
 from opscope.graph.limits import check_expansion
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 
 _HDF5, _ZIP = b"\x89HDF", b"PK\x03\x04"
 _LARGEST_CONFIGURATION = 1 << 26
-_DAMAGE = (
-    OSError,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (*UNREADABLE, zipfile.BadZipFile, zlib.error)
 
 
 def sniff(source: Source, head: bytes) -> bool:
@@ -44,7 +36,7 @@ def adopt(live: object, options: ReadOptions) -> Model | None:
 
 def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     is_archive = head.startswith(_ZIP)
-    dialect = DescribedDialect([source.path])
+    dialect = KerasDialect(source.path)
     graph = Graph("", dialect, None)
     model = Model("keras", graph, path=source.name if source.path else None, file_size=source.size)
     try:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Mapping
 
 from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.tensors import DenseWeight, ListWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dialect import AttributeValue, Reference
+from opscope.graph.dtypes import shortest_float32
 from opscope.graph.model import Graph
 from opscope.graph.weights import Weight
 
@@ -30,6 +30,9 @@ FIELDS = {
 }
 """The field that holds an attribute's value, by the attribute's type."""
 
+FLOAT, INT, TENSOR = 1, 2, 4
+SELF_CONTAINED = frozenset((FLOAT, INT, 3, 6, 7, 8))
+"""The types of numbers and strings, which hold no tensor or graph."""
 _CONSTANT_DTYPES = {"f": "float32", "floats": "float32", "i": "int64", "ints": "int64"}
 _LONGEST_LITERAL = 16
 
@@ -85,16 +88,6 @@ def read_attribute(attribute: Proto, storage: Storage, subgraphs: Mapping[str, G
         case "graphs":
             return [subgraphs.get(role) for role, _ in graphs_in(attribute)]
     return list(held)
-
-
-def shortest_float32(number: float) -> float:
-    """1e-05 for the float32 that prints as 9.999999747378752e-06. Both round to the same float32."""
-    stored = struct.pack("f", number)
-    for digits in (6, 7, 8):
-        short = float(f"{number:.{digits}g}")
-        if abs(short) < 3.4e38 and struct.pack("f", short) == stored:
-            return short
-    return number
 
 
 def constant_tensor(attribute: Proto, storage: Storage, name: str) -> Weight | None:

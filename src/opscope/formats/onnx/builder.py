@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from opscope.formats.onnx.attributes import constant_tensor, counts_as_weight, graphs_in
 from opscope.formats.onnx.operators import CATEGORIES, KNOWN_DOMAINS, WITHOUT_GRAPHS
-from opscope.formats.onnx.schema import Proto, text
+from opscope.formats.onnx.schema import Proto, is_function, text
 from opscope.formats.onnx.tensors import DenseWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dialect import Dialect
@@ -71,7 +71,7 @@ class Builder:
 
     def _define_sources(self, graph: Graph, local: dict[str, Value]) -> None:
         proto = graph.origin
-        if _is_function(proto):
+        if is_function(proto):
             graph.inputs = [local.setdefault(name, Value(text(name), graph)) for name in proto.input]
             return
         weights: list[tuple[str, Weight]] = [
@@ -168,11 +168,11 @@ class Builder:
 
     def _finish(self, graph: Graph, local: dict[str, Value], outer: Mapping[str, Value]) -> None:
         proto = graph.origin
-        is_function = _is_function(proto)
-        for key in proto.output if is_function else [info.name for info in proto.output]:
+        in_function = is_function(proto)
+        for key in proto.output if in_function else [info.name for info in proto.output]:
             value = local.get(key) or _from_outside(key, graph, outer) or _dangle(key, graph, local)
             graph.outputs.append(value)
-        for infos in [proto.value_info] if is_function else [proto.output, proto.value_info]:
+        for infos in [proto.value_info] if in_function else [proto.output, proto.value_info]:
             for info in infos:
                 described = local.get(info.name)
                 if described is not None and described.type.shape is None:
@@ -186,10 +186,6 @@ class Builder:
         if key not in self._types:
             self._types[key] = read_type(proto)
         return self._types[key]
-
-
-def _is_function(proto: Proto) -> bool:
-    return bool(proto.DESCRIPTOR.name == "FunctionProto")
 
 
 def _from_outside(key: str, graph: Graph, outer: Mapping[str, Value]) -> Value | None:

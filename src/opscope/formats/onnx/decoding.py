@@ -1,4 +1,4 @@
-"""Turning a tensor's stored bytes or typed fields into arrays, a piece at a time."""
+"""Turning a tensor's typed fields into arrays, a piece at a time."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from opscope.formats import wire
 from opscope.formats.onnx.schema import Proto, TensorProto, text
 from opscope.formats.onnx.skeleton import DOUBLE_DATA, FLOAT_DATA, Span
+from opscope.formats.packing import from_raw
 from opscope.formats.source import Source
 from opscope.graph.dtypes import BITS, numpy_dtype
 from opscope.graph.errors import OpscopeError
@@ -23,23 +24,6 @@ _FIELD_TYPES = {
     "int64_data": np.int64,
     "uint64_data": np.uint64,
 }
-
-
-def from_raw(raw: bytes, dtype: str) -> NDArray[Any]:
-    """Packed types may end in padding, which the caller cuts off."""
-    target = numpy_dtype(dtype)
-    bits = BITS[dtype]
-    if bits >= 8:
-        return np.frombuffer(raw, target, len(raw) // target.itemsize)
-    packed = np.frombuffer(raw, np.uint8)
-    if bits == 6:  # four elements to three bytes
-        triples = np.pad(packed, (0, -len(packed) % 3)).reshape(-1, 3).astype(np.uint32)
-        words: NDArray[Any] = triples[:, 0] | triples[:, 1] << 8 | triples[:, 2] << 16
-    else:
-        words = packed
-    shifts = np.arange(0, 24 if bits == 6 else 8, bits, dtype=np.uint8)
-    codes: NDArray[np.uint8] = (words[:, None] >> shifts & (1 << bits) - 1).astype(np.uint8)
-    return codes.ravel()[: len(raw) * 8 // bits].view(target)
 
 
 def from_fields(tensors: Iterable[Proto], field: str, dtype: str) -> Iterator[NDArray[Any]]:
@@ -85,12 +69,3 @@ def parse_pieces(source: Source, spans: Iterable[Span]) -> Iterator[Proto]:
                 raise DecodeError
     except DecodeError:
         raise OpscopeError(f"{source.name} is damaged: a tensor's values cannot be decoded") from None
-
-
-def to_raw(array: NDArray[Any], dtype: str) -> bytes:
-    """The reverse of `from_raw`."""
-    bits = BITS[dtype]
-    if bits >= 8:
-        return array.tobytes()
-    codes = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
-    return np.packbits(codes, bitorder="little").tobytes()

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
 from opscope.formats.onnx import provenance
-from opscope.formats.onnx.attributes import constant_tensor, read_attribute
+from opscope.formats.onnx.attributes import (
+    SELF_CONTAINED,
+    TENSOR,
+    constant_tensor,
+    read_attribute,
+)
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.calls import Calls
 from opscope.formats.onnx.key_attributes import key_attributes
@@ -19,8 +24,6 @@ from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
-_TENSOR = 4
-_SELF_CONTAINED = frozenset((1, 2, 3, 6, 7, 8))
 _CONVERSIONS = {
     "tensorflow": "Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
     "(or --graphdef, --checkpoint)",
@@ -31,6 +34,7 @@ _CONVERSIONS = {
 
 class OnnxDialect(Dialect):
     is_runnable = True
+    infers_shapes = True
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -49,7 +53,7 @@ class OnnxDialect(Dialect):
         parts = []
         for item in node.origin.attribute:
             # The message of a large tensor only tells where its values are.
-            if item.type not in _SELF_CONTAINED and (item.type != _TENSOR or item.t.external_data):
+            if item.type not in SELF_CONTAINED and (item.type != TENSOR or item.t.external_data):
                 return None
             parts.append(item.SerializeToString())
         return tuple(parts)

@@ -177,13 +177,9 @@ def _counts_in_integers(node: Node) -> bool:
     """A Range's operands share one type, so any of them tells it."""
     for value in node.reads():
         literal = value.graph.dialect.literal(value)
-        cast = value.producer if value.producer and value.producer.op == "Cast" else None
-        if (
-            dtype := literal.dtype
-            if literal
-            else dtype_name(int_attribute(cast, "to"))
-            if cast
-            else value.type.dtype
-        ):
+        dtype = literal.dtype if literal else value.type.dtype
+        if literal is None and value.producer is not None and value.producer.op == "Cast":
+            dtype = dtype_name(int_attribute(value.producer, "to"))
+        if dtype:
             return is_integer(dtype)
     return False

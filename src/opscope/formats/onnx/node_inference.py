@@ -14,7 +14,7 @@ from onnx_shape_inference import OpUsageError, ShapeInferenceContext, ShapeInfer
 
 from opscope.formats.onnx import contents, rule_gaps
 from opscope.formats.onnx.attributes import value_field
-from opscope.formats.onnx.schema import Proto, text
+from opscope.formats.onnx.schema import Proto, plain_domain, text
 from opscope.formats.onnx.types import CODES, dtype_name, read_type, write_type
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Node
@@ -45,7 +45,7 @@ class ConflictError(Exception):
 class NodeInference:
     def __init__(self, opsets: Mapping[str, int]) -> None:
         registry.collect()
-        self.opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in opsets.items()}
+        self.opsets = {plain_domain(domain): version for domain, version in opsets.items()}
         self._context = ShapeInferenceContext(self.opsets, policy="override")
 
     def fact(self, value_type: ValueType, record: ir.Value | None = None) -> Fact:
@@ -98,7 +98,7 @@ class NodeInference:
             self._context.set_symbolic_value(result.record, elements)
 
     def results(self, node: Node, operands: Sequence[Fact | None]) -> list[Fact]:
-        domain = "" if node.domain == "ai.onnx" else node.domain
+        domain = plain_domain(node.domain)
         version = self.opsets.get(domain, 1)
         shapes = [operand.type.shape if operand else None for operand in operands]
         is_constant = any(operand and operand.record.const_value is not None for operand in operands[1:2])

@@ -16,7 +16,7 @@ from opscope.formats.onnx.tensors import Storage
 from opscope.formats.onnx.text_forms import parse_text, text_form
 from opscope.formats.options import ReadOptions
 from opscope.formats.source import Source
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Graph, Model
 
 _GRAPH = 7
@@ -160,6 +160,5 @@ def _warnings(model: Model, dialect: OnnxDialect) -> list[str]:
         ("tensors that are used but never defined", dangling),
     ):
         if names:
-            more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-            found.append(f"{problem}: " + ", ".join(f"'{name}'" for name in names[:3]) + more)
+            found.append(f"{problem}: {quoted(names, 3)}")
     return found

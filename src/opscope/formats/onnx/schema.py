@@ -30,3 +30,13 @@ TensorProto = message_class("TensorProto")
 def text(field: str | bytes) -> str:
     """protobuf hands over bytes where a string is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode("utf-8", "backslashreplace")
+
+
+def is_function(graph: Proto) -> bool:
+    """A FunctionProto stands in for a GraphProto, but has no weights, and only names for its ends."""
+    return bool(graph.DESCRIPTOR.name == "FunctionProto")
+
+
+def plain_domain(domain: str | bytes) -> str:
+    """The standard operators' domain has two spellings, and most tools know only the empty one."""
+    return "" if domain == "ai.onnx" else text(domain)

@@ -115,15 +115,16 @@ class DenseWeight(Weight):
 
     def _decoded(self) -> Iterator[NDArray[Any]]:
         from opscope.formats.onnx import decoding
+        from opscope.formats.packing import from_raw
 
         if self.dtype == "string" and self.location is not None:
             raise OpscopeError(f"'{self.name}' has its strings in external data, which ONNX does not define")
         if (place := self.byte_range()) is not None:
             for raw in place.source.chunks(place.start, place.length):
-                yield decoding.from_raw(raw, self.dtype)
+                yield from_raw(raw, self.dtype)
         elif self.dtype != "string" and (raw := self.proto.raw_data):
             for start in range(0, len(raw), CHUNK_BYTES):
-                yield decoding.from_raw(raw[start : start + CHUNK_BYTES], self.dtype)
+                yield from_raw(raw[start : start + CHUNK_BYTES], self.dtype)
         else:
             field_name, number = _TYPED_FIELDS.get(self.dtype, _INT32_FIELD)
             yield from decoding.from_fields([self.proto], field_name, self.dtype)

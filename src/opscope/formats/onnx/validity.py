@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from opscope.formats.onnx.schema import text
+from opscope.formats.onnx.schema import plain_domain, text
 from opscope.formats.onnx.types import CODES
 from opscope.graph.dialect import Flaw, Types
 from opscope.graph.model import Model, Node
@@ -30,7 +30,7 @@ def schema_flaws(model: Model, types: Types) -> Iterator[Flaw]:
     yield from _formalities(model)
     for root in (model.graph, *model.functions):
         imports = model.origin.opset_import if root is model.graph else root.origin.opset_import
-        opsets = {"" if entry.domain == "ai.onnx" else text(entry.domain): entry.version for entry in imports}
+        opsets = {plain_domain(entry.domain): entry.version for entry in imports}
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = (
             min(model.origin.ir_version, onnx.IR_VERSION),
@@ -84,7 +84,7 @@ def _formalities(model: Model) -> Iterator[Flaw]:
 
 
 def _type_flaw(node: Node, opset: int, types: Types) -> Flaw | None:
-    if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op, opset):
+    if plain_domain(node.domain) or not onnx.defs.has(node.op, opset):
         return None
     schema = onnx.defs.get_schema(node.op, opset)
     formals = schema.inputs
@@ -111,7 +111,7 @@ def _type_flaw(node: Node, opset: int, types: Types) -> Flaw | None:
 def _hollow(node: Node) -> onnx.NodeProto:
     """With empty tensors and graphs in place of its own, which are checked elsewhere."""
     origin = node.origin
-    domain = "" if node.domain == "ai.onnx" else node.domain
+    domain = plain_domain(node.domain)
     inputs, outputs = (
         [value.name if value else "" for value in side] for side in (node.inputs, node.outputs)
     )

@@ -7,7 +7,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opscope.formats.assembly import DescribedDialect, Description, guess_category, hold_constant
+from opscope.formats.assembly import (
+    DescribedDialect,
+    Description,
+    guess_category,
+    hold_constant,
+    window_words,
+)
 from opscope.formats.source import Source
 from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.schema import Proto, Result, operator_results, results_of
@@ -201,12 +207,9 @@ def _tensor_name(node: Node, place: int) -> str:
 
 
 def _key(attributes: Mapping[str, object]) -> str:
-    words = []
-    for name, label in (("ksize", "kernel"), ("strides", "stride")):
-        sizes = attributes.get(name)
-        if isinstance(sizes, list) and set(sizes) != {1}:
-            spatial = sizes[2:] if str(attributes.get("data_format")).startswith("NC") else sizes[1:-1]
-            words.append(f"{label} {'×'.join(map(str, spatial))}")
+    spatial = slice(2, None) if str(attributes.get("data_format")).startswith("NC") else slice(1, -1)
+    sizes = (attributes.get(name) for name in ("ksize", "strides"))
+    words = window_words(*(held[spatial] if isinstance(held, list) else None for held in sizes))
     words += [str(attributes["padding"]).lower()] if "padding" in attributes else []
     return ", ".join(words + ["unchanged in the loop"] * bool(attributes.get("is_constant")))
 

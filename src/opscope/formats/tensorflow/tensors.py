@@ -12,6 +12,7 @@ from opscope.formats.source import Source
 from opscope.formats.stored import FetchedWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.dialect import AttributeValue, Reference
+from opscope.graph.dtypes import shortest_float32
 from opscope.graph.errors import OpscopeError
 from opscope.graph.limits import check_expansion
 from opscope.graph.types import Shape
@@ -133,7 +134,7 @@ class Attributes(Mapping[str, AttributeValue]):
             case "s":
                 return str(held.decode("utf-8", "backslashreplace"))
             case "f":
-                return float(f"{held:.7g}")
+                return shortest_float32(held)
             case "type":
                 return dtype_name(held)
             case "shape":

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from opscope.formats.assembly import guess_category
+from opscope.formats.assembly import guess_category, is_setting
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
-from opscope.graph.dtypes import is_float
-from opscope.graph.model import Graph, Node, Value
-from opscope.graph.order import dependency_order
+from opscope.graph.linking import link
+from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
-from opscope.graph.types import ValueType
+from opscope.graph.types import ValueType, format_shape
 from opscope.graph.weights import Weight
 
 _CONTROL = re.compile("condition|loop|recurrence|iterator|trip_limit|jmp")
@@ -28,7 +26,6 @@ _KEY_ATTRIBUTES = (
     "PluginType",
     "PoolingType",
 )
-_LONGEST_LITERAL = 8
 
 
 def build_graph(
@@ -61,8 +58,6 @@ def build_graph(
             *(value for value in shared if value not in given),
             *_attach_weights(node, layer),
         ]
-        for value in node.reads():
-            value.consumers.append(node)
     for tensor in outputs:
         if tensor.name not in values:
             values[tensor.name] = Value(tensor.name, graph, None, value_type(tensor))
@@ -70,10 +65,7 @@ def build_graph(
     if not any(layer.outputs for layer in layers):  # only the order of execution is known
         for earlier, node in pairwise(graph.nodes):
             node.after = [earlier]
-    graph.nodes = dependency_order(graph.nodes)[0]
-    for place, node in enumerate(graph.nodes):
-        node.place = place
-    return graph
+    return link(graph)
 
 
 def value_type(tensor: TensorRecord) -> ValueType:
@@ -136,6 +128,25 @@ class LayerDialect(Dialect):
         path = [part for step in holders or [name.rpartition("/")[0]] for part in step.split("/") if part]
         return tuple(part for part, after in zip(path, [*path[1:], ""]) if not after.startswith(f"{part}."))
 
+    def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:
+        """An engine runs under one profile at a time, so one must hold for all inputs."""
+        # A shape tensor's own shape is fixed, and its rows bound its values.
+        given = {value.name: held.shape for value, held in inputs.items() if held.shape != value.type.shape}
+        rows = model.tables.get("profiles", [])
+        breaches: dict[int, str] = {}
+        for row in rows:
+            shape = given.get(row["input"]) or ()
+            sizes = zip(row["min"], shape, row["max"])
+            if any(isinstance(size, int) and not low <= size <= high for low, size, high in sizes):
+                breaches.setdefault(
+                    row["profile"],
+                    f"profile {row['profile']} takes '{row['input']}' from {format_shape(row['min'])} "
+                    f"to {format_shape(row['max'])}, not {format_shape(shape)}",
+                )
+        if not breaches or any(row["profile"] not in breaches for row in rows):
+            return []
+        return ["the engine cannot run these shapes: " + "; ".join(breaches.values())]
+
     def macs(self, node: Node, types: Types) -> Quantity:
         if node.category not in ("layer", "other"):
             return ZERO
@@ -166,7 +177,7 @@ def _attach_weights(node: Node, layer: LayerRecord) -> list[Value]:
     """A constant's result is its weight. Other layers get theirs as further operands."""
     if node.category == "constant":
         for value, weight in zip(node.writes(), layer.weights):
-            if math.prod(weight.shape) > (1 if is_float(weight.dtype) else _LONGEST_LITERAL):
+            if not is_setting(weight):
                 value.weight = weight
                 node.graph.weights.append(value)
         return []

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.layer_graph import build_graph
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
-from opscope.graph.dtypes import packed_bytes
+from opscope.graph.dtypes import packed_bytes, shortest_float32
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.graph.weights import Weight
@@ -118,9 +118,8 @@ def _read_attributes(trt: bindings.Trt, layer: Any, record: LayerRecord, owners:
         for name, place in _ALSO_AN_INPUT.get(record.type, {}).items()
         if any(record.inputs[place : place + 1])
     }
-    own = [name for name in dir(type(layer)) if isinstance(getattr(type(layer), name), property)]
-    for name in own:
-        if name in overridden or getattr(type(layer), name) is getattr(trt.ILayer, name, None):
+    for name in _own_properties(trt, layer.__class__):
+        if name in overridden:
             continue
         try:
             held = getattr(layer, name)
@@ -141,6 +140,16 @@ def _read_attributes(trt: bindings.Trt, layer: Any, record: LayerRecord, owners:
             record.attributes[name] = plain
 
 
+@cache
+def _own_properties(trt: bindings.Trt, layer_class: Any) -> list[str]:
+    members = {name: getattr(layer_class, name) for name in dir(layer_class)}
+    return [
+        name
+        for name, member in members.items()
+        if isinstance(member, property) and member is not getattr(trt.ILayer, name, None)
+    ]
+
+
 def _kernel_shape(layer: Any, record: LayerRecord, name: str, size: int) -> tuple[int, ...] | None:
     if name != "kernel" or record.type != "CONVOLUTION":
         return None
@@ -155,7 +164,7 @@ def _plain(trt: bindings.Trt, held: Any) -> Any:
     if isinstance(held, trt.DataType):
         return bindings.dtype_name(held)
     if isinstance(held, float):
-        return float(str(np.float32(held)))
+        return shortest_float32(held)
     if isinstance(held, int | str | list):
         return held
     return getattr(held, "name", None) or getattr(held, "plugin_type", None)

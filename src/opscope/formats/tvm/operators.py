@@ -6,14 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from opscope.formats.assembly import window_words
 from opscope.graph.model import Node
 
 
 def key_settings(attributes: Mapping[str, Any]) -> str:
-    words = []
-    for name, label in (("pool_size", "pool"), ("strides", "stride")):
-        if isinstance(sizes := attributes.get(name), list) and any(size != 1 for size in sizes):
-            words.append(f"{label} {'×'.join(map(str, sizes))}")
+    words = window_words(attributes.get("pool_size"), attributes.get("strides"))
     return ", ".join(
         words + [str(attributes[name]) for name in ("dtype", "argument 0") if attributes.get(name)]
     )

@@ -6,7 +6,8 @@ from typing import Any
 
 from opscope.formats.tvm.arrays import from_base64
 from opscope.formats.tvm.expressions import Expression, Module, Steps, each, run_steps
-from opscope.formats.tvm.relax_objects import Objects, primitive_lines
+from opscope.formats.tvm.primitive_text import primitive_lines
+from opscope.formats.tvm.relax_objects import Objects
 
 _TYPE = ("ty", "struct_info_", "struct_info")
 

@@ -59,3 +59,9 @@ def backend_for(settings: Settings) -> Backend:
         raise OpscopeError(f"unknown back end '{settings.backend}'. Choose from: {', '.join(BACKENDS)}")
     backend: Any = import_module(f"opscope.runtime.backends.{BACKENDS[settings.backend]}")
     return backend  # type: ignore[no-any-return]
+
+
+def refuse_ort_settings(settings: Settings) -> None:
+    """For the other back ends."""
+    if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
+        raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")

@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from opscope.formats.onnx.decoding import from_raw, to_raw
 from opscope.formats.onnx.types import CODES, DTYPES
+from opscope.formats.packing import from_raw, to_raw
 from opscope.graph.dtypes import BITS, dtype_of, is_native, numpy_dtype
 from opscope.runtime.backends.interface import Data
 

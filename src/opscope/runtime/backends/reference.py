@@ -13,15 +13,13 @@ from onnx.reference import ReferenceEvaluator
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors import SparseWeight
-from opscope.graph.errors import OpscopeError
-from opscope.runtime.backends.interface import Data, RejectedError, RunError, Settings
+from opscope.runtime.backends.interface import Data, RejectedError, RunError, Settings, refuse_ort_settings
 from opscope.surgery.draft import Draft
 from opscope.surgery.saving import to_model_proto
 
 
 def check(settings: Settings) -> str:
-    if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
-        raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")
+    refuse_ort_settings(settings)
     return f"the reference evaluator of onnx {onnx.__version__}"
 
 

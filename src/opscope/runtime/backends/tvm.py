@@ -22,7 +22,7 @@ from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Value
-from opscope.runtime.backends.interface import Data, RunError, Settings
+from opscope.runtime.backends.interface import Data, RunError, Settings, refuse_ort_settings
 from opscope.runtime.conform import type_of
 from opscope.runtime.runner import Runner
 from opscope.surgery.draft import Draft, draft_model
@@ -32,12 +32,11 @@ _LONGEST_SHAPE = 8
 
 
 def check(settings: Settings) -> str:
-    if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
-        raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")
+    refuse_ort_settings(settings)
     try:
         return f"TVM {metadata.version('apache-tvm')} on the CPU"
     except metadata.PackageNotFoundError:
-        raise OpscopeError('this back end needs the `tvm` extra: pip install ".[tvm]"') from None
+        raise OpscopeError('this back end needs the `tvm` extra: pip install "opscope[tvm]"') from None
 
 
 def compile_draft(draft: Draft, settings: Settings) -> _Executable:

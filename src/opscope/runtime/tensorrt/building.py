@@ -43,9 +43,8 @@ def build(
     trt = bindings.module_of(network)
     started = time.perf_counter()
     config = builder.create_builder_config()
-    config.profiling_verbosity = (
-        trt.ProfilingVerbosity.DETAILED
-    )  # so that the live engine can tell its layers
+    # So that the live engine can tell its layers.
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     bindings.set_targets(trt, config, capabilities, fp16)
     inputs = network_inputs(network)
     rows, warnings = [], []

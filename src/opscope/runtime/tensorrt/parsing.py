@@ -86,7 +86,7 @@ def network_of(model: Model, options: ParserOptions) -> Parsed:
 
 
 def as_network(model: Model, options: ParserOptions) -> Model:
-    if model.format != "onnx":
+    if model.format.startswith("tensorrt"):
         return model
     parsed = network_of(model, options)
     network = read_network(

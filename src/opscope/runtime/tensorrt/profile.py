@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opscope.analysis.names import quoted, suggestion
+from opscope.analysis.names import by_input, matching
 from opscope.formats.tensorrt.records import TensorRecord
-from opscope.graph.errors import OpscopeError
+from opscope.graph.errors import OpscopeError, quoted
+from opscope.graph.progress import Warn
 from opscope.runtime.tensorrt.profile_inputs import inputs_of
 
 
@@ -32,7 +32,10 @@ class Profile(Mapping[str, ShapeRange]):
     def __init__(self, ranges: Mapping[str, Iterable[Iterable[int]]] | None = None) -> None:
         self._ranges: dict[str, ShapeRange] = {}
         for name, bounds in (ranges or {}).items():
-            self.add(name, *bounds)
+            listed = list(bounds) if isinstance(bounds, Iterable) else []
+            if len(listed) != len(ShapeRange._fields):
+                raise OpscopeError(f"input '{name}' needs three shapes: (min, opt, max)")
+            self.add(name, *listed)
 
     def add(self, name: str, min: Iterable[int], opt: Iterable[int], max: Iterable[int]) -> Profile:
         """Set the range for an input, or for all that match a glob. Returns this profile."""
@@ -78,7 +81,7 @@ class Profile(Mapping[str, ShapeRange]):
             )
         return profile
 
-    def _fill(self, inputs: Sequence[TensorRecord], warn: Callable[[str], None]) -> Profile:
+    def _fill(self, inputs: Sequence[TensorRecord], warn: Warn) -> Profile:
         ranges = self._resolve(inputs)
         symbols = _symbol_ranges(inputs, ranges)
         for tensor in (tensor for tensor in inputs if tensor.name not in ranges):
@@ -100,15 +103,7 @@ class Profile(Mapping[str, ShapeRange]):
 
     def _resolve(self, inputs: Sequence[TensorRecord]) -> dict[str, ShapeRange]:
         """The range of each input that has one, checked against that input."""
-        names = [tensor.name for tensor in inputs]
-        ranges: dict[str, ShapeRange] = {}
-        for pattern, bounds in sorted(self._ranges.items(), key=lambda entry: entry[0] in names):
-            matched = (
-                [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
-            )
-            if not matched:
-                raise OpscopeError(f"no input matches '{pattern}'{suggestion(pattern, names)}")
-            ranges |= dict.fromkeys(matched, bounds)
+        ranges = by_input(self._ranges, [tensor.name for tensor in inputs])
         for tensor in (tensor for tensor in inputs if tensor.name in ranges):
             _check(tensor, ranges[tensor.name])
         _symbol_ranges(inputs, ranges)
@@ -118,7 +113,7 @@ class Profile(Mapping[str, ShapeRange]):
         globs = (
             pattern
             for pattern in reversed(self._ranges)
-            if isinstance(name, str) and fnmatchcase(name, pattern)
+            if isinstance(name, str) and matching(pattern, [name])
         )
         return self._ranges[name if name in self._ranges else next(globs, name)]
 

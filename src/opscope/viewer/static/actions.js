@@ -1,12 +1,14 @@
 // What the user can do to the picture, by whichever means.
 
-import { camera, frame, moveTo, toPicture } from "./camera.js";
-import { complain, tell } from "./dom.js";
+import { camera, framing, MARGIN, moveTo, toPicture } from "./camera.js";
+import { complain, element, tell } from "./dom.js";
 import { boxAt, cancelLayout, layOut, rectOf } from "./picture.js";
 import { boxes, children, given, reach } from "./scene.js";
 import { changed, isDrawn, state } from "./state.js";
 
 const READABLE = 0.66;
+/** Somewhat smaller is better than a picture with only its last box cut off. */
+const BARELY_READABLE = 0.58;
 /** What the picture on screen was made from, to go back to if the next one is cancelled. */
 let settled = { open: new Set(state.open), tiers: [...state.tiers] };
 
@@ -63,11 +65,27 @@ export function expandAll() {
 
 export async function resetView() {
   state.open = new Set(given.scene.open);
-  if (await refresh()) fit(READABLE);
+  if (!(await refresh())) return;
+  fit();
+  if (camera.scale < BARELY_READABLE) fit(READABLE);
 }
 
 export function fit(least = 0, smooth = false) {
-  if (state.picture) frame(rectOf(state.picture, 0), { least, smooth });
+  if (state.picture) lookPastLegend(framing(rectOf(state.picture, 0), { least }), smooth);
+}
+
+/**
+ * Moves the camera there, with the picture out from under the legend as far as there is room on its right.
+ * @param {{x: number, y: number, scale: number}} place
+ */
+export function lookPastLegend({ x, y, scale }, smooth = false) {
+  if (!state.picture) return;
+  const card = element("legend");
+  const covered = card.hidden || card.classList.contains("folded") ? 0 : card.offsetLeft + card.offsetWidth;
+  const whole = rectOf(state.picture, 0);
+  const left = x + whole.x * scale;
+  const room = camera.width - MARGIN - left - whole.width * scale;
+  moveTo(x + (covered && Math.max(0, Math.min(covered + MARGIN - left, room))), y, scale, smooth);
 }
 
 /** @param {Iterable<number>} chosen */
@@ -100,7 +118,8 @@ export async function reveal(chosen, smooth = true) {
 function bringIntoView(box, smooth = true) {
   const { picture } = state;
   const scale = Math.max(camera.scale, 0.9);
-  if (picture) frame(rectOf(picture, picture.slotOf[box]), { least: scale, most: scale, smooth });
+  if (picture)
+    lookPastLegend(framing(rectOf(picture, picture.slotOf[box]), { least: scale, most: scale }), smooth);
 }
 
 /**

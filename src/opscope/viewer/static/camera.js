@@ -7,7 +7,7 @@ import { changed } from "./state.js";
 export const camera = { x: 0, y: 0, scale: 1, width: 0, height: 0 };
 
 const [SMALLEST, LARGEST] = [0.0005, 3];
-const MARGIN = 28;
+export const MARGIN = 28;
 const GLIDE_MS = 220;
 let glide = 0;
 
@@ -51,16 +51,16 @@ export function moveTo(x, y, scale, smooth = false) {
 }
 
 /**
- * Centres a rectangle. One that does not fit at the least scale is shown from its top.
+ * Where the camera centres a rectangle. One that does not fit at the least scale is shown from its top.
  * @param {Rect} rect
- * @param {{least?: number, most?: number, smooth?: boolean}} limits
+ * @param {{least?: number, most?: number}} limits
  */
-export function frame(rect, { least = SMALLEST, most = 1.1, smooth = false }) {
+export function framing(rect, { least = SMALLEST, most = 1.1 }) {
   const fitting = Math.min(
     (camera.width - 2 * MARGIN) / rect.width,
     (camera.height - 2 * MARGIN) / rect.height,
   );
   const scale = Math.max(least, Math.min(most, fitting));
   const top = Math.max(MARGIN, (camera.height - rect.height * scale) / 2);
-  moveTo(camera.width / 2 - (rect.x + rect.width / 2) * scale, top - rect.y * scale, scale, smooth);
+  return { x: camera.width / 2 - (rect.x + rect.width / 2) * scale, y: top - rect.y * scale, scale };
 }

@@ -1,6 +1,7 @@
 // Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
 
-import { reveal } from "./actions.js";
+import { lookPastLegend, reveal } from "./actions.js";
+import { camera } from "./camera.js";
 import { button, complain, element, endOf, make, tell } from "./dom.js";
 import { formatFigure, formatNumber, measureOf } from "./overlay.js";
 import { plotAlongGraph } from "./plot.js";
@@ -28,8 +29,10 @@ export async function chooseOverlay(number) {
     if (overlay) tell("");
   }
   if (!overlay) chooser.value = "-1";
+  const appears = overlay && !state.measure;
   state.measure = overlay ? measureOf(overlay) : null;
   changed("measure");
+  if (appears) lookPastLegend(camera, true);
 }
 
 export function showLegend() {

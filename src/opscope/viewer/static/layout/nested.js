@@ -101,7 +101,8 @@ export function layoutNested(request) {
     const laid = layered(items, nets);
     const box = boxes[group];
     const hasExit = items.some((item) => item.pin === "bottom");
-    const top = group ? HEADER + (items.some((item) => item.pin === "top") ? -10 : 2) : 0;
+    // With no port above it, the first box needs room under the title for an overlay's figure.
+    const top = group ? HEADER + (items.some((item) => item.pin === "top") ? -10 : 10) : 0;
     box.width = Math.max(box.width, laid.width + (group ? 2 * PADDING : 0));
     box.height = top + laid.height + (hasExit || !group ? 0 : PADDING);
     const left = (box.width - laid.width) / 2;
