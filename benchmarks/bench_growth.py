@@ -11,6 +11,7 @@ from measure import Command, compare, describe_machine, heading, row, verdict
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from conversions import dynamic_int8
 
+PEER = "the same build by TensorRT alone"
 HAS_COSINE = "import sys; sys.exit(b'\\x03Cos' in open(sys.argv[1], 'rb').read())"
 
 
@@ -30,6 +31,7 @@ def commands(path: Path, folder: Path) -> dict[str, Command]:
         "`check`": ["check", path],
         "`check --target tensorrt`": ["check", path, "--target", "tensorrt"],
         "`build`": ["build", path, "--compute-capability", "8.9", "--force", "-o", folder / "out.engine"],
+        PEER: [Path(__file__).with_name("build_with_tensorrt.py"), path, folder / "out.engine"],
     }
 
 
@@ -39,12 +41,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         usual, tenfold = (commands(models.llama(layers), Path(scratch)) for layers in (8, 80))
         for label in usual:
-            small, large = compare(["opscope", *usual[label]], ["opscope", *tenfold[label]], repeats=3)
+            program = "python" if label == PEER else "opscope"
+            small, large = compare([program, *usual[label]], [program, *tenfold[label]], repeats=3)
             growth = large.seconds / small.seconds, large.megabytes / small.megabytes
             row(
                 label,
                 small,
                 large,
                 *(f"{ratio:.1f}×" for ratio in growth),
-                verdict(max(growth) <= 12, "linear"),
+                "" if label == PEER else verdict(max(growth) <= 12, "linear"),
             )
