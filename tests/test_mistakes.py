@@ -55,6 +55,7 @@ def test_outputs_that_clash_or_are_no_files(cli, tmp_path):
 def test_options_that_do_not_apply(cli):
     assert "--signature is ignored" in cli("inspect", EXAMPLE, "--signature", "predict").err
     assert "go with --target" in cli("check", EXAMPLE, "--plugins", "mine.so").error
+    assert "goes with --fix" in cli("blame", EXAMPLE, FAULTY, "--max-restored", "3").error
 
 
 def test_empty_outputs_prove_nothing(cli):
@@ -90,6 +91,8 @@ def test_shapes_to_generate_do_not_go_with_given_inputs():
     given = {"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}
     with pytest.raises(opscope.OpscopeError, match="steer generated inputs"):
         opscope.time_model(EXAMPLE, inputs=given, input_shapes={"input_ids": (1, 16)})
+    with pytest.raises(opscope.OpscopeError, match="--seed steer generated inputs"):
+        opscope.time_model(EXAMPLE, inputs=given, seed=3)
 
 
 def test_a_slice_never_replaces_a_named_file_of_inputs(cli, tmp_path):

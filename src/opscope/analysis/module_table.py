@@ -25,8 +25,9 @@ class ModuleRow:
     name: str
     repeats: int
     node_count: int
-    parameters: int
-    weight_bytes: int
+    parameters: int | None
+    """With `weight_bytes`, None if the model's weights are unknown, as an engine's are."""
+    weight_bytes: int | None
     macs: Quantity | None
     activation_bytes: Quantity | None
     main_operators: list[str]
@@ -47,6 +48,7 @@ def module_table(
 ) -> ModuleRow:
     """The root's row. With `depth`, only that many levels below it."""
     tallies = _tally(model, hierarchy, costs)
+    knows_weights = "weights" not in model.unknown
 
     def row(name: str, repeats: int, members: list[Module], levels: int | None) -> ModuleRow:
         runs = child_runs(members, hierarchy.roles)
@@ -62,8 +64,8 @@ def module_table(
             name,
             repeats,
             sum(part.nodes for part in parts),
-            sum(part.parameters for part in parts),
-            sum(part.weight_bytes for part in parts),
+            sum(part.parameters for part in parts) if knows_weights else None,
+            sum(part.weight_bytes for part in parts) if knows_weights else None,
             cost.macs if cost else None,
             cost.activation_bytes if cost else None,
             _main_operators(members[0], hierarchy.roles) if members[0].invented else [],

@@ -32,9 +32,9 @@ def as_feed(
     ranges: Mapping[str | None, tuple[float, float]]
     ranges = val_range if isinstance(val_range, Mapping) else {None: val_range} if val_range else {}
     feed = Feed(arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, ranges, seed))
-    if not feed.is_generated and (feed.recipe.shapes or ranges):
+    if not feed.is_generated and (feed.recipe.shapes or ranges or seed):
         raise OpscopeError(
-            "--input-shapes and --val-range steer generated inputs, so they do not go with "
+            "--input-shapes, --val-range and --seed steer generated inputs, so they do not go with "
             + ("--load-inputs" if feed.files else "inputs")
         )
     return feed

@@ -71,7 +71,6 @@ def configure(parser: ArgumentParser) -> None:
     after.add_argument(
         "--max-restored",
         type=count,
-        default=10,
         metavar="N",
         help="the most segments that --fix restores (default: 10)",
     )
@@ -84,6 +83,8 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     if arguments.fix != (arguments.output is not None):
         raise OpscopeError("--fix and -o FILE go together")
+    if arguments.max_restored is not None and not arguments.fix:
+        raise OpscopeError("--max-restored goes with --fix")
     reference, candidate = options.load_models(arguments, arguments.candidate)
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
     view_options.check_report(arguments, [*sources, *run_options.input_paths(arguments)])
@@ -91,7 +92,7 @@ def execute(arguments: Namespace) -> int:
     result = blame(
         reference,
         candidate,
-        **{name: getattr(arguments, name) for name in passed.split()},
+        **{name: held for name in passed.split() if (held := getattr(arguments, name)) is not None},
         **run_options.keywords(arguments, reference),
         reference_backend=arguments.reference_backend,
         reference_providers=run_options.split_providers(arguments.reference_providers),

@@ -21,7 +21,7 @@ _Shown = dict[int, list[ModuleRow]]
 
 
 def module_tree(
-    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool, with_weights: bool
+    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool
 ) -> Iterator[str]:
     if not root.children:
         return
@@ -38,7 +38,7 @@ def module_tree(
             [f"  {branches}{name}{repeats}", *_figures(row, formulas), (" ".join(row.main_operators), "op")]
         )
     rows.append([("  whole model", "dim"), *_figures(root, formulas)])
-    for cells in () if with_weights else rows:
+    for cells in rows if root.parameters is None else ():
         cells[2:4] = "", ""
     yield ""
     yield from style.table(rows, "<>>>>><", indent="")
@@ -48,11 +48,9 @@ def module_tree(
 
 
 def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
-    weights: list[Cell] = [numbers.count(row.parameters), numbers.size(row.weight_bytes)]
-    cells: list[Cell] = [
-        f"{row.node_count:,}",
-        *(weights if row.parameters else [("-", "dim"), ("-", "dim")]),
-    ]
+    cells: list[Cell] = [f"{row.node_count:,}", ("-", "dim"), ("-", "dim")]
+    if row.parameters:
+        cells[1:] = numbers.count(row.parameters), numbers.size(_bytes(row))
     for quantity, unit in ((row.macs, numbers.count), (row.activation_bytes, numbers.size)):
         cells.append(
             "" if quantity is None else formulas.write(quantity, unit, 1) if quantity else ("-", "dim")
@@ -60,8 +58,12 @@ def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
     return cells
 
 
+def _bytes(row: ModuleRow) -> int:
+    return row.weight_bytes or 0
+
+
 def _share(row: ModuleRow, root: ModuleRow) -> float:
-    shares = [row.node_count / (root.node_count or 1), row.weight_bytes / (root.weight_bytes or 1)]
+    shares = [row.node_count / (root.node_count or 1), _bytes(row) / (root.weight_bytes or 1)]
     if row.macs and root.macs:
         shares.append(row.macs.typical() / (root.macs.typical() or 1))
     return max(shares)
@@ -113,8 +115,8 @@ def _rest(rows: list[ModuleRow]) -> ModuleRow:
         f"… {len(rows):,} smaller",
         1,
         sum(row.node_count for row in rows),
-        sum(row.parameters for row in rows),
-        sum(row.weight_bytes for row in rows),
+        sum(row.parameters or 0 for row in rows),
+        sum(map(_bytes, rows)),
         total(macs) if macs else None,
         total(activations) if activations else None,
         [],
@@ -127,8 +129,8 @@ def _own(row: ModuleRow) -> ModuleRow:
     inner = _rest(row.children)
     figures = (
         row.node_count - inner.node_count,
-        row.parameters - inner.parameters,
-        row.weight_bytes - inner.weight_bytes,
+        (row.parameters or 0) - (inner.parameters or 0),
+        _bytes(row) - _bytes(inner),
     )
     costs = _less(row.macs, inner.macs), _less(row.activation_bytes, inner.activation_bytes)
     return ModuleRow("(own nodes)", 1, *figures, *costs, [], [])
@@ -146,6 +148,4 @@ def _less(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
 def _is_notable(own: ModuleRow, row: ModuleRow) -> bool:
     pairs = [(own.macs, row.macs), (own.activation_bytes, row.activation_bytes)]
     sizes = [(part.typical(), whole.typical()) for part, whole in pairs if part and whole]
-    return any(
-        part > whole * _NOTABLE_OWN_SHARE for part, whole in [(own.weight_bytes, row.weight_bytes), *sizes]
-    )
+    return any(part > whole * _NOTABLE_OWN_SHARE for part, whole in [(_bytes(own), _bytes(row)), *sizes])

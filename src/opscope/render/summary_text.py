@@ -48,9 +48,7 @@ def summary_lines(
             "Functions as stored", f"{spare:,}; --json counts their nodes, and --name finds them"
         )
     yield from _graphs("Nested graphs", summary.subgraphs, style)
-    yield from module_tree(
-        summary.modules, summary.modules_from, style, formulas, all_modules, summary.parameters is not None
-    )
+    yield from module_tree(summary.modules, summary.modules_from, style, formulas, all_modules)
     if summary.shared_weight_bytes > (summary.weight_bytes or 0) / 20 and summary.modules.children:
         shared = numbers.size(summary.shared_weight_bytes)
         yield style(f"  {shared} of weights are shared, and count in the first module that uses them", "dim")
