@@ -26,7 +26,7 @@ def dynamic_int8(model, samples):
     return _through_files(model, lambda source, target: quantize_dynamic(source, target, weight_type=weights))
 
 
-def qdq(model, samples, layout="QDQ"):
+def qdq(model, samples, layout="QDQ", **changes):
     from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
     class Reader(CalibrationDataReader):
@@ -44,7 +44,7 @@ def qdq(model, samples, layout="QDQ"):
         "activation_type": QuantType.QUInt8,
         "per_channel": model.opset_import[0].version >= 13,
         "nodes_to_quantize": None if has_conv else products,
-    }
+    } | changes
     return _through_files(model, lambda source, target: quantize_static(source, target, Reader(), **options))
 
 

@@ -93,7 +93,9 @@ def test_a_sound_conversion_aligns_into_small_segments_with_small_errors(subject
     model = copied(converted(subject, conversion)[0])
     scramble(model)
     result = opscope.blame(original, model, inputs=sample, tolerance=0, reference_optimization="disable")
-    assert all(culprit.local_error < 0.15 for culprit in result.culprits)
+    for culprit in result.culprits:
+        # On x86 without VNNI the runtime does spoil these products. See test_blame_saturation.
+        assert culprit.local_error < 0.15 or culprit.reasons[0].kind == "saturation"
     assert result.alignment is None or result.alignment.largest_segment <= 7
 
 
@@ -252,7 +254,8 @@ def test_the_printed_command_reproduces_a_simulation(cli, tmp_path):
 def test_a_sound_qoperator_model_gets_no_reason_about_its_graph_or_weights():
     original, sample = SUBJECTS["cnn"]
     result = opscope.blame(original, converted("cnn", "QOperator")[0], inputs=sample, tolerance=0, top=20)
-    assert {reason.kind for culprit in result.culprits for reason in culprit.reasons} == {"rounding"}
+    kinds = {reason.kind for culprit in result.culprits for reason in culprit.reasons}
+    assert kinds - {"saturation"} == {"rounding"}
 
 
 def test_a_bias_that_a_gemm_has_taken_in():

@@ -181,6 +181,7 @@ def test_layer_files(stem, cli, tmp_path):
     assert report["op_counts"] == Counter(
         "Layer" if isinstance(layer, str) else layer["LayerType"] for layer in layers
     )
+    assert report["modules"]["parameters"] is None
     assert cli("view", path, "-o", tmp_path / "p.svg").status == 0
     if (ENGINES / f"{stem}.profile.json").exists():
         total = sum(entry["averageMs"] for entry in loaded(f"{stem}.profile.json")[1:])

@@ -9,16 +9,18 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between
 from opscope.analysis.roles import Role
 from opscope.debug.case import Case, Party
-from opscope.debug.distance import relative_error
+from opscope.debug.distance import identical, relative_error
 from opscope.debug.effects import Deviations, Injector
 from opscope.debug.findings import Reason
 from opscope.debug.leads import Excerpt, Lead
+from opscope.debug.saturation import saturation_reason
 from opscope.debug.search import Suspect, rank
 from opscope.debug.shelf import Shelf
 from opscope.debug.sides import FAILURES
@@ -93,7 +95,29 @@ class Windows:
         except FAILURES:
             return {}
 
-    def lowest_level(self, window: Window) -> str | None:
+    def reason(self, window: Window) -> Reason:
+        truth = self._truth[self._sample]
+
+        def run(runner: Runner | None) -> dict[Value, Data]:
+            return {v: held for v, held in self.run(window.nodes, self._sample, runner).items() if v in truth}
+
+        found = run(None)
+        if saturation := saturation_reason(
+            self._party.side.as_run,
+            lambda runner: list(run(runner).values()),
+            [truth[value] for value in found],
+            list(found.values()),
+        ):
+            return saturation
+        level = self._lowest_level(window)
+        when = (
+            f"from the optimization level '{level}' on"
+            if level not in (None, "disable")
+            else "when its tensors are not observed"
+        )
+        return Reason("fusion", f"the runtime computes this differently {when}")
+
+    def _lowest_level(self, window: Window) -> str | None:
         """The optimization level from which on the window deviates."""
         runner = self._party.side.as_run
         for level in OPTIMIZATIONS:
@@ -139,29 +163,28 @@ def fusion_leads(
     windows = Windows(case, party, truth, sample)
     deviations = Deviations(case)
     found = {}
-    for window in windows.search(3 * most):
+    # A part of a window may be fused in another way. A tensor is put down to the worst window that spoils it.
+    claimed: set[Value] = set()
+    for window in sorted(windows.search(3 * most), key=lambda window: -window.error):
+        spoiled: dict[Value, None] = {}
         for number, shelf in enumerate(truth):
-            results = {v: held for v, held in windows.run(window.nodes, number).items() if v in shelf}
-            for value, held in results.items():
-                deviations.record(value, number, shelf[value], held)
-        found[Suspect(list(results), window.error, window.nodes[0].place)] = window
+            for value, held in windows.run(window.nodes, number).items():
+                if value in shelf and value not in claimed and not identical(shelf[value], held):
+                    deviations.record(value, number, shelf[value], held)
+                    spoiled[value] = None
+        if spoiled:
+            claimed.update(spoiled)
+            found[Suspect(list(spoiled), window.error, window.nodes[0].place)] = window
     injector = Injector(case, party, truth, deviations, {v: v for suspect in found for v in suspect.results})
 
     def effect(group: list[Suspect]) -> float:
         return injector.effect([value for suspect in group for value in suspect.results])
 
     leads = []
-    for suspect in rank(
-        list(found), effect, most, least_effect, lambda *done: case.progress("Measuring effects", *done)
-    ):
+    tested = partial(case.progress, "Measuring effects")
+    for suspect in rank(list(found), effect, most, least_effect, tested):
         window = found[suspect]
         cut = windows.cut(window.nodes)
-        level = windows.lowest_level(window)
-        when = (
-            f"from the optimization level '{level}' on"
-            if level not in (None, "disable")
-            else "when its tensors are not observed"
-        )
         excerpt = Excerpt(party, cut, {value: truth[sample][value] for value in cut.inputs})
         heaviest = max(window.nodes, key=lambda node: node.category == "layer")
         nodes = [
@@ -174,7 +197,7 @@ def fusion_leads(
                 and party.side.roles.get(n) is not Role.SHAPE
             ),
         ]
-        reasons = [Reason("fusion", f"the runtime computes this differently {when}")]
+        reasons = [windows.reason(window)]
         ends = {value: value for value in (*cut.inputs, *cut.outputs)}
         leads.append(Lead(nodes, nodes, window.error, suspect.effect or 0, reasons, excerpt, excerpt, ends))
     return leads

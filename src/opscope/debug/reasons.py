@@ -13,6 +13,7 @@ from opscope.debug.distance import layout, relative_error
 from opscope.debug.findings import Reason
 from opscope.debug.graph_reasons import Found, graph_reasons
 from opscope.debug.range_reasons import dynamic_range_reason, fixed_range_reason, narrow_float_reason
+from opscope.debug.saturation import saturation_reason
 from opscope.debug.segments import Segments
 from opscope.debug.weight_reasons import scaled_by
 from opscope.formats.onnx.quantized import scale_of_codes
@@ -20,7 +21,7 @@ from opscope.graph.dtypes import BITS, dtype_of, is_float, is_integer
 from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Node, Value
 from opscope.runtime.backends.interface import Data
-from opscope.runtime.runner import Known
+from opscope.runtime.runner import Known, Runner
 
 _MOST = 3
 _LESS_TELLING = {"missing": 1, "extra": 1, "operator": 1, "folded": 2, "rounding": 3}
@@ -40,7 +41,7 @@ class Explainer:
     def reasons(self) -> list[tuple[Node | None, Reason]]:
         """The most telling first, each with the candidate's node that it is about."""
         found: list[Found] = []
-        for search in (self._in_nodes, self._in_values):
+        for search in (self._in_nodes, self._in_runtime, self._in_values):
             with suppress(OpscopeError, ValueError, IndexError):  # an odd segment still gets its ranking
                 found.extend(search())
         told = [(node, reason) for node, reason in found if reason]
@@ -65,6 +66,14 @@ class Explainer:
 
     def _in_nodes(self) -> Iterator[Found]:
         return graph_reasons(self._segments, self._ours, self._theirs, self._segments.error(self._value))
+
+    def _in_runtime(self) -> Iterator[Found]:
+        segments, value = self._segments, self._value
+
+        def run(runner: Runner) -> list[Data]:
+            return [segments.numbers(value, runner.evaluate([value], self.given)[value])]
+
+        yield None, saturation_reason(segments.side.observed, run, [self._expected], [self._found])
 
     def _made(self) -> list[Value]:
         side = self._segments.side

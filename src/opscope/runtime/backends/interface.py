@@ -29,6 +29,8 @@ class Settings:
     custom_ops: Sequence[str] = ()
     piecemeal: bool = False
     """For many programs side by side: none holds on to memory, shares buffers or keeps threads spinning."""
+    unsigned_weights: bool = False
+    """Turns int8 weights into uint8 ones on a CPU where their products would saturate."""
     profile_prefix: str | None = None
     optimized_path: str | None = None
     """Where to save the graph as the runtime has rewritten it."""

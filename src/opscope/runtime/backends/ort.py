@@ -132,6 +132,8 @@ def _options(settings: Settings) -> onnxruntime.SessionOptions:
     if settings.piecemeal:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if settings.unsigned_weights:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if settings.profile_prefix:
         options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
     if settings.optimized_path:
