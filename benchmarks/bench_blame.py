@@ -12,7 +12,7 @@ from polygraphy.json import save_json
 
 import opscope
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from conversions import dynamic_int8
 from faults import scramble
 

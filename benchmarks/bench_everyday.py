@@ -13,8 +13,8 @@ from measure import compare, describe_machine, heading, row, verdict
 
 import opscope
 
-TESTS = Path(__file__).parent.parent / "tests"
-sys.path.append(str(TESTS))
+HELPERS = Path(__file__).parent.parent / "tests" / "helpers"
+sys.path.append(str(HELPERS))
 from edits import disguised, with_bernoulli  # noqa: E402
 
 
@@ -66,7 +66,7 @@ def reductions(folder: Path) -> None:
     ):
         onnx.save(with_bernoulli(onnx.load(models.minilm()), after), folder / "planted.onnx")
         words = ["reduce", folder / "planted.onnx", "-o", folder / "small.onnx", "--force", "--json", "--"]
-        parse = [sys.executable, TESTS / "parse_with_tensorrt.py", "{}"]
+        parse = [sys.executable, HELPERS / "parse_with_tensorrt.py", "{}"]
         result = json.loads(subprocess.check_output([sys.executable, "-m", "opscope", *words, *parse]))
         met = "planted" in result["nodes"] and len(result["nodes"]) <= 3 and result["runs"] <= 30
         row(f"`{after}`", len(result["nodes"]), result["runs"], verdict(met, "3 nodes, 30 runs"))

@@ -20,7 +20,7 @@ from measure import describe_machine, heading, row, verdict
 
 import opscope
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from conversions import CONVERSIONS, copied
 from faults import FAULTS, plant, scramble, varying_floats
 from support import plain_run

@@ -8,7 +8,7 @@ import models
 import onnx
 from measure import Command, compare, describe_machine, heading, row, verdict
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from conversions import dynamic_int8
 
 PEER = "the same build by TensorRT alone"

@@ -18,7 +18,7 @@ import models
 from measure import describe_machine, heading, row, verdict
 from playwright.sync_api import Browser, Page
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from browsing import chromium, inside, settle
 
 REPEATS = 3

@@ -66,7 +66,10 @@ def update_tvm() -> None:
         if key.startswith("relax.attrs."):
             fields = tvm_ffi.core._lookup_or_register_type_info_from_type_key(key).fields
             table[key] = [f.name for f in fields if json.loads(f.metadata["type_schema"])["type"] == "int"]
-    write_table(FORMATS / "tvm" / "whole_numbers.json", {key: names for key, names in table.items() if names})
+    write_table(
+        FORMATS / "tvm" / "relax" / "whole_numbers.json",
+        {key: names for key, names in table.items() if names},
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import opscope
 from opscope.cli.main import COMMANDS, build_parser
 from opscope.graph.quantity import Quantity
-from opscope.runtime.run_report import RunReport
+from opscope.tools.run.api import RunReport
 
 RESULTS = {
     "inspect": opscope.Summary,

@@ -6,30 +6,30 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from opscope.graph.version import __version__ as __version__
+from opscope.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from opscope.analysis.diffing.findings import Diff
-    from opscope.analysis.summary import Summary
-    from opscope.api.blaming import blame
-    from opscope.api.checking import check
-    from opscope.api.diffing import diff
-    from opscope.api.engines import EngineInfo, build_engine, inspect_engine
-    from opscope.api.extraction import Slice, extract
-    from opscope.api.inspection import load, summarize
-    from opscope.api.reducing import reduce
-    from opscope.api.session import Session
-    from opscope.api.timing import time_model
-    from opscope.api.viewing import View, view
-    from opscope.debug.check import Check
-    from opscope.debug.findings import Blame
-    from opscope.debug.reducing.search import Reduction
-    from opscope.debug.timing.findings import Timing
-    from opscope.graph.errors import OpscopeError
+    from opscope.base.errors import OpscopeError
     from opscope.graph.model import Model
     from opscope.runtime.tensorrt.building import Build
     from opscope.runtime.tensorrt.profile import Profile
-    from opscope.surgery.report import Extraction
+    from opscope.tools.blame.api import blame
+    from opscope.tools.blame.result import Blame
+    from opscope.tools.build.api import EngineInfo, build_engine, inspect_engine
+    from opscope.tools.check.api import check
+    from opscope.tools.check.findings import Check
+    from opscope.tools.diff.api import diff
+    from opscope.tools.diff.result import Diff
+    from opscope.tools.extract.api import Slice, extract
+    from opscope.tools.extract.result import Extraction
+    from opscope.tools.inspect.api import load, summarize
+    from opscope.tools.inspect.summary import Summary
+    from opscope.tools.reduce.api import reduce
+    from opscope.tools.reduce.search import Reduction
+    from opscope.tools.run.session import Session
+    from opscope.tools.time.api import time_model
+    from opscope.tools.time.result import Timing
+    from opscope.tools.view.api import View, view
 
 __all__ = [
     "Blame",
@@ -62,32 +62,32 @@ __all__ = [
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
-    "Extraction": "surgery.report",
-    "reduce": "api.reducing",
-    "Reduction": "debug.reducing.search",
-    "time_model": "api.timing",
-    "Timing": "debug.timing.findings",
-    "diff": "api.diffing",
-    "Diff": "analysis.diffing.findings",
+    "Extraction": "tools.extract.result",
+    "reduce": "tools.reduce.api",
+    "Reduction": "tools.reduce.search",
+    "time_model": "tools.time.api",
+    "Timing": "tools.time.result",
+    "diff": "tools.diff.api",
+    "Diff": "tools.diff.result",
     "Build": "runtime.tensorrt.building",
-    "Check": "debug.check",
-    "EngineInfo": "api.engines",
+    "Check": "tools.check.findings",
+    "EngineInfo": "tools.build.api",
     "Profile": "runtime.tensorrt.profile",
-    "build_engine": "api.engines",
-    "check": "api.checking",
-    "inspect_engine": "api.engines",
-    "Blame": "debug.findings",
-    "blame": "api.blaming",
+    "build_engine": "tools.build.api",
+    "check": "tools.check.api",
+    "inspect_engine": "tools.build.api",
+    "Blame": "tools.blame.result",
+    "blame": "tools.blame.api",
     "Model": "graph.model",
-    "OpscopeError": "graph.errors",
-    "Session": "api.session",
-    "Slice": "api.extraction",
-    "Summary": "analysis.summary",
-    "View": "api.viewing",
-    "view": "api.viewing",
-    "extract": "api.extraction",
-    "load": "api.inspection",
-    "summarize": "api.inspection",
+    "OpscopeError": "base.errors",
+    "Session": "tools.run.session",
+    "Slice": "tools.extract.api",
+    "Summary": "tools.inspect.summary",
+    "View": "tools.view.api",
+    "view": "tools.view.api",
+    "extract": "tools.extract.api",
+    "load": "tools.inspect.api",
+    "summarize": "tools.inspect.api",
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
-from opscope.graph.errors import OpscopeError
+from opscope.base.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
 
 

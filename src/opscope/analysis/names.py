@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import TypeVar
 
-from opscope.graph.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Node, Value
 
 _MOST_UNFOLDED = 10_000

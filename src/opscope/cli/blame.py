@@ -5,12 +5,13 @@ from __future__ import annotations
 import shlex
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.blaming import blame
-from opscope.cli import console, options, run_options, view_options
+from opscope.base.errors import OpscopeError
+from opscope.cli import console
+from opscope.cli.options import common, running, viewing
 from opscope.cli.status import status
-from opscope.graph.errors import OpscopeError
-from opscope.render.blame_text import blame_lines
-from opscope.runtime.backends.interface import BACKENDS, OPTIMIZATIONS
+from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
+from opscope.tools.blame.api import blame
+from opscope.tools.blame.text import blame_lines
 
 USAGE = "REFERENCE [CANDIDATE]"
 ACTIVITY = "Preparing both sides"
@@ -27,12 +28,12 @@ _HOW_RUN = (
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser, "REFERENCE", "the original model")
+    common.add_model(parser, "REFERENCE", "the original model")
     parser.add_argument(
         "candidate", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
     )
-    options.add_json(parser)
-    many, count = options.MANY, options.whole_number
+    common.add_json(parser)
+    many, count = common.MANY, common.whole_number
     judged = parser.add_argument_group("what counts as a match")
     judged.add_argument(
         "--tolerance", type=float, metavar="X", help="relative L2 error of each output (default: 0.01)"
@@ -43,8 +44,8 @@ def configure(parser: ArgumentParser) -> None:
     judged.add_argument("--rtol", type=float, metavar="X", help="and relative tolerance")
     judged.add_argument("--outputs", **many, metavar="OUTPUT", help="compare only these, by name or glob")
     judged.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
-    run_options.add_inputs(parser)
-    run = run_options.add_backend(parser, "all; with --simulate, disable")
+    running.add_inputs(parser)
+    run = running.add_backend(parser, "all; with --simulate, disable")
     run.add_argument(
         "--simulate", choices=("float16", "bfloat16"), help="round the candidate after every node"
     )
@@ -77,7 +78,7 @@ def configure(parser: ArgumentParser) -> None:
     after.add_argument(
         "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
     )
-    view_options.add_result_view(parser)
+    viewing.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
@@ -85,17 +86,17 @@ def execute(arguments: Namespace) -> int:
         raise OpscopeError("--fix and -o FILE go together")
     if arguments.max_restored is not None and not arguments.fix:
         raise OpscopeError("--max-restored goes with --fix")
-    reference, candidate = options.load_models(arguments, arguments.candidate)
+    reference, candidate = common.load_models(arguments, arguments.candidate)
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
-    view_options.check_report(arguments, [*sources, *run_options.input_paths(arguments)])
+    viewing.check_report(arguments, [*sources, *running.input_paths(arguments)])
     passed = "outputs tolerance atol rtol mask simulate top memory_budget max_restored"
     result = blame(
         reference,
         candidate,
         **{name: held for name in passed.split() if (held := getattr(arguments, name)) is not None},
-        **run_options.keywords(arguments, reference),
+        **running.keywords(arguments, reference),
         reference_backend=arguments.reference_backend,
-        reference_providers=run_options.split_providers(arguments.reference_providers),
+        reference_providers=running.split_providers(arguments.reference_providers),
         reference_optimization=arguments.reference_optimization,
         fix=arguments.output,
         save_repro=arguments.save_repro,
@@ -107,7 +108,7 @@ def execute(arguments: Namespace) -> int:
             [result.repro_command, *_repeated_options(arguments, candidate is None)]
         )
     console.report(result, result.warnings, arguments.json, lambda style: blame_lines(result, style))
-    view_options.show_result(arguments, result)
+    viewing.show_result(arguments, result)
     return 0 if result.match else 1
 
 

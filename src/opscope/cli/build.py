@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.engines import build_engine
-from opscope.cli import console, options, profile_options
+from opscope.cli import console
+from opscope.cli.options import common, profiles
 from opscope.cli.status import status
-from opscope.render.build_text import build_lines
+from opscope.tools.build.api import build_engine
+from opscope.tools.build.text import build_lines
 
 ACTIVITY = "Building"
 EXAMPLES = """
@@ -18,29 +19,29 @@ opscope build model.onnx --input-shapes x:1x3x224x224 --input-shapes x:8x3x224x2
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser, types=("onnx", "trt-network-script"), for_tensorrt=True)
-    options.add_json(parser)
-    profile_options.add_profiles(parser)
+    common.add_model(parser, types=("onnx", "trt-network-script"), for_tensorrt=True)
+    common.add_json(parser)
+    profiles.add_profiles(parser)
     built = parser.add_argument_group("building")
     built.add_argument(
         "--compute-capability",
-        **options.MANY,
+        **common.MANY,
         metavar="SM",
         help="GPUs to build for with TensorRT-RTX, such as 8.9 (default: all)",
     )
     built.add_argument("--fp16", action="store_true", help="let TensorRT 10 or older choose float16")
     built.add_argument("-o", "--output", metavar="ENGINE", required=True, help="the engine to write")
-    options.add_force(built)
+    common.add_force(built)
 
 
 def execute(arguments: Namespace) -> int:
     if arguments.model_type == "trt-network-script":  # it needs the plugins as it runs
         arguments.format_options = ("plugins",)
-    model = options.load_model(arguments)
+    model = common.load_model(arguments)
     built = build_engine(
         model,
         arguments.output,
-        profiles=profile_options.profiles(arguments, model),
+        profiles=profiles.profiles(arguments, model),
         compute_capability=arguments.compute_capability,
         fp16=arguments.fp16,
         plugins=arguments.plugins,

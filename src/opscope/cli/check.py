@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.checking import check
-from opscope.cli import console, options, view_options
+from opscope.cli import console
+from opscope.cli.options import common, viewing
 from opscope.cli.status import status
-from opscope.render.check_text import check_lines
+from opscope.tools.check.api import check
+from opscope.tools.check.text import check_lines
 
 ACTIVITY = "Inferring shapes"
 EXAMPLES = """
@@ -17,16 +18,16 @@ opscope check model.onnx --target tensorrt --view
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser, for_tensorrt=True)
-    options.add_json(parser)
+    common.add_model(parser, for_tensorrt=True)
+    common.add_json(parser)
     parser.add_argument("--target", choices=["tensorrt"], help="also list every node that its parser rejects")
-    options.add_all(parser)
-    view_options.add_result_view(parser)
+    common.add_all(parser)
+    viewing.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
-    model = options.load_model(arguments)
-    view_options.check_report(arguments, model.dialect.files())
+    model = common.load_model(arguments)
+    viewing.check_report(arguments, model.dialect.files())
     result = check(
         model,
         target=arguments.target,
@@ -35,5 +36,5 @@ def execute(arguments: Namespace) -> int:
         progress=status.tell,
     )
     console.report(result, (), arguments.json, lambda style: check_lines(result, style, arguments.all))
-    view_options.show_result(arguments, result)
+    viewing.show_result(arguments, result)
     return 0 if result.ok else 1

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.cli import console, options, selection_options
-from opscope.render.extract_text import extract_lines
+from opscope.cli import console
+from opscope.cli.options import common, selection
+from opscope.tools.extract.text import extract_lines
 
 ACTIVITY = "Cutting"
 EXAMPLES = """
@@ -17,11 +18,11 @@ opscope extract model.onnx --around '*layer.3*Softmax' --hops 2 -o near.onnx
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
-    options.add_json(parser)
-    selection_options.add_selection(parser)
+    common.add_model(parser)
+    common.add_json(parser)
+    selection.add_selection(parser)
     parser.add_argument(
-        "--load-inputs", **options.MANY, metavar="FILE", help="inputs, in case a type must come from a run"
+        "--load-inputs", **common.MANY, metavar="FILE", help="inputs, in case a type must come from a run"
     )
     written = parser.add_argument_group("writing")
     written.add_argument("-o", "--output", metavar="OUT", required=True, help="the model to write")
@@ -31,11 +32,11 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="put weights in OUT.data (always above 2 GB)",
     )
-    options.add_force(written)
+    common.add_force(written)
 
 
 def execute(arguments: Namespace) -> int:
-    part = selection_options.select(arguments, options.load_model(arguments))
+    part = selection.select(arguments, common.load_model(arguments))
     report = part.save(arguments.output, external_data=arguments.external_data, force=arguments.force)
     console.report(report, report.warnings, arguments.json, lambda style: extract_lines(report, style))
     return 0

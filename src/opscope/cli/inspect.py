@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.inspection import summarize
-from opscope.cli import console, options, view_options
-from opscope.render.summary_text import summary_lines
+from opscope.cli import console
+from opscope.cli.options import common, viewing
+from opscope.tools.inspect.api import summarize
+from opscope.tools.inspect.text import summary_lines
 
 ACTIVITY = "Inspecting"
 EXAMPLES = """
@@ -19,13 +20,13 @@ opscope inspect model.engine
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_display(parser)
-    options.add_json(parser)
+    common.add_display(parser)
+    common.add_json(parser)
     parser.add_argument(
-        "--depth", type=options.whole_number, metavar="N", help="show N levels of modules in full"
+        "--depth", type=common.whole_number, metavar="N", help="show N levels of modules in full"
     )
     lists = parser.add_argument_group("listing nodes and weights")
-    many = options.MANY
+    many = common.MANY
     lists.add_argument(
         "--show", **many, metavar="WHAT", help="any of: layers, attrs (layers with attributes), weights"
     )
@@ -33,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     lists.add_argument("--op", **many, metavar="OP", help="list only these operators, and their weights")
     lists.add_argument(
         "--max-values",
-        type=options.whole_number,
+        type=common.whole_number,
         default=8,
         metavar="N",
         help="values shown of each tensor (default: 8)",
@@ -56,14 +57,14 @@ def configure(parser: ArgumentParser) -> None:
     )
     visual = parser.add_argument_group("drawing it too (see opscope view)")
     visual.add_argument("--view", "--visual", action="store_true", help="open the viewer")
-    view_options.add_serving(visual, "--visual-port")
+    viewing.add_serving(visual, "--visual-port")
     visual.add_argument("--report", "--save-visual", metavar="FILE", help="save the view as one file")
-    options.add_force(visual)
+    common.add_force(visual)
 
 
 def execute(arguments: Namespace) -> int:
-    model = options.load_model(arguments)
-    view_options.check_report(arguments, model.dialect.files(), has_overlays=False)
+    model = common.load_model(arguments)
+    viewing.check_report(arguments, model.dialect.files(), has_overlays=False)
     summary = summarize(
         model,
         show=arguments.show,
@@ -72,7 +73,7 @@ def execute(arguments: Namespace) -> int:
         max_values=arguments.max_values,
         depth=arguments.depth,
         shape_inference=arguments.shape_inference,
-        input_shapes=options.input_shapes(arguments, model),
+        input_shapes=common.input_shapes(arguments, model),
         list_unbounded_dds=arguments.list_unbounded_dds,
         combine_tensor_info=arguments.combine_tensor_info,
     )
@@ -83,10 +84,10 @@ def execute(arguments: Namespace) -> int:
         arguments.json,
         lambda style: summary_lines(summary, style, in_full, arguments.max_values),
     )
-    view_options.show_result(
+    viewing.show_result(
         arguments,
         model,
-        input_shapes=options.input_shapes(arguments, model),
+        input_shapes=common.input_shapes(arguments, model),
         combine_tensor_info=arguments.combine_tensor_info,
     )
     return 0

@@ -11,9 +11,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from opscope import __version__
+from opscope.base.errors import OpscopeError, reason
 from opscope.cli import console
 from opscope.cli.status import status
-from opscope.graph.errors import OpscopeError, reason
 
 COMMANDS = {
     "inspect": "tell what is in a model",

@@ -6,12 +6,13 @@ import signal
 import threading
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.reducing import reduce
-from opscope.cli import console, options, run_options
+from opscope.base.errors import OpscopeError
+from opscope.cli import console
+from opscope.cli.options import common, running
 from opscope.cli.status import status
-from opscope.debug.reducing.command import Command
-from opscope.graph.errors import OpscopeError
-from opscope.render.reduce_text import reduce_lines
+from opscope.tools.reduce.api import reduce
+from opscope.tools.reduce.command import Command
+from opscope.tools.reduce.text import reduce_lines
 
 USAGE = "MODEL -o OUT [options] -- COMMAND {}"
 ACTIVITY = "Preparing the inputs"
@@ -22,8 +23,8 @@ opscope reduce model.onnx -o small.onnx -- opscope blame {} --providers cuda --l
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
-    options.add_json(parser)
+    common.add_model(parser)
+    common.add_json(parser)
     failing = parser.add_argument_group("the command, in which {} is a model and {inputs} its .npz")
     failing.add_argument(
         "--fail-regex", metavar="REGEX", help="it fails if it prints this (default: by its exit status)"
@@ -35,9 +36,9 @@ def configure(parser: ArgumentParser) -> None:
     written.add_argument(
         "-o", "--output", required=True, metavar="FILE", help="the model; its inputs go beside it"
     )
-    options.add_force(written)
-    run_options.add_inputs(parser)
-    run_options.add_backend(parser, "disable")
+    common.add_force(written)
+    running.add_inputs(parser)
+    running.add_backend(parser, "disable")
 
 
 def execute(arguments: Namespace) -> int:
@@ -46,8 +47,8 @@ def execute(arguments: Namespace) -> int:
     command = Command(arguments.words, arguments.fail_regex, arguments.timeout)
     if threading.current_thread() is threading.main_thread():  # so that the command is not left running
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    model = options.load_model(arguments)
-    keywords = run_options.keywords(arguments, model)
+    model = common.load_model(arguments)
+    keywords = running.keywords(arguments, model)
     result = reduce(model, command, arguments.output, **keywords, force=arguments.force, progress=status.tell)
     console.report(result, result.warnings, arguments.json, lambda style: reduce_lines(result, style))
     return 130 if result.interrupted else 0

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.cli import console, options, run_options
-from opscope.graph.files import check_distinct, check_output
-from opscope.render.run_text import run_lines
-from opscope.runtime.run_report import RunRequest, run_model
-from opscope.runtime.runner import Runner
+from opscope.base.files import check_distinct, check_output
+from opscope.cli import console
+from opscope.cli.options import common, running
+from opscope.runtime.onnx.runner import Runner
+from opscope.tools.run.api import RunRequest, run_model
+from opscope.tools.run.text import run_lines
 
 ACTIVITY = "Running"
 EXAMPLES = """
@@ -19,27 +20,27 @@ opscope run model.onnx --load-inputs sample.npz --outputs '*' --save-outputs all
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
-    options.add_json(parser)
+    common.add_model(parser)
+    common.add_json(parser)
     seen = parser.add_argument_group("what to see")
     seen.add_argument(
         "--outputs",
-        **options.MANY,
+        **common.MANY,
         metavar="TENSOR",
         help="any tensors, by name or glob (default: the model's outputs)",
     )
-    options.add_scope(seen)
-    run_options.add_inputs(parser)
-    run_options.add_backend(parser)
+    common.add_scope(seen)
+    running.add_inputs(parser)
+    running.add_backend(parser)
     written = parser.add_argument_group("writing")
     written.add_argument("--save-inputs", metavar="FILE.npz", help="save the inputs")
     written.add_argument("--save-outputs", metavar="FILE.npz", help="save the tensors")
-    options.add_force(written)
+    common.add_force(written)
 
 
 def execute(arguments: Namespace) -> int:
-    model = options.load_model(arguments)
-    sources = [*model.dialect.files(), *run_options.input_paths(arguments)]
+    model = common.load_model(arguments)
+    sources = [*model.dialect.files(), *running.input_paths(arguments)]
     targets = {"--save-inputs": arguments.save_inputs, "--save-outputs": arguments.save_outputs}
     check_distinct(targets)
     for path in (path for path in targets.values() if path is not None):
@@ -47,10 +48,10 @@ def execute(arguments: Namespace) -> int:
     request = RunRequest(
         arguments.outputs,
         arguments.scope,
-        run_options.feed(arguments, model),
+        running.feed(arguments, model),
         arguments.save_inputs,
         arguments.save_outputs,
     )
-    report = run_model(Runner(model, run_options.settings(arguments)), request)
+    report = run_model(Runner(model, running.settings(arguments)), request)
     console.report(report, report.warnings, arguments.json, lambda style: run_lines(report, style))
     return 0

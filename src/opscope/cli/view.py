@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
-from opscope.api.viewing import View, view
-from opscope.cli import console, options, selection_options, view_options
+from opscope.base.errors import OpscopeError
+from opscope.cli import console
+from opscope.cli.options import common, selection, viewing
 from opscope.cli.status import status
-from opscope.graph.errors import OpscopeError
+from opscope.tools.view.api import View, view
 
 ACTIVITY = "Drawing"
 EXAMPLES = """
@@ -19,11 +20,11 @@ opscope view model.onnx --module encoder/layer.0 --depth 4 -o layer.svg
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_display(parser)
-    many = options.MANY
+    common.add_display(parser)
+    many = common.MANY
     shown = parser.add_argument_group("what to show")
     shown.add_argument(
-        "--depth", type=options.whole_number, metavar="N", help="open N levels (default: a screenful)"
+        "--depth", type=common.whole_number, metavar="N", help="open N levels (default: a screenful)"
     )
     shown.add_argument(
         "--input-shapes", **many, metavar="NAME:SHAPE", help="sizes for shapes and MACs: x:1x3x224x224"
@@ -34,25 +35,25 @@ def configure(parser: ArgumentParser) -> None:
     shown.add_argument(
         "--load-inputs", **many, metavar="FILE", help="inputs for the overlays that run the model"
     )
-    selection_options.add_selection(parser)
+    selection.add_selection(parser)
     served = parser.add_argument_group("serving")
-    view_options.add_serving(served)
+    viewing.add_serving(served)
     served.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     written = parser.add_argument_group("writing a file instead")
     written.add_argument(
         "-o", "--output", metavar="FILE", help=".html, .svg, .png, .pdf or .dot; - for a text tree"
     )
-    options.add_force(written)
+    common.add_force(written)
 
 
 def execute(arguments: Namespace) -> int:
     if arguments.output is not None and arguments.port:
         raise OpscopeError("-o writes a file and serves nothing, so it does not go with --port")
-    model = options.load_model(arguments)
+    model = common.load_model(arguments)
     picture = view(
-        selection_options.select(arguments, model) if selection_options.is_given(arguments) else model,
+        selection.select(arguments, model) if selection.is_given(arguments) else model,
         depth=arguments.depth,
-        input_shapes=options.input_shapes(arguments, model),
+        input_shapes=common.input_shapes(arguments, model),
         overlays=arguments.overlay,
         load_inputs=arguments.load_inputs,
         combine_tensor_info=arguments.combine_tensor_info,

@@ -7,11 +7,11 @@ import re
 from importlib import import_module
 from typing import Protocol, cast
 
-from opscope.formats import foreign
+from opscope.base.errors import OpscopeError, reason
+from opscope.base.gc_pause import collector_paused
+from opscope.base.source import Source
+from opscope.formats import unsupported
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source
-from opscope.graph.bulk import collector_paused
-from opscope.graph.errors import OpscopeError, reason
 from opscope.graph.model import Model
 
 FORMATS = {
@@ -69,13 +69,13 @@ def _read(given: object, model_type: str | None, options: ReadOptions) -> Model:
             hint = ". Call its to_onnx() first" * hasattr(given, "to_onnx")
             raise OpscopeError(f"expected a path or a model in memory, not {type(given).__name__}{hint}")
         head = source.read(0, HEAD_BYTES)
-        if (description := foreign.identify(source, head)) is None:
+        if (description := unsupported.identify(source, head)) is None:
             for candidate in formats:
                 if model_type or candidate.sniff(source, head):
                     return candidate.read(source, head, options)
         if source.path and (owner := re.fullmatch(r"(.+\.onnx)[._]data(_\d+)?", source.name)):
             description = f"external data, which holds only weights. The model is {owner[1]}"
-        raise OpscopeError(f"{source.name} is {description or foreign.describe_unknown(head)}")
+        raise OpscopeError(f"{source.name} is {description or unsupported.describe_unknown(head)}")
 
 
 def source_of(given: object) -> Source | None:

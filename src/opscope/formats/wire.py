@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from opscope.graph.errors import OpscopeError
-from opscope.graph.limits import MOST_NODES
+from opscope.base.errors import OpscopeError
+from opscope.base.limits import MOST_NODES
 
 VARINT, FIXED64, LENGTH, GROUP_START, GROUP_END, FIXED32 = range(6)
 

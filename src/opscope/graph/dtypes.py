@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, Any
 
-from opscope.graph.errors import OpscopeError
+from opscope.base.errors import OpscopeError
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import numpy_dtype
-from opscope.graph.errors import OpscopeError
 from opscope.graph.types import ValueType
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opscope.analysis.listing import GraphListing, Layer, Operand, TensorInfo, WeightInfo
-from opscope.analysis.statistics import Statistics
+from opscope.analysis.summary.listing import GraphListing, Layer, Operand, TensorInfo, WeightInfo
+from opscope.analysis.summary.statistics import Statistics
 from opscope.render import numbers
 from opscope.render.numbers import Formulas, plural
 from opscope.render.tensor_lists import type_text

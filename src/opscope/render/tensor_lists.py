@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from opscope.analysis.folding import number_ranges
-from opscope.analysis.listing import TensorInfo
+from opscope.analysis.modules.folding import number_ranges
+from opscope.analysis.summary.listing import TensorInfo
 from opscope.graph.types import format_shape
 from opscope.render.terminal import Cell, Style
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from opscope.analysis.listing import Saved
-from opscope.graph.errors import OpscopeError, quoted
+from opscope.analysis.summary.listing import Saved
+from opscope.base.errors import OpscopeError, quoted
+from opscope.base.progress import Warn
 from opscope.graph.model import Model
-from opscope.graph.progress import Warn
 from opscope.graph.types import UNKNOWN
-from opscope.runtime.conform import conform, type_of
-from opscope.runtime.input_files import load_inputs
+from opscope.runtime.inputs.conform import conform, type_of
+from opscope.runtime.inputs.files import load_inputs
 from opscope.runtime.tensor_report import statistics_of
 
 

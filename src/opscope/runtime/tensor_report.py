@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.analysis.listing import TensorInfo
-from opscope.analysis.statistics import Statistics, gather_statistics, plain_values
+from opscope.analysis.summary.listing import TensorInfo
+from opscope.analysis.summary.statistics import Statistics, gather_statistics, plain_values
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.model import Value
-from opscope.runtime.backends.interface import Data
-from opscope.runtime.conform import type_of
+from opscope.runtime.inputs.conform import type_of
+from opscope.runtime.onnx.backend import Data
 
 _CHUNK_ELEMENTS = 1 << 20
 _LONGEST_SHOWN = 8

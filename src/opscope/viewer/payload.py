@@ -7,19 +7,19 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from opscope.analysis.boxes import Box, Scene
-from opscope.analysis.listing import Filter, Lister
-from opscope.analysis.statistics import gather_histogram, gather_statistics, plain_values
+from opscope.analysis.scene.boxes import Box, Scene
+from opscope.analysis.summary.listing import Filter, Lister
+from opscope.analysis.summary.statistics import gather_histogram, gather_statistics, plain_values
+from opscope.base.errors import OpscopeError
 from opscope.graph.dialect import Types
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.graph.overlay import Overlay
 from opscope.graph.types import ValueType
 from opscope.render import numbers
-from opscope.render.box_text import BoxText, compact_shape, parameter_counts
 from opscope.render.listing_text import attribute_text
 from opscope.render.numbers import Formulas
-from opscope.render.palette import hue_of
+from opscope.viewer.drawing.box_text import BoxText, compact_shape, parameter_counts
+from opscope.viewer.drawing.palette import hue_of
 
 _LONGEST_LITERAL = 8
 

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from opscope.graph.errors import OpscopeError, reason
+from opscope.base.errors import OpscopeError, reason
 from opscope.viewer.page import to_compact_json
 
 _LONGEST_REQUEST = 1 << 24

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from opscope.analysis.boxes import Box, Scene
-from opscope.analysis.input_shapes import InputShapes, apply_input_shapes
-from opscope.graph.bulk import collector_paused
+from opscope.analysis.scene.boxes import Box, Scene
+from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
+from opscope.base.gc_pause import collector_paused
 from opscope.graph.dialect import Types
 from opscope.graph.model import Node
 from opscope.graph.overlay import Overlay
-from opscope.render.box_text import BoxText, with_types
-from opscope.viewer import measures
+from opscope.viewer.drawing.box_text import BoxText, with_types
+from opscope.viewer.overlays import built_in
 from opscope.viewer.page import render_page
 from opscope.viewer.payload import Payload
 
@@ -39,11 +39,11 @@ class ModelSite:
         inputs = apply_input_shapes(model.graph.inputs, shapes)
         self.texts = with_types(texts, Types(dict(inputs)))
         self.types: Callable[[], Types] = cache(lambda: model.dialect.infer_types(model, inputs))
-        self._ran = cache(lambda: measures.run_statistics(model, shapes, input_files))
+        self._ran = cache(lambda: built_in.run_statistics(model, shapes, input_files))
         self._runs_for_export = bool(input_files)
         self._makers: dict[str, Callable[[], Overlay]] = {
-            "Parameters": lambda: measures.parameters(scene),
-            "MACs": cache(lambda: measures.macs(model, shapes)),
+            "Parameters": lambda: built_in.parameters(scene),
+            "MACs": cache(lambda: built_in.macs(model, shapes)),
         }
         if "weights" in model.unknown:
             del self._makers["Parameters"]
@@ -91,7 +91,7 @@ class ModelSite:
         }
 
     def _overlay_names(self, with_run: bool) -> list[str]:
-        run = measures.RUN_OVERLAYS if with_run and self.scene.model.dialect.is_runnable else ()
+        run = built_in.RUN_OVERLAYS if with_run and self.scene.model.dialect.is_runnable else ()
         return list(dict.fromkeys([*self._own, *self._makers, *run]))
 
     def _overlay(self, name: str) -> Overlay:

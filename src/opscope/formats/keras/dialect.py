@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
-from opscope.formats.assembly import DescribedDialect
+from opscope.base.errors import MALFORMED
+from opscope.formats.graph_builder import DescribedDialect
 from opscope.formats.keras.shapes import RECURRENT, MisfitError
 from opscope.graph.dialect import Types
-from opscope.graph.errors import MALFORMED
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import NOT_KNOWN, Quantity, product, total
 from opscope.graph.types import Dim, Shape, ValueType, filled

@@ -12,7 +12,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from opscope.formats.assembly import (
+from opscope.base.errors import MALFORMED
+from opscope.formats.graph_builder import (
     Description,
     add_weight,
     guess_category,
@@ -21,7 +22,6 @@ from opscope.formats.assembly import (
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.shapes import result_type
 from opscope.graph.dialect import AttributeValue, Category
-from opscope.graph.errors import MALFORMED
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import ValueType, filled
 from opscope.graph.weights import Weight

@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from opscope.formats.assembly import finish
+from opscope.base.errors import UNREADABLE, OpscopeError
+from opscope.base.limits import check_expansion
+from opscope.base.source import CHUNK_BYTES, Source, decode_text
+from opscope.formats.graph_builder import finish
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.layers import LayerBuilder
+from opscope.formats.lazy_weights import FetchedWeight
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import CHUNK_BYTES, Source, decode_text
-from opscope.formats.stored import FetchedWeight
-from opscope.graph.errors import UNREADABLE, OpscopeError
-from opscope.graph.limits import check_expansion
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 

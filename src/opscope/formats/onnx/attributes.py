@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from opscope.formats.onnx.schema import Proto, text
-from opscope.formats.onnx.tensors import DenseWeight, ListWeight, SparseWeight, Storage
+from opscope.formats.onnx.tensors.weights import DenseWeight, ListWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dialect import AttributeValue, Reference
 from opscope.graph.dtypes import shortest_float32

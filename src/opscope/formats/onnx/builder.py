@@ -6,13 +6,13 @@ from collections import ChainMap, deque
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 
+from opscope.base.limits import check_node_count
 from opscope.formats.onnx.attributes import constant_tensor, counts_as_weight, graphs_in
-from opscope.formats.onnx.operators import CATEGORIES, KNOWN_DOMAINS, WITHOUT_GRAPHS
+from opscope.formats.onnx.operators.categories import CATEGORIES, KNOWN_DOMAINS, WITHOUT_GRAPHS
 from opscope.formats.onnx.schema import Proto, is_function, text
-from opscope.formats.onnx.tensors import DenseWeight, SparseWeight, Storage
+from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dialect import Dialect
-from opscope.graph.limits import check_node_count
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.order import dependency_order
 from opscope.graph.types import UNKNOWN, ValueType

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.schema import Proto
-from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
+from opscope.base.errors import OpscopeError
 from opscope.formats.onnx import provenance
 from opscope.formats.onnx.attributes import (
     SELF_CONTAINED,
@@ -13,12 +14,11 @@ from opscope.formats.onnx.attributes import (
 )
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.calls import Calls
-from opscope.formats.onnx.key_attributes import key_attributes
-from opscope.formats.onnx.quantized import plain_form
+from opscope.formats.onnx.operators.key_attributes import key_attributes
+from opscope.formats.onnx.operators.quantized import plain_form
 from opscope.formats.onnx.schema import text
-from opscope.formats.onnx.tensors import Storage
+from opscope.formats.onnx.tensors.weights import Storage
 from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Flaw, Plain, Types
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
@@ -96,12 +96,12 @@ class OnnxDialect(Dialect):
     def infer_types(
         self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
     ) -> Types:
-        from opscope.formats.onnx.inference import infer_types
+        from opscope.formats.onnx.shapes.inference import infer_types
 
         return infer_types(model, fixed, only)
 
     def macs(self, node: Node, types: Types) -> Quantity:
-        from opscope.formats.onnx.macs import count_macs
+        from opscope.formats.onnx.operators.macs import count_macs
 
         return count_macs(node, types)
 
@@ -109,7 +109,7 @@ class OnnxDialect(Dialect):
         return node.op == "If" and node.category == "control"
 
     def data_dependent_sizes(self, model: Model) -> list[DataDependentSize]:
-        from opscope.formats.onnx.dynamic_sizes import find_data_dependent_sizes
+        from opscope.formats.onnx.shapes.dynamic_sizes import find_data_dependent_sizes
 
         return find_data_dependent_sizes(model)
 

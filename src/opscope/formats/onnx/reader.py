@@ -7,16 +7,16 @@ from itertools import islice
 
 from google.protobuf.message import DecodeError
 
+from opscope.base.errors import OpscopeError, quoted
+from opscope.base.source import Source
 from opscope.formats import wire
 from opscope.formats.onnx.dialect import OnnxDialect
-from opscope.formats.onnx.external import ExternalFiles
 from opscope.formats.onnx.schema import ModelProto, Proto, text
-from opscope.formats.onnx.skeleton import read_skeleton
-from opscope.formats.onnx.tensors import Storage
+from opscope.formats.onnx.tensors.external import ExternalFiles
+from opscope.formats.onnx.tensors.skeleton import read_skeleton
+from opscope.formats.onnx.tensors.weights import Storage
 from opscope.formats.onnx.text_forms import parse_text, text_form
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source
-from opscope.graph.errors import OpscopeError, quoted
 from opscope.graph.model import Graph, Model
 
 _GRAPH = 7

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Literal
 
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source, decode_text
 from opscope.formats.onnx.schema import ModelProto, Proto, text
-from opscope.formats.source import Source, decode_text
-from opscope.graph.errors import OpscopeError
 
 TextForm = Literal["protobuf text", "JSON", "text syntax"]
 

@@ -7,18 +7,18 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opscope.formats.assembly import (
+from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
+from opscope.base.source import Source
+from opscope.formats.graph_builder import (
     DescribedDialect,
     Description,
     guess_category,
     hold_constant,
     window_words,
 )
-from opscope.formats.source import Source
 from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.schema import Proto, Result, operator_results, results_of
 from opscope.graph.dialect import Category
-from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.graph.weights import Weight

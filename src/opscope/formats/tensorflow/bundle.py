@@ -9,12 +9,12 @@ from itertools import pairwise
 
 from google.protobuf.message import DecodeError
 
-from opscope.formats.source import Source
-from opscope.formats.stored import FetchedWeight, absent_weight, raw_weight
+from opscope.base.errors import OpscopeError
+from opscope.base.limits import check_expansion
+from opscope.base.source import Source
+from opscope.formats.lazy_weights import FetchedWeight, absent_weight, raw_weight
 from opscope.formats.tensorflow.schema import Proto, message_class
 from opscope.formats.tensorflow.tensors import dtype_name
-from opscope.graph.errors import OpscopeError
-from opscope.graph.limits import check_expansion
 from opscope.graph.weights import Weight
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from opscope.graph.errors import OpscopeError
+from opscope.base.errors import OpscopeError
 
 
 def main_file(path: str) -> str:

@@ -9,17 +9,17 @@ from itertools import islice
 
 from google.protobuf.message import DecodeError
 
+from opscope.base.errors import OpscopeError, flaw
+from opscope.base.source import Source, decode_text
 from opscope.formats import wire
-from opscope.formats.assembly import finish
+from opscope.formats.graph_builder import finish
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source, decode_text
 from opscope.formats.stripping import Stripper
 from opscope.formats.tensorflow.builder import Builder, Scope, TensorFlowDialect
 from opscope.formats.tensorflow.bundle import Bundle, read_bundle
 from opscope.formats.tensorflow.schema import Proto, message_class
 from opscope.formats.tensorflow.serving import signature_graph, variable_keys
 from opscope.formats.tensorflow.tensors import without_payload
-from opscope.graph.errors import OpscopeError, flaw
 from opscope.graph.model import Graph, Model, Value
 from opscope.graph.weights import Weight
 

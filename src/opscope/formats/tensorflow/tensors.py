@@ -7,14 +7,14 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from opscope.base.errors import OpscopeError
+from opscope.base.limits import check_expansion
+from opscope.base.source import Source
 from opscope.formats import wire
-from opscope.formats.source import Source
-from opscope.formats.stored import FetchedWeight, raw_weight
+from opscope.formats.lazy_weights import FetchedWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.dialect import AttributeValue, Reference
 from opscope.graph.dtypes import shortest_float32
-from opscope.graph.errors import OpscopeError
-from opscope.graph.limits import check_expansion
 from opscope.graph.types import Shape
 from opscope.graph.weights import Weight
 

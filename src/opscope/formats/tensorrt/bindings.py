@@ -15,8 +15,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from opscope.base.errors import OpscopeError
 from opscope.formats.tensorrt.records import ProfileRow, TensorRecord
-from opscope.graph.errors import OpscopeError
 
 Trt = Any
 """The module `tensorrt` or `tensorrt_rtx`."""

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source, decode_text
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source, decode_text
 from opscope.formats.tensorrt import bindings, layer_info, sidecar
 from opscope.formats.tensorrt.plan import Header, plan_start, read_header
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
-from opscope.graph.errors import OpscopeError
 
 Loader = Callable[[Source, int, Sequence[str]], EngineRecord]
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from opscope.formats.assembly import guess_category, is_setting
+from opscope.formats.graph_builder import guess_category, is_setting
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
 from opscope.graph.linking import link

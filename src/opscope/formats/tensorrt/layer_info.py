@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from opscope.formats.source import Source, decode_text
+from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.source import Source, decode_text
 from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
-from opscope.graph.errors import MALFORMED, OpscopeError, flaw
 
 _DTYPE = re.compile(r"\b(FP\d+|BF16|BFloat16|U?Int\d+|Bool|Float|Half|Double|E8M0)\b", re.IGNORECASE)
 _SPELLINGS = {"FP32": "FLOAT", "FP16": "HALF", "BFLOAT16": "BF16", "DOUBLE": "FLOAT64", "FP64": "FLOAT64"}

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from opscope.formats.source import Source
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.layer_info import parse_layer_info
 from opscope.formats.tensorrt.records import EngineRecord
 from opscope.formats.tensorrt.sidecar import row_from, tensor_from
-from opscope.graph.errors import OpscopeError
 
 _SOURCE = "the live engine"
 _CAUSES = {

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opscope.base.errors import OpscopeError
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.layer_graph import build_graph
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.dtypes import packed_bytes, shortest_float32
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 from opscope.graph.weights import Weight
 

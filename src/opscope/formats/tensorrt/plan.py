@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
-from opscope.formats.source import Source
-from opscope.graph.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.source import Source
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
 _SIZE, _VERSION, _END = 0x10, 0x18, 0x1C

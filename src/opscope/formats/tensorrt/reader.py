@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source, decode_text
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source, decode_text
 from opscope.formats.tensorrt import layer_info
 from opscope.formats.tensorrt.engine import Engine, gather, is_sidecar
 from opscope.formats.tensorrt.engine_model import engine_model
 from opscope.formats.tensorrt.plan import plan_start
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 
 

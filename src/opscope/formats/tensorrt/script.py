@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import runpy
 
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source
 from opscope.formats.tensorrt import bindings, reader
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
 
 _FUNCTION = "load_network"

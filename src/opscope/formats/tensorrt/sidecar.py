@@ -8,10 +8,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from opscope.formats.source import Source, decode_text
+from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.source import Source, decode_text
+from opscope.base.version import __version__
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
-from opscope.graph.errors import MALFORMED, OpscopeError, flaw
-from opscope.graph.version import __version__
 
 SUFFIX = ".opscope.json"
 KEY = "opscope_engine"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import base64
 import struct
 
-from opscope.formats.source import Source
-from opscope.formats.stored import absent_weight, raw_weight
-from opscope.graph.errors import OpscopeError
+from opscope.base.errors import OpscopeError
+from opscope.base.source import Source
+from opscope.formats.lazy_weights import absent_weight, raw_weight
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from opscope.formats.assembly import DescribedDialect, Description, finish, guess_category
+from opscope.formats.graph_builder import DescribedDialect, Description, finish, guess_category
 from opscope.formats.tvm.arrays import without_values
 from opscope.formats.tvm.expressions import dtype_name
 from opscope.graph.model import Graph, Value

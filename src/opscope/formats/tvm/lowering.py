@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opscope.formats.assembly import DescribedDialect, Description, finish, guess_category, hold_constant
+from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
+from opscope.formats.graph_builder import DescribedDialect, Description, finish, guess_category, hold_constant
 from opscope.formats.tvm.arrays import without_values
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, Steps, each, run_steps
 from opscope.formats.tvm.operators import key_settings, products
 from opscope.graph.dialect import Category
-from opscope.graph.limits import DEEPEST_CALL, MOST_COPIED_NODES
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, filled, tuple_type
 from opscope.graph.weights import Weight

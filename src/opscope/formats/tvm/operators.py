@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from opscope.formats.assembly import window_words
+from opscope.formats.graph_builder import window_words
 from opscope.graph.model import Node
 
 

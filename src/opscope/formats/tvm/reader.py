@@ -9,20 +9,20 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opscope.formats.assembly import DescribedDialect, add_weight
+from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.source import Source, decode_text
+from opscope.formats.graph_builder import DescribedDialect, add_weight
+from opscope.formats.lazy_weights import FetchedWeight
 from opscope.formats.options import ReadOptions
-from opscope.formats.source import Source, decode_text
-from opscope.formats.stored import FetchedWeight
 from opscope.formats.tvm.arrays import PARAMS_MAGIC, read_params
 from opscope.formats.tvm.executor_graph import executor_graph
 from opscope.formats.tvm.expressions import Module
 from opscope.formats.tvm.lowering import TvmDialect
-from opscope.formats.tvm.relax_json import RelaxJson
-from opscope.formats.tvm.relax_script import parse_script
-from opscope.formats.tvm.relay_json import RelayJson
-from opscope.formats.tvm.relay_text import parse_relay
-from opscope.formats.tvm.relay_tokens import RelaySyntaxError
-from opscope.graph.errors import MALFORMED, OpscopeError, flaw
+from opscope.formats.tvm.relax.from_json import RelaxJson
+from opscope.formats.tvm.relax.from_script import parse_script
+from opscope.formats.tvm.relay.from_json import RelayJson
+from opscope.formats.tvm.relay.from_text import parse_relay
+from opscope.formats.tvm.relay.tokens import RelaySyntaxError
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from opscope.base.errors import OpscopeError
+from opscope.base.files import write_together
+from opscope.base.progress import Progress
 from opscope.formats.tensorrt import bindings, sidecar
 from opscope.formats.tensorrt.network import network_inputs, network_layers, network_outputs
 from opscope.formats.tensorrt.records import EngineRecord, ProfileRow
-from opscope.graph.errors import OpscopeError
-from opscope.graph.files import write_together
-from opscope.graph.progress import Progress
 from opscope.runtime.tensorrt.parsing import Parsed
 from opscope.runtime.tensorrt.profile import Profile, needs_range
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from opscope.analysis.cuts import Cut
+from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.dialect import storage_of
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model
-from opscope.surgery.draft import Draft, draft_model
-from opscope.surgery.saving import save_draft, to_skeleton
+from opscope.onnx_edit.draft import Draft, draft_model
+from opscope.onnx_edit.saving import save_draft, to_skeleton
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opscope.analysis.names import by_input, matching
+from opscope.base.errors import OpscopeError, quoted
+from opscope.base.progress import Warn
 from opscope.formats.tensorrt.records import TensorRecord
-from opscope.graph.errors import OpscopeError, quoted
-from opscope.graph.progress import Warn
 from opscope.runtime.tensorrt.profile_inputs import inputs_of
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from opscope.base.errors import OpscopeError
 from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.formats.tensorrt.network import is_network, network_inputs
 from opscope.formats.tensorrt.records import TensorRecord
 from opscope.graph.dtypes import is_integer
-from opscope.graph.errors import OpscopeError
 from opscope.graph.model import Model, Value
 from opscope.runtime.tensorrt.parsing import ParserOptions, network_of
 

@@ -1,0 +1,1 @@
+"""Matching the nodes and tensors of two graphs."""

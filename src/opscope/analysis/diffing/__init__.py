@@ -1,1 +1,0 @@
-"""What differs between two models: `web` describes each, `pairing` matches them, `changes` tells the rest."""

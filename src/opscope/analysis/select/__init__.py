@@ -1,0 +1,1 @@
+"""From the names and globs that a user gives to tensors, nodes and cuts."""

@@ -1,0 +1,1 @@
+"""Figures and listings of a model's modules, nodes and weights."""

@@ -1,1 +1,0 @@
-"""The public functions: each joins a reader to an analysis."""

@@ -1,0 +1,82 @@
+"""Bytes that can be read by range, from a file or from memory."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from opscope.base.errors import OpscopeError, reason
+
+CHUNK_BYTES = 3 << 19
+"""1.5 MiB: a whole number of elements of every type, the 6-bit ones too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """No file stays open. One that has changed since it was first seen is refused, not misread."""
+
+    name: str
+    size: int
+    path: str | None = None
+    modified_ns: int = 0
+    content: bytes = b""
+
+    @staticmethod
+    def of_file(path: str) -> Source:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError) as error:
+            raise OpscopeError(f"cannot open {path}: {reason(error)}") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise OpscopeError(f"{path} is not a regular file")
+        return Source(path, status.st_size, os.path.realpath(path), status.st_mtime_ns)
+
+    @staticmethod
+    def of_bytes(content: bytes, name: str = "the given bytes") -> Source:
+        return Source(name, len(content), content=content)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        if self.path is None:
+            yield io.BytesIO(self.content)
+            return
+        try:
+            with open(self.path, "rb") as file:
+                status = os.fstat(file.fileno())
+                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+                    raise OpscopeError(f"{self.name} has changed since it was opened; load it again")
+                yield file
+        except OSError as error:
+            raise OpscopeError(f"cannot read {self.name}: {reason(error)}") from None
+
+    def read(self, start: int, length: int) -> bytes:
+        """Up to `length` bytes from `start`."""
+        with self.open() as file:
+            file.seek(start)
+            return file.read(length)
+
+    def chunks(self, start: int, length: int) -> Iterator[bytes]:
+        with self.open() as file:
+            file.seek(start)
+            for done in range(0, length, CHUNK_BYTES):
+                wanted = min(CHUNK_BYTES, length - done)
+                chunk = file.read(wanted)
+                if len(chunk) < wanted:
+                    raise OpscopeError(f"{self.name} ends before byte {start + length:,}")
+                yield chunk
+
+
+def decode_text(content: bytes) -> str:
+    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark."""
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        encoding = "utf-16"
+    elif len(content) >= 4 and content[0] and content[2] and not (content[1] or content[3]):
+        encoding = "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    return content.decode(encoding, "replace").replace("\r\n", "\n")

@@ -1,1 +1,0 @@
-"""Finding what is wrong with a model by running parts of it."""

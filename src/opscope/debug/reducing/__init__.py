@@ -1,1 +1,0 @@
-"""Shrinking a model while something keeps failing on it."""

@@ -1,0 +1,71 @@
+"""Weights whose values a function fetches when they are asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from opscope.base.errors import OpscopeError
+from opscope.base.limits import checked_shape
+from opscope.base.source import Source
+from opscope.graph.dtypes import BITS, packed_bytes
+from opscope.graph.weights import Weight
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class FetchedWeight(Weight):
+    __slots__ = ("_fetch",)
+
+    def __init__(
+        self, name: str, dtype: str, shape: Iterable[int], fetch: Callable[[], Iterable[NDArray[Any]]]
+    ) -> None:
+        dims = checked_shape(shape, name)
+        super().__init__(name, dtype, dims, packed_bytes(dtype, math.prod(dims)) or 0)
+        self._fetch = fetch
+
+    def chunks(self) -> Iterator[NDArray[Any]]:
+        return iter(self._fetch())
+
+
+def raw_weight(
+    name: str, dtype: str, shape: Iterable[int], source: Source, start: int, length: int
+) -> Weight:
+    """Little-endian elements in a byte range."""
+
+    def fetch() -> Iterator[NDArray[Any]]:
+        from opscope.formats.packing import from_raw
+
+        if dtype not in BITS or length != weight.nbytes:
+            raise OpscopeError(f"the {length:,} bytes of '{name}' cannot be read as {weight.type}")
+        left = weight.size  # packed types may end in padding
+        for chunk in source.chunks(start, length):
+            yield (elements := from_raw(chunk, dtype)[:left])
+            left -= len(elements)
+
+    weight = FetchedWeight(name, dtype, shape, fetch)
+    return weight
+
+
+def absent_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weight:
+    def fetch() -> Iterator[NDArray[Any]]:
+        raise OpscopeError(why)
+
+    return FetchedWeight(name, dtype, shape, fetch)
+
+
+def listed_weight(name: str, dtype: str, shape: Iterable[int], elements: Iterable[Any]) -> Weight:
+    def fetch() -> Iterator[NDArray[Any]]:
+        import numpy as np
+
+        from opscope.graph.dtypes import numpy_dtype
+
+        try:
+            yield np.array(listed, numpy_dtype(dtype))
+        except (OverflowError, ValueError) as error:
+            raise OpscopeError(f"'{name}' does not hold {dtype} values: {error}") from None
+
+    listed = list(elements)
+    return FetchedWeight(name, dtype, shape, fetch)

@@ -1,0 +1,1 @@
+"""What ONNX's operators mean: their categories, operands, cost and quantized forms."""

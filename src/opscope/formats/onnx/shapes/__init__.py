@@ -1,0 +1,1 @@
+"""Shape inference for ONNX, and the search for sizes that depend on runtime data."""

@@ -1,0 +1,1 @@
+"""ONNX tensors as weights that are read on demand."""

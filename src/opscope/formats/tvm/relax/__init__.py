@@ -1,0 +1,1 @@
+"""Parsers for Relax's TVMScript and JSON."""

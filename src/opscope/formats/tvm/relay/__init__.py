@@ -1,0 +1,1 @@
+"""Parsers for Relay's text and JSON."""

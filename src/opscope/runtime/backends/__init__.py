@@ -1,1 +1,0 @@
-"""The runtimes that can execute a model, behind one small interface."""

@@ -1,0 +1,1 @@
+"""Loading, generating and checking a model's inputs."""

@@ -1,0 +1,1 @@
+"""Running ONNX models and their parts, with any back end."""

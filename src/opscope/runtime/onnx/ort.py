@@ -1,0 +1,147 @@
+"""ONNX Runtime. It is given a weightless skeleton, and reads the weights from the original files."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnxruntime
+
+from opscope.base.errors import OpscopeError
+from opscope.onnx_edit.draft import Draft
+from opscope.onnx_edit.saving import save_draft, to_skeleton
+from opscope.runtime.onnx import ort_values
+from opscope.runtime.onnx.backend import (
+    DEFAULT_OPTIMIZATION,
+    OPTIMIZATIONS,
+    Data,
+    RejectedError,
+    RunError,
+    Settings,
+)
+
+_SUFFIX = "ExecutionProvider"
+_LEVELS = dict(zip(OPTIMIZATIONS, ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")))
+_FATAL_ONLY = 4
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running .*? Status Message: "
+    r"|\S*\.(?:cc|cpp|cu|h):\d+ (?:.*? was false\. |.*\)(?: const)?(?: \[with [^\]]*\])? (?=[A-Z\[])|\w+ )"
+)
+
+
+def check(settings: Settings) -> str:
+    if settings.optimization not in (None, *OPTIMIZATIONS):
+        raise OpscopeError(
+            f"unknown optimization '{settings.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
+        )
+    if settings.threads is not None and settings.threads not in range(4097):
+        raise OpscopeError(f"{settings.threads} is not a usable number of threads")
+    _options(settings)
+    providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))
+    level = settings.optimization or DEFAULT_OPTIMIZATION
+    return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {level})"
+
+
+@dataclass(frozen=True, slots=True)
+class OrtExecutable:
+    session: onnxruntime.InferenceSession
+    spilled: tempfile.TemporaryDirectory[str] | None
+    """Holds the weights of an in-memory model that is too large to hand over as bytes."""
+
+    def run(self, feeds: Mapping[str, Data]) -> list[Data]:
+        try:
+            return ort_values.run(self.session, feeds)
+        except Exception as error:  # its exceptions share no base class
+            raise RunError(reason(error)) from None
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool({f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"} & set(self.session.get_providers()))
+
+    def run_on_device(self, feeds: Mapping[str, Any], device: str, index: int) -> list[Any]:
+        """Takes and returns objects that speak DLPack, so that nothing leaves the device."""
+        try:
+            binding = self.session.io_binding()
+            for name, tensor in feeds.items():
+                binding.bind_ortvalue_input(name, onnxruntime.OrtValue.from_dlpack(tensor))
+            for output in self.session.get_outputs():
+                binding.bind_output(output.name, device, index)
+            self.session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+            return list(binding.get_outputs())
+        except Exception as error:
+            raise RunError(reason(error)) from None
+
+
+def compile_draft(draft: Draft, settings: Settings) -> OrtExecutable:
+    providers = _providers(settings.providers)
+    options = _options(settings)
+    spilled = None
+    model: bytes | str
+    if (skeleton := to_skeleton(draft)) is not None:
+        model, folder = skeleton
+        if folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    else:
+        spilled = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
+        model = save_draft(draft, os.path.join(spilled.name, "model.onnx"), True, False, ()).path
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+    except Exception as error:
+        # onnx stamps its newest IR version on every model, whether or not it uses anything new.
+        newest = re.search(r"max supported IR version: (\d+)", str(error))
+        if newest and int(newest[1]) < draft.proto.ir_version:
+            draft.proto.ir_version = int(newest[1])
+            return compile_draft(draft, settings)
+        raise RejectedError(reason(error)) from None
+    session.disable_fallback()
+    if lost := [name for name in providers if name not in session.get_providers()]:
+        raise OpscopeError(f"{lost[0]} is installed but did not start. Check its driver and libraries")
+    return OrtExecutable(session, spilled)
+
+
+def reason(error: Exception) -> str:
+    """The message without status codes and C++ signatures."""
+    whole = " ".join(str(error).split())
+    return _NOISE.sub("", whole).strip() or whole
+
+
+def _providers(requested: Sequence[str]) -> list[str]:
+    def short(name: str) -> str:
+        plain = name.lower().removesuffix(_SUFFIX.lower())
+        return "tensorrt" if plain == "trt" else plain
+
+    available = {short(name): name for name in onnxruntime.get_available_providers()}
+    for name in requested:
+        if short(name) not in available:
+            hint = " It comes with the onnxruntime-gpu package." * (short(name) in ("cuda", "tensorrt"))
+            raise OpscopeError(f"provider '{name}' is not available.{hint} Available: {', '.join(available)}")
+    return list(dict.fromkeys(available[short(name)] for name in requested or ["cpu"]))
+
+
+def _options(settings: Settings) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
+    level = _LEVELS[settings.optimization or DEFAULT_OPTIMIZATION]
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    options.intra_op_num_threads = settings.threads or 0
+    if settings.piecemeal:
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if settings.unsigned_weights:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    if settings.profile_prefix:
+        options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
+    if settings.optimized_path:
+        options.optimized_model_filepath = settings.optimized_path
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    for library in settings.custom_ops:
+        try:
+            options.register_custom_ops_library(os.path.abspath(library))
+        except Exception as error:
+            raise OpscopeError(f"cannot load custom operators from {library}: {reason(error)}") from None
+    return options

@@ -1,0 +1,1 @@
+"""PyTorch tensors as inputs and outputs."""

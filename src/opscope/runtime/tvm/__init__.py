@@ -1,0 +1,1 @@
+"""TVM as a back end for ONNX models."""

@@ -1,0 +1,153 @@
+"""`opscope.blame`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+from opscope.analysis.shapes.input_shapes import InputShapes
+from opscope.base.errors import OpscopeError
+from opscope.base.files import check_output
+from opscope.base.progress import Progress, silently
+from opscope.runtime.metrics import Tolerance
+from opscope.runtime.onnx.backend import Settings
+from opscope.runtime.onnx.side import Precision, Side
+from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.blame.compare import Request, find_blame
+from opscope.tools.blame.onnx.repro import FILES
+from opscope.tools.blame.result import Blame
+from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inspect.api import load
+
+
+@checked
+def blame(
+    reference: object,
+    candidate: object = None,
+    *,
+    inputs: Samples = (),
+    load_inputs: Paths = (),
+    input_shapes: InputShapes | str | None = None,
+    val_range: Ranges | None = None,
+    seed: int = 0,
+    outputs: str | Iterable[str] = (),
+    tolerance: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    mask: str | None = None,
+    simulate: Literal["float16", "bfloat16"] | None = None,
+    backend: str = "onnxruntime",
+    providers: str | Iterable[str] = (),
+    optimization: str | None = None,
+    reference_backend: str | None = None,
+    reference_providers: str | Iterable[str] = (),
+    reference_optimization: str | None = None,
+    threads: int | None = None,
+    custom_ops: Paths = (),
+    top: int = 8,
+    memory_budget: int = 1000,
+    fix: Path | None = None,
+    max_restored: int = 10,
+    save_repro: Path | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Blame:
+    """Compare a converted model with its original, and name the nodes that cause a mismatch.
+
+    Args:
+        reference: The original: whatever `load` takes, or its result.
+        candidate: The converted model. Without one, the reference is compared with itself run another way.
+        inputs: One sample of arrays or torch tensors by name, or several.
+        load_inputs: Files of samples. With neither these nor `inputs`, one sample is generated.
+        input_shapes: Shapes to generate, by input name or glob.
+        val_range: Ranges to generate, by input name or glob; None stands for all other inputs.
+        seed: For generating.
+        outputs: Names or globs of the outputs to compare. By default all that the models share.
+        tolerance: The relative L2 error that each output may have. By default 0.01.
+        atol: With `rtol`, compares element by element instead, as `numpy.allclose` does.
+        rtol: See `atol`.
+        mask: An input. Positions of the outputs where it is 0 are left out.
+        simulate: Round the candidate to this type after every node.
+        backend: With `providers` and `optimization` (by default `"all"`), how the candidate is run.
+        reference_backend: With `reference_providers` and `reference_optimization`, how the reference is run.
+            By default like the candidate; or, with one model, on the CPU with no optimization.
+        threads: How many threads one operator may use.
+        custom_ops: Paths of libraries with custom operators.
+        top: The most culprits to name.
+        memory_budget: Megabytes of activations to hold. The rest go to a temporary file.
+        fix: Where to write the candidate with the worst segments restored from the reference.
+        max_restored: The most segments that `fix` may restore.
+        save_repro: A folder for the first culprit's two small models and their inputs.
+        force: Replace files that exist.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: A model cannot be read or run, or an argument does not fit.
+    """
+    first = load(reference)
+    second = first if candidate is None else load(candidate)
+    if simulate not in (None, "float16", "bfloat16"):
+        raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
+    if fix is not None and (candidate is None or simulate):
+        raise OpscopeError(
+            "a fix restores nodes of one model in another, so it needs two models and no simulation"
+        )
+    feed = as_feed(first, inputs, load_inputs, input_shapes, val_range, seed)
+    sources = [*first.dialect.files(), *second.dialect.files(), *feed.paths]
+    fix, save_repro = (None if path is None else os.fspath(path) for path in (fix, save_repro))
+    _check_targets(fix, save_repro, force, sources)
+
+    given = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
+    base = given if candidate is not None else Settings(threads=threads, custom_ops=given.custom_ops)
+    if reference_backend not in (None, base.backend):
+        base = Settings(str(reference_backend))
+    base = replace(
+        base,
+        providers=as_list(reference_providers) or base.providers,
+        optimization=reference_optimization or base.optimization,
+    )
+    precision: Precision = "float32" if candidate is None else "faithful"
+    sides = (
+        Side(first, _optimized(base, "disable" if candidate is None else "all"), precision),
+        Side(second, _optimized(given, "disable" if simulate else "all"), simulate or "faithful"),
+    )
+    request = Request(
+        feed,
+        as_list(outputs),
+        _tolerance(tolerance, atol, rtol),
+        mask,
+        top,
+        memory_budget * 10**6,
+        fix,
+        max_restored,
+        save_repro,
+        sources,
+    )
+    return find_blame(*sides, request, progress or silently)
+
+
+def _optimized(settings: Settings, default: str) -> Settings:
+    if settings.backend != "onnxruntime" or settings.optimization:
+        return settings
+    return replace(settings, optimization=default, piecemeal=default == "disable")
+
+
+def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:
+    if relative_l2 is None:
+        return Tolerance(atol=atol, rtol=rtol)
+    if atol is not None or rtol is not None:
+        raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
+    return Tolerance(relative_l2)
+
+
+def _check_targets(fix: str | None, folder: str | None, force: bool, sources: list[str]) -> None:
+    if fix is not None:
+        check_output(fix, force, sources)
+        check_output(f"{fix}.data", force, sources)
+    if folder is not None and os.path.isdir(folder):
+        for name in FILES:
+            check_output(os.path.join(folder, name), force, sources)
+    elif folder is not None and (not folder or os.path.exists(folder)):
+        raise OpscopeError(f"cannot write into '{folder}': it is not a folder")

@@ -1,0 +1,1 @@
+"""What blame can do only for ONNX models: give reasons, find bad fusions, repair, save a repro."""

@@ -1,0 +1,1 @@
+"""Why a segment differs from the reference."""

@@ -1,0 +1,1 @@
+"""The search for the segments of the candidate that cause a mismatch."""

@@ -1,0 +1,1 @@
+"""`build`: build a TensorRT engine."""

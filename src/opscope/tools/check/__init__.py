@@ -1,0 +1,1 @@
+"""`check`: list what is wrong with a model."""

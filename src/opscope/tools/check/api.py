@@ -1,0 +1,42 @@
+"""`opscope.check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from opscope.base.errors import OpscopeError
+from opscope.base.progress import Progress, silently
+from opscope.runtime.tensorrt.parsing import ParserOptions
+from opscope.tools.arguments import Paths, as_list, as_paths, checked
+from opscope.tools.check.findings import Check, check_model
+from opscope.tools.inspect.api import load
+
+
+@checked
+def check(
+    model: object,
+    *,
+    target: Literal["tensorrt"] | None = None,
+    plugins: Paths = (),
+    onnx_flags: str | Iterable[str] = (),
+    progress: Progress | None = None,
+) -> Check:
+    """List all that is wrong with an ONNX model.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        target: `"tensorrt"` adds every node that its parser rejects, and unbounded sizes.
+        plugins: TensorRT plugin libraries to load.
+        onnx_flags: Flags for TensorRT's parser, by name.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: The model cannot be read at all, or TensorRT is missing.
+    """
+    if target not in (None, "tensorrt"):
+        raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
+    if target is None and (as_paths(plugins) or as_list(onnx_flags)):
+        raise OpscopeError("--plugins and --onnx-flags go with --target tensorrt")
+    options = ParserOptions(as_paths(plugins), as_list(onnx_flags)) if target else None
+    return check_model(load(model), options, progress or silently)

@@ -1,0 +1,1 @@
+"""`diff`: tell what differs between two models."""

@@ -1,0 +1,27 @@
+"""`opscope.diff`."""
+
+from __future__ import annotations
+
+from opscope.base.gc_pause import collector_paused
+from opscope.base.progress import Progress, silently
+from opscope.tools.arguments import checked
+from opscope.tools.diff.compare import compare_models
+from opscope.tools.diff.result import Diff
+from opscope.tools.inspect.api import load
+
+
+@checked
+def diff(a: object, b: object, *, ignore_weights: bool = False, progress: Progress | None = None) -> Diff:
+    """Tell what differs between two models of one format. Names and order of nodes do not count.
+
+    Args:
+        a: The old model: whatever `load` takes, or its result.
+        b: The new one.
+        ignore_weights: Compare the weights' types and shapes, and not their values.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: A model or its weights cannot be read, or the formats differ.
+    """
+    with collector_paused():
+        return compare_models(load(a), load(b), not ignore_weights, progress or silently)

@@ -1,0 +1,1 @@
+"""`extract`: cut out a part of a model."""

@@ -1,0 +1,1 @@
+"""`inspect`: tell what is in a model."""

@@ -1,0 +1,1 @@
+"""`reduce`: shrink a model to the least part that still fails."""

@@ -1,0 +1,73 @@
+"""`opscope.reduce`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from opscope.analysis.shapes.input_shapes import InputShapes
+from opscope.base.files import check_output
+from opscope.base.progress import Progress, silently
+from opscope.runtime.inputs.generate import generate_inputs
+from opscope.runtime.inputs.samples import fed_samples
+from opscope.runtime.inputs.sizes import GUESSES
+from opscope.runtime.onnx.backend import Settings
+from opscope.runtime.onnx.runner import Known, Runner
+from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inspect.api import load
+from opscope.tools.reduce.command import Command
+from opscope.tools.reduce.search import Predicate, Reduction, Search, inputs_path
+from opscope.tools.reduce.trials import Cutter
+
+
+@checked
+def reduce(
+    model: object,
+    fails: Predicate,
+    path: Path,
+    *,
+    inputs: Samples = (),
+    load_inputs: Paths = (),
+    input_shapes: InputShapes | str | None = None,
+    val_range: Ranges | None = None,
+    seed: int = 0,
+    backend: str = "onnxruntime",
+    providers: str | Iterable[str] = (),
+    optimization: str | None = None,
+    threads: int | None = None,
+    custom_ops: Paths = (),
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Reduction:
+    """Shrink an ONNX model to the fewest nodes for which `fails` still holds.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        fails: Called with the path of a model and a list of samples for it, each a dict of arrays.
+        path: Where the best model so far is kept. Its inputs lie beside it, as `NAME.inputs.npz`.
+        inputs: With `load_inputs`, `input_shapes`, `val_range` and `seed`, as for `blame`.
+        backend: With `providers`, `optimization` (by default `"disable"`), `threads` and `custom_ops`,
+            what computes the values at the cuts.
+        force: Replace files that exist.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: The whole model does not fail, or an argument does not fit.
+    """
+    loaded, path = load(model), os.fspath(path)
+    feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
+    level = optimization or ("disable" if backend == "onnxruntime" else None)
+    runner = Runner(loaded, Settings(backend, as_list(providers), level, threads, as_paths(custom_ops)))
+    for target in (path, inputs_path(path), f"{path}.data"):
+        check_output(target, force, [*loaded.dialect.files(), *feed.paths])
+    warnings = list(loaded.warnings)
+    if feed.is_generated:  # with no trial run, as it may be this very runtime that crashes
+        samples: list[Known] = [generate_inputs(loaded, loaded.graph.inputs, feed.recipe, GUESSES[0]).values]
+    else:
+        samples = fed_samples(loaded, feed, loaded.graph.inputs, warnings.append)
+    search = Search(Cutter(runner, samples), fails, path, progress or silently)
+    result = search.run(fails.why_not if isinstance(fails, Command) else str)
+    result.failure = fails.last_failure if isinstance(fails, Command) else None
+    result.warnings[:0] = dict.fromkeys(warnings)
+    return result

@@ -1,0 +1,1 @@
+"""`run` and `Session`: compute any of a model's tensors."""

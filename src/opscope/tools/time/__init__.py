@@ -1,0 +1,1 @@
+"""`time`: tell where a model's time goes."""

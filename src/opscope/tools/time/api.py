@@ -1,0 +1,72 @@
+"""`opscope.time_model`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from opscope.analysis.shapes.input_shapes import InputShapes
+from opscope.base.errors import OpscopeError
+from opscope.base.progress import Progress, silently
+from opscope.runtime.onnx.backend import RejectedError, Settings
+from opscope.runtime.onnx.runner import Runner
+from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inspect.api import load
+from opscope.tools.time.result import Timing
+from opscope.tools.time.sources import measured_timing, recorded_timing
+
+
+@checked
+def time_model(
+    model: object,
+    *,
+    inputs: Samples = (),
+    load_inputs: Paths = (),
+    input_shapes: InputShapes | str | None = None,
+    val_range: Ranges | None = None,
+    seed: int = 0,
+    providers: str | Iterable[str] = (),
+    optimization: str | None = None,
+    threads: int | None = None,
+    custom_ops: Paths = (),
+    warmup: int = 3,
+    runs: int | None = None,
+    load_profile: Path | None = None,
+    layer_info: Path | None = None,
+    progress: Progress | None = None,
+) -> Timing:
+    """Measure an ONNX model's latency under ONNX Runtime, and the time of each of its nodes.
+
+    Args:
+        model: Whatever `load` takes, or its result.
+        inputs: With `load_inputs`, `input_shapes`, `val_range` and `seed`, as for `blame`.
+        providers: With `optimization` (by default `"all"`), `threads` and `custom_ops`, as for `Session`.
+        warmup: Runs that are not counted.
+        runs: Runs that are. By default as many as take 1.5 seconds, and at least 5.
+        load_profile: Read this file and run nothing: ONNX Runtime's profile, or trtexec's `--exportProfile`.
+        layer_info: trtexec's `--exportLayerInfo`, if it is not found beside that.
+        progress: Called with what is being done, the parts finished, and the parts in all.
+
+    Raises:
+        OpscopeError: The model cannot be read or run, or an argument does not fit.
+    """
+    loaded = load(model)
+    if layer_info is not None and load_profile is None:
+        raise OpscopeError("--layer-info goes with trtexec's times, given as --load-profile")
+    if runs is not None and load_profile is not None:
+        raise OpscopeError("--load-profile runs nothing, so it does not go with --runs")
+    feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
+    settings = Settings("onnxruntime", as_list(providers), optimization, threads, as_paths(custom_ops))
+    runner = Runner(loaded, replace(settings, optimization=optimization or "all"))
+    if not loaded.graph.outputs:
+        raise OpscopeError("the model has no outputs, so nothing in it would run")
+    if load_profile is not None:
+        return recorded_timing(
+            loaded, os.fspath(load_profile), os.fspath(layer_info) if layer_info else None, feed, settings
+        )
+    try:
+        return measured_timing(runner, feed, warmup, runs, progress or silently)
+    except RejectedError as error:
+        raise OpscopeError(f"{runner.description} rejects the model: {error}") from None

@@ -1,0 +1,1 @@
+"""`view`: draw a model, or another command's result."""

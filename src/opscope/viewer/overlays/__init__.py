@@ -1,0 +1,1 @@
+"""The values that nodes are coloured by: built in, or from a user's file."""

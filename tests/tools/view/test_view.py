@@ -1,0 +1,204 @@
+"""The viewer's server, its files, and the overlays that it reads."""
+
+import http.client
+import json
+import signal
+import subprocess
+import sys
+from urllib.parse import urlsplit
+from xml.etree import ElementTree
+
+import pytest
+from support import EXAMPLE, TRICKY, each_corpus_model, needs_corpus, parse
+
+import opscope
+from opscope.viewer.overlays.user import read_overlays
+
+
+def test_the_server_guards_its_page_and_stops_cleanly():
+    command = [sys.executable, "-m", "opscope", "view", EXAMPLE, "--no-browser"]
+    interruptible = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible
+    ) as process:
+        try:
+            url = urlsplit(process.stdout.readline().strip())
+
+            def status(path, host=url.netloc, body=None):
+                connection = http.client.HTTPConnection(url.hostname, url.port, timeout=30)
+                connection.request("POST" if body else "GET", path, body, {"Host": host})
+                return connection.getresponse().status
+
+            assert url.hostname == "127.0.0.1" and len(url.path) > 20
+            assert (
+                status(url.path) == status(url.path, "localhost:9999") == status(f"{url.path}detail/5") == 200
+            )
+            assert (
+                status("/")
+                == status("/wrong/")
+                == status(url.path, "rebound.example")
+                == status(url.path, "")
+                == 403
+            )
+            for route in ("../../etc/passwd", "static/main.js", "detail/-1", "detail/99999", "weight/x"):
+                assert status(url.path + route) == 404
+            assert [status(f"{url.path}slice", body=body) for body in ("x", "99999", " ", "5")] == [
+                404,
+                422,
+                422,
+                200,
+            ]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert (process.wait(10), process.stderr.read()) == (0, "")
+
+
+def svg_text(path):
+    return [element.text for element in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+
+
+@each_corpus_model
+def test_every_corpus_model_as_svg_and_text(path, cli, tmp_path):
+    assert cli("view", path, "-o", tmp_path / "m.svg").status == 0
+    assert svg_text(tmp_path / "m.svg")
+    assert "output" in cli("view", path, "-o", "-", "--depth", "99").out
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("dot", b"digraph"), ("html", b"<!doctype")]
+)
+def test_files(suffix, start, cli, tmp_path):
+    path = tmp_path / f"m.{suffix}"
+    assert cli("view", EXAMPLE, "-o", path).status == 0
+    assert path.read_bytes().startswith(start)
+    assert "--force" in cli("view", EXAMPLE, "-o", path).error
+
+
+def test_depth_and_selections(cli, tmp_path):
+    cli("view", EXAMPLE, "--module", "layer.1/mlp", "--depth", "9", "-o", tmp_path / "m.svg")
+    texts = svg_text(tmp_path / "m.svg")
+    assert (texts.count("MatMul"), texts.count("Gelu"), texts.count("Softmax")) == (2, 1, 0)
+    assert [line.split()[0] for line in cli("view", EXAMPLE, "-o", "-", "--depth", "1").out.splitlines()] == [
+        "input_ids", "attention_mask", "embeddings", "mask", "encoder/layer.0-3", "classifier", "logits"
+    ]  # fmt: skip
+
+
+@needs_corpus
+def test_a_selection_inside_a_loop(cli):
+    out = cli("view", TRICKY / "nested_capture.onnx", "--outputs", "gated", "-o", "-", "--depth", "9").out
+    assert [out.count(op) for op in ("Sigmoid", "Mul", "Add", "Loop")] == [1, 2, 0, 0]
+
+
+@needs_corpus
+def test_odd_names_stay_text(cli, tmp_path):
+    path = TRICKY / "odd_names.onnx"
+    cli("view", path, "-o", tmp_path / "m.svg")
+    for shown in (svg_text(tmp_path / "m.svg"), cli("view", path, "-o", "-").out):
+        assert '<b>score</b> & "rank" [0]' in shown and "größe (m²)" in shown
+    model = parse("g (float x) => (float x) {}")
+    model.graph.input[0].name = model.graph.output[0].name = 'a\\N\\"];&amp;\x1b'
+    opscope.view(model).save(tmp_path / "evil.svg")
+    assert 'a\\N\\"];&amp;\\x1b' in svg_text(tmp_path / "evil.svg")
+
+
+def test_a_saved_page_has_no_weight_values(tmp_path):
+    model = parse(
+        "g (float[2] x) => (float[2] y) <float[2] w = {0.7311, 2}> { k = Constant <value = float[2] {0.4242, 1}> ()  y = Sum (x, w, k) }"
+    )
+    opscope.view(model).save(tmp_path / "m.html")
+    page = (tmp_path / "m.html").read_text(encoding="utf-8")
+    assert '"Sum"' in page and "0.7311" not in page and "0.4242" not in page
+
+
+def test_inspect_leads_here(cli, tmp_path):
+    assert "Operators" in cli("inspect", "model", EXAMPLE, "--save-visual", tmp_path / "m.html").out
+    assert "tiny_transformer.onnx" in (tmp_path / "m.html").read_text(encoding="utf-8")
+
+
+def test_bad_usage(cli, tmp_path, monkeypatch):
+    assert "End it in .html" in cli("view", EXAMPLE, "-o", tmp_path / "m.jpg").error
+    assert "cannot listen" in cli("view", EXAMPLE, "--port", "99999").error
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert "pip install pygraphviz" in cli("view", EXAMPLE, "-o", tmp_path / "m.svg").error
+    with pytest.raises(opscope.OpscopeError, match="not a colour"):
+        opscope.view(EXAMPLE, style=lambda node: {"color": '"];'})
+
+
+MODEL = parse('g (float x) => (float z) { ["a,1"] y = Neg (x)  [b] z = Abs (y) }')
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "ms.txt").write_bytes(text.encode(encoding))
+    warnings = []
+    overlays = read_overlays(opscope.load(MODEL), str(tmp_path / "ms.txt"), warnings.append)
+    return {
+        overlay.name: {node.name: held for node, held in overlay.values.items()} for overlay in overlays
+    }, warnings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a,1": 1.5, "b": 2}',
+        '{"ms": {"y": 1.5, "Abs#1": "2"}}',
+        '[{"node": "a,1", "ms": 1.5, "op": "Neg"}, {"name": "b", "ms": 2}]',
+        '"a,1",1.5\nb,2',
+        'My timings\r\n\r\nnode,op,ms\r\n"a,1",Neg, 1.5\r\n,,\r\nb,Abs,2\r\n',
+        "node;ms\na,1;1,5\nb;2\n",
+        "node;ms\n;milliseconds\na,1;1,5\nb;2\n",
+        "a,1\t1.5\nb\t1\nb\t1\n",
+    ],
+)
+def test_ways_to_write_an_overlay(text, encoding, tmp_path):
+    assert read(tmp_path, text, encoding) == ({"ms": {"a,1": 1.5, "b": 2}}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "two columns"),
+        ('{"b": "slow"}', "'slow', is not a number"),
+        ('{"c": 1}', "no name in"),
+        ("b,1\nb,1,000", "more than 2 cells"),
+        ("{", "line 1"),
+    ],
+)
+def test_bad_overlays(text, message, tmp_path):
+    with pytest.raises(opscope.OpscopeError, match=message):
+        read(tmp_path, text)
+
+
+def test_columns_of_one_name_stay_apart(tmp_path):
+    assert read(tmp_path, "node,ms,ms\nb,1,2")[0] == {"ms 1": {"b": 1}, "ms 2": {"b": 2}}
+
+
+def test_unknown_names_warn_and_a_run_is_an_overlay(cli, tmp_path):
+    assert "'c'" in read(tmp_path, "b,1\nc,2")[1][0]
+    report = {"schema": 1, "tensors": [{"name": "y", "min": -3, "max": 1, "nan": 1, "inf": 1}]}
+    assert list(read(tmp_path, json.dumps(report))[0].values()) == [{"a,1": 3}, {"a,1": 2}]
+
+
+def test_one_block_of_a_stack_keeps_its_own_name():
+    lines = str(opscope.view(opscope.extract(EXAMPLE, modules="encoder/layer.2"), depth=1)).splitlines()
+    assert [line.split()[0] for line in lines if "nodes" in line] == ["encoder/layer.2"]
+
+
+def test_overlays_of_one_title_are_all_kept(cli, tmp_path):
+    files = [tmp_path / "before.csv", tmp_path / "after.csv"]
+    for path in files:
+        path.write_text("node,ms\nlogits,2\n")
+    cli("view", EXAMPLE, "--overlay", *files, "-o", tmp_path / "both.html")
+    assert all(f"{path.name})" in (tmp_path / "both.html").read_text(encoding="utf-8") for path in files)
+    assert "overlays are shown only" in cli("view", EXAMPLE, "--overlay", files[0], "-o", "-").err
+
+
+def test_ends_show_given_and_inferred_shapes(cli):
+    out = cli("view", EXAMPLE, "--input-shapes", "input_ids:1x16", "-o", "-").out
+    assert "int64 1×16" in out
+    assert "float32 1×3" in out
+    assert "float32 batch×1×1×sequence" in cli("view", EXAMPLE, "--nodes", "/mask/Mul", "-o", "-").out
+
+
+def test_an_overlay_below_a_title_with_its_names_last(tmp_path):
+    assert read(tmp_path, "Timings,\nms,node\n1.5,b\n")[0] == {"ms": {"b": 1.5}}
