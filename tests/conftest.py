@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import ROOT
 
 from opscope.cli.main import main
 
@@ -44,6 +46,12 @@ def cli(capsys, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def beside_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)

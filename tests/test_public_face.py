@@ -3,16 +3,19 @@
 Programs rely on each line, so lines are only ever added. `python tests/test_public_face.py` prints today's.
 """
 
+import doctest
 import inspect
 import re
 import typing
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
+import pytest
+
 import opscope
 from opscope.cli.main import COMMANDS, build_parser
 from opscope.graph.quantity import Quantity
-from opscope.tools.run.api import RunReport
+from opscope.tools.run.result import RunReport
 
 RESULTS = {
     "inspect": opscope.Summary,
@@ -30,6 +33,8 @@ RESULTS = {
 def arguments(name, function):
     for place, given in enumerate(inspect.signature(function).parameters.values()):
         default = "" if given.default is given.empty else f"={given.default!r}"
+        if given.kind == given.VAR_KEYWORD:
+            continue  # the formats' options, which are pinned as flags
         yield f"{name}({'*' if given.kind == given.KEYWORD_ONLY else place}, {given.name}{default})"
 
 
@@ -39,7 +44,10 @@ def python_names():
         yield name
         if inspect.isfunction(held):
             yield from arguments(name, held)
-        elif not is_dataclass(held):
+        elif is_dataclass(held):
+            if hasattr(held, "to_dict"):
+                yield f"{name}.to_dict"
+        else:
             stated = (inspect.getdoc(held) or "").partition("Attributes:")[2]
             yield from (f"{name}.{word}" for word in re.findall(r"^    (\w+):", stated, re.MULTILINE))
             for member, value in vars(held).items():
@@ -82,6 +90,43 @@ def test_the_public_face_is_the_pinned_one():
     pinned = set((Path(__file__).parent / "data" / "public_face.txt").read_text().splitlines())
     assert pinned - set(public_face()) == set(), "programs rely on these"
     assert set(public_face()) - pinned == set(), "add these to the list, if they are to stay for good"
+
+
+def test_every_type_that_a_result_holds_is_public():
+    types = set()
+    for command, kind in RESULTS.items():
+        if command != "run":  # it has no function
+            list(keys(command, kind, types))
+    assert {kind.__name__ for kind in types} <= set(opscope.__all__)
+    assert all(getattr(opscope, kind.__name__) is kind for kind in types)
+
+
+def test_type_checkers_see_every_public_name():
+    declared = re.findall(r"import (\w+) as \1$", inspect.getsource(opscope), re.MULTILINE)
+    assert sorted(declared) == sorted(["__version__", *opscope.__all__])
+
+
+WITH_EXAMPLES = [
+    *(name for name in opscope.__all__ if name.islower()),
+    *("Graph", "Model", "Node", "Profile", "Session", "Value"),
+]
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_example_in_the_docstring_runs(name, beside_examples):
+    text = inspect.getdoc(getattr(opscope, name))
+    if "build_engine(" in text:
+        pytest.importorskip("tensorrt_rtx")
+    example = doctest.DocTestParser().get_doctest(text, {"opscope": opscope}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("name", [name for name in opscope.__all__ if name.islower()])
+def test_no_argument_is_a_plain_object(name):
+    hints = typing.get_type_hints(getattr(opscope, name))
+    hints.pop("other_options", None)
+    assert not {object, typing.Any} & set(hints.values())
 
 
 if __name__ == "__main__":

@@ -20,12 +20,6 @@ def blocks(page, language):
     )
 
 
-@pytest.fixture
-def beside_examples(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_print_what_the_page_shows(page, cli, beside_examples):
     """In a `console` block, each command must print the lines under it, in order. `…` alone skips some."""

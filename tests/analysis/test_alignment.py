@@ -5,15 +5,14 @@ import pytest
 from conversions import CONVERSIONS
 from faults import scramble
 from make_tiny_transformer import make_model
-from support import named, parse
+from support import load_internal, named, parse
 
-import opscope
 from opscope.analysis.align.alignment import align
 from opscope.tools.blame.search.ranking import Suspect, rank
 
 
 def aligned(first, second):
-    ours, theirs = opscope.load(first).graph, opscope.load(second).graph
+    ours, theirs = load_internal(first).graph, load_internal(second).graph
     return align(ours, theirs, dict(zip(theirs.inputs, ours.inputs)), dict(zip(theirs.outputs, ours.outputs)))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import EXAMPLE, PUBLIC, TRICKY, needs_corpus, parse, plain_run, save
+from support import EXAMPLE, PUBLIC, TRICKY, load_internal, needs_corpus, parse, plain_run, save
 
 import opscope
 from opscope.analysis.shapes.shape_text import parse_shapes
@@ -162,7 +162,7 @@ def test_minus_one_is_unknown():
 
 
 def test_given_shapes_reach_other_inputs_and_leave_the_model_as_it_was():
-    model = opscope.load(parse('g (float[B,S] a, float[B,P] b, float[B,"P + S"] c) => (float[B,S] a) {}'))
+    model = load_internal(parse('g (float[B,S] a, float[B,P] b, float[B,"P + S"] c) => (float[B,S] a) {}'))
     summary = opscope.summarize(model, input_shapes={"[ab]": [2, 9], "a": [2, 1]})
     assert [tensor.shape for tensor in summary.inputs] == [(2, 1), (2, 9), (2, 10)]
     assert opscope.summarize(model).inputs[0].shape == ("B", "S")

@@ -2,9 +2,8 @@
 
 import pytest
 from fuzzing import SEEDS
-from support import EXAMPLE
+from support import EXAMPLE, load_internal
 
-import opscope
 from opscope.viewer.overlays.user import read_overlays
 
 WAYS = {
@@ -28,7 +27,7 @@ def inputs(cli, path):
 
 
 def overlay(cli, path):
-    (found,) = read_overlays(opscope.load(EXAMPLE), str(path), pytest.fail)
+    (found,) = read_overlays(load_internal(EXAMPLE), str(path), pytest.fail)
     return found.name, {node.name: held for node, held in found.values.items()}
 
 

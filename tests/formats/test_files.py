@@ -43,6 +43,7 @@ NOT_MODELS = {
     "Entry not found": b"Entry not found",
     "zero bytes": bytes(10_000),
     "starts with the bytes": bytes(range(255, 0, -1)),
+    "starts with the bytes 00 00 80 3f": np.ones(12, np.float32).tobytes(),
     "not a model that": numpy_helper.from_array(np.ones(100), "a tensor alone").SerializeToString(),
 }
 

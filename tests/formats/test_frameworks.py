@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from support import EXAMPLE, FAULTY, HELPERS, parse, plain_run
+from support import EXAMPLE, FAULTY, HELPERS, load_internal, parse, plain_run
 
 import opscope
 
@@ -87,7 +87,7 @@ def test_a_lambda_may_move_the_batch(tensorflow):
 @pytest.mark.parametrize("name", ["functional.keras", "functional.h5", "recurrent.keras", "recurrent.h5"])
 def test_keras_layers_have_their_own_weights(tensorflow, name):
     folder, facts = tensorflow
-    model, expected = opscope.load(folder / name), facts[name]
+    model, expected = load_internal(folder / name), facts[name]
     nodes = {node.name: node for node in model.graph.nodes}
     for layer, sums in expected["layers"].items():
         assert sorted(w.numpy().sum(dtype=np.float64) for w in weights_of(nodes[layer])) == pytest.approx(
@@ -104,7 +104,7 @@ def test_keras_layers_have_their_own_weights(tensorflow, name):
 
 def test_a_saved_model_with_a_loop(tensorflow):
     folder, facts = tensorflow
-    graph = opscope.load(folder / "looping").graph
+    graph = load_internal(folder / "looping").graph
     indices, values = graph.outputs
     # In a function these are `TopKV2:indices:0` and `TopKV2:values:0`.
     assert (indices.name, values.name, indices.producer.outputs) == ("indices", "values", [values, indices])
@@ -116,10 +116,10 @@ def test_a_saved_model_with_a_loop(tensorflow):
 @pytest.mark.parametrize("suffix", ["pb", "pbtxt"])
 def test_frozen_graphs_and_constants_of_every_type(tensorflow, suffix):
     folder, facts = tensorflow
-    nodes = opscope.load(folder / f"frozen.{suffix}").graph.nodes
+    nodes = load_internal(folder / f"frozen.{suffix}").graph.nodes
     assert Counter(node.op for node in nodes) == facts["frozen"]["ops"]
     assert {node.name: [value.name for value in node.inputs] for node in nodes} == facts["frozen"]["reads"]
-    model = opscope.load(folder / f"constants.{suffix}")
+    model = load_internal(folder / f"constants.{suffix}")
     found = {node.name: model.dialect.literal(node.outputs[0]).numpy() for node in model.graph.nodes}
     assert {name: held.astype(complex).real.ravel().tolist() for name, held in found.items()} == facts[
         "constants"
@@ -129,14 +129,14 @@ def test_frozen_graphs_and_constants_of_every_type(tensorflow, suffix):
 
 def test_a_checkpoint(tensorflow):
     folder, facts = tensorflow
-    (kernel,) = opscope.load(folder / "checkpoint").graph.weights
+    (kernel,) = load_internal(folder / "checkpoint").graph.weights
     assert (kernel.name, kernel.weight.numpy().tolist()) == ("dense/kernel", facts["checkpoint"])
 
 
 @pytest.mark.parametrize("name", ["plain.json", "plain.py", "fused.json", "fused.py"])
 def test_relax_modules(tvm, name):
     folder, facts = tvm
-    model, found = opscope.load(folder / name), {}
+    model, found = load_internal(folder / name), {}
     for graph in (model.graph, *model.functions):
         calls = Counter(node.op for node in graph.nodes if node.op not in ("Constant", "Tuple", "PrimValue"))
         found[graph.name] = None if "PrimFunc" in calls else calls

@@ -2,7 +2,7 @@
 
 import pytest
 from onnx import helper
-from support import TRICKY, needs_corpus, parse, tricky_cases
+from support import TRICKY, load_internal, needs_corpus, parse, tricky_cases
 
 import opscope
 
@@ -15,7 +15,7 @@ def node_making(graph, name):
 @pytest.mark.parametrize("name", tricky_cases())
 def test_tricky_interfaces(name):
     case = tricky_cases()[name]
-    model = opscope.load(TRICKY / name)
+    model = load_internal(TRICKY / name)
     assert len(model.graph.nodes) == case["top_level_nodes"]
     for values, expected in ((model.graph.inputs, case["inputs"]), (model.graph.outputs, case["outputs"])):
         ours = {
@@ -27,14 +27,14 @@ def test_tricky_interfaces(name):
 @needs_corpus
 def test_captures_reach_through_two_levels():
     loop = next(
-        node for node in opscope.load(TRICKY / "nested_capture.onnx").graph.nodes if node.op == "Loop"
+        node for node in load_internal(TRICKY / "nested_capture.onnx").graph.nodes if node.op == "Loop"
     )
     assert {"gate", "bias"} <= {value.name for value in loop.captures}
 
 
 @needs_corpus
 def test_branches_with_the_same_names_keep_their_own_values():
-    first, second = opscope.load(TRICKY / "merged_if_branches.onnx").graph.nodes[0].subgraphs
+    first, second = load_internal(TRICKY / "merged_if_branches.onnx").graph.nodes[0].subgraphs
     assert node_making(first, "proj").graph is first
     assert node_making(second, "proj").graph is second
 
@@ -48,7 +48,7 @@ def test_references_and_defaults_of_functions(cli):
 
 @needs_corpus
 def test_omitted_operands_keep_their_place():
-    model = opscope.load(TRICKY / "empty_optional_io.onnx")
+    model = load_internal(TRICKY / "empty_optional_io.onnx")
     clip = next(node for node in model.graph.nodes if node.op == "Clip")
     assert [value is None for value in clip.inputs] == [False, True, False]
     assert all(value.name for value in model.graph.values())
@@ -60,14 +60,14 @@ def test_omitted_operands_keep_their_place():
     ("name", "words"), [("unsorted_nodes", "topological"), ("duplicate_node_names", "duplicate")]
 )
 def test_oddities_warn_once(name, words):
-    model = opscope.load(TRICKY / f"{name}.onnx")
+    model = load_internal(TRICKY / f"{name}.onnx")
     assert len(model.warnings) == 1 and words in model.warnings[0]
     places = {node: place for place, node in enumerate(model.graph.nodes)}
     assert all(places.get(value.producer, -1) < places[node] for node in places for value in node.reads())
 
 
 def test_a_capture_alone_can_put_nodes_out_of_order():
-    model = opscope.load(
+    model = load_internal(
         parse("""g (bool c, float x) => (float y) {
             y = If (c) <then_branch = a () => (float late) {}, else_branch = b () => (float y) { y = Neg (x) }>
             late = Abs (x)
@@ -115,6 +115,6 @@ def test_names_that_are_not_utf8():
 def test_a_long_chain_in_reverse_order():
     nodes = [helper.make_node("Relu", [f"t{at}"], [f"t{at + 1}"]) for at in reversed(range(20_000))]
     ends = [[helper.make_tensor_value_info(name, 1, [1])] for name in ("t0", "t20000")]
-    model = opscope.load(helper.make_model(helper.make_graph(nodes, "chain", *ends)))
+    model = load_internal(helper.make_model(helper.make_graph(nodes, "chain", *ends)))
     assert [node.id for node in model.graph.nodes] == list(reversed(range(20_000)))
     assert opscope.summarize(model).modules.node_count == 20_000

@@ -3,6 +3,7 @@
 `test_fuzz.py` mutates the seeds a little. For a long, guided run: `python tests/helpers/fuzzing.py TARGET [libFuzzer's flags]`.
 """
 
+import json
 import pkgutil
 import sys
 import tempfile
@@ -97,15 +98,13 @@ def shape_seeds():
 def show(given):
     """What `inspect` and `view` do, so that a reader cannot pass on what they choke on."""
     import opscope
-    from opscope.render.json_output import to_json
-    from opscope.render.terminal import Style
-    from opscope.tools.inspect.text import summary_lines
 
     model = opscope.load(given)
-    summary = opscope.summarize(model, show=["attrs", "weights"])
+    summary = opscope.summarize(model, show=["attrs", "weights"], depth=1000)
     return (
-        list(summary_lines(summary, Style(False, 100), True, 8)),
-        to_json(summary),
+        str(summary),
+        summary._repr_html_(),
+        json.dumps(summary.to_dict(), allow_nan=False),
         model.graph.nodes and str(opscope.view(model)),
     )
 

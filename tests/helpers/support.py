@@ -13,6 +13,9 @@ import onnx
 import onnx.parser
 import pytest
 
+import opscope
+from opscope.graph.public import unwrap
+
 ROOT = Path(__file__).parents[2]
 HELPERS = Path(__file__).parent
 DATA = ROOT / "tests" / "data"
@@ -168,3 +171,8 @@ def from_hub(repository, file):
 
 def minilm(name="model"):
     return from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+
+
+def load_internal(model, **options):
+    """The internal model behind `opscope.load`, for the tests of readers and analyses."""
+    return unwrap(opscope.load(model, **options))

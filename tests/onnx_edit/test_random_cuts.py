@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import from_hub, plain_run
+from support import from_hub, load_internal, plain_run
 
 import opscope
 
@@ -108,7 +108,7 @@ def test_random_graphs(seed):
     np.testing.assert_array_equal(plain_run(tail, feeds | plain_run(head, feeds))[made[-1]], whole[made[-1]])
 
     # A body's last result, as observed from inside, is the result of the node around it.
-    loaded = opscope.load(model)
+    loaded = load_internal(model)
     for node in (node for node in loaded.graph.nodes if node.subgraphs):
         taken = (
             "body" if node.op == "Loop" else "then_branch" if node.inputs[0].name == "yes" else "else_branch"
@@ -143,7 +143,7 @@ SPEECH = {"input_ids": TOKENS, "style": np.full((1, 256), 0.01, np.float32), "sp
 def test_real_models(repository, file, feeds, cuts, tmp_path):
     path = from_hub(repository, file)
     ((name, expected),) = plain_run(path, feeds).items()
-    model = opscope.load(path)
+    model = load_internal(path)
     assert opscope.Session(model).run(feeds)[name].shape == expected.shape
     tensors = [node.outputs[0].name for node in model.graph.nodes if node.op != "Constant"]
     rng = random.Random(0)

@@ -91,7 +91,7 @@ def test_shapes_to_generate_do_not_go_with_given_inputs():
     given = {"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}
     with pytest.raises(opscope.OpscopeError, match="steer generated inputs"):
         opscope.time_model(EXAMPLE, inputs=given, input_shapes={"input_ids": (1, 16)})
-    with pytest.raises(opscope.OpscopeError, match="--seed steer generated inputs"):
+    with pytest.raises(opscope.OpscopeError, match="`seed=` steer generated inputs"):
         opscope.time_model(EXAMPLE, inputs=given, seed=3)
 
 
@@ -124,7 +124,7 @@ def test_no_option_is_ignored_in_silence(cli, tmp_path):
     assert "--port" in cli("view", EXAMPLE, "-o", tmp_path / "v.html", "--port", "8123").error
     assert "--runs" in cli("time", EXAMPLE, "--load-profile", "p.json", "--runs", "5").error
     assert "an .npz archive" in cli("run", EXAMPLE, "--save-outputs", tmp_path / "o.json").err
-    with pytest.raises(opscope.OpscopeError, match="--around"):
+    with pytest.raises(opscope.OpscopeError, match="`around=`"):
         opscope.extract(EXAMPLE, modules="classifier", hops=3)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import TypeVar
@@ -59,7 +58,7 @@ def by_input(given: Mapping[str, _Held], names: Collection[str]) -> dict[str, _H
 
 def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
     """What selects each node and no other: its name, or `Conv#12` if others have it too."""
-    counts = Counter(node.name for graph in model.graph.walk() for node in graph.nodes)
+    counts = model.count_node_names()
     return [node.label if counts[node.name] <= 1 else node.numbered for node in nodes]
 
 
@@ -88,8 +87,3 @@ def suggestion(pattern: str, names: Collection[str]) -> str:
     if near := containing or difflib.get_close_matches(pattern, likely, 3):
         return f". Did you mean {quoted(near)}?"
     return f". The model has {quoted(names, 8)}" if names else ""
-
-
-def recorded_module(node: Node) -> str:
-    """The path that the exporter noted apart from the node's name, if any."""
-    return "/".join(node.graph.dialect.scope(node) or ())

@@ -27,7 +27,7 @@ def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
     elif any(os.path.exists(source) and os.path.samefile(path, source) for source in inputs):
         raise OpscopeError(f"{path} is one of the inputs, and is never overwritten")
     elif not force:
-        raise OpscopeError(f"{path} exists. Replace it with --force")
+        raise OpscopeError(f"{path} exists. Replace it with `force=True`")
 
 
 def check_distinct(outputs: Mapping[str, str | None]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -72,11 +73,5 @@ class Source:
 
 
 def decode_text(content: bytes) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark."""
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        encoding = "utf-16"
-    elif len(content) >= 4 and content[0] and content[2] and not (content[1] or content[3]):
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    return content.decode(encoding, "replace").replace("\r\n", "\n")
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and make line ends `\\n`."""
+    return content.decode(json.detect_encoding(content), "replace").replace("\r\n", "\n")

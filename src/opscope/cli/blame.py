@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
 from opscope.cli import console
-from opscope.cli.options import common, running, viewing
+from opscope.cli.options import common, reading, running, viewing
 from opscope.cli.status import status
 from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
 from opscope.tools.blame.api import blame
-from opscope.tools.blame.text import blame_lines
+from opscope.tools.blame.text import report_lines
 
 USAGE = "REFERENCE [CANDIDATE]"
 ACTIVITY = "Preparing both sides"
@@ -22,13 +21,9 @@ opscope blame model.onnx --simulate float16
 opscope blame model.onnx --providers cuda
 """
 
-_HOW_RUN = (
-    "simulate backend providers optimization reference_backend reference_providers reference_optimization"
-)
-
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser, "REFERENCE", "the original model")
+    reading.add_model(parser, "REFERENCE", "the original model")
     parser.add_argument(
         "candidate", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
     )
@@ -86,7 +81,7 @@ def execute(arguments: Namespace) -> int:
         raise OpscopeError("--fix and -o FILE go together")
     if arguments.max_restored is not None and not arguments.fix:
         raise OpscopeError("--max-restored goes with --fix")
-    reference, candidate = common.load_models(arguments, arguments.candidate)
+    reference, candidate = reading.load_models(arguments, arguments.candidate)
     sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
     viewing.check_report(arguments, [*sources, *running.input_paths(arguments)])
     passed = "outputs tolerance atol rtol mask simulate top memory_budget max_restored"
@@ -103,30 +98,6 @@ def execute(arguments: Namespace) -> int:
         force=arguments.force,
         progress=status.tell,
     )
-    if result.repro_command:
-        result.repro_command = " ".join(
-            [result.repro_command, *_repeated_options(arguments, candidate is None)]
-        )
-    console.report(result, result.warnings, arguments.json, lambda style: blame_lines(result, style))
+    console.report(result, report_lines, arguments)
     viewing.show_result(arguments, result)
     return 0 if result.match else 1
-
-
-def _repeated_options(arguments: Namespace, one_model: bool) -> list[str]:
-    """The options with which the two saved models are run as these were."""
-    given = {name: getattr(arguments, name) for name in _HOW_RUN.split()}
-    if one_model:  # with two files, the reference would be run like the candidate
-        is_ort = given["reference_backend"] in (None, "onnxruntime")
-        given["reference_backend"] = given["reference_backend"] or "onnxruntime" * (
-            arguments.backend != "onnxruntime"
-        )
-        given["reference_providers"] = given["reference_providers"] or ["cpu"] * (
-            is_ort and bool(arguments.providers)
-        )
-        given["reference_optimization"] = given["reference_optimization"] or "disable" * is_ort
-    listed = {name: held if isinstance(held, list) else [held] for name, held in given.items() if held}
-    return [
-        shlex.join([f"--{name.replace('_', '-')}", *held])
-        for name, held in listed.items()
-        if (name, held) != ("backend", ["onnxruntime"])
-    ]

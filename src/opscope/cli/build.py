@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console
-from opscope.cli.options import common, profiles
+from opscope.cli.options import common, profiles, reading
 from opscope.cli.status import status
 from opscope.tools.build.api import build_engine
-from opscope.tools.build.text import build_lines
+from opscope.tools.build.text import report_lines
 
 ACTIVITY = "Building"
 EXAMPLES = """
@@ -19,7 +19,7 @@ opscope build model.onnx --input-shapes x:1x3x224x224 --input-shapes x:8x3x224x2
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser, types=("onnx", "trt-network-script"), for_tensorrt=True)
+    reading.add_model(parser, types=("onnx", "trt-network-script"), for_tensorrt=True)
     common.add_json(parser)
     profiles.add_profiles(parser)
     built = parser.add_argument_group("building")
@@ -36,8 +36,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     if arguments.model_type == "trt-network-script":  # it needs the plugins as it runs
-        arguments.format_options = ("plugins",)
-    model = common.load_model(arguments)
+        arguments.load_keywords += ("plugins",)
+    model = reading.load_model(arguments)
     built = build_engine(
         model,
         arguments.output,
@@ -49,5 +49,5 @@ def execute(arguments: Namespace) -> int:
         force=arguments.force,
         progress=status.tell,
     )
-    console.report(built, built.warnings, arguments.json, lambda style: build_lines(built, style))
+    console.report(built, report_lines, arguments)
     return 0

@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console
-from opscope.cli.options import common, viewing
+from opscope.cli.options import common, reading, viewing
 from opscope.cli.status import status
 from opscope.tools.check.api import check
-from opscope.tools.check.text import check_lines
+from opscope.tools.check.text import report_lines
 
 ACTIVITY = "Inferring shapes"
 EXAMPLES = """
@@ -18,7 +18,7 @@ opscope check model.onnx --target tensorrt --view
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser, for_tensorrt=True)
+    reading.add_model(parser, for_tensorrt=True)
     common.add_json(parser)
     parser.add_argument("--target", choices=["tensorrt"], help="also list every node that its parser rejects")
     common.add_all(parser)
@@ -26,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     viewing.check_report(arguments, model.dialect.files())
     result = check(
         model,
@@ -35,6 +35,6 @@ def execute(arguments: Namespace) -> int:
         onnx_flags=arguments.onnx_flags,
         progress=status.tell,
     )
-    console.report(result, (), arguments.json, lambda style: check_lines(result, style, arguments.all))
+    console.report(result, report_lines, arguments, with_warnings=False)  # the findings tell the same
     viewing.show_result(arguments, result)
     return 0 if result.ok else 1

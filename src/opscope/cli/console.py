@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TextIO
+from dataclasses import replace
+from typing import TextIO, TypeVar
 
 from opscope.cli.status import status
+from opscope.render.result import Result
 from opscope.render.terminal import Style
+
+_Result = TypeVar("_Result", bound=Result)
 
 _ASCII = {
     "×": "x",
@@ -42,7 +48,7 @@ def style_for(stream: TextIO) -> Style:
         width = os.get_terminal_size(stream.fileno()).columns if terminal else 0
     except OSError:
         width = 0
-    return Style(wanted and not os.environ.get("NO_COLOR"), width or 100)
+    return Style(wanted and not os.environ.get("NO_COLOR"), width or 100, for_command=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -58,22 +64,29 @@ def discard_output() -> None:
 
 
 def report(
-    result: object, warnings: Iterable[str], as_json: bool, text: Callable[[Style], Iterable[str]]
+    result: _Result,
+    report_lines: Callable[[_Result, Style], Iterable[str]],
+    arguments: Namespace,
+    with_warnings: bool = True,
 ) -> None:
-    for warning in warnings:
-        complain("warning", warning)
-    if as_json:
-        from opscope.render.json_output import to_json
-
-        print_lines([to_json(result)])
+    """Print a result's warnings, and then the result: as JSON with `--json`, and else as text."""
+    if with_warnings:
+        for warning in result.warnings:
+            complain("warning", warning)
+    if arguments.json:
+        print_lines([json.dumps(result.to_dict(), indent=2, allow_nan=False)])
     else:
-        print_lines(text(style_for(sys.stdout)))
+        style = replace(style_for(sys.stdout), in_full=getattr(arguments, "all", False))
+        print_lines(report_lines(result, style))
 
 
 def complain(level: str, message: str) -> None:
     status.stop()
     style = style_for(sys.stderr)
-    print(f"{style(f'{level}:', 'bad' if level == 'error' else 'op')} {style(message)}", file=sys.stderr)
+    print(
+        f"{style(f'{level}:', 'bad' if level == 'error' else 'op')} {style(style.spell(message))}",
+        file=sys.stderr,
+    )
 
 
 def _stand_in(error: UnicodeError) -> tuple[str, int]:

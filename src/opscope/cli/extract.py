@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console
-from opscope.cli.options import common, selection
-from opscope.tools.extract.text import extract_lines
+from opscope.cli.options import common, reading, selection
+from opscope.tools.extract.text import report_lines
 
 ACTIVITY = "Cutting"
 EXAMPLES = """
@@ -18,7 +18,7 @@ opscope extract model.onnx --around '*layer.3*Softmax' --hops 2 -o near.onnx
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser)
+    reading.add_model(parser)
     common.add_json(parser)
     selection.add_selection(parser)
     parser.add_argument(
@@ -36,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    part = selection.select(arguments, common.load_model(arguments))
+    part = selection.select(arguments, reading.load_model(arguments))
     report = part.save(arguments.output, external_data=arguments.external_data, force=arguments.force)
-    console.report(report, report.warnings, arguments.json, lambda style: extract_lines(report, style))
+    console.report(report, report_lines, arguments)
     return 0

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console
-from opscope.cli.options import common, viewing
+from opscope.cli.options import common, reading, viewing
 from opscope.tools.inspect.api import summarize
-from opscope.tools.inspect.text import summary_lines
+from opscope.tools.inspect.text import report_lines
 
 ACTIVITY = "Inspecting"
 EXAMPLES = """
@@ -20,7 +20,7 @@ opscope inspect model.engine
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_display(parser)
+    reading.add_model_of_any_format(parser)
     common.add_json(parser)
     parser.add_argument(
         "--depth", type=common.whole_number, metavar="N", help="show N levels of modules in full"
@@ -63,7 +63,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     viewing.check_report(arguments, model.dialect.files(), has_overlays=False)
     summary = summarize(
         model,
@@ -77,13 +77,7 @@ def execute(arguments: Namespace) -> int:
         list_unbounded_dds=arguments.list_unbounded_dds,
         combine_tensor_info=arguments.combine_tensor_info,
     )
-    in_full = arguments.depth is not None
-    console.report(
-        summary,
-        summary.warnings,
-        arguments.json,
-        lambda style: summary_lines(summary, style, in_full, arguments.max_values),
-    )
+    console.report(summary, report_lines, arguments)
     viewing.show_result(
         arguments,
         model,

@@ -8,11 +8,11 @@ from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
 from opscope.cli import console
-from opscope.cli.options import common, running
+from opscope.cli.options import common, reading, running
 from opscope.cli.status import status
 from opscope.tools.reduce.api import reduce
 from opscope.tools.reduce.command import Command
-from opscope.tools.reduce.text import reduce_lines
+from opscope.tools.reduce.text import report_lines
 
 USAGE = "MODEL -o OUT [options] -- COMMAND {}"
 ACTIVITY = "Preparing the inputs"
@@ -23,7 +23,7 @@ opscope reduce model.onnx -o small.onnx -- opscope blame {} --providers cuda --l
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser)
+    reading.add_model(parser)
     common.add_json(parser)
     failing = parser.add_argument_group("the command, in which {} is a model and {inputs} its .npz")
     failing.add_argument(
@@ -47,8 +47,8 @@ def execute(arguments: Namespace) -> int:
     command = Command(arguments.words, arguments.fail_regex, arguments.timeout)
     if threading.current_thread() is threading.main_thread():  # so that the command is not left running
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     keywords = running.keywords(arguments, model)
     result = reduce(model, command, arguments.output, **keywords, force=arguments.force, progress=status.tell)
-    console.report(result, result.warnings, arguments.json, lambda style: reduce_lines(result, style))
+    console.report(result, report_lines, arguments)
     return 130 if result.interrupted else 0

@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 
 from opscope.base.files import check_distinct, check_output
 from opscope.cli import console
-from opscope.cli.options import common, running
+from opscope.cli.options import common, reading, running
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.run.api import RunRequest, run_model
-from opscope.tools.run.text import run_lines
+from opscope.tools.run.text import report_lines
 
 ACTIVITY = "Running"
 EXAMPLES = """
@@ -20,7 +20,7 @@ opscope run model.onnx --load-inputs sample.npz --outputs '*' --save-outputs all
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser)
+    reading.add_model(parser)
     common.add_json(parser)
     seen = parser.add_argument_group("what to see")
     seen.add_argument(
@@ -39,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     sources = [*model.dialect.files(), *running.input_paths(arguments)]
     targets = {"--save-inputs": arguments.save_inputs, "--save-outputs": arguments.save_outputs}
     check_distinct(targets)
@@ -53,5 +53,5 @@ def execute(arguments: Namespace) -> int:
         arguments.save_outputs,
     )
     report = run_model(Runner(model, running.settings(arguments)), request)
-    console.report(report, report.warnings, arguments.json, lambda style: run_lines(report, style))
+    console.report(report, report_lines, arguments)
     return 0

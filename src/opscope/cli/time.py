@@ -5,10 +5,11 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console
-from opscope.cli.options import common, running, viewing
+from opscope.cli.options import common, reading, running, viewing
 from opscope.cli.status import status
+from opscope.formats.tensorrt import LAYER_INFO
 from opscope.tools.time.api import time_model
-from opscope.tools.time.text import time_lines
+from opscope.tools.time.text import report_lines
 
 ACTIVITY = "Timing"
 EXAMPLES = """
@@ -19,7 +20,7 @@ opscope time model.onnx --load-profile trtexec.profile.json --layer-info trtexec
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_model(parser)
+    reading.add_model(parser)
     common.add_json(parser)
     common.add_all(parser)
     running.add_inputs(parser)
@@ -28,12 +29,12 @@ def configure(parser: ArgumentParser) -> None:
     run.add_argument("--runs", type=count, metavar="N", help="runs counted (default: for 1.5 s, 5 at least)")
     read = parser.add_argument_group("reading a profile instead")
     read.add_argument("--load-profile", metavar="FILE", help="ONNX Runtime's, or trtexec's --exportProfile")
-    common.add_layer_info(read)
+    reading.add_read_options(read, [LAYER_INFO])
     viewing.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     recorded = filter(None, (arguments.load_profile, arguments.layer_info))
     viewing.check_report(arguments, [*model.dialect.files(), *running.input_paths(arguments), *recorded])
     result = time_model(
@@ -45,8 +46,6 @@ def execute(arguments: Namespace) -> int:
         layer_info=arguments.layer_info,
         progress=status.tell,
     )
-    console.report(
-        result, result.warnings, arguments.json, lambda style: time_lines(result, style, arguments.all)
-    )
+    console.report(result, report_lines, arguments)
     viewing.show_result(arguments, result)
     return 0

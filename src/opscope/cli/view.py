@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
 from opscope.cli import console
-from opscope.cli.options import common, selection, viewing
-from opscope.cli.status import status
-from opscope.tools.view.api import View, view
+from opscope.cli.options import common, reading, selection, viewing
+from opscope.tools.view.api import view
 
 ACTIVITY = "Drawing"
 EXAMPLES = """
@@ -20,7 +18,7 @@ opscope view model.onnx --module encoder/layer.0 --depth 4 -o layer.svg
 
 
 def configure(parser: ArgumentParser) -> None:
-    common.add_display(parser)
+    reading.add_model_of_any_format(parser)
     many = common.MANY
     shown = parser.add_argument_group("what to show")
     shown.add_argument(
@@ -49,7 +47,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     if arguments.output is not None and arguments.port:
         raise OpscopeError("-o writes a file and serves nothing, so it does not go with --port")
-    model = common.load_model(arguments)
+    model = reading.load_model(arguments)
     picture = view(
         selection.select(arguments, model) if selection.is_given(arguments) else model,
         depth=arguments.depth,
@@ -63,20 +61,7 @@ def execute(arguments: Namespace) -> int:
         picture.warnings.append("overlays are shown only in the viewer and in .html files")
     for warning in picture.warnings:
         console.complain("warning", warning)
-    show(picture, arguments.output, arguments.force, arguments.port, arguments.host, not arguments.no_browser)
+    viewing.show(
+        picture, arguments.output, arguments.force, arguments.port, arguments.host, not arguments.no_browser
+    )
     return 0
-
-
-def show(
-    picture: View, output: str | None, force: bool, port: int, host: str = "127.0.0.1", browser: bool = True
-) -> None:
-    if output == "-":
-        console.print_lines(picture._lines(console.style_for(sys.stdout)))
-    elif output is not None:
-        status.start(f"Writing {output}")
-        picture.save(output, force=force)
-    else:
-        status.stop()
-        if sys.stderr.isatty():
-            print("Serving until Ctrl-C at", file=sys.stderr)
-        picture.serve(port=port, host=host, browser=browser)

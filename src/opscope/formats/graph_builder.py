@@ -9,9 +9,9 @@ from functools import lru_cache
 from itertools import count
 
 from opscope.base.limits import check_node_count
-from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
+from opscope.graph.categories import Category
 from opscope.graph.linking import link
-from opscope.graph.model import Graph, Node, Value
+from opscope.graph.model import AttributeValue, Dialect, Graph, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.weights import Weight
 

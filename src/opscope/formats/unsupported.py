@@ -1,4 +1,7 @@
-"""Saying what a file is when it is not a model that opscope reads."""
+"""Saying what a file is when it is not a model that opscope reads.
+
+A format with `has_magic_bytes` wins over these descriptions, so a new reader need not change them.
+"""
 
 from __future__ import annotations
 
@@ -44,21 +47,25 @@ def describe_unknown(head: bytes) -> str:
     text = decode_text(head).strip()
     if not text:
         return "empty but for white space"
-    if "\ufffd" in text[:-1] or not "".join(text.split()).isprintable():
+    # Raw floats have zero bytes as UTF-16 has, and decode to printable CJK characters.
+    is_raw_data = b"\0" in head and not text[0].isascii()
+    if is_raw_data or "\ufffd" in text[:-1] or not "".join(text.split()).isprintable():
         return f"not a model that opscope can read (it starts with the bytes {head[:8].hex(' ')})"
     if re.search(r"^def load_network\b", text, re.MULTILINE):
-        return "a Python script, which is run only with --model-type trt-network-script"
+        return "a Python script, which is run only with `model_type='trt-network-script'`"
     kind = {"{": "JSON", "[": "JSON", "<": "XML"}.get(text[0], "text")
     return f"{kind} but not a model. It starts: {' '.join(text.split())[:80]}"
 
 
-def _identify_zip(source: Source, head: bytes) -> str | None:
-    # Member names stand in the first header and in the directory at the end.
-    names = head + source.read(max(0, source.size - 65536), 65536)
+def zip_names(source: Source, head: bytes) -> bytes:
+    """The parts of a zip archive that hold its members' names: the first header and the directory."""
+    return head + source.read(max(0, source.size - 65536), 65536)
+
+
+def _identify_zip(source: Source, head: bytes) -> str:
+    names = zip_names(source, head)
     if re.search(rb"/data\.pkl|/archive_format|serialized_exported_program", names):
         return f"a PyTorch file, which opscope never unpickles. {_EXPORT}"
-    if b"config.json" in names and b"metadata.json" in names:
-        return None  # Keras
     if b".npy" in names:
         return "a NumPy .npz archive of arrays, not a model"
     return "a zip archive. Unpack it first"

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, holders
 from opscope.base.errors import OpscopeError, quoted
-from opscope.graph.dialect import Types
-from opscope.graph.model import Model, Node, Value
+from opscope.graph.model import Model, Node, Types, Value
 from opscope.graph.types import UNKNOWN, ValueType, filled, is_invented
 
 Probe = Callable[[list[Value]], Mapping[Value, ValueType]]
@@ -100,7 +99,7 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
     if untyped := [value.name for value in cut.inputs if types[value].name is None]:
         raise OpscopeError(
             f"the type of {quoted(untyped)} is not known{failure}. "
-            f"State it: --inputs '{untyped[0]}:[SIZES]:DTYPE'"
+            f"State it: `inputs='{untyped[0]}:[SIZES]:DTYPE'`"
         )
     if wanted := incomplete():
         origins |= dict.fromkeys(wanted, "unknown")

@@ -30,4 +30,4 @@ def table_lines(title: str, rows: list[dict[str, Any]], style: Style, most: int 
         lines, "".join(">" if isinstance(held, int | float) else "<" for held in rows[0].values())
     )
     if most is not None and len(rows) > most:
-        yield style(f"  … {len(rows) - most:,} more; --show layers lists all", "dim")
+        yield style.hint(f"  … {len(rows) - most:,} more; `show='layers'` lists all")

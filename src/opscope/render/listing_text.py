@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opscope.analysis.summary.listing import GraphListing, Layer, Operand, TensorInfo, WeightInfo
+from opscope.analysis.summary.listing import GraphListing, LayerInfo, OperandInfo, TensorInfo, WeightInfo
 from opscope.analysis.summary.statistics import Statistics
 from opscope.render import numbers
 from opscope.render.numbers import Formulas, plural
@@ -41,7 +41,7 @@ def weight_lines(weights: Sequence[WeightInfo], style: Style) -> Iterator[str]:
         title = f"{style(weight.name, 'heading')}  {style(type_text(weight), 'type')}"
         yield f"  {title}  {style(', '.join(remarks), 'dim')}"
         if weight.statistics is None or weight.values is None:
-            yield style(f"    no values: {weight.problem}", "bad")
+            yield style(f"    no values: {style.spell(str(weight.problem))}", "bad")
             continue
         if weight.parameters > 1:
             yield f"    {_statistics(weight, weight.statistics, style)}"
@@ -81,7 +81,7 @@ class _LayerWriter:
             yield from self.layer(layer, indent)
         yield from (self._line(indent, "gives", self._tensor(tensor)) for tensor in graph.outputs)
 
-    def layer(self, layer: Layer, indent: str) -> Iterator[str]:
+    def layer(self, layer: LayerInfo, indent: str) -> Iterator[str]:
         style = self.style
         op = f"{layer.domain}.{layer.op}" if layer.domain else layer.op
         yield f"{indent}{style(op, 'op')}  {style(layer.name, 'heading')}{self._cost(layer)}"
@@ -104,7 +104,7 @@ class _LayerWriter:
     def _line(self, indent: str, label: str, text: str) -> str:
         return f"{indent}{self.style(label.ljust(5), 'dim')} {text}"
 
-    def _cost(self, layer: Layer) -> str:
+    def _cost(self, layer: LayerInfo) -> str:
         parts = []
         if layer.macs:
             parts.append(f"{self.formulas.write(layer.macs, numbers.count)} MACs")
@@ -117,11 +117,11 @@ class _LayerWriter:
         if tensor is None:
             return style("(omitted)", "dim")
         parts = [style(tensor.name), style(type_text(tensor), "type")]
-        if isinstance(tensor, Operand) and tensor.values is not None:
+        if isinstance(tensor, OperandInfo) and tensor.values is not None:
             parts.append(style(f"= {numbers.values(tensor.values, 0, tensor.shape == ())}"))
-        elif isinstance(tensor, Operand) and tensor.kind != "tensor":
+        elif isinstance(tensor, OperandInfo) and tensor.kind != "tensor":
             parts.append(style(tensor.kind, "dim"))
-        if isinstance(tensor, Operand) and (saved := tensor.saved):
+        if isinstance(tensor, OperandInfo) and (saved := tensor.saved):
             found = saved.statistics
             seen = type_text(TensorInfo("", saved.dtype, saved.shape))
             low, high, mean = (numbers.number(figure, 4) for figure in (found.min, found.max, found.mean))

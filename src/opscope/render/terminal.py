@@ -11,7 +11,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-_CODES = {"heading": "1", "dim": "2", "type": "36", "op": "33", "bad": "31", "good": "32", "": ""}
+from opscope.base.spelling import with_flags
+
+ANSI_CODES = {"heading": "1", "dim": "2", "type": "36", "op": "33", "bad": "31", "good": "32", "": ""}
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Cell = str | tuple[str, str]
@@ -40,12 +42,40 @@ def shorten(text: str, width: int, keep_end: bool = False) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Style:
+    """How a report is written: its colours and width, its length, and for whom."""
+
     colour: bool = False
     width: int = 100
+    in_full: bool = False
+    """Whether to list everything, and not just a screenful."""
+    for_command: bool = False
+    """Whether the reader ran a command. If not, they called a function in Python."""
 
     def __call__(self, text: str, style: str = "") -> str:
         shown = visible(text)
-        return f"\x1b[{_CODES[style]}m{shown}\x1b[0m" if self.colour and _CODES[style] and shown else shown
+        return (
+            f"\x1b[{ANSI_CODES[style]}m{shown}\x1b[0m"
+            if self.colour and ANSI_CODES[style] and shown
+            else shown
+        )
+
+    def spell(self, message: str) -> str:
+        """Spell the options that a message names as the reader would type them."""
+        return with_flags(message) if self.for_command else message
+
+    def hint(self, message: str) -> str:
+        """A dim line of advice that names options."""
+        return self(self.spell(message), "dim")
+
+    @property
+    def all_data(self) -> str:
+        """What gives the reader every field of the result."""
+        return "--json" if self.for_command else "to_dict()"
+
+    @property
+    def all_rows(self) -> str:
+        """What gives the reader the rows that a screenful leaves out."""
+        return "--all" if self.for_command else "to_dict()"
 
     def heading(self, title: str, remark: str = "") -> str:
         return self(title, "heading") + (f"  {self(remark)}" if remark else "")

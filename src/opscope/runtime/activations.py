@@ -43,7 +43,7 @@ class Store:
         except OSError as error:
             raise OpscopeError(
                 f"cannot set activations aside in {tempfile.gettempdir()}: {reason(error)}. "
-                "Raise --memory-budget, set TMPDIR, or use smaller inputs"
+                "Raise `memory_budget=`, set TMPDIR, or use smaller inputs"
             ) from None
         return _Spilled(offset, held.dtype, held.shape)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opscope.analysis.summary.listing import Saved
+from opscope.analysis.summary.listing import SavedTensor
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Warn
 from opscope.graph.model import Model
@@ -12,7 +12,7 @@ from opscope.runtime.inputs.files import load_inputs
 from opscope.runtime.tensor_report import statistics_of
 
 
-def saved_tensors(model: Model, path: str, warn: Warn) -> dict[str, Saved]:
+def saved_tensors(model: Model, path: str, warn: Warn) -> dict[str, SavedTensor]:
     """By name, of the first sample."""
     samples = load_inputs(model, [path], "tensors")
     names = {value.name for graph in model.graphs() for value in graph.values()}
@@ -25,6 +25,6 @@ def saved_tensors(model: Model, path: str, warn: Warn) -> dict[str, Saved]:
         warn(f"{path} also holds what the model lacks: {quoted(strays, 3)}")
     arrays = {name: conform(held, UNKNOWN, name, warn) for name, held in first.items() if name in names}
     return {
-        name: Saved(type_of(held).dtype, type_of(held).shape, statistics_of(held))
+        name: SavedTensor(type_of(held).dtype, type_of(held).shape, statistics_of(held))
         for name, held in arrays.items()
     }

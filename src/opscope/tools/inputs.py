@@ -34,7 +34,7 @@ def as_feed(
     feed = Feed(arrays, as_paths(load_inputs), Recipe(as_shapes(input_shapes, model) or {}, ranges, seed))
     if not feed.is_generated and (feed.recipe.shapes or ranges or seed):
         raise OpscopeError(
-            "--input-shapes, --val-range and --seed steer generated inputs, so they do not go with "
-            + ("--load-inputs" if feed.files else "inputs")
+            "`input_shapes=`, `val_range=` and `seed=` steer generated inputs, so they do not go with "
+            + ("`load_inputs=`" if feed.files else "`inputs=`")
         )
     return feed

@@ -11,9 +11,7 @@ from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.summary.listing import Filter, Lister
 from opscope.analysis.summary.statistics import gather_histogram, gather_statistics, plain_values
 from opscope.base.errors import OpscopeError
-from opscope.graph.dialect import Types
-from opscope.graph.model import Value
-from opscope.graph.overlay import Overlay
+from opscope.graph.model import Overlay, Types, Value
 from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.listing_text import attribute_text
@@ -44,7 +42,7 @@ class Payload:
             "facts": numbers.plural(nodes, "node")
             + f" · {numbers.count(parameters)} parameters" * ("weights" not in model.unknown),
             "warnings": model.warnings,
-            "open": [self.box_numbers[box] for box in opened],
+            "open": sorted(self.box_numbers[box] for box in opened),
             "boxes": {
                 "kind": [box.kind for box in boxes],
                 "parent": [self.box_numbers[box.parent] if box.parent else -1 for box in boxes],

@@ -10,6 +10,7 @@ import socket
 import socketserver
 import sys
 import tempfile
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -26,6 +27,8 @@ _HEADERS = {
 
 
 class Site(Protocol):
+    spell: Callable[[str], str]
+
     def page(self) -> str: ...
 
     def answer(self, question: str, number: int) -> Any:
@@ -100,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
                 answer = site.answer(question, int(number) if number.isascii() and number.isdecimal() else -1)
                 self._send(200, "application/json", to_compact_json(answer).encode())
         except OpscopeError as error:
-            self._send(422, "text/plain", str(error).encode(errors="replace"))
+            self._send(422, "text/plain", site.spell(str(error)).encode(errors="replace"))
         except (LookupError, ValueError):
             self._send(404, "text/plain", b"There is no such thing here.")
 

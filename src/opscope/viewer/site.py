@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.base.gc_pause import collector_paused
-from opscope.graph.dialect import Types
-from opscope.graph.model import Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.model import Node, Overlay, Types
 from opscope.viewer.drawing.box_text import BoxText, with_types
 from opscope.viewer.overlays import built_in
 from opscope.viewer.page import render_page
@@ -49,6 +48,8 @@ class ModelSite:
             del self._makers["Parameters"]
         self._own = {overlay.name: overlay for overlay in own_overlays}
         self._payload = Payload(scene, with_weight_values=True)
+        self.spell: Callable[[str], str] = str
+        """Rewrites the options that a message names. By default they stay as Python spells them."""
         self._analysing = threading.Lock()  # inference adds to the model's tables of function calls
 
     def page(self) -> str:
@@ -96,5 +97,10 @@ class ModelSite:
 
     def _overlay(self, name: str) -> Overlay:
         if name in self._own:
-            return self._own[name]
-        return self._makers[name]() if name in self._makers else self._ran()[name]
+            overlay = self._own[name]
+        elif name in self._makers:
+            overlay = self._makers[name]()
+        else:
+            overlay = self._ran()[name]
+        remarks = {node: self.spell(remark) for node, remark in overlay.remarks.items()}
+        return replace(overlay, note=self.spell(overlay.note), remarks=remarks)

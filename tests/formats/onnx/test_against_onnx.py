@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from support import each_corpus_model, holding, operator_cases, same_array
+from support import each_corpus_model, holding, load_internal, operator_cases, same_array
 
 import opscope
 from opscope.formats.onnx import reader
@@ -103,10 +103,10 @@ def assert_agrees(model, proto):
 @each_corpus_model
 def test_corpus_model(path, monkeypatch):
     proto = onnx.load(path)
-    assert_agrees(opscope.load(path), proto)
-    assert_agrees(opscope.load(proto), proto)
+    assert_agrees(load_internal(path), proto)
+    assert_agrees(load_internal(proto), proto)
     monkeypatch.setattr(reader, "read_skeleton", lambda source: skeleton.read_skeleton(source, large_bytes=0))
-    assert_agrees(opscope.load(path), proto)
+    assert_agrees(load_internal(path), proto)
 
 
 @each_corpus_model
@@ -124,7 +124,7 @@ def test_corpus_model_with_everything_shown(path, cli):
 def test_operator_cases():
     assert len(operator_cases()) > 1500
     for case in operator_cases():
-        assert_agrees(opscope.load(case.model.SerializeToString()), case.model)
+        assert_agrees(load_internal(case.model.SerializeToString()), case.model)
 
 
 def test_operator_cases_tensors_decode():
@@ -135,7 +135,7 @@ def test_operator_cases_tensors_decode():
             if isinstance(data, np.ndarray) and data.size < 10_000:
                 data = numpy_helper.from_array(data)
             if isinstance(data, onnx.TensorProto):
-                weight = opscope.load(holding(data).SerializeToString()).graph.weights[0].weight
+                weight = load_internal(holding(data).SerializeToString()).graph.weights[0].weight
                 assert same_array(weight.numpy(), numpy_helper.to_array(data)), case.name
                 dtypes.add(weight.dtype)
     assert {"bfloat16", "float8_e4m3fn", "float4_e2m1fn", "int4", "string"} <= dtypes

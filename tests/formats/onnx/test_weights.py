@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import TRICKY, holding, needs_corpus, parse, same_array, save
+from support import TRICKY, holding, load_internal, needs_corpus, parse, same_array, save
 
 import opscope
 from opscope.formats.onnx.types import DTYPES
@@ -47,7 +47,7 @@ def test_every_type_decodes_as_onnx_decodes_it(code, count, storage, tmp_path, m
     onnx.save(
         holding(tensor), path, save_as_external_data=storage == "external", size_threshold=0, location="data"
     )
-    assert same_array(opscope.load(path).graph.weights[0].weight.numpy(), expected)
+    assert same_array(load_internal(path).graph.weights[0].weight.numpy(), expected)
 
     info = only_weight(path)
     assert (info.parameters, info.bytes, len(info.values)) == (count, stored_bytes, min(count, 8))
@@ -129,7 +129,7 @@ def test_constant_nodes_count_unless_they_are_literals():
 
 def test_a_file_that_changed_is_not_misread(tmp_path):
     path = save(holding(numpy_helper.from_array(np.ones(5000), "w")), tmp_path / "m.onnx")
-    model = opscope.load(path)
+    model = load_internal(path)
     save(holding(numpy_helper.from_array(np.zeros(6000), "w")), path)
     assert "has changed" in only_weight(model).problem
 

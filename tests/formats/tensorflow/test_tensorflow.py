@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import CORPUS, EXAMPLE, needs_corpus, recorded_cases
+from support import CORPUS, EXAMPLE, load_internal, needs_corpus, recorded_cases
 
 import opscope
 
@@ -33,7 +33,7 @@ def shape_of(value):
 
 @each("nodes")
 def test_the_stored_graph_is_what_tensorflow_parses(name, cli):
-    expected, model = EXPECTED[name], opscope.load(FOLDER / name)
+    expected, model = EXPECTED[name], load_internal(FOLDER / name)
     graph = stored_graph(model)
     assert Counter(node.op for node in graph.nodes) == expected["ops"]
     assert sum(len(node.after) for node in graph.nodes) == expected["control_edges"]
@@ -54,7 +54,7 @@ def test_the_stored_graph_is_what_tensorflow_parses(name, cli):
 def test_every_signature_has_its_inputs_and_outputs(name):
     for signature, expected in EXPECTED[name]["signatures"].items():
         if not signature.startswith("__"):
-            graph = opscope.load(FOLDER / name, signature=signature).graph
+            graph = load_internal(FOLDER / name, signature=signature).graph
             for side in ("inputs", "outputs"):
                 found = {value.name: value for value in getattr(graph, side)}
                 assert found.keys() == expected[side].keys()
@@ -65,7 +65,9 @@ def test_every_signature_has_its_inputs_and_outputs(name):
 
 @each("variables")
 def test_variables_have_the_checkpoints_values(name):
-    weights = [v.weight for g in opscope.load(FOLDER / name).graphs() for v in g.weights if v.weight.location]
+    weights = [
+        v.weight for g in load_internal(FOLDER / name).graphs() for v in g.weights if v.weight.location
+    ]
     found = sorted(
         (w.dtype, list(w.shape), w.numpy().sum(dtype=np.float64)) for w in weights if w.dtype == "float32"
     )
@@ -102,7 +104,7 @@ def test_v2_bodies_are_nested_and_v1_loops_are_cycles():
     paths = [graph.name for graph in opscope.summarize(FOLDER / "gen_v2_while_if.pbtxt").subgraphs]
     assert paths[:2] == ["while/cond", "while/body"]
     assert [path.rpartition("/")[2] for path in paths[2:]] == ["then_branch", "else_branch"]
-    merge = next(n for n in opscope.load(FOLDER / "dl4j_v1_while.pbtxt").graph.nodes if n.op == "Merge")
+    merge = next(n for n in load_internal(FOLDER / "dl4j_v1_while.pbtxt").graph.nodes if n.op == "Merge")
     assert [value.producer.op for value in merge.inputs] == ["Enter", "NextIteration"]
     assert merge.inputs[0].place < merge.place < merge.inputs[1].place
 
@@ -116,10 +118,10 @@ def test_every_way_to_name_a_checkpoint_or_saved_model():
 
 
 def test_the_content_tells_the_format(tmp_path):
-    assert opscope.load(shutil.copy(EXAMPLE, tmp_path / "frozen.pb")).format == "onnx"
-    assert opscope.load(shutil.copy(FOLDER / "dl4j_v1_cond.pb", tmp_path / "a.onnx")).format == "tensorflow"
+    assert load_internal(shutil.copy(EXAMPLE, tmp_path / "frozen.pb")).format == "onnx"
+    assert load_internal(shutil.copy(FOLDER / "dl4j_v1_cond.pb", tmp_path / "a.onnx")).format == "tensorflow"
     with pytest.raises(opscope.OpscopeError, match="not a TensorFlow graph"):
-        opscope.load(EXAMPLE, model_type="tensorflow")
+        load_internal(EXAMPLE, model_type="tensorflow")
 
 
 def test_bad_input_is_explained(cli, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import CORPUS, needs_corpus, recorded_cases
+from support import CORPUS, load_internal, needs_corpus, recorded_cases
 
 import opscope
 
@@ -25,7 +25,7 @@ NOT_CALLS = [
 
 
 def relay(text):
-    return opscope.load(text.encode())
+    return load_internal(text.encode())
 
 
 def all_nodes(root):
@@ -51,7 +51,7 @@ def spelled(held, is_relax):
 @needs_corpus
 @pytest.mark.parametrize("name", [name for name, facts in EXPECTED.items() if "functions" in facts])
 def test_functions_are_what_tvm_reports(name, cli):
-    model, is_relax = opscope.load(FOLDER / name), name.startswith("relax")
+    model, is_relax = load_internal(FOLDER / name), name.startswith("relax")
     graphs = {graph.name: graph for graph in (model.graph, *model.functions)}
     assert graphs.keys() == EXPECTED[name]["functions"].keys()
     for function, expected in EXPECTED[name]["functions"].items():
@@ -102,7 +102,7 @@ def wiring(model):
     ],
 )
 def test_text_and_json_give_the_same_graph(text, stored):
-    first, second = opscope.load(FOLDER / text), opscope.load(FOLDER / stored)
+    first, second = load_internal(FOLDER / text), load_internal(FOLDER / stored)
     assert wiring(first) == wiring(second)
     for ours, theirs in zip(*([n for g in model.graphs() for n in g.nodes] for model in (first, second))):
         # The text leaves out attributes that have their default.
@@ -114,12 +114,12 @@ def test_text_and_json_give_the_same_graph(text, stored):
 @needs_corpus
 def test_parameters_are_found_beside_the_model_or_named(tmp_path):
     alone = shutil.copy(FOLDER / "relay14_byoc.relay", tmp_path)
-    assert [value.name for value in opscope.load(alone).graph.inputs] == ["x", "fc_weight"]
+    assert [value.name for value in load_internal(alone).graph.inputs] == ["x", "fc_weight"]
     params = FOLDER / "relay14_byoc.params"
     for model in (
-        opscope.load(FOLDER / "relay14_byoc.relay"),
-        opscope.load(alone, params=params),
-        opscope.load(params),
+        load_internal(FOLDER / "relay14_byoc.relay"),
+        load_internal(alone, params=params),
+        load_internal(params),
     ):
         (weight,) = (value.weight for value in model.graph.weights if value.name == "fc_weight")
         assert weight.numpy().sum(dtype="float64") == pytest.approx(EXPECTED[params.name]["fc_weight"]["sum"])
@@ -129,7 +129,7 @@ def test_parameters_are_found_beside_the_model_or_named(tmp_path):
 @needs_corpus
 def test_the_graph_executors_json(cli):
     name = "arduino_person_detection.graph.json"
-    summary, graph = cli("inspect", FOLDER / name, "--json").json, opscope.load(FOLDER / name).graph
+    summary, graph = cli("inspect", FOLDER / name, "--json").json, load_internal(FOLDER / name).graph
     assert (summary["node_count"], summary["op_counts"]) == (EXPECTED[name]["nodes"], EXPECTED[name]["ops"])
     assert [value.name for value in (*graph.inputs, *graph.weights)] == EXPECTED[name]["arg_nodes"]
 

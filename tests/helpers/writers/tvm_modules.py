@@ -51,7 +51,7 @@ def main():
     live = opscope.load(pair)
     facts["live"] = {
         "inputs": [value.name for value in live.graph.inputs],
-        "weights": {value.name: value.weight.numpy().ravel().tolist() for value in live.graph.weights},
+        "weights": {value.name: value.numpy().ravel().tolist() for value in live.graph.weights},
         "picture": str(opscope.view(pair)),
     }
     with open("facts.json", "w") as file:

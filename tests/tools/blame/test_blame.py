@@ -177,7 +177,7 @@ def test_error_in_masked_positions():
         "x": np.float32([[[1, 2], [3, 4], [-5, -6], [-7, -8]]]),
         "attention_mask": np.array([[1, 1, 0, 0]]),
     }
-    assert "--mask attention_mask" in opscope.blame(*models, inputs=sample).notes[0]
+    assert "`mask='attention_mask'`" in opscope.blame(*models, inputs=sample).notes[0]
     assert opscope.blame(*models, inputs=sample, mask="attention_mask").match
 
 

@@ -23,6 +23,7 @@ from support import (
     FAULTY,
     ROOT,
     each_corpus_model,
+    load_internal,
     minilm,
     needs_corpus,
     parse,
@@ -232,7 +233,7 @@ def test_odd_models_equal_themselves_and_differ_from_others(path, cli, tmp_path)
 @needs_corpus
 def test_other_formats(cli):
     files = [CORPUS / kind / name for kind in ("tensorflow", "tvm") for name in recorded_cases(CORPUS / kind)]
-    models = [opscope.load(path) for path in (*files, *ENGINES.glob("*.layers.json")) if path.exists()]
+    models = [load_internal(path) for path in (*files, *ENGINES.glob("*.layers.json")) if path.exists()]
     assert len(models) > 30
     for model, other in pairwise(models):
         assert opscope.diff(model, model.path, ignore_weights=True).equivalent, model.path

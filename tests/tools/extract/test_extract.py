@@ -232,7 +232,7 @@ def test_a_type_from_a_run_keeps_symbols_and_freezes_no_size(tmp_path):
 
 def test_a_type_that_cannot_be_found_can_be_stated():
     model = parse("g (float[2] x) => (float[2] y) { h = local.Mystery (x)  y = Neg (h) }")
-    with pytest.raises(opscope.OpscopeError, match="State it: --inputs 'h:"):
+    with pytest.raises(opscope.OpscopeError, match="State it: `inputs='h:"):
         opscope.extract(model, inputs="h").to_onnx()
     assert dims(checked(opscope.extract(model, inputs="h:[2]:float32")).graph.input[0]) == [2]
 

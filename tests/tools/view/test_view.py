@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from support import EXAMPLE, TRICKY, each_corpus_model, needs_corpus, parse
+from support import EXAMPLE, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
 
 import opscope
 from opscope.viewer.overlays.user import read_overlays
@@ -130,7 +130,7 @@ MODEL = parse('g (float x) => (float z) { ["a,1"] y = Neg (x)  [b] z = Abs (y) }
 def read(tmp_path, text, encoding="utf-8"):
     (tmp_path / "ms.txt").write_bytes(text.encode(encoding))
     warnings = []
-    overlays = read_overlays(opscope.load(MODEL), str(tmp_path / "ms.txt"), warnings.append)
+    overlays = read_overlays(load_internal(MODEL), str(tmp_path / "ms.txt"), warnings.append)
     return {
         overlay.name: {node.name: held for node, held in overlay.values.items()} for overlay in overlays
     }, warnings

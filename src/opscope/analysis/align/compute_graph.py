@@ -44,7 +44,6 @@ class Outline:
         self._sources: dict[Value, Value] = {}
         self._encoded: dict[Value, Value] = {}
         self._decoded: dict[Value, Value] = {}
-        self._contexts: dict[tuple[Step, int], int] = {}
         self._heads: dict[Step, list[tuple[Weight, NDArray[Any]]]] = {}
         roles = find_roles(graph)
         scales: set[Value] = set()
@@ -75,19 +74,6 @@ class Outline:
     def result(self, value: Value) -> Value:
         """A step's result as numbers: after its decoding, if it comes as integer codes."""
         return self._decoded.get(value, value)
-
-    def context(self, step: Step, reach: int) -> int:
-        """A hash of the step with those around it: `reach` steps downstream, or upstream if negative."""
-        key = (step, reach)
-        if key not in self._contexts:
-            if reach:
-                around = step.users if reach > 0 else step.feeders
-                closer = reach - 1 if reach > 0 else reach + 1
-                inside: Hashable = (self.context(step, 0), *sorted(self.context(s, closer) for s in around))
-            else:
-                inside = _look(step)
-            self._contexts[key] = hash(inside)
-        return self._contexts[key]
 
     def fingerprints(self, step: Step) -> list[Hashable]:
         """Of its float weights. They survive a conversion to float16."""
@@ -138,7 +124,8 @@ class Outline:
                     feeder.users.append(step)
 
 
-def _look(step: Step) -> Hashable:
+def step_label(step: Step) -> Hashable:
+    """What a conversion keeps of a step: its operator, its weights' sizes, and its small constants."""
     weights = filter(None, map(weight_behind, step.stored))
     stored = tuple(
         weight.size if weight.size > _SMALL else _rounded(_head(weight), weight.dtype) for weight in weights

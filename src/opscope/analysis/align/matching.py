@@ -1,17 +1,11 @@
-"""Pairing the steps of two outlines.
-
-Names and weights give the first pairs. Each pair then vouches for its neighbours, and the best-supported
-proposal is always taken next, so that one edit does not throw off the rest.
-"""
+"""Pairing the steps of a model with those of its conversion, where precision and fusions may differ."""
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opscope.analysis.align.compute_graph import Outline, Step
+from opscope.analysis.align.compute_graph import Outline, Step, step_label
+from opscope.analysis.align.propagation import NeighbourhoodHashes, Propagator, pairs_by_unique_key
 from opscope.graph.model import Value
 
 _WIDEST_FAN = 64
@@ -21,29 +15,35 @@ _GAP_STEPS = 48
 _LANDMARKS = ("layer", "activation", "normalization", "pooling")
 
 
-class Matcher:
+class Matcher(Propagator[Step]):
     """Pairs are kept both ways round. `inputs` and `outputs` map the second graph's to the first's."""
+
+    rescore_margin = 0.01
 
     def __init__(
         self, first: Outline, second: Outline, inputs: Mapping[Value, Value], outputs: Mapping[Value, Value]
     ) -> None:
+        super().__init__()
         self.first, self.second = first, second
         self.partners: dict[Step, Step] = {}
         self.twins: dict[Value, Value] = {**inputs, **{a: b for b, a in inputs.items()}}
         self.by_name: set[Step] = set()
         self._pairs: list[tuple[Step, Step]] = []
-        self._proposals: list[tuple[float, int, Step, Step, float]] = []
-        self._order = count()
+        self._hashes = NeighbourhoodHashes[Step](
+            step_label, lambda step: step.feeders, lambda step: step.users
+        )
         self._pair_by_names(lambda step: step.node.name)
         self._pair_by_names(lambda step: self._outline(step).result(step.node.writes()[0]).name)
         self._pair_by_weights()
         for b, a in inputs.items():
-            self._propose(first.readers.get(a, ()), second.readers.get(b, ()))
+            self._propose_among(first.readers.get(a, ()), second.readers.get(b, ()))
         for b, a in outputs.items():
             last = first.source(a).producer, second.source(b).producer
             if last[0] in first.steps and last[1] in second.steps:
-                self._propose([first.steps[last[0]]], [second.steps[last[1]]], bonus=3)
-        self._spread(0)
+                self._propose_among([first.steps[last[0]]], [second.steps[last[1]]], bonus=3)
+        for pair in self._pairs:
+            self.propose_neighbours(*pair)
+        self.propagate()
         for b, a in inputs.items():
             self._cross_gap(first.readers.get(a, ()), second.readers.get(b, ()), lambda step: step.users)
         for ours, theirs in self._pairs:  # grows as gaps are crossed
@@ -56,7 +56,10 @@ class Matcher:
     def _free(self, steps: Iterable[Step]) -> list[Step]:
         return [step for step in dict.fromkeys(steps) if step not in self.partners]
 
-    def _pair(self, a: Step, b: Step) -> None:
+    def is_paired(self, vertex: Step) -> bool:
+        return vertex in self.partners
+
+    def pair(self, a: Step, b: Step) -> None:
         self.partners[a], self.partners[b] = b, a
         self._pairs.append((a, b))
         for ours, theirs in zip(a.node.outputs, b.node.outputs):
@@ -65,52 +68,43 @@ class Matcher:
 
     def _pair_by_names(self, name_of: Callable[[Step], str]) -> None:
         """Exporters number their names, so an equal name may be chance. Most must fit for any to count."""
-        ours, theirs = (
-            _unique(side.steps.values(), lambda s: [name_of(s)]) for side in (self.first, self.second)
+        first, second = (
+            [(name_of(step) or None, step) for step in side.steps.values()]
+            for side in (self.first, self.second)
         )
-        shared = [(ours[name], step) for name, step in theirs.items() if name and name in ours]
+        shared = pairs_by_unique_key(first, second)
         fitting = [(a, b) for a, b in shared if a.op == b.op]
         if len(fitting) < 0.6 * len(shared):
             return
         for a, b in fitting:
             if a in self.partners or b in self.partners:
                 continue
-            if len(fitting) > 0.98 * len(shared) or (self._alike(a, b, 1) and self._alike(a, b, -1)):
-                self._pair(a, b)
+            if len(fitting) > 0.98 * len(shared) or (
+                self._hashes.are_alike(a, b, 1) and self._hashes.are_alike(a, b, -1)
+            ):
+                self.pair(a, b)
                 self.by_name.add(b)
 
     def _pair_by_weights(self) -> None:
         for a, b in self.sharing_weights():
             if a.op == b.op and a not in self.partners and b not in self.partners:
-                self._pair(a, b)
+                self.pair(a, b)
 
     def sharing_weights(self) -> list[tuple[Step, Step]]:
         """Unpaired steps that are alone in reading some weight, in the second graph's order."""
-        ours, theirs = (
-            _unique(self._free(side.steps.values()), side.fingerprints) for side in (self.first, self.second)
+        first, second = (
+            [(key, step) for step in self._free(side.steps.values()) for key in side.fingerprints(step)]
+            for side in (self.first, self.second)
         )
-        return [(ours[key], step) for key, step in theirs.items() if key in ours]
+        return pairs_by_unique_key(first, second)
 
-    def _spread(self, done: int) -> None:
-        """From the pairs after the first `done`, until no proposal is left."""
-        while True:
-            for a, b in self._pairs[done:]:
-                self._propose(a.feeders, b.feeders)
-                for ours, theirs in zip(a.node.outputs, b.node.outputs):
-                    if ours and theirs:
-                        self._propose(self.first.readers.get(ours, ()), self.second.readers.get(theirs, ()))
-            done = len(self._pairs)
-            if not self._proposals:
-                return
-            negated, _, a, b, bonus = heapq.heappop(self._proposals)
-            if a in self.partners or b in self.partners:
-                continue
-            if self._score(a, b) + bonus < -negated - 0.01:  # later pairs speak against it
-                self._offer(a, b, bonus)
-            else:
-                self._pair(a, b)
+    def propose_neighbours(self, a: Step, b: Step) -> None:
+        self._propose_among(a.feeders, b.feeders)
+        for ours, theirs in zip(a.node.outputs, b.node.outputs):
+            if ours and theirs:
+                self._propose_among(self.first.readers.get(ours, ()), self.second.readers.get(theirs, ()))
 
-    def _propose(self, ours: Iterable[Step], theirs: Iterable[Step], bonus: float = 0) -> None:
+    def _propose_among(self, ours: Iterable[Step], theirs: Iterable[Step], bonus: float = 0) -> None:
         free = self._free(ours)
         for b in (others := self._free(theirs)) if free else ():
             rivals = [a for a in free if a.op == b.op]
@@ -120,13 +114,12 @@ class Matcher:
             ):
                 # Siblings wait for better evidence. Failing that, the files' order decides.
                 doubt = 1.5 * (len(rivals) * len(twins) > 1) + 0.02 * abs(place - twins.index(b))
-                self._offer(a, b, bonus - doubt)
+                self.propose(a, b, bonus - doubt)
 
-    def _offer(self, a: Step, b: Step, bonus: float) -> None:
-        if (score := self._score(a, b) + bonus) > -0.5:
-            heapq.heappush(self._proposals, (-score, next(self._order), a, b, bonus))
+    def is_enough(self, score: float) -> bool:
+        return score > -0.5
 
-    def _score(self, a: Step, b: Step) -> float:
+    def score(self, a: Step, b: Step) -> float:
         expected = [self.twins.get(source) for source in b.sources]
         readers = [self.partners.get(user) for user in b.users]
         up = sum(twin in a.sources for twin in expected) / max(len(a.sources), len(expected), 1)
@@ -142,12 +135,8 @@ class Matcher:
 
     def _likeness(self, a: Step, b: Step) -> float:
         """What can be said without any other pair."""
-        likeness = 0.3 * self._alike(a, b, 0)
-        for direction in (1, -1):
-            for reach in range(1, _REACH + 1):
-                if not self._alike(a, b, direction * reach):
-                    break
-                likeness += 0.3
+        likeness = 0.3 * self._hashes.are_alike(a, b, 0)
+        likeness += 0.3 * self._hashes.hops_alike(a, b, _REACH)
         correlations = [
             float(ours @ theirs)
             for size, ours in self.first.profiles(a)
@@ -155,9 +144,6 @@ class Matcher:
             if (size, len(ours)) == (other_size, len(theirs))
         ]
         return likeness + (0 if not correlations else 1.5 if max(correlations) > 0.85 else -0.5)
-
-    def _alike(self, a: Step, b: Step, reach: int) -> bool:
-        return self.first.context(a, reach) == self.second.context(b, reach)
 
     def _cross_gap(
         self, ours: Sequence[Step], theirs: Sequence[Step], onward: Callable[[Step], list[Step]]
@@ -178,8 +164,9 @@ class Matcher:
             default=None,
         )
         if best is not None:
-            self._pair(*best[1:])
-            self._spread(len(self._pairs) - 1)
+            self.pair(*best[1:])
+            self.propose_neighbours(*best[1:])
+            self.propagate()
 
     def _nearby(self, start: Sequence[Step], onward: Callable[[Step], list[Step]]) -> list[Step]:
         found = self._free(start)[:_GAP_STEPS]
@@ -187,12 +174,6 @@ class Matcher:
             if len(found) < _GAP_STEPS:
                 found += [other for other in self._free(onward(step)) if other not in found]
         return found[:_GAP_STEPS]
-
-
-def _unique(steps: Iterable[Step], keys_of: Callable[[Step], Sequence[Hashable]]) -> dict[Hashable, Step]:
-    keyed = [(key, step) for step in steps for key in keys_of(step)]
-    counts = Counter(key for key, _ in keyed)
-    return {key: step for key, step in keyed if counts[key] == 1}
 
 
 def _places(step: Step, user: Step) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from opscope.analysis.cuts import enclosing
 from opscope.analysis.modules.scopes import Basis, Path, common_prefix, find_scopes
 from opscope.analysis.modules.structure import READABLE_NODES, divide
 from opscope.analysis.roles import Role, find_roles
@@ -55,9 +56,28 @@ class Hierarchy:
     """What told the modules of the graph with the most nodes."""
     roles: dict[Node, Role]
 
-    def paths(self) -> dict[Node, str]:
-        """Each node's module, as `--module` takes it."""
-        return {node: path for module in self.root.walk() for path in [module.path] for node in module.nodes}
+
+class ModulePaths:
+    """Each node's module, as `inspect` shows it and `extract` takes it. Hierarchies are built on demand."""
+
+    def __init__(self, built: Hierarchy | None = None) -> None:
+        self._paths: dict[Node, str] = {}
+        if built is not None:
+            self._add(built)
+
+    def of(self, node: Node) -> str:
+        """The path of the node's module, in the main graph or in the function that holds the node."""
+        if node not in self._paths:
+            self._add(build_hierarchy(enclosing(node.graph)[-1]))
+        return self._paths[node]
+
+    def if_recorded(self, node: Node) -> str:
+        """The same path if the exporter recorded a module apart from the node's name, and else nothing."""
+        return self.of(node) if node.graph.dialect.scope(node) else ""
+
+    def _add(self, hierarchy: Hierarchy) -> None:
+        for module in hierarchy.root.walk():
+            self._paths |= dict.fromkeys(module.nodes, module.path)
 
 
 def build_hierarchy(main: Graph) -> Hierarchy:

@@ -101,7 +101,7 @@ class Lookup:
             if len(inside) == 1:
                 return next(iter(inside.values()))
             if inside:
-                choices = " or ".join(f"--scope '{graph.path}'" for graph in list(inside)[:6])
+                choices = " or ".join(f"`scope='{graph.path}'`" for graph in list(inside)[:6])
                 raise OpscopeError(
                     f"'{pattern}' is ambiguous: {len(inside)} nested graphs have it. Choose with {choices}"
                 )
@@ -109,7 +109,7 @@ class Lookup:
             if exact(graph):
                 root = enclosing(graph)[-1]
                 if root is self.model.graph:
-                    raise OpscopeError(f"{noun} '{pattern}' is in another graph: use --scope '{graph.path}'")
+                    raise OpscopeError(f"{noun} '{pattern}' is in another graph: use `scope='{graph.path}'`")
                 raise OpscopeError(
                     f"{noun} '{pattern}' is inside function {root.name}. Name one at a call of it"
                 )

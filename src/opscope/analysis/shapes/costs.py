@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opscope.analysis.roles import Role, find_roles
-from opscope.graph.dialect import Types
 from opscope.graph.dtypes import BITS
-from opscope.graph.model import Graph, Node
+from opscope.graph.model import Graph, Node, Types
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product, total
 from opscope.graph.types import ValueType
 

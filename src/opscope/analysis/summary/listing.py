@@ -10,8 +10,7 @@ from opscope.analysis.names import resolve
 from opscope.analysis.shapes.costs import Cost
 from opscope.analysis.summary.statistics import Statistics, gather_statistics, plain_values
 from opscope.base.errors import OpscopeError
-from opscope.graph.dialect import AttributeValue, Reference, Types
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import AttributeValue, Graph, Model, Node, Reference, Types, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import Shape, ValueType
 from opscope.graph.weights import Weight
@@ -26,7 +25,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class SavedTensor:
     """A tensor as a run left it."""
 
     dtype: str | None
@@ -35,12 +34,12 @@ class Saved:
 
 
 @dataclass(frozen=True, slots=True)
-class Operand(TensorInfo):
+class OperandInfo(TensorInfo):
     kind: str
     """`weight`, `constant` or `tensor`."""
     values: list[Any] | None
     """The elements of a short constant."""
-    saved: Saved | None = None
+    saved: SavedTensor | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,16 +65,16 @@ class GraphListing:
     outputs: list[TensorInfo]
     attributes: dict[str, Any] | None
     """Those that a function takes, with their defaults."""
-    layers: list[Layer]
+    layers: list[LayerInfo]
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class LayerInfo:
     id: int
     name: str
     op: str
     domain: str
-    inputs: list[Operand | None]
+    inputs: list[OperandInfo | None]
     outputs: list[TensorInfo | None]
     captures: list[TensorInfo]
     attributes: dict[str, Any] | None
@@ -138,7 +137,7 @@ class Lister:
     keep: Filter
     with_attributes: bool
     max_values: int
-    saved: Mapping[str, Saved] = field(default_factory=dict)
+    saved: Mapping[str, SavedTensor] = field(default_factory=dict)
 
     def graph(self, graph: Graph, is_function: bool = False) -> GraphListing:
         defaults = graph.dialect.default_attributes(graph) if is_function else None
@@ -165,7 +164,7 @@ class Lister:
         stated = {**given, **{name: defaults[name] for name in defaulted}}
         return {name: self._attribute(held) for name, held in stated.items()}, defaulted
 
-    def _layer(self, node: Node) -> Layer | None:
+    def _layer(self, node: Node) -> LayerInfo | None:
         subgraphs = [self.graph(graph) for graph in node.subgraphs]
         if self.keep.nodes is not None and node not in self.keep.nodes:
             # The node around a match stays, to show where the match is.
@@ -178,7 +177,7 @@ class Lister:
             attributes, defaulted = self.attributes(node)
             source = list(dialect.source(node))
         cost = self.costs.get(node)
-        return Layer(
+        return LayerInfo(
             node.id,
             node.label,
             node.op,
@@ -194,13 +193,13 @@ class Lister:
             subgraphs,
         )
 
-    def _operand(self, value: Value) -> Operand:
+    def _operand(self, value: Value) -> OperandInfo:
         literal = value.graph.dialect.literal(value)
         if literal is None:
             held = self.types.of(value)
-            return Operand(value.name, held.name, held.shape, "tensor", None, self.saved.get(value.name))
+            return OperandInfo(value.name, held.name, held.shape, "tensor", None, self.saved.get(value.name))
         values = self._head(literal) if literal.size <= min(self.max_values, 8) else None
-        return Operand(
+        return OperandInfo(
             value.name, literal.dtype, literal.shape, "weight" if value.weight else "constant", values
         )
 

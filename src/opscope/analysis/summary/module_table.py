@@ -19,7 +19,7 @@ _RANKS = {"layer": 0, "call": 0, "other": 0, "control": 0, "normalization": 1, "
 
 
 @dataclass(frozen=True, slots=True)
-class ModuleRow:
+class ModuleInfo:
     """A module with all that is inside it. The figures are totals over all repeats."""
 
     name: str
@@ -32,7 +32,7 @@ class ModuleRow:
     activation_bytes: Quantity | None
     main_operators: list[str]
     """Only for a module whose name we made up, as a hint of what it does."""
-    children: list[ModuleRow]
+    children: list[ModuleInfo]
 
 
 @dataclass(slots=True)
@@ -45,12 +45,12 @@ class _Tally:
 
 def module_table(
     model: Model, hierarchy: Hierarchy, costs: dict[Node, Cost] | None, depth: int | None
-) -> ModuleRow:
+) -> ModuleInfo:
     """The root's row. With `depth`, only that many levels below it."""
     tallies = _tally(model, hierarchy, costs)
     knows_weights = "weights" not in model.unknown
 
-    def row(name: str, repeats: int, members: list[Module], levels: int | None) -> ModuleRow:
+    def row(name: str, repeats: int, members: list[Module], levels: int | None) -> ModuleInfo:
         runs = child_runs(members, hierarchy.roles)
         # A module that only wraps another is one row with it: `encoder/layer.0-5`.
         while name and len(runs) == 1 and repeats == 1 and not any(member.nodes for member in members):
@@ -60,7 +60,7 @@ def module_table(
         below = None if levels is None else levels - 1
         parts = [tallies[member] for member in members]
         cost = None if costs is None else total_cost(part.cost for part in parts if part.cost)
-        return ModuleRow(
+        return ModuleInfo(
             name,
             repeats,
             sum(part.nodes for part in parts),

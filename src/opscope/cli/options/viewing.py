@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_distinct, check_output
+from opscope.cli import console
 from opscope.cli.options import common
 from opscope.cli.status import status
+from opscope.graph.model import Model
+from opscope.render.result import Result
+
+if TYPE_CHECKING:
+    from opscope.tools.view.api import View
 
 
 def add_result_view(parser: ArgumentParser) -> None:
@@ -48,9 +55,8 @@ def check_report(arguments: Namespace, sources: Iterable[str], has_overlays: boo
         check_output(arguments.report, arguments.force, sources)
 
 
-def show_result(arguments: Namespace, result: object, **keywords: Any) -> None:
+def show_result(arguments: Namespace, result: Result | Model, **keywords: Any) -> None:
     if arguments.view or arguments.report is not None:
-        from opscope.cli.view import show
         from opscope.tools.view.api import view
 
         status.start("Drawing")
@@ -59,3 +65,19 @@ def show_result(arguments: Namespace, result: object, **keywords: Any) -> None:
             show(picture, arguments.report, arguments.force, arguments.port)
         if arguments.view:
             show(picture, None, False, arguments.port, browser=not arguments.no_browser)
+
+
+def show(
+    picture: View, output: str | None, force: bool, port: int, host: str = "127.0.0.1", browser: bool = True
+) -> None:
+    picture._spell_options_as_flags()
+    if output == "-":
+        console.print_lines(picture._lines(console.style_for(sys.stdout)))
+    elif output is not None:
+        status.start(f"Writing {output}")
+        picture.save(output, force=force)
+    else:
+        status.stop()
+        if sys.stderr.isatty():
+            print("Serving until Ctrl-C at", file=sys.stderr)
+        picture.serve(port=port, host=host, browser=browser)

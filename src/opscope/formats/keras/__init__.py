@@ -1,5 +1,9 @@
 """Keras: `.keras` archives and `.h5` files, as graphs of layers. No layer's code is ever run."""
 
-from opscope.formats.keras.reader import adopt, read, sniff
+from opscope.formats.format import Format
 
-__all__ = ["adopt", "read", "sniff"]
+FORMAT = Format(
+    titles={"keras": "Keras"},
+    has_magic_bytes=True,
+    conversion_advice='Convert it with: keras.saving.load_model(FILE).export("model.onnx", format="onnx")',
+)

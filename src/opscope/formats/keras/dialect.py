@@ -7,8 +7,7 @@ from dataclasses import replace
 from opscope.base.errors import MALFORMED
 from opscope.formats.graph_builder import DescribedDialect
 from opscope.formats.keras.shapes import RECURRENT, MisfitError
-from opscope.graph.dialect import Types
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import Graph, Model, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, Quantity, product, total
 from opscope.graph.types import Dim, Shape, ValueType, filled
 

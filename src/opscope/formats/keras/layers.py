@@ -21,8 +21,8 @@ from opscope.formats.graph_builder import (
 )
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.shapes import result_type
-from opscope.graph.dialect import AttributeValue, Category
-from opscope.graph.model import Graph, Node, Value
+from opscope.graph.categories import Category
+from opscope.graph.model import AttributeValue, Graph, Node, Value
 from opscope.graph.types import ValueType, filled
 from opscope.graph.weights import Weight
 

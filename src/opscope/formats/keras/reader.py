@@ -13,11 +13,12 @@ from typing import Any
 from opscope.base.errors import UNREADABLE, OpscopeError
 from opscope.base.limits import check_expansion
 from opscope.base.source import CHUNK_BYTES, Source, decode_text
+from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import finish
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.layers import LayerBuilder
 from opscope.formats.lazy_weights import FetchedWeight
-from opscope.formats.options import ReadOptions
+from opscope.formats.unsupported import zip_names
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
 
@@ -27,10 +28,13 @@ _DAMAGE = (*UNREADABLE, zipfile.BadZipFile, zlib.error)
 
 
 def sniff(source: Source, head: bytes) -> bool:
-    return head.startswith((_HDF5, _ZIP))
+    if head.startswith(_ZIP):
+        names = zip_names(source, head)
+        return b"config.json" in names and b"metadata.json" in names and b"/data.pkl" not in names
+    return head.startswith(_HDF5)
 
 
-def adopt(live: object, options: ReadOptions) -> Model | None:
+def read_object(live: object, options: ReadOptions) -> Model | None:
     return None
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.tensors.weights import DenseWeight, ListWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
-from opscope.graph.dialect import AttributeValue, Reference
 from opscope.graph.dtypes import shortest_float32
-from opscope.graph.model import Graph
+from opscope.graph.model import AttributeValue, Graph, Reference
 from opscope.graph.weights import Weight
 
 FIELDS = {

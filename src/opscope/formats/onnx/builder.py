@@ -12,8 +12,7 @@ from opscope.formats.onnx.operators.categories import CATEGORIES, KNOWN_DOMAINS,
 from opscope.formats.onnx.schema import Proto, is_function, text
 from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
-from opscope.graph.dialect import Dialect
-from opscope.graph.model import Graph, Node, Value
+from opscope.graph.model import Dialect, Graph, Node, Value
 from opscope.graph.order import dependency_order
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.graph.weights import Weight

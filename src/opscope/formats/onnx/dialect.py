@@ -18,18 +18,22 @@ from opscope.formats.onnx.operators.key_attributes import key_attributes
 from opscope.formats.onnx.operators.quantized import plain_form
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors.weights import Storage
-from opscope.graph.dialect import AttributeValue, DataDependentSize, Dialect, Flaw, Plain, Types
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.formats.registry import format_of
+from opscope.graph.model import (
+    AttributeValue,
+    DataDependentSize,
+    Dialect,
+    Flaw,
+    Graph,
+    Model,
+    Node,
+    Plain,
+    Types,
+    Value,
+)
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
-
-_CONVERSIONS = {
-    "tensorflow": "Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
-    "(or --graphdef, --checkpoint)",
-    "keras": 'Convert it with: keras.saving.load_model(FILE).export("model.onnx", format="onnx")',
-    "tvm": "Export the original model to ONNX; `opscope run --backend tvm` runs that through TVM",
-}
 
 
 class OnnxDialect(Dialect):
@@ -121,6 +125,6 @@ class OnnxDialect(Dialect):
 
 def storage_of(model: Model) -> Storage:
     if not isinstance(model.dialect, OnnxDialect):
-        advice = _CONVERSIONS.get(model.format, "Use the ONNX file that it was made from, if there is one")
+        advice = format_of(model.format).conversion_advice
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")
     return model.dialect.storage

@@ -10,13 +10,13 @@ from google.protobuf.message import DecodeError
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.source import Source
 from opscope.formats import wire
+from opscope.formats.format import ReadOptions
 from opscope.formats.onnx.dialect import OnnxDialect
 from opscope.formats.onnx.schema import ModelProto, Proto, text
 from opscope.formats.onnx.tensors.external import ExternalFiles
 from opscope.formats.onnx.tensors.skeleton import read_skeleton
 from opscope.formats.onnx.tensors.weights import Storage
 from opscope.formats.onnx.text_forms import parse_text, text_form
-from opscope.formats.options import ReadOptions
 from opscope.graph.model import Graph, Model
 
 _GRAPH = 7
@@ -66,7 +66,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     return model
 
 
-def adopt(live: object, options: ReadOptions) -> Model | None:
+def read_object(live: object, options: ReadOptions) -> Model | None:
     """Reads a ModelProto in place: nothing is copied, so it may be above protobuf's 2 GB."""
     proto: Proto = live
     if getattr(getattr(live, "DESCRIPTOR", None), "full_name", None) != "onnx.ModelProto":

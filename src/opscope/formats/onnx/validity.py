@@ -8,8 +8,7 @@ import onnx
 
 from opscope.formats.onnx.schema import plain_domain, text
 from opscope.formats.onnx.types import CODES
-from opscope.graph.dialect import Flaw, Types
-from opscope.graph.model import Model, Node
+from opscope.graph.model import Flaw, Model, Node, Types
 
 _REMEDY = "Export the model again, or correct the node to fit its operator in this opset."
 _CAST = "Insert a Cast, or convert the weight."

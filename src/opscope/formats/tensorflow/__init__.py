@@ -1,5 +1,15 @@
 """TensorFlow: GraphDef, MetaGraph with its checkpoint, and SavedModel."""
 
-from opscope.formats.tensorflow.reader import adopt, read, sniff
+from opscope.formats.format import Format, ReadOption
+from opscope.formats.tensorflow.locating import main_file
 
-__all__ = ["adopt", "read", "sniff"]
+FORMAT = Format(
+    titles={"tensorflow": "TensorFlow"},
+    options=[
+        ReadOption("signature", "NAME", "of a SavedModel (default: serving_default)"),
+        ReadOption("tags", "TAG", "of its graph (default: serve)", many=True),
+    ],
+    locate=main_file,
+    conversion_advice="Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
+    "(or --graphdef, --checkpoint)",
+)

@@ -18,7 +18,7 @@ from opscope.formats.graph_builder import (
 )
 from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.schema import Proto, Result, operator_results, results_of
-from opscope.graph.dialect import Category
+from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.graph.weights import Weight

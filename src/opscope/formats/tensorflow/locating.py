@@ -8,23 +8,29 @@ import re
 from opscope.base.errors import OpscopeError
 
 
-def main_file(path: str) -> str:
-    """The path itself if it is none of those."""
-    if not os.path.isdir(path):
-        prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
-        is_checkpoint = os.path.isfile(f"{prefix}.index") and (prefix != path or not os.path.exists(path))
-        if is_checkpoint and not os.path.isfile(f"{prefix}.meta"):
-            raise OpscopeError(
-                f"the checkpoint {prefix} has no .meta file, so it holds variables but no graph"
-            )
-        return f"{prefix}.meta" if is_checkpoint else path
+def main_file(path: str) -> str | None:
+    """The file with the graph. None if the path is neither a SavedModel nor a checkpoint."""
+    if os.path.isdir(path):
+        return _in_folder(path)
+    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
+    is_other_file = prefix == path and os.path.exists(path)
+    if is_other_file or not os.path.isfile(f"{prefix}.index"):
+        return None
+    if not os.path.isfile(f"{prefix}.meta"):
+        raise OpscopeError(f"the checkpoint {prefix} has no .meta file, so it holds variables but no graph")
+    return f"{prefix}.meta"
+
+
+def _in_folder(folder: str) -> str | None:
     try:
-        names = os.listdir(path)
+        names = os.listdir(folder)
     except OSError:
-        return path
-    metas = sorted(name for name in names if name.endswith(".meta"))
-    choices = ["saved_model.pb", "saved_model.pbtxt", _latest(path), *metas[: len(metas) == 1]]
-    return next((os.path.join(path, name) for name in choices if name in names), path)
+        return None
+    choices = ["saved_model.pb", "saved_model.pbtxt", _latest(folder)]
+    metas = [name for name in names if name.endswith(".meta")]
+    if len(metas) == 1:
+        choices += metas
+    return next((os.path.join(folder, name) for name in choices if name in names), None)
 
 
 def _latest(folder: str) -> str:

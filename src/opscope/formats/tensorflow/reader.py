@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from opscope.base.errors import OpscopeError, flaw
 from opscope.base.source import Source, decode_text
 from opscope.formats import wire
+from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import finish
-from opscope.formats.options import ReadOptions
 from opscope.formats.stripping import Stripper
 from opscope.formats.tensorflow.builder import Builder, Scope, TensorFlowDialect
 from opscope.formats.tensorflow.bundle import Bundle, read_bundle
@@ -58,7 +58,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     return model
 
 
-def adopt(live: object, options: ReadOptions) -> Model | None:
+def read_object(live: object, options: ReadOptions) -> Model | None:
     package, _, kind = str(getattr(getattr(live, "DESCRIPTOR", None), "full_name", "")).partition(".")
     is_ours = package == "tensorflow" and kind in _PATHS_TO_A_NODE
     return _model(live, kind, Source.of_bytes(b""), options) if is_ours else None
@@ -160,9 +160,9 @@ def _model(proto: Proto, kind: str, source: Source, options: ReadOptions) -> Mod
 def _meta_graph(proto: Proto, kind: str, options: ReadOptions, source: Source) -> Proto:
     """Of several, the one that serves."""
     metas = list(proto.meta_graphs) if kind == "SavedModel" else [proto]
-    wanted = set(options.tags or ["serve"])
+    wanted = set(options.get("tags") or ["serve"])
     fitting = [meta for meta in metas if set(meta.meta_info_def.tags) == wanted]
-    if not metas or (options.tags and not fitting):
+    if not metas or (options.get("tags") and not fitting):
         listed = "; ".join(",".join(meta.meta_info_def.tags) for meta in metas) or "no graph"
         raise OpscopeError(
             f"{source.name} has no graph with the tags {','.join(sorted(wanted))}. It has: {listed}"
@@ -191,14 +191,14 @@ def _bundle(kind: str, source: Source, graph_def: Proto, model: Model) -> Bundle
 
 def _signature(meta: Proto, options: ReadOptions, model: Model) -> str | None:
     names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
-    if options.signature is not None and options.signature not in names:
+    if options.get("signature") is not None and options.get("signature") not in names:
         raise OpscopeError(
-            f"there is no signature '{options.signature}'. There are: {', '.join(names) or 'none'}"
+            f"there is no signature '{options['signature']}'. There are: {', '.join(names) or 'none'}"
         )
     model.facts |= {"tags": ", ".join(meta.meta_info_def.tags)} if meta.meta_info_def.tags else {}
     if not names:
         return None
-    chosen = options.signature or ("serving_default" if "serving_default" in names else names[0])
+    chosen = options.get("signature") or ("serving_default" if "serving_default" in names else names[0])
     model.facts["signature"] = chosen
     model.tables["other_signatures"] = [
         {

@@ -13,8 +13,8 @@ from opscope.base.source import Source
 from opscope.formats import wire
 from opscope.formats.lazy_weights import FetchedWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
-from opscope.graph.dialect import AttributeValue, Reference
 from opscope.graph.dtypes import shortest_float32
+from opscope.graph.model import AttributeValue, Reference
 from opscope.graph.types import Shape
 from opscope.graph.weights import Weight
 

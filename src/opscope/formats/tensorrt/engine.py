@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source, decode_text
-from opscope.formats.options import ReadOptions
+from opscope.formats.format import ReadOptions
 from opscope.formats.tensorrt import bindings, layer_info, sidecar
 from opscope.formats.tensorrt.plan import Header, plan_start, read_header
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
@@ -62,7 +62,7 @@ def gather(source: Source, head: bytes, options: ReadOptions, load_live: Loader)
         engine.is_unfused = True
     elif start is None and not is_times:
         records.append(layer_info.read_layer_info(source))
-    elif beside := _find(source, options.layer_info, _LAYERS, layer_info.is_layer_info, engine):
+    elif beside := _find(source, options.get("layer_info"), _LAYERS, layer_info.is_layer_info, engine):
         records.append(layer_info.read_layer_info(beside))
         if start is not None and beside.modified_ns < source.modified_ns - 60 * 10**9:
             engine.notes.append(f"{beside.name} is older than the engine, so it may describe another")
@@ -72,7 +72,7 @@ def gather(source: Source, head: bytes, options: ReadOptions, load_live: Loader)
     if (
         times := source
         if is_times
-        else _find(source, options.layer_times, _TIMES, layer_info.is_layer_times, engine)
+        else _find(source, options.get("layer_times"), _TIMES, layer_info.is_layer_times, engine)
     ):
         engine.times = layer_info.read_layer_times(times)
         if not any(record.layers for record in records) or engine.is_unfused:
@@ -95,7 +95,7 @@ def _live(
         engine.not_loaded = "TensorRT is not installed"
         return []
     try:
-        return [load(source, start, options.plugins)]
+        return [load(source, start, options.get("plugins", ()))]
     except OpscopeError as error:
         engine.not_loaded = str(error)
         return []

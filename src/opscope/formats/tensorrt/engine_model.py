@@ -7,8 +7,7 @@ from typing import Any
 
 from opscope.formats.tensorrt.engine import Engine
 from opscope.formats.tensorrt.layer_graph import build_graph
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.model import Model, Node, Overlay
 
 _HOW_TO_GET_MORE = (
     "only the header can be read. For the layers, inspect it where TensorRT can load it, "

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 from opscope.formats.graph_builder import guess_category, is_setting
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
-from opscope.graph.dialect import AttributeValue, Category, Dialect, Types
+from opscope.graph.categories import Category
 from opscope.graph.linking import link
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import AttributeValue, Dialect, Graph, Model, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.types import ValueType, format_shape
 from opscope.graph.weights import Weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source, decode_text
-from opscope.formats.options import ReadOptions
+from opscope.formats.format import ReadOptions
 from opscope.formats.tensorrt import layer_info
 from opscope.formats.tensorrt.engine import Engine, gather, is_sidecar
 from opscope.formats.tensorrt.engine_model import engine_model
@@ -28,7 +28,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     return model
 
 
-def adopt(live: object, options: ReadOptions) -> Model | None:
+def read_object(live: object, options: ReadOptions) -> Model | None:
     """A network, alone or in a tuple with its builder and parser; or an engine."""
     from opscope.formats.tensorrt.live_engine import is_engine, read_engine
     from opscope.formats.tensorrt.network import is_network, read_network

@@ -10,7 +10,7 @@ from opscope.formats.graph_builder import DescribedDialect, Description, finish,
 from opscope.formats.tvm.arrays import without_values
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, Steps, each, run_steps
 from opscope.formats.tvm.operators import key_settings, products
-from opscope.graph.dialect import Category
+from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, filled, tuple_type
 from opscope.graph.weights import Weight

@@ -11,9 +11,9 @@ from typing import Any
 
 from opscope.base.errors import MALFORMED, OpscopeError, flaw
 from opscope.base.source import Source, decode_text
+from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import DescribedDialect, add_weight
 from opscope.formats.lazy_weights import FetchedWeight
-from opscope.formats.options import ReadOptions
 from opscope.formats.tvm.arrays import PARAMS_MAGIC, read_params
 from opscope.formats.tvm.executor_graph import executor_graph
 from opscope.formats.tvm.expressions import Module
@@ -48,19 +48,19 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     if head.startswith(PARAMS_MAGIC):
         model = _parameters_alone(source)
     else:
-        parameters, files = _parameters(options.params or _beside(source))
+        parameters, files = _parameters(options.get("params") or _beside(source))
         text = decode_text(source.read(0, source.size))
         model = _checked(source.name, lambda: _from_text(text, parameters, [source.path, *files]))
     model.path, model.file_size = source.name if source.path else None, source.size
     return model
 
 
-def adopt(live: object, options: ReadOptions) -> Model | None:
+def read_object(live: object, options: ReadOptions) -> Model | None:
     """An IRModule, alone or in a pair with its parameters. TVM writes its JSON, and that is read."""
     module, given = live if isinstance(live, tuple) and len(live) == 2 else (live, None)
     if type(module).__name__ not in ("IRModule", "Function") or not type(module).__module__.startswith("tvm"):
         return None
-    parameters, files = _parameters(given or options.params)
+    parameters, files = _parameters(given or options.get("params"))
     text = sys.modules["tvm"].ir.save_json(module)
     return _checked("the module", lambda: _from_text(text, parameters, files))
 

@@ -49,9 +49,9 @@ def generate_inputs(model: Model, needed: Sequence[Value], recipe: Recipe, guess
         held = types.get(value, value.type)
         if held.is_tensor and (held.dtype is None or held.shape is None):
             lacking = (
-                "shape. Give one with --input-shapes"
+                "shape. Give one with `input_shapes=`"
                 if held.dtype
-                else "type. Give values with --load-inputs"
+                else "type. Give values with `load_inputs=`"
             )
             raise OpscopeError(
                 f"input '{value.name}' cannot be generated: the file does not state its {lacking}"

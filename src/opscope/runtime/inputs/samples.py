@@ -109,5 +109,5 @@ def run_generated(
     more = f" and {quoted([value.name for value in culprits[4:]], 2)}" * (len(culprits) > 4)
     raise NodeError(
         f"{failure}. That comes from the generated input {given}{more}. "
-        "Give real values with --load-inputs, or steer with --input-shapes and --val-range"
+        "Give real values with `load_inputs=`, or steer with `input_shapes=` and `val_range=`"
     )

@@ -27,6 +27,11 @@ class Profile(Mapping[str, ShapeRange]):
     """A TensorRT optimization profile: for each input name or glob, the shapes `(min, opt, max)`.
 
     Looking up an input's name also finds a glob that matches it. An exact name wins, then the latest glob.
+
+    Example:
+        >>> profile = opscope.Profile().add("input_ids", min=(1, 1), opt=(4, 16), max=(8, 64))
+        >>> profile.fill_defaults("examples/tiny_transformer.onnx")["attention_mask"].max
+        (8, 64)
     """
 
     def __init__(self, ranges: Mapping[str, Iterable[Iterable[int]]] | None = None) -> None:

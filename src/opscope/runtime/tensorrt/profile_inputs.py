@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from opscope.base.errors import OpscopeError
-from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.formats.tensorrt.network import is_network, network_inputs
 from opscope.formats.tensorrt.records import TensorRecord
@@ -18,7 +17,7 @@ _SIZED_BY_VALUES = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "StringN
 def inputs_of(network: object) -> list[TensorRecord]:
     if is_network(network):
         return network_inputs(network)
-    model = network if isinstance(network, Model) else read_model(network, None, ReadOptions())
+    model = read_model(network)
     if model.format == "tensorrt-network":
         return network_inputs(network_of(model, ParserOptions()).network)
     shape_tensors = _shape_tensors(model)

@@ -19,7 +19,6 @@ import onnx
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.roles import Role, find_roles
 from opscope.base.errors import OpscopeError
-from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.draft import Draft, draft_model
@@ -40,7 +39,7 @@ def check(settings: Settings) -> str:
 
 
 def compile_draft(draft: Draft, settings: Settings) -> _Executable:
-    return _Executable(read_model(to_model_proto(draft), None, ReadOptions()))
+    return _Executable(read_model(to_model_proto(draft)))
 
 
 @dataclass(frozen=True, slots=True)

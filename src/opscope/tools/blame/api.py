@@ -11,21 +11,22 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
+from opscope.formats.registry import read_model
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import Settings
 from opscope.runtime.onnx.side import Precision, Side
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.blame.compare import Request, find_blame
-from opscope.tools.blame.onnx.repro import FILES
+from opscope.tools.blame.onnx.repro import FILES, backend_flags
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, as_feed
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 
 
 @checked
 def blame(
-    reference: object,
-    candidate: object = None,
+    reference: ModelLike,
+    candidate: ModelLike | None = None,
     *,
     inputs: Samples = (),
     load_inputs: Paths = (),
@@ -85,9 +86,14 @@ def blame(
 
     Raises:
         OpscopeError: A model cannot be read or run, or an argument does not fit.
+
+    Example:
+        >>> result = opscope.blame("examples/tiny_transformer.onnx", "examples/tiny_transformer_faulty.onnx")
+        >>> result.match, result.culprits[0].nodes[0]
+        (False, '/encoder/layer.2/attention/value/MatMul')
     """
-    first = load(reference)
-    second = first if candidate is None else load(candidate)
+    first = read_model(reference)
+    second = first if candidate is None else read_model(candidate)
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):
@@ -125,7 +131,11 @@ def blame(
         save_repro,
         sources,
     )
-    return find_blame(*sides, request, progress or silently)
+    result = find_blame(*sides, request, progress or silently)
+    if result.repro_command:
+        chosen = Settings(reference_backend or "", as_list(reference_providers), reference_optimization)
+        result.repro_command += backend_flags(simulate, given, chosen, candidate is None)
+    return result
 
 
 def _optimized(settings: Settings, default: str) -> Settings:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
-from opscope.analysis.cuts import enclosing
-from opscope.analysis.modules.hierarchy import build_hierarchy
+from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.base.progress import Progress
-from opscope.graph.model import Graph, Model, Node
-from opscope.graph.overlay import Overlay, Picture
+from opscope.graph.model import Model, Node, Overlay
+from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import Store
 from opscope.runtime.inputs.samples import Feed
 from opscope.runtime.metrics import Tolerance, layout
@@ -24,9 +21,9 @@ from opscope.runtime.onnx.tracing import NodeError
 from opscope.tools.blame.comparison import Case
 from opscope.tools.blame.onnx.fusions import fusion_leads
 from opscope.tools.blame.onnx.repair import repair
-from opscope.tools.blame.onnx.repro import FILES, save_repro
+from opscope.tools.blame.onnx.repro import save_repro
 from opscope.tools.blame.pairing import mask_of, set_up
-from opscope.tools.blame.result import Blame, Coverage, Culprit
+from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit
 from opscope.tools.blame.search.culprits import Inquiry
 from opscope.tools.blame.search.faulty_segment import Lead
 from opscope.tools.blame.search.segments import trace
@@ -91,8 +88,8 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
             self_error=verdict.self_error,
             notes=list(verdict.notes),
             warnings=warnings,
-            _picture=partial(Picture, candidate.model, [], []),
         )
+        report._picture = PictureMaker(partial(Picture, candidate.model, [], []))
         if not report.match and not verdict.is_noise:
             _investigate(case, verdict, request, report)
     if request.fix and report.fix is None:
@@ -136,21 +133,21 @@ def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) 
                 request.sources,
             )
     leads = sorted(leads, key=lambda lead: -lead.effect)[: request.top]
-    modules_in = cache(lambda graph: build_hierarchy(graph).paths())
+    modules_in = ModulePaths()
     report.culprits = [_culprit(lead, modules_in) for lead in leads]
     if not leads:
         report.notes.append("No segment has an effect by itself.")
     elif leads[0].effect < verdict.error / 3 and not vanishes:
         report.notes.append("No segment accounts for much of the error: it builds up over many.")
     if request.repro and leads:
-        save_repro(leads[0], request.repro)
-        files = [os.path.join(request.repro, name) for name in FILES]
-        report.repro_command = shlex.join(["opscope", "blame", *files[:2], "--load-inputs", files[2]])
-    report._picture = partial(
-        Picture,
-        case.candidate.side.model,
-        _overlays(inquiry, leads),
-        [lead.nodes[0] for lead in leads[:1]],
+        report.repro_command = save_repro(leads[0], request.repro)
+    report._picture = PictureMaker(
+        partial(
+            Picture,
+            case.candidate.side.model,
+            _overlays(inquiry, leads),
+            [lead.nodes[0] for lead in leads[:1]],
+        )
     )
 
 
@@ -176,7 +173,7 @@ def _hidden_leads(inquiry: Inquiry, verdict: Verdict, most: int, least: float, r
     return fusion_leads(case, party, truth, sample, most, least)
 
 
-def _culprit(lead: Lead, modules_in: Callable[[Graph], Mapping[Node, str]]) -> Culprit:
+def _culprit(lead: Lead, modules_in: ModulePaths) -> Culprit:
     first = lead.nodes[0]
     original = next(
         (node for node in reversed(lead.reference_nodes) if node.graph.dialect.source(node)), first
@@ -188,19 +185,19 @@ def _culprit(lead: Lead, modules_in: Callable[[Graph], Mapping[Node, str]]) -> C
         lead.effect,
         unique_labels(lead.reference.party.side.model, lead.reference_nodes),
         lead.reasons,
-        modules_in(enclosing(lead.scoped.graph)[-1])[lead.scoped],
+        modules_in.of(lead.scoped),
         list(first.graph.dialect.source(first) or original.graph.dialect.source(original)),
     )
 
 
-def _coverage(inquiry: Inquiry) -> Coverage:
+def _coverage(inquiry: Inquiry) -> AlignmentCounts:
     segments = inquiry.segments
     outline = segments.alignment.second
     results = {value for node in outline.steps for value in node.writes() if value in segments.dtypes}
     evidence = {outline.source(value): segments.alignment.tensors[value].by for value in segments.pairs}
     by = Counter(evidence[value] for value in results if value in evidence)
     largest = max((len(inquiry.shown(segments.cut(s.results))) for s in inquiry.suspects), default=0)
-    return Coverage(len(results), by.total(), by["name"], by["structure"], by["values"], largest)
+    return AlignmentCounts(len(results), by.total(), by["name"], by["structure"], by["values"], largest)
 
 
 def _overlays(inquiry: Inquiry, leads: Sequence[Lead]) -> list[Overlay]:

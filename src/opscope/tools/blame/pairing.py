@@ -113,5 +113,5 @@ def _for_candidate(party: Party, sample: Named, feed: Feed) -> dict[Value, Data]
         known = _conformed(party, sample, lambda _: None)  # rounding the inputs is part of a conversion
         return {value: party.side.adopt(value, held) for value, held in known.items()}
     except OpscopeError as error:
-        advice = ". Give inputs for both models with --load-inputs" * feed.is_generated
+        advice = ". Give inputs for both models with `load_inputs=`" * feed.is_generated
         raise OpscopeError(f"in the candidate, {error}{advice}") from None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from opscope.graph.overlay import Picture
+from opscope.render.result import Result
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +51,7 @@ class Culprit:
 
 
 @dataclass(frozen=True, slots=True)
-class Coverage:
+class AlignmentCounts:
     """How many of the candidate's computed tensors have a counterpart in the reference."""
 
     tensors: int
@@ -65,7 +64,7 @@ class Coverage:
 
 
 @dataclass(frozen=True, slots=True)
-class Repair:
+class Fix:
     path: str
     restored: list[list[str]]
     """The candidate's nodes, segment by segment."""
@@ -80,8 +79,8 @@ class Repair:
     """Of each restored segment."""
 
 
-@dataclass(slots=True)
-class Blame:
+@dataclass
+class Blame(Result):
     """The verdict, and the segments of the candidate that cause a mismatch."""
 
     match: bool
@@ -104,12 +103,11 @@ class Blame:
     """How many more differ."""
     other_effect: float | None = None
     """Of those together."""
-    alignment: Coverage | None = None
+    alignment: AlignmentCounts | None = None
     self_error: float = 0
     """How far either model is from its own second run."""
     notes: list[str] = field(default_factory=list)
-    fix: Repair | None = None
+    fix: Fix | None = None
     repro_command: str | None = None
     """The command that reproduces the first culprit from the saved files."""
     warnings: list[str] = field(default_factory=list)
-    _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)

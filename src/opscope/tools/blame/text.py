@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from opscope.render import numbers
 from opscope.render.origins import telling_line, with_module
 from opscope.render.terminal import Cell, Style
-
-if TYPE_CHECKING:
-    from opscope.tools.blame.result import Blame, Coverage, Culprit, OutputError, Repair
+from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Fix, OutputError
 
 _MOST_OUTPUTS = 6
 _MOST_OPS = 6
 
 
-def blame_lines(report: Blame, style: Style) -> Iterator[str]:
+def report_lines(report: Blame, style: Style) -> Iterator[str]:
     yield from _setting(report, style)
     yield ""
     yield from _verdict(report, style)
@@ -25,7 +22,7 @@ def blame_lines(report: Blame, style: Style) -> Iterator[str]:
         yield from map(
             style,
             textwrap.wrap(
-                note,
+                style.spell(note),
                 max(40, style.width),
                 initial_indent="  ",
                 subsequent_indent="  ",
@@ -145,7 +142,7 @@ def _details(culprit: Culprit, with_source: bool) -> Iterator[Cell]:
     yield from ((line, "dim") for line in telling_line(culprit.source) if with_source)
 
 
-def _coverage(coverage: Coverage) -> str:
+def _coverage(coverage: AlignmentCounts) -> str:
     ways = ((coverage.by_name, "name"), (coverage.by_structure, "structure"), (coverage.by_values, "values"))
     how = ", ".join(f"{count:,} by {way}" for count, way in ways if count)
     largest = f" The largest segment has {numbers.plural(coverage.largest_segment, 'node')}." * bool(
@@ -155,7 +152,7 @@ def _coverage(coverage: Coverage) -> str:
     return f"{aligned}: {how}.{largest}" if how else f"{aligned}.{largest}"
 
 
-def _repair(fix: Repair, style: Style) -> Iterator[str]:
+def _repair(fix: Fix, style: Style) -> Iterator[str]:
     yield style.heading(
         "Fixed" if fix.match else "Improved" if fix.error < fix.error_before else "Not improved", fix.path
     )
@@ -163,10 +160,10 @@ def _repair(fix: Repair, style: Style) -> Iterator[str]:
     outcome = (
         "a match"
         if fix.match
-        else "still a mismatch" + "; a higher --max-restored tries more" * fix.budget_spent
+        else "still a mismatch" + "; a higher `max_restored=` tries more" * fix.budget_spent
     )
     rows: list[list[Cell]] = [
-        [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {outcome}"],
+        [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {style.spell(outcome)}"],
         [("size", "dim"), " → ".join(sizes)],
     ]
     for at, (nodes, module) in enumerate(zip(fix.restored, fix._modules)):

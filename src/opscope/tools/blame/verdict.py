@@ -121,7 +121,7 @@ def _masking(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
             where = "Most" if inside < 0.7 * whole else "Much"
             yield (
                 f"{where} of the error is where {value.name} is 0. Elsewhere it is {inside:.3g}; "
-                f"--mask {value.name} leaves those positions out."
+                f"`mask='{value.name}'` leaves those positions out."
             )
 
 
@@ -134,11 +134,11 @@ def _caveats(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
             if value.is_stored:
                 yield f"{value.name} is a stored tensor, which no node computes."
         elif ours.dtype.kind in "iu" and (wrong := int(np.count_nonzero(ours != theirs))):
-            yield f"{wrong:,} of the {ours.size:,} integers in {value.name} differ. See --atol 0."
+            yield f"{wrong:,} of the {ours.size:,} integers in {value.name} differ. See `atol=0`."
         elif not case.tolerance.is_elementwise:
             error = relative_error(ours, theirs, spare_masks=True)
             if case.tolerance.relative_l2 < error < math.inf:
-                yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See --rtol."
+                yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See `rtol=`."
 
 
 def check_masks(case: Case, expected: Outputs) -> bool:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from opscope.render import numbers
 from opscope.render.fact_tables import table_lines
 from opscope.render.terminal import Style
-
-if TYPE_CHECKING:
-    from opscope.runtime.tensorrt.building import Build
+from opscope.tools.build.result import Build
 
 
-def build_lines(built: Build, style: Style) -> Iterator[str]:
+def report_lines(built: Build, style: Style) -> Iterator[str]:
     yield style.heading(
         built.path, f"{numbers.size(built.file_size)}, built by {built.tensorrt} in {built.seconds:.1f} s"
     )

@@ -7,15 +7,17 @@ from typing import Literal
 
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, silently
+from opscope.formats.registry import read_model
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.arguments import Paths, as_list, as_paths, checked
-from opscope.tools.check.findings import Check, check_model
-from opscope.tools.inspect.api import load
+from opscope.tools.check.findings import check_model
+from opscope.tools.check.result import Check
+from opscope.tools.loading import ModelLike
 
 
 @checked
 def check(
-    model: object,
+    model: ModelLike,
     *,
     target: Literal["tensorrt"] | None = None,
     plugins: Paths = (),
@@ -33,10 +35,15 @@ def check(
 
     Raises:
         OpscopeError: The model cannot be read at all, or TensorRT is missing.
+
+    Example:
+        >>> result = opscope.check("examples/tiny_transformer.onnx")
+        >>> result.ok, result.findings
+        (True, [])
     """
     if target not in (None, "tensorrt"):
         raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
     if target is None and (as_paths(plugins) or as_list(onnx_flags)):
-        raise OpscopeError("--plugins and --onnx-flags go with --target tensorrt")
+        raise OpscopeError("`plugins=` and `onnx_flags=` go with `target='tensorrt'`")
     options = ParserOptions(as_paths(plugins), as_list(onnx_flags)) if target else None
-    return check_model(load(model), options, progress or silently)
+    return check_model(read_model(model), options, progress or silently)

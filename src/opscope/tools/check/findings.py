@@ -3,56 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 
 from opscope.analysis.cuts import place_of
-from opscope.analysis.names import recorded_module, unique_labels
+from opscope.analysis.modules.hierarchy import ModulePaths
+from opscope.analysis.names import unique_labels
 from opscope.base.progress import Progress
 from opscope.formats.onnx.dialect import storage_of
 from opscope.formats.tensorrt import bindings
-from opscope.graph.dialect import Flaw
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay, Picture
+from opscope.graph.model import Flaw, Model, Node, Overlay
+from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.tensorrt.parsing import ParserOptions
+from opscope.tools.check.result import Check, Finding
 from opscope.tools.check.rules import find_flaws, name_flaws, order_flaws, unbounded_sizes
 
 _UNPARSABLE = ("cycle", "undefined", "missing_data")
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    severity: str
-    """`error` or `warning`."""
-    node: str | None
-    """None if it is about the model, an input or an unused weight."""
-    message: str
-    remedy: str
-    kind: str
-    op: str | None
-    graph: str
-    """Where the node is nested; empty for the main graph."""
-    _module: str = field(default="", kw_only=True, repr=False, compare=False)
-
-
-@dataclass(slots=True)
-class Check:
-    """The fields are the keys of `opscope check --json`."""
-
-    path: str | None
-    ok: bool
-    """Whether no finding is an error."""
-    findings: list[Finding]
-    """Errors first."""
-    target: str | None
-    tensorrt: str | None
-    """The edition and version that was asked."""
-    partitions: list[list[str]] | None
-    """The runs of nodes that the target supports."""
-    warnings: list[str]
-    """From reading the file, as in every result. The findings tell the same."""
-    _picture: Callable[[], Picture] | None = field(default=None, repr=False, compare=False)
 
 
 def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
@@ -76,12 +41,13 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
     if storage.external.ignored and any(flaw.kind == "missing_data" for flaw in flaws):
         flaws = [flaw for flaw in flaws if flaw.kind != "missing_data"]
         message = "the weights in external data were not looked at"
-        flaws.append(Flaw("warning", "unchecked", None, message, "Leave out --ignore-external-data."))
+        flaws.append(Flaw("warning", "unchecked", None, message, "Leave out `ignore_external_data=True`."))
     flaws.sort(key=lambda flaw: flaw.severity != "error")
     nodes = list(
         dict.fromkeys([*(flaw.node for flaw in flaws if flaw.node), *(n for run in runs or () for n in run)])
     )
     labels = dict(zip(nodes, unique_labels(model, nodes)))
+    modules = ModulePaths()
     findings = [
         Finding(
             flaw.severity,
@@ -91,17 +57,19 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
             flaw.kind,
             flaw.node.op if flaw.node else None,
             place_of(flaw.node.graph, model.graph) if flaw.node else "",
-            _module=recorded_module(flaw.node) if flaw.node else "",
+            _module=modules.if_recorded(flaw.node) if flaw.node else "",
         )
         for flaw in flaws
     ]
     listed = None if runs is None else [[labels[node] for node in run] for run in runs]
     ok = all(flaw.severity != "error" for flaw in flaws)
-    picture = partial(Picture, model, _overlays(flaws), [flaw.node for flaw in flaws if flaw.node][:1])
     target = None if tensorrt is None else "tensorrt"
-    return Check(
-        model.path, ok, list(dict.fromkeys(findings)), target, version, listed, list(model.warnings), picture
+    result = Check(
+        model.path, ok, list(dict.fromkeys(findings)), target, version, listed, list(model.warnings)
     )
+    focus = [flaw.node for flaw in flaws if flaw.node][:1]
+    result._picture = PictureMaker(partial(Picture, model, _overlays(flaws), focus))
+    return result
 
 
 def _overlays(flaws: list[Flaw]) -> list[Overlay]:

@@ -15,8 +15,7 @@ from opscope.analysis.cuts import Cut, Where, cut_between, in_order
 from opscope.analysis.roles import Role, find_roles
 from opscope.base.progress import Progress
 from opscope.formats.tensorrt.bindings import ParserError
-from opscope.graph.dialect import Flaw, Types
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import Flaw, Graph, Model, Node, Types, Value
 from opscope.graph.types import ValueType
 from opscope.onnx_edit.draft import draft_model
 from opscope.runtime.tensorrt.parsing import ParserOptions, parse_draft, whole_draft
@@ -38,8 +37,8 @@ _INPUT_TYPES = (
 )
 _NO_SUCH_OPERATOR = ("operator is not supported", "Plugin not found", "plugin registry", "No importer")
 _REMEDIES = {
-    "Plugin not found": "Export without this operator, or load a plugin for it with --plugins.",
-    "plugin registry": "This edition lacks it. Write it with fixed sizes, or load a plugin (--plugins).",
+    "Plugin not found": "Export without this operator, or load a plugin for it with `plugins=`.",
+    "plugin registry": "This edition lacks it. Write it with fixed sizes, or load a plugin (`plugins=`).",
     "zero point": "Quantize symmetrically, to int8 with zero points of 0.",
     "initializer": "Make the operand a constant of a type that TensorRT has; folding constants may do.",
     "data type": "Use a type that TensorRT has, and do the rest outside the engine.",

@@ -10,9 +10,8 @@ from opscope.analysis.cuts import enclosing, holders, place_of
 from opscope.analysis.summary.statistics import gather_statistics
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
-from opscope.graph.dialect import Flaw, Types
 from opscope.graph.dtypes import is_float
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import Flaw, Graph, Model, Node, Types, Value
 from opscope.graph.order import dependency_order
 
 
@@ -153,7 +152,7 @@ def _stored(value: Value) -> Iterator[Flaw]:
     try:
         found = gather_statistics(weight.chunks(), weight.dtype)
     except OpscopeError as error:
-        remedy = "Copy the model again with its data files, or name their folder with --external-data-dir."
+        remedy = "Copy the model again with its data files, or name their folder with `external_data_dir=`."
         yield Flaw("error", "missing_data", user, f"'{value.name}' has no values: {error}", remedy)
         return
     if found.nan and weight.size > 1:

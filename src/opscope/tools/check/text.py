@@ -5,20 +5,18 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
 from opscope.render.terminal import Style
-
-if TYPE_CHECKING:
-    from opscope.tools.check.findings import Check, Finding
+from opscope.tools.check.result import Check, Finding
 
 _MOST_NAMED = 3
 _MOST_PARTITIONS = 5
 
 
-def check_lines(result: Check, style: Style, in_full: bool) -> Iterator[str]:
+def report_lines(result: Check, style: Style) -> Iterator[str]:
+    in_full = style.in_full
     errors = sum(finding.severity == "error" for finding in result.findings)
     counts = [
         plural(n, noun) for n, noun in ((errors, "error"), (len(result.findings) - errors, "warning")) if n
@@ -49,7 +47,10 @@ def _group(group: list[Finding], style: Style, most: int | None) -> Iterator[str
     for finding in group[:most]:
         if finding.message != said:
             lines = textwrap.wrap(
-                finding.message, max(40, style.width - 9), break_on_hyphens=False, break_long_words=False
+                style.spell(finding.message),
+                max(40, style.width - 9),
+                break_on_hyphens=False,
+                break_long_words=False,
             )
             for line in lines:
                 yield f"{label}  {style(line, 'heading')}"
@@ -60,8 +61,8 @@ def _group(group: list[Finding], style: Style, most: int | None) -> Iterator[str
             name = with_module(finding.node, finding._module)
             yield f"           {style(finding.op or '', 'type')} {style(name + where)}"
     if most is not None and len(group) > most:
-        yield style(f"           and {len(group) - most:,} more; --all names them", "dim")
-    yield style(f"         {first.remedy}", "dim")
+        yield style(f"           and {len(group) - most:,} more; {style.all_rows} names them", "dim")
+    yield style(f"         {style.spell(first.remedy)}", "dim")
 
 
 def _partitions(result: Check, partitions: list[list[str]], style: Style, most: int | None) -> Iterator[str]:

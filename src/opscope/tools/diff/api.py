@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from opscope.base.gc_pause import collector_paused
 from opscope.base.progress import Progress, silently
+from opscope.formats.registry import read_model
 from opscope.tools.arguments import checked
 from opscope.tools.diff.compare import compare_models
 from opscope.tools.diff.result import Diff
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 
 
 @checked
-def diff(a: object, b: object, *, ignore_weights: bool = False, progress: Progress | None = None) -> Diff:
+def diff(
+    a: ModelLike, b: ModelLike, *, ignore_weights: bool = False, progress: Progress | None = None
+) -> Diff:
     """Tell what differs between two models of one format. Names and order of nodes do not count.
 
     Args:
@@ -22,6 +25,11 @@ def diff(a: object, b: object, *, ignore_weights: bool = False, progress: Progre
 
     Raises:
         OpscopeError: A model or its weights cannot be read, or the formats differ.
+
+    Example:
+        >>> result = opscope.diff("examples/tiny_transformer.onnx", "examples/tiny_transformer_faulty.onnx")
+        >>> result.equivalent, sorted(node.op for node in result.changed)
+        (False, ['MatMul', 'Softmax'])
     """
     with collector_paused():
-        return compare_models(load(a), load(b), not ignore_weights, progress or silently)
+        return compare_models(read_model(a), read_model(b), not ignore_weights, progress or silently)

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from opscope.analysis.summary.statistics import plain_values
-from opscope.graph.dialect import AttributeValue, Reference
-from opscope.graph.model import Graph, Model, Value
+from opscope.graph.model import AttributeValue, Graph, Model, Reference, Value
 from opscope.graph.weights import Weight
 from opscope.tools.diff.matching.match_graph import Labels, Vertex, Web, inner_ends, result_count
 from opscope.tools.diff.matching.wiring import is_rewired, is_wired_alike

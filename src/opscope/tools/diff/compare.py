@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from opscope.analysis.cuts import enclosing, place_of
-from opscope.analysis.names import pair_up, recorded_module
+from opscope.analysis.modules.hierarchy import ModulePaths
+from opscope.analysis.names import pair_up
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
-from opscope.graph.model import Graph, Model, Node, Value
-from opscope.graph.overlay import Overlay, Picture
+from opscope.graph.model import Graph, Model, Node, Overlay, Value
+from opscope.render.result import Picture, PictureMaker
 from opscope.tools.diff.changes import model_changes, model_notes, vertex_changes
 from opscope.tools.diff.edits import group_edits
 from opscope.tools.diff.matching.match_graph import Labels, Vertex, Web
@@ -72,7 +73,7 @@ def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -
     if "weights" in a.unknown | b.unknown:
         warnings.append("these files do not reveal their weights, so those are not compared")
     marks = dict.fromkeys(added, "+ added") | dict.fromkeys(removed, "− removed")
-    return Diff(
+    result = Diff(
         a.path,
         b.path,
         not (whole or added or removed or altered),
@@ -84,14 +85,10 @@ def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -
         [edit for edit, _ in edits],
         notes,
         list(dict.fromkeys(warnings)),
-        partial(
-            _picture,
-            partial(Merger, a, b, first, second, ends["input"]),
-            marks,
-            changed,
-            [n for _, n in edits],
-        ),
     )
+    merge = partial(Merger, a, b, first, second, ends["input"])
+    result._picture = PictureMaker(partial(_picture, merge, marks, changed, [node for _, node in edits]))
+    return result
 
 
 def _end_keys(model: Model, ends: Mapping[str, Mapping[Value, Value]]) -> dict[tuple[str, Value], Hashable]:
@@ -120,6 +117,7 @@ def _origin_text(output: Vertex | None, otherwise: str | None) -> str | None:
 
 def _namer(a: Model, b: Model) -> Callable[[Node], NodeName]:
     homes = {graph: model.graph for model in (a, b) for graph in model.graphs()}
+    modules = ModulePaths()
     counts: dict[Graph, Counter[str]] = {}
 
     def name_of(node: Node) -> NodeName:
@@ -127,7 +125,7 @@ def _namer(a: Model, b: Model) -> Callable[[Node], NodeName]:
         if graph not in counts:
             counts[graph] = Counter(other.name for other in graph.nodes)
         label = node.label if counts[graph][node.name] == 1 else node.numbered
-        return NodeName(label, node.op, place_of(graph, homes[graph]), _module=recorded_module(node))
+        return NodeName(label, node.op, place_of(graph, homes[graph]), _module=modules.if_recorded(node))
 
     return name_of
 

@@ -8,18 +8,18 @@ from typing import Literal
 
 from opscope.graph.model import Node
 from opscope.tools.diff.matching.match_graph import Vertex, Web
-from opscope.tools.diff.result import Change, Edit, NodeName
+from opscope.tools.diff.result import Change, EditGroup, NodeName
 
 Region = list[Vertex]
 
 
 def group_edits(
     first: Web, second: Web, changed: Mapping[Vertex, list[Change]], name_of: Callable[[Node], NodeName]
-) -> list[tuple[Edit, Node]]:
+) -> list[tuple[EditGroup, Node]]:
     """Each with the node of its first place. Those that touch the most nodes come first."""
-    groups: dict[Hashable, tuple[Edit, Node]] = {}
+    groups: dict[Hashable, tuple[EditGroup, Node]] = {}
 
-    def add(key: Hashable, edit: Edit, node: Node) -> None:
+    def add(key: Hashable, edit: EditGroup, node: Node) -> None:
         groups.setdefault(key, (edit, node))[0].places.append(name_of(node))
 
     for old, new in _replacements(first, second):
@@ -32,12 +32,12 @@ def group_edits(
             main = next((node for node in nodes if node.category == "layer"), nodes[-1])
             add(
                 tuple(frozenset(Counter(side).items()) for side in ops),
-                Edit(kind, ops[0], ops[1], [], []),
+                EditGroup(kind, ops[0], ops[1], [], []),
                 main,
             )
     for b, changes in sorted(changed.items(), key=lambda item: -max(c.relative_error or 0 for c in item[1])):
         if b.node and b.partner and b.partner.node:
-            edit = Edit("changed", [b.partner.node.op], [b.node.op], changes, [])
+            edit = EditGroup("changed", [b.partner.node.op], [b.node.op], changes, [])
             add((b.op, *map(_essence, changes)), edit, b.node)
     return sorted(groups.values(), key=lambda g: -len(g[0].places) * max(len(g[0].before), len(g[0].after)))
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from itertools import count
 
-from opscope.graph.dialect import AttributeValue, Dialect, Types
 from opscope.graph.linking import link
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import AttributeValue, Dialect, Graph, Model, Node, Types, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from opscope.graph.overlay import Picture
+from opscope.render.result import Result
 
 SHORT = 8
 """Up to so many values are spelled out."""
@@ -59,7 +58,7 @@ class ChangedNode(NodeName):
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class EditGroup:
     """One kind of edit, with all the places where it was made."""
 
     kind: Literal["added", "removed", "replaced", "changed"]
@@ -71,8 +70,8 @@ class Edit:
     places: list[NodeName]
 
 
-@dataclass(slots=True)
-class Diff:
+@dataclass
+class Diff(Result):
     """What differs between two models. The fields are the keys of `opscope diff --json`."""
 
     a: str | None
@@ -84,9 +83,8 @@ class Diff:
     added: list[NodeName]
     removed: list[NodeName]
     changed: list[ChangedNode]
-    edits: list[Edit]
+    edits: list[EditGroup]
     """The three lists above, with the same edit in many places taken together."""
     notes: list[str]
     """Differences that do not count."""
     warnings: list[str]
-    _picture: Callable[[], Picture] = field(repr=False, compare=False)

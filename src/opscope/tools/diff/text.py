@@ -5,14 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
 from opscope.render.terminal import Cell, Style, shorten
-
-if TYPE_CHECKING:
-    from opscope.tools.diff.result import Change, Diff, Edit
+from opscope.tools.diff.result import Change, Diff, EditGroup
 
 _MOST_EDITS = 10
 _MOST_MODEL_ROWS = 8
@@ -20,7 +17,8 @@ _MOST_CHANGES = 3
 _SIGNS = {"added": ("+", "good"), "removed": ("-", "bad"), "replaced": ("~", "op"), "changed": ("~", "op")}
 
 
-def diff_lines(result: Diff, style: Style, in_full: bool) -> Iterator[str]:
+def report_lines(result: Diff, style: Style) -> Iterator[str]:
+    in_full = style.in_full
     yield from style.table(
         [[("A", "dim"), result.a or "model"], [("B", "dim"), result.b or "model"]], "<<", ""
     )
@@ -49,7 +47,9 @@ def diff_lines(result: Diff, style: Style, in_full: bool) -> Iterator[str]:
         )
         if rest := result.edits[len(shown) :]:
             places = plural(sum(len(edit.places) for edit in rest), "place")
-            yield style(f"  and {plural(len(rest), 'smaller edit')} in {places}; --all lists them", "dim")
+            yield style(
+                f"  and {plural(len(rest), 'smaller edit')} in {places}; {style.all_rows} lists them", "dim"
+            )
     if result.notes:
         yield ""
         yield style(f"Not counted: {'; '.join(result.notes)}", "dim")
@@ -70,10 +70,10 @@ def _model_rows(changes: list[Change], style: Style, in_full: bool) -> Iterator[
         )
     yield from style.table(rows, "<<<<")
     if rest := len(changes) - sum(map(len, shown)):
-        yield style(f"  and {rest:,} more; --all lists them", "dim")
+        yield style(f"  and {rest:,} more; {style.all_rows} lists them", "dim")
 
 
-def _edit_rows(edit: Edit, width: int, in_full: bool) -> Iterator[list[Cell]]:
+def _edit_rows(edit: EditGroup, width: int, in_full: bool) -> Iterator[list[Cell]]:
     sides = (
         [edit.after] if edit.kind == "changed" and edit.before == edit.after else [edit.before, edit.after]
     )

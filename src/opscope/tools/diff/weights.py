@@ -34,7 +34,7 @@ def digest(weight: Weight) -> bytes:
                     hashed.update(chunk.tobytes())
     except OpscopeError as error:
         raise OpscopeError(
-            f"{str(error).rstrip('.')}. --ignore-weights compares all but their values"
+            f"{str(error).rstrip('.')}. `ignore_weights=True` compares all but their values"
         ) from None
     return hashed.digest()
 

@@ -15,6 +15,7 @@ from opscope.base.errors import OpscopeError, quoted
 from opscope.base.files import check_output
 from opscope.base.gc_pause import collector_paused
 from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.onnx_edit.boundary import Boundary, find_boundary
@@ -22,7 +23,7 @@ from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import save_draft, to_model_proto
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.extract.result import Extraction, report_extract
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 
 if TYPE_CHECKING:
     import onnx
@@ -108,7 +109,7 @@ class Slice:
 
 @checked
 def extract(
-    model: object,
+    model: ModelLike,
     *,
     inputs: str | Iterable[str] = (),
     outputs: str | Iterable[str] = (),
@@ -136,12 +137,17 @@ def extract(
 
     Raises:
         OpscopeError: A name matches nothing or is ambiguous, or the selection cannot be one model.
+
+    Example:
+        >>> part = opscope.extract("examples/tiny_transformer.onnx", modules="encoder/layer.2")
+        >>> part.save("layer.onnx").node_count
+        35
     """
-    loaded = load(model)
+    loaded = read_model(model)
     storage_of(loaded)
     nodes, modules, around = _chosen("nodes", nodes), _chosen("modules", modules), _chosen("around", around)
     if hops != 1 and not around:
-        raise OpscopeError("--hops goes with --around")
+        raise OpscopeError("`hops=` goes with `around=`")
     names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
     lookup = Lookup(loaded, scope)
     given: dict[Value, ValueType] = {}

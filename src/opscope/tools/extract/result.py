@@ -10,6 +10,7 @@ from opscope.graph.model import Model, Value
 from opscope.onnx_edit.boundary import Boundary
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import Saved
+from opscope.render.result import Result
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +19,8 @@ class BoundaryTensor(TensorInfo):
     """`given`, `file`, `inference`, `run` or `unknown`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Extraction:
+@dataclass(frozen=True)
+class Extraction(Result):
     """A saved slice. The fields are the keys of `opscope extract --json`."""
 
     path: str

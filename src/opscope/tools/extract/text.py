@@ -12,7 +12,7 @@ from opscope.tools.extract.result import Extraction
 _MOST_ROWS = 12
 
 
-def extract_lines(report: Extraction, style: Style) -> Iterator[str]:
+def report_lines(report: Extraction, style: Style) -> Iterator[str]:
     size = numbers.size(report.file_size)
     if report.data_path:
         size += f" + {numbers.size(report.data_size)} in {report.data_path}"
@@ -21,6 +21,6 @@ def extract_lines(report: Extraction, style: Style) -> Iterator[str]:
     )
     for title, tensors in (("Inputs", report.inputs), ("Outputs", report.outputs)):
         yield style.heading(title, "" if tensors else "none")
-        yield from tensor_table(tensors, style, _MOST_ROWS, "--json")
+        yield from tensor_table(tensors, style, _MOST_ROWS, style.all_data)
     if any(tensor.type_from == "run" for tensor in (*report.inputs, *report.outputs)):
         yield style("Some types come from running the model. Their sizes are left open.", "dim")

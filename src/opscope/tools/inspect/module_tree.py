@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 
-from opscope.analysis.summary.module_table import ModuleRow
+from opscope.analysis.summary.module_table import ModuleInfo
 from opscope.graph.quantity import Quantity, total
 from opscope.render import numbers
 from opscope.render.numbers import Formulas
@@ -16,12 +16,12 @@ _MOST_CHILDREN = 9
 _SMALLEST_OPENED_SHARE = 0.05
 _NOTABLE_OWN_SHARE = 0.2
 
-_Shown = dict[int, list[ModuleRow]]
+_Shown = dict[int, list[ModuleInfo]]
 """The children to show, by the `id` of each open row."""
 
 
 def module_tree(
-    root: ModuleRow, basis: str, style: Style, formulas: Formulas, in_full: bool
+    root: ModuleInfo, basis: str, style: Style, formulas: Formulas, in_full: bool
 ) -> Iterator[str]:
     if not root.children:
         return
@@ -44,10 +44,10 @@ def module_tree(
     yield from style.table(rows, "<>>>>><", indent="")
     closed = any(row.children and id(row) not in (shown or {}) for _, row in listed)
     if shown is not None and closed:
-        yield style("  --depth N shows N levels in full", "dim")
+        yield style.hint("  `depth=N` shows N levels in full")
 
 
-def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
+def _figures(row: ModuleInfo, formulas: Formulas) -> list[Cell]:
     cells: list[Cell] = [f"{row.node_count:,}", ("-", "dim"), ("-", "dim")]
     if row.parameters:
         cells[1:] = numbers.count(row.parameters), numbers.size(_bytes(row))
@@ -58,18 +58,18 @@ def _figures(row: ModuleRow, formulas: Formulas) -> list[Cell]:
     return cells
 
 
-def _bytes(row: ModuleRow) -> int:
+def _bytes(row: ModuleInfo) -> int:
     return row.weight_bytes or 0
 
 
-def _share(row: ModuleRow, root: ModuleRow) -> float:
+def _share(row: ModuleInfo, root: ModuleInfo) -> float:
     shares = [row.node_count / (root.node_count or 1), _bytes(row) / (root.weight_bytes or 1)]
     if row.macs and root.macs:
         shares.append(row.macs.typical() / (root.macs.typical() or 1))
     return max(shares)
 
 
-def _choose(root: ModuleRow) -> _Shown:
+def _choose(root: ModuleInfo) -> _Shown:
     """Opens the largest modules first. Of many children, the largest are shown, in their own order."""
     shown: _Shown = {}
     rows = 0
@@ -94,7 +94,7 @@ def _choose(root: ModuleRow) -> _Shown:
     return shown
 
 
-def _walk(row: ModuleRow, stem: str, shown: _Shown | None) -> Iterator[tuple[str, ModuleRow]]:
+def _walk(row: ModuleInfo, stem: str, shown: _Shown | None) -> Iterator[tuple[str, ModuleInfo]]:
     children = row.children if shown is None else shown.get(id(row), [])
     if children and len(children) < len(row.children):
         listed = set(map(id, children))
@@ -107,11 +107,11 @@ def _walk(row: ModuleRow, stem: str, shown: _Shown | None) -> Iterator[tuple[str
         yield from _walk(child, stem + below, shown)
 
 
-def _rest(rows: list[ModuleRow]) -> ModuleRow:
+def _rest(rows: list[ModuleInfo]) -> ModuleInfo:
     """One row for all that were left out. It counts as closed, as it keeps them as its children."""
     macs = [row.macs for row in rows if row.macs is not None]
     activations = [row.activation_bytes for row in rows if row.activation_bytes is not None]
-    return ModuleRow(
+    return ModuleInfo(
         f"… {len(rows):,} smaller",
         1,
         sum(row.node_count for row in rows),
@@ -124,7 +124,7 @@ def _rest(rows: list[ModuleRow]) -> ModuleRow:
     )
 
 
-def _own(row: ModuleRow) -> ModuleRow:
+def _own(row: ModuleInfo) -> ModuleInfo:
     """What a module holds outside its children, lest it seem to be missing."""
     inner = _rest(row.children)
     figures = (
@@ -133,7 +133,7 @@ def _own(row: ModuleRow) -> ModuleRow:
         _bytes(row) - _bytes(inner),
     )
     costs = _less(row.macs, inner.macs), _less(row.activation_bytes, inner.activation_bytes)
-    return ModuleRow("(own nodes)", 1, *figures, *costs, [], [])
+    return ModuleInfo("(own nodes)", 1, *figures, *costs, [], [])
 
 
 def _less(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
@@ -145,7 +145,7 @@ def _less(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
     return Quantity(left, unknown) if min([unknown, *left.values()]) >= 0 else None
 
 
-def _is_notable(own: ModuleRow, row: ModuleRow) -> bool:
+def _is_notable(own: ModuleInfo, row: ModuleInfo) -> bool:
     pairs = [(own.macs, row.macs), (own.activation_bytes, row.activation_bytes)]
     sizes = [(part.typical(), whole.typical()) for part, whole in pairs if part and whole]
     return any(part > whole * _NOTABLE_OWN_SHARE for part, whole in [(_bytes(own), _bytes(row)), *sizes])

@@ -5,116 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from opscope.analysis.cuts import place_of
 from opscope.analysis.modules.hierarchy import build_hierarchy
 from opscope.analysis.shapes.costs import node_costs
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes, shape_warnings
 from opscope.analysis.summary.listing import (
-    GraphListing,
     Lister,
-    Saved,
-    TensorInfo,
-    WeightInfo,
+    SavedTensor,
     apply_filters,
     tensor_info,
 )
-from opscope.analysis.summary.module_table import ModuleRow, module_table
+from opscope.analysis.summary.module_table import module_table
 from opscope.base.errors import OpscopeError
-from opscope.graph.dialect import Types
-from opscope.graph.model import Graph, Model, Value
-from opscope.graph.quantity import Quantity
+from opscope.graph.model import Graph, Model, Types, Value
 from opscope.graph.weights import Weight
+from opscope.tools.inspect.result import (
+    FunctionInfo,
+    GraphInfo,
+    ShapeCoverage,
+    SizeFinding,
+    Summary,
+    WeightTotal,
+)
 
 SHOWABLE = ("layers", "attrs", "weights")
-
-
-@dataclass(frozen=True, slots=True)
-class WeightTotal:
-    tensors: int
-    parameters: int
-    bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class GraphInfo:
-    """A function, or a nested graph named by its path."""
-
-    name: str
-    node_count: int
-    op_counts: dict[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class FunctionInfo(GraphInfo):
-    calls: int
-    spare: bool
-    """Whether it is only listed as stored, and the main graph holds all that runs of it."""
-
-
-@dataclass(frozen=True, slots=True)
-class ShapeCoverage:
-    """Of the tensors that nodes compute, how many have every dimension as a number or a symbol."""
-
-    tensors: int
-    known: int
-    lost_at: dict[str, list[str]]
-    """By operator, the nodes whose operands' shapes are known and whose results' are not."""
-
-
-@dataclass(frozen=True, slots=True)
-class SizeFinding:
-    tensor: str
-    """The tensor whose values decide the size."""
-    argument: str
-    node: str
-    op: str
-    graph: str
-    outputs: list[str]
-
-
-@dataclass(slots=True, repr=False)
-class Summary:
-    """The fields are the keys of `opscope inspect --json`. What was not asked for or is unknown is None."""
-
-    format: str
-    path: str | None
-    file_size: int | None
-    format_version: str | None
-    producer: str | None
-    opsets: dict[str, int]
-    unused_opsets: list[str]
-    metadata: dict[str, str]
-    facts: dict[str, str | int | None]
-    inputs: list[TensorInfo] | None
-    outputs: list[TensorInfo] | None
-    tables: dict[str, list[dict[str, Any]]]
-    node_count: int | None
-    op_counts: dict[str, int] | None
-    parameters: int | None
-    weight_bytes: int | None
-    shared_weight_bytes: int
-    weights_by_dtype: dict[str, WeightTotal]
-    external_data: dict[str, WeightTotal]
-    functions: list[FunctionInfo]
-    subgraphs: list[GraphInfo]
-    modules_from: str
-    modules: ModuleRow
-    macs: Quantity | None = None
-    activation_bytes: Quantity | None = None
-    shapes: ShapeCoverage | None = None
-    graph: GraphListing | None = None
-    function_bodies: list[GraphListing] | None = None
-    weights: list[WeightInfo] | None = None
-    unbounded_dds: list[SizeFinding] | None = None
-    bounded_dds: list[SizeFinding] | None = None
-    warnings: list[str] = field(default_factory=list)
-    _infers_shapes: bool = False
-
-    def __repr__(self) -> str:
-        nodes, parameters = ("?" if n is None else f"{n:,}" for n in (self.node_count, self.parameters))
-        return f"<Summary: {self.format}, {nodes} nodes, {parameters} parameters>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +42,7 @@ class Request:
     shape_inference: bool = False
     input_shapes: InputShapes | None = None
     list_unbounded_dds: bool = False
-    saved: Mapping[str, Saved] = field(default_factory=dict)
+    saved: Mapping[str, SavedTensor] = field(default_factory=dict)
     """What a run left in the tensors of these names."""
 
 
@@ -151,7 +66,6 @@ def summarize_model(model: Model, request: Request) -> Summary:
     hierarchy = build_hierarchy(model.graph)
     modules = module_table(model, hierarchy, costs, request.depth)
     summary = Summary(
-        _infers_shapes=model.dialect.infers_shapes,
         format=model.format,
         path=model.path,
         file_size=model.file_size,
@@ -186,6 +100,9 @@ def summarize_model(model: Model, request: Request) -> Summary:
         + shape_warnings(model, request.input_shapes or {})
         + _conflict_warnings(types),
     )
+    summary._infers_shapes = model.dialect.infers_shapes
+    summary._depth = request.depth
+    summary._max_values = request.max_values
     if "ends" in model.unknown:
         summary.inputs = summary.outputs = None
     if "nodes" in model.unknown:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from opscope.formats.registry import format_of
 from opscope.render import numbers
 from opscope.render.fact_tables import table_lines, title_of
 from opscope.render.listing_text import layer_lines, weight_lines
@@ -12,31 +13,23 @@ from opscope.render.numbers import Formulas, plural
 from opscope.render.tensor_lists import tensor_table
 from opscope.render.terminal import Cell, Style, shorten, visible, width_of
 from opscope.tools.inspect.module_tree import module_tree
-from opscope.tools.inspect.summary import FunctionInfo, GraphInfo, SizeFinding, Summary
+from opscope.tools.inspect.result import FunctionInfo, GraphInfo, SizeFinding, Summary
 
 _MOST_TENSOR_ROWS = 8
 _MOST_ROWS = 4
 _MOST_TABLE_ROWS = 10
-_FORMAT_NAMES = {
-    "onnx": "ONNX",
-    "tensorflow": "TensorFlow",
-    "keras": "Keras",
-    "tvm": "TVM",
-    "tensorrt-engine": "TensorRT engine",
-    "tensorrt-network": "TensorRT network",
-}
 
 
-def summary_lines(
-    summary: Summary, style: Style, all_modules: bool = False, max_values: int = 8
-) -> Iterator[str]:
+def report_lines(summary: Summary, style: Style) -> Iterator[str]:
     formulas = Formulas()
     listing = summary.graph is not None
     yield from _header(summary, style)
     for title, tensors in (("Inputs", summary.inputs), ("Outputs", summary.outputs)):
         yield from [""] * (title == "Inputs")
         yield style.heading(title, "" if tensors else "unknown" if tensors is None else "none")
-        yield from tensor_table(tensors or [], style, None if listing else _MOST_TENSOR_ROWS, "--show layers")
+        yield from tensor_table(
+            tensors or [], style, None if listing else _MOST_TENSOR_ROWS, style.spell("`show='layers'`")
+        )
     for title, rows in summary.tables.items():
         yield from table_lines(title, rows, style, None if listing else _MOST_TABLE_ROWS)
     yield from _weights(summary, style)
@@ -44,17 +37,16 @@ def summary_lines(
     yield from _graphs("Functions", [function for function in summary.functions if not function.spare], style)
     if spare := sum(function.spare for function in summary.functions):
         yield ""
-        yield style.heading(
-            "Functions as stored", f"{spare:,}; --json counts their nodes, and --name finds them"
-        )
+        remark = f"{spare:,}; {style.all_data} counts their nodes, and `names=` finds them"
+        yield style.heading("Functions as stored", style.spell(remark))
     yield from _graphs("Nested graphs", summary.subgraphs, style)
-    yield from module_tree(summary.modules, summary.modules_from, style, formulas, all_modules)
+    yield from module_tree(summary.modules, summary.modules_from, style, formulas, summary._depth is not None)
     if summary.shared_weight_bytes > (summary.weight_bytes or 0) / 20 and summary.modules.children:
         shared = numbers.size(summary.shared_weight_bytes)
         yield style(f"  {shared} of weights are shared, and count in the first module that uses them", "dim")
     yield from _cost(summary, style, formulas)
     if summary.graph is not None:
-        yield from layer_lines(summary.graph, summary.function_bodies or [], style, max_values)
+        yield from layer_lines(summary.graph, summary.function_bodies or [], style, summary._max_values)
     if summary.weights is not None:
         yield from weight_lines(summary.weights, style)
     if summary.unbounded_dds is not None:
@@ -66,7 +58,7 @@ def summary_lines(
 def _header(summary: Summary, style: Style) -> Iterator[str]:
     room = max(20, style.width - 14)
     yield style.heading(summary.path or "model in memory")
-    facts = [_FORMAT_NAMES.get(summary.format, summary.format), summary.format_version]
+    facts = [format_of(summary.format).titles[summary.format], summary.format_version]
     used = [
         f"{name} {version}" for name, version in summary.opsets.items() if name not in summary.unused_opsets
     ]
@@ -82,7 +74,7 @@ def _header(summary: Summary, style: Style) -> Iterator[str]:
     entries = [f"{key}: {' '.join(text[:1000].split())}" for key, text in summary.metadata.items()]
     if len(entries) > _MOST_ROWS:
         rest = list(summary.metadata)[_MOST_ROWS - 1 :]
-        entries[_MOST_ROWS - 1 :] = [f"… {len(rest):,} more in --json: {', '.join(rest)}"]
+        entries[_MOST_ROWS - 1 :] = [f"… {len(rest):,} more in {style.all_data}: {', '.join(rest)}"]
     rows += [("" if position else "Metadata", entry) for position, entry in enumerate(entries)]
     yield from style.table([[(label, "dim"), shorten(text, room)] for label, text in rows if text], "<<")
 
@@ -155,7 +147,7 @@ def _graphs(title: str, graphs: Sequence[GraphInfo], style: Style) -> Iterator[s
     ]
     yield from style.table(rows, "<<<")
     if len(shown) < len(graphs):
-        yield style(f"  … {len(graphs) - len(shown):,} more; --show layers lists all", "dim")
+        yield style.hint(f"  … {len(graphs) - len(shown):,} more; `show='layers'` lists all")
 
 
 def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
@@ -188,7 +180,7 @@ def _cost(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     shapes = [tensor.shape for tensor in summary.inputs or () if "(" not in (tensor.dtype or "")]
     is_open = any(shape is None or not all(isinstance(dim, int) for dim in shape) for shape in shapes)
     if is_open and summary._infers_shapes:
-        yield style("  --input-shapes gives numbers in place of the inputs' open dimensions", "dim")
+        yield style.hint("  `input_shapes=` gives numbers in place of the inputs' open dimensions")
 
 
 def _sizes(title: str, findings: list[SizeFinding], tone: str, style: Style) -> Iterator[str]:

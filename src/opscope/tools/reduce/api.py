@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
+from opscope.formats.registry import read_model
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import fed_samples
 from opscope.runtime.inputs.sizes import GUESSES
@@ -15,15 +16,16 @@ from opscope.runtime.onnx.backend import Settings
 from opscope.runtime.onnx.runner import Known, Runner
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.inputs import Ranges, Samples, as_feed
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 from opscope.tools.reduce.command import Command
-from opscope.tools.reduce.search import Predicate, Reduction, Search, inputs_path
+from opscope.tools.reduce.result import Reduction
+from opscope.tools.reduce.search import Predicate, Search, inputs_path
 from opscope.tools.reduce.trials import Cutter
 
 
 @checked
 def reduce(
-    model: object,
+    model: ModelLike,
     fails: Predicate,
     path: Path,
     *,
@@ -54,8 +56,14 @@ def reduce(
 
     Raises:
         OpscopeError: The whole model does not fail, or an argument does not fit.
+
+    Example:
+        >>> def fails(path, samples):
+        ...     return any(node.op == "Gelu" for node in opscope.load(path).graph.nodes)
+        >>> opscope.reduce("examples/tiny_transformer.onnx", fails, "small.onnx").ops
+        ['Gelu']
     """
-    loaded, path = load(model), os.fspath(path)
+    loaded, path = read_model(model), os.fspath(path)
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     level = optimization or ("disable" if backend == "onnxruntime" else None)
     runner = Runner(loaded, Settings(backend, as_list(providers), level, threads, as_paths(custom_ops)))

@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.names import unique_labels
@@ -17,27 +16,10 @@ from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.inputs.npz import save_samples
 from opscope.runtime.onnx.backend import Data
 from opscope.runtime.onnx.runner import Known
+from opscope.tools.reduce.result import Reduction
 from opscope.tools.reduce.trials import Cutter, Trial, UncuttableError, computing
 
 Predicate = Callable[[str, list[dict[str, Data]]], bool]
-
-
-@dataclass(slots=True)
-class Reduction:
-    """What `reduce` has written. The fields are the keys of `opscope reduce --json`."""
-
-    path: str
-    inputs_path: str
-    file_size: int = 0
-    nodes: list[str] = field(default_factory=list)
-    """By their names in the original, without Constants."""
-    ops: list[str] = field(default_factory=list)
-    source_node_count: int = 0
-    runs: int = 0
-    interrupted: bool = False
-    failure: str | None = None
-    """How the command fails."""
-    warnings: list[str] = field(default_factory=list)
 
 
 def inputs_path(model_path: str) -> str:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from opscope.render.numbers import plural, size
 from opscope.render.terminal import Cell, Style
-
-if TYPE_CHECKING:
-    from opscope.tools.reduce.search import Reduction
+from opscope.tools.reduce.result import Reduction
 
 _MOST_NODES = 12
 
 
-def reduce_lines(result: Reduction, style: Style) -> Iterator[str]:
+def report_lines(result: Reduction, style: Style) -> Iterator[str]:
     figures = f"{len(result.nodes):,} of {plural(result.source_node_count, 'node')}, {size(result.file_size)}"
     stopped = "; interrupted, so it may shrink further" * result.interrupted
     yield style.heading(result.path, f"{figures}, after {plural(result.runs, 'run')}{stopped}")

@@ -11,9 +11,8 @@ import numpy as np
 from opscope.analysis.cuts import Cut, cut_between, in_order
 from opscope.analysis.roles import Role, find_roles
 from opscope.base.errors import OpscopeError, quoted
-from opscope.graph.dialect import Types
 from opscope.graph.dtypes import BITS, is_float, numpy_dtype
-from opscope.graph.model import Node, Value
+from opscope.graph.model import Node, Types, Value
 from opscope.graph.types import ValueType, common_type, filled
 from opscope.onnx_edit.boundary import is_complete
 from opscope.onnx_edit.draft import Draft, draft_model

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opscope.analysis.select.lookup import Lookup
-from opscope.analysis.summary.listing import TensorInfo
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Value
 from opscope.runtime.inputs.conform import type_of
@@ -23,31 +22,9 @@ from opscope.runtime.inputs.samples import (
 from opscope.runtime.inputs.sizes import GUESSES
 from opscope.runtime.onnx.backend import RejectedError
 from opscope.runtime.onnx.runner import Known, Runner
-from opscope.runtime.tensor_report import TensorReport, joined, report_tensor
-from opscope.tools.run.non_finite import Origin, find_origins
-
-
-@dataclass(frozen=True, slots=True)
-class InputReport(TensorInfo):
-    generated_as: str | None
-    """How the values were made; None if they came from a file."""
-    sample: int
-
-
-@dataclass(slots=True)
-class RunReport:
-    path: str | None
-    backend: str
-    generated: bool
-    seed: int | None
-    samples: int = 0
-    inputs: list[InputReport] = field(default_factory=list)
-    tensors: list[TensorReport] = field(default_factory=list)
-    first_non_finite: Origin | None = None
-    first_nan: Origin | None = None
-    """The same as `first_non_finite`, unless an infinity came first."""
-    non_finite_sample: int | None = None
-    warnings: list[str] = field(default_factory=list)
+from opscope.runtime.tensor_report import joined, report_tensor
+from opscope.tools.run.non_finite import find_origins
+from opscope.tools.run.result import InputReport, RunReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +43,7 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
         dict.fromkeys(lookup.graph.outputs)
     )
     if not wanted:
-        raise OpscopeError("the model has no outputs. Name tensors with --outputs")
+        raise OpscopeError("the model has no outputs. Name tensors with `outputs=`")
     generated = request.feed.is_generated
     report = RunReport(
         model.path, runner.description, generated, request.feed.recipe.seed if generated else None
@@ -140,7 +117,7 @@ def _add_sample(report: RunReport, runner: Runner, known: Known, observed: Obser
         if runner.settings.backend == "onnxruntime" and any(t.dtype == "float16" for t in origins[0].outputs):
             report.warnings.append(
                 "on the CPU, ONNX Runtime passes float16 on as float32, "
-                "so later tensors may not show the damage; --backend reference does"
+                "so later tensors may not show the damage; `backend='reference'` does"
             )
     else:
         report.warnings.append(

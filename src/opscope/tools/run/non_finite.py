@@ -7,35 +7,20 @@ are not blamed for a NaN that arose elsewhere.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opscope.analysis.cuts import cut_between, enclosing, place_of
-from opscope.analysis.names import recorded_module, unique_labels
+from opscope.analysis.modules.hierarchy import ModulePaths
+from opscope.analysis.names import unique_labels
 from opscope.analysis.summary.statistics import Statistics
 from opscope.formats.onnx.operators.control_flow import iteration_of
 from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.onnx.runner import Known, Runner, split_by_holder
 from opscope.runtime.onnx.tracing import in_stages
-from opscope.runtime.tensor_report import TensorReport, report_tensor, statistics_of
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    kind: str
-    """`nan` or `inf`."""
-    node: str | None
-    """None if no node reads it before it is observed."""
-    op: str | None
-    graph: str
-    iteration: int | None
-    """Of the innermost loop around the node, from 0."""
-    inherited_from: str | None
-    """The input or constant that holds it already; None if the node makes it."""
-    inputs: list[TensorReport]
-    outputs: list[TensorReport]
-    _module: str = field(default="", kw_only=True, repr=False, compare=False)
+from opscope.runtime.tensor_report import report_tensor, statistics_of
+from opscope.tools.run.result import Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +88,7 @@ class _Tracer:
             inherited,
             inputs,
             outputs,
-            _module=recorded_module(node),
+            _module=ModulePaths().if_recorded(node),
         )
 
     def _walk_back(

@@ -12,6 +12,7 @@ from typing import Any
 
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
+from opscope.formats.registry import read_model
 from opscope.graph.model import Value
 from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
@@ -21,7 +22,7 @@ from opscope.runtime.onnx.runner import Runner, first_step, to_compute
 from opscope.runtime.tensor_report import joined
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Paths, as_list, as_paths, checked
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 
 
 class Session:
@@ -42,12 +43,17 @@ class Session:
 
     Raises:
         OpscopeError: The model cannot be read, or the runtime rejects it.
+
+    Example:
+        >>> session = opscope.Session("examples/tiny_transformer.onnx")
+        >>> session.run({"input_ids": [[5, 6, 7]], "attention_mask": [[1, 1, 1]]})["logits"].shape
+        (1, 3)
     """
 
     @checked
     def __init__(
         self,
-        model: object,
+        model: ModelLike,
         *,
         outputs: str | Iterable[str] | None = None,
         scope: str | None = None,
@@ -59,7 +65,7 @@ class Session:
         cpu_outputs: bool = False,
         nvtx: bool = False,
     ) -> None:
-        loaded = load(model)
+        loaded = read_model(model)
         settings = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
         self._runner = Runner(loaded, settings)
         lookup = Lookup(loaded, scope)

@@ -12,14 +12,13 @@ from opscope.render.terminal import Cell, Style
 
 if TYPE_CHECKING:
     from opscope.runtime.tensor_report import TensorReport
-    from opscope.tools.run.api import InputReport, RunReport
-    from opscope.tools.run.non_finite import Origin
+    from opscope.tools.run.result import InputReport, Origin, RunReport
 
 _MOST_IDLE = 5
 _KINDS = {"nan": "NaN", "inf": "inf"}
 
 
-def run_lines(report: RunReport, style: Style) -> Iterator[str]:
+def report_lines(report: RunReport, style: Style) -> Iterator[str]:
     yield style(f"Ran with {report.backend}", "dim")
     for sample in range(report.samples):
         of_sample = f" of sample {sample}" if report.samples > 1 else ""

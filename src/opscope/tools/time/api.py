@@ -9,18 +9,19 @@ from dataclasses import replace
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, silently
+from opscope.formats.registry import read_model
 from opscope.runtime.onnx.backend import RejectedError, Settings
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.inputs import Ranges, Samples, as_feed
-from opscope.tools.inspect.api import load
+from opscope.tools.loading import ModelLike
 from opscope.tools.time.result import Timing
 from opscope.tools.time.sources import measured_timing, recorded_timing
 
 
 @checked
 def time_model(
-    model: object,
+    model: ModelLike,
     *,
     inputs: Samples = (),
     load_inputs: Paths = (),
@@ -51,12 +52,18 @@ def time_model(
 
     Raises:
         OpscopeError: The model cannot be read or run, or an argument does not fit.
+
+    Example:
+        >>> timing = opscope.time_model("examples/tiny_transformer.onnx", runs=5)
+        >>> slowest = timing.nodes[0]
+        >>> 0 < slowest.ms <= timing.total_ms
+        True
     """
-    loaded = load(model)
+    loaded = read_model(model)
     if layer_info is not None and load_profile is None:
-        raise OpscopeError("--layer-info goes with trtexec's times, given as --load-profile")
+        raise OpscopeError("`layer_info=` goes with trtexec's times, given as `load_profile=`")
     if runs is not None and load_profile is not None:
-        raise OpscopeError("--load-profile runs nothing, so it does not go with --runs")
+        raise OpscopeError("`load_profile=` runs nothing, so it does not go with `runs=`")
     feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     settings = Settings("onnxruntime", as_list(providers), optimization, threads, as_paths(custom_ops))
     runner = Runner(loaded, replace(settings, optimization=optimization or "all"))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from opscope.analysis.cuts import Cut, cut_between
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
-from opscope.formats.options import ReadOptions
 from opscope.formats.registry import read_model
 from opscope.graph.model import Graph, Model, Node
 from opscope.graph.types import UNKNOWN
@@ -156,6 +155,6 @@ def _with_graph(subject: Subject, settings: Settings, folder: str) -> tuple[ort.
     path = os.path.join(folder, "optimized.onnx")
     try:
         executable = ort.compile_draft(subject.draft, replace(settings, optimized_path=path))
-        return executable, read_model(path, "onnx", ReadOptions(ignore_external_data=True))
+        return executable, read_model(path, "onnx", {"ignore_external_data": True})
     except OpscopeError:  # a provider that compiles its part leaves no graph to save
         return ort.compile_draft(subject.draft, settings), None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from opscope.analysis.summary.listing import TensorInfo
 from opscope.graph.model import Node
-from opscope.graph.overlay import Picture
+from opscope.render.result import Result
 
 
 @dataclass(slots=True)
@@ -37,7 +36,7 @@ class Latency:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class KernelTime:
     name: str
     op: str
     ms: float
@@ -79,8 +78,8 @@ class ModuleTime:
     children: list[ModuleTime]
 
 
-@dataclass(slots=True)
-class Timing:
+@dataclass
+class Timing(Result):
     """Milliseconds for one run. The fields are the keys of `opscope time --json`."""
 
     path: str | None
@@ -92,10 +91,9 @@ class Timing:
     """Of all kernels, under the profiler."""
     unattributed_ms: float
     conversion_ms: float
-    kernels: list[Kernel]
+    kernels: list[KernelTime]
     nodes: list[NodeTime]
     operators: list[OperatorTime]
     modules: ModuleTime
     """The root, which is the whole model."""
     warnings: list[str]
-    _picture: Callable[[], Picture] = field(repr=False, compare=False)

@@ -58,7 +58,7 @@ def recorded_timing(
     start = decode_text(head)
     if is_layer_info(start):
         raise OpscopeError(
-            f"{path} has no times. Give it as --layer-info, and --exportProfile's file as --load-profile"
+            f"{path} has no times. Give it as `layer_info=`, and --exportProfile's file as `load_profile=`"
         )
     if is_layer_times(start):
         kernels, tool = read_trt_profile(source, head, model, layer_info), "trtexec"

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from opscope.analysis.modules.hierarchy import Hierarchy, Module, build_hierarchy
+from opscope.analysis.modules.hierarchy import Hierarchy, Module, ModulePaths, build_hierarchy
 from opscope.analysis.names import unique_labels
 from opscope.analysis.shapes.costs import node_costs
 from opscope.analysis.summary.listing import TensorInfo
 from opscope.analysis.summary.module_table import child_runs
-from opscope.graph.dialect import Types
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay, Picture
+from opscope.graph.model import Model, Node, Overlay, Types
+from opscope.render.result import Picture, PictureMaker
 from opscope.tools.time.result import (
-    Kernel,
+    KernelTime,
     Latency,
     Measured,
     ModuleTime,
@@ -60,8 +59,8 @@ def tabulate(
     ]
     ranked = sorted(charges, key=lambda node: -charges[node].ms)
     hierarchy = build_hierarchy(model.graph)
-    modules = hierarchy.paths()
-    return Timing(
+    modules = ModulePaths(hierarchy)
+    timing = Timing(
         model.path,
         backend,
         inputs,
@@ -70,7 +69,7 @@ def tabulate(
         sum(kernel.ms for kernel in kernels if not kernel.nodes),
         sum(kernel.ms for kernel in kernels if kernel.is_conversion),
         [
-            Kernel(k.name, k.op, k.ms, k.calls, [labels[node] for node in k.nodes], k.is_conversion)
+            KernelTime(k.name, k.op, k.ms, k.calls, [labels[node] for node in k.nodes], k.is_conversion)
             for k in kernels
         ],
         [
@@ -81,7 +80,7 @@ def tabulate(
                 c.conversion_ms,
                 macs[n],
                 c.fused,
-                modules[n],
+                modules.of(n),
                 list(n.graph.dialect.source(n)),
             )
             for n, c in ((node, charges[node]) for node in ranked)
@@ -89,8 +88,10 @@ def tabulate(
         sorted(operators, key=lambda row: -row.ms),
         _modules(hierarchy, charges, macs),
         warnings,
-        partial(_picture, model, {node: charge.ms for node, charge in charges.items()}, remarks),
     )
+    times = {node: charge.ms for node, charge in charges.items()}
+    timing._picture = PictureMaker(partial(_picture, model, times, remarks))
+    return timing
 
 
 def _charge(

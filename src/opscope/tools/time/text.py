@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.origins import telling_line, with_module
 from opscope.render.terminal import Cell, Style, shorten
-
-if TYPE_CHECKING:
-    from opscope.tools.time.result import ModuleTime, NodeTime, Timing
+from opscope.tools.time.result import ModuleTime, NodeTime, Timing
 
 _MOST_NODES, _MOST_OPERATORS, _MOST_MODULES = 6, 6, 8
 
 
-def time_lines(result: Timing, style: Style, in_full: bool) -> Iterator[str]:
+def report_lines(result: Timing, style: Style) -> Iterator[str]:
+    in_full = style.in_full
     yield from _setting(result, style)
     room = 10_000 if in_full else max(30, style.width - 29)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from opscope.base.source import Source
-from opscope.formats.options import ReadOptions
 from opscope.formats.tensorrt.engine import gather
 from opscope.formats.tensorrt.layer_graph import onnx_origins
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
@@ -17,7 +16,7 @@ _FOREIGN = re.compile(r"\{ForeignNode\[(.*)\.\.\.(.*)\]\}", re.DOTALL)
 
 
 def read_trt_profile(source: Source, head: bytes, model: Model, layer_info: str | None) -> list[Measured]:
-    engine = gather(source, head, ReadOptions(layer_info=layer_info), lambda *_: EngineRecord(""))
+    engine = gather(source, head, {"layer_info": layer_info}, lambda *_: EngineRecord(""))
     layers = {layer.name: layer for layer in engine.known.layers or ()}
     nodes = [node for graph in model.graph.walk() for node in graph.nodes if node.category != "constant"]
     # The parser calls a node without a name after its first result.

@@ -19,11 +19,14 @@ from opscope.analysis.shapes.input_shapes import InputShapes, shape_warnings
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output, replacing
 from opscope.base.gc_pause import collector_paused
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay, Picture
+from opscope.base.spelling import with_flags
+from opscope.formats.registry import read_model
+from opscope.graph.model import Model, Node, Overlay
+from opscope.render.result import Picture, Result
 from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, checked
-from opscope.tools.inspect.api import load
+from opscope.tools.extract.api import Slice, extract
+from opscope.tools.loading import ModelLike
 from opscope.viewer.drawing.box_text import box_texts, with_types
 from opscope.viewer.site import ModelSite
 
@@ -79,6 +82,10 @@ class View:
         looks = "width:100%;height:680px;border:0"
         return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{looks}"></iframe>'
 
+    def _spell_options_as_flags(self) -> None:
+        """Make the page's notes and errors name flags, for a view that a command has made."""
+        self._site.spell = with_flags
+
     def _lines(self, style: Style) -> Iterable[str]:
         from opscope.viewer.drawing.text_tree import scene_lines
 
@@ -94,7 +101,7 @@ class View:
             return dot.encode()
         if (boxes := sum(len(group.shown()) for group in site.opened)) > _MOST_BOXES_IN_A_PICTURE:
             raise OpscopeError(
-                f"{boxes:,} boxes are too many for a picture. Lower --depth, select a part, or write .html"
+                f"{boxes:,} boxes are too many for a picture. Lower `depth=`, select a part, or write .html"
             )
         try:
             import pygraphviz
@@ -109,7 +116,7 @@ class View:
 
 @checked
 def view(
-    model: object,
+    model: ModelLike | Slice | Result,
     *,
     depth: int | None = None,
     input_shapes: InputShapes | str | None = None,
@@ -133,19 +140,20 @@ def view(
 
     Raises:
         OpscopeError: The model or an overlay cannot be read.
+
+    Example:
+        >>> picture = opscope.view("examples/tiny_transformer.onnx", depth=2)
+        >>> picture.save("model.html")
     """
     cut, warnings = None, None
     own: list[Overlay] = []
     focus: Collection[Node] = ()
-    if draw := getattr(model, "_picture", None):  # another command's result
-        picture: Picture = draw()
+    if isinstance(model, Result):
+        picture = _picture_of(model)
         model, own, focus = picture.model, list(picture.overlays), picture.focus
-    if not isinstance(model, str | os.PathLike | Model):  # spares the usual case the import
-        from opscope.tools.extract.api import Slice
-
-        if isinstance(model, Slice):
-            cut, warnings, model = model._cut, model.warnings, model._model
-    loaded = load(model)
+    if isinstance(model, Slice):
+        cut, warnings, model = model._cut, model.warnings, model._model
+    loaded = read_model(model)
     warnings = list(loaded.warnings if warnings is None else warnings)
     files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
     if overlays:
@@ -193,6 +201,14 @@ def view(
     return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
 
 
+def _picture_of(result: Result) -> Picture:
+    if result._picture is None:
+        raise OpscopeError(f"a {type(result).__name__} has nothing to draw. Give the model itself")
+    if result._picture.make is None:
+        raise OpscopeError("a result that was pickled no longer has its model, so it cannot be drawn")
+    return result._picture.make()
+
+
 def file_kind(path: str) -> str:
     kind = os.path.splitext(path)[1].lower().removeprefix(".")
     if kind not in ("html", "htm", "dot", *_PICTURES):
@@ -203,8 +219,6 @@ def file_kind(path: str) -> str:
 
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:
-    from opscope.tools.extract.api import extract
-
     if extract(model, nodes=[f"#{number}" for number in node_ids]).save(path).data_path:
         raise OpscopeError(
             "the selection is above 2 GB, so it is more than one file. Copy the command instead"

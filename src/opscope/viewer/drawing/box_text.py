@@ -10,8 +10,7 @@ from opscope.analysis.roles import weight_behind
 from opscope.analysis.scene.boxes import Box, Scene, Tier
 from opscope.analysis.scene.folding import node_counts
 from opscope.analysis.summary.module_table import weights_by_node
-from opscope.graph.dialect import Types
-from opscope.graph.model import Value
+from opscope.graph.model import Types, Value
 from opscope.graph.types import ValueType, is_invented
 from opscope.render import numbers
 from opscope.render.terminal import shorten, visible

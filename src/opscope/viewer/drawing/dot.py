@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import visible_edges
-from opscope.graph.dialect import Types
+from opscope.graph.model import Types
 from opscope.render.terminal import visible
 from opscope.viewer.drawing.box_text import BoxText, flow_label
 from opscope.viewer.drawing.palette import hue_of, light_colours

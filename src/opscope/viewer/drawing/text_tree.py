@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 
 from opscope.analysis.scene.boxes import Box, Scene
-from opscope.graph.dialect import Types
+from opscope.graph.model import Types
 from opscope.render.terminal import Cell, Style
 from opscope.viewer.drawing.box_text import BoxText, compact_shape
 

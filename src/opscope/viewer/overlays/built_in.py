@@ -12,8 +12,7 @@ from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.analysis.summary.module_table import weights_by_node
 from opscope.base.progress import Warn
 from opscope.graph.dtypes import is_float
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.model import Model, Node, Overlay
 from opscope.graph.types import format_shape
 
 
@@ -47,7 +46,7 @@ def macs(model: Model, shapes: InputShapes) -> Overlay:
                 values[node] = cost.macs.value
                 pending += filter(None, [node.graph.dialect.instance(node) if node.callee else None])
     note = (
-        f"For {', '.join(guessed[:3])}{', …' * (len(guessed) > 3)}. --input-shapes sets others."
+        f"For {', '.join(guessed[:3])}{', …' * (len(guessed) > 3)}. `input_shapes=` sets others."
         if guessed
         else ""
     )

@@ -13,8 +13,7 @@ from typing import Any
 from opscope.base.errors import MALFORMED, OpscopeError, flaw, quoted
 from opscope.base.progress import Warn
 from opscope.base.source import Source, decode_text
-from opscope.graph.model import Model, Node
-from opscope.graph.overlay import Overlay
+from opscope.graph.model import Model, Node, Overlay
 from opscope.viewer.overlays.built_in import tensor_overlays
 from opscope.viewer.overlays.tables import csv_columns, json_columns
 

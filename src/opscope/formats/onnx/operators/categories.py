@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opscope.graph.dialect import Category
+from opscope.graph.categories import Category
 
 KNOWN_DOMAINS = frozenset(
     ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "com.microsoft", "com.microsoft.nchwc")

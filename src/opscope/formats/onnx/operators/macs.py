@@ -9,8 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from opscope.formats.onnx.operators.operands import int_attribute, operand
-from opscope.graph.dialect import Types
-from opscope.graph.model import Node
+from opscope.graph.model import Node, Types
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.types import Dim, Shape
 

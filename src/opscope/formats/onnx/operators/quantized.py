@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from opscope.formats.onnx.operators.operands import operand
-from opscope.graph.dialect import Plain
-from opscope.graph.model import Node, Value
+from opscope.graph.model import Node, Plain, Value
 
 _FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "ConvInteger": ("Conv", (0, 1)),

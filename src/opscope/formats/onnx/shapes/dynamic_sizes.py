@@ -12,9 +12,8 @@ from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.formats.onnx.operators.operands import int_attribute, operand, original, stored_numbers
 from opscope.formats.onnx.shapes.bounds import BOUNDED, FIXED, FREE, Bounds, limits, result_bounds, widest
 from opscope.formats.onnx.types import dtype_name
-from opscope.graph.dialect import DataDependentSize
 from opscope.graph.dtypes import is_integer
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import DataDependentSize, Graph, Model, Node, Value
 
 _GROWING: dict[str, dict[int, str]] = {
     "AffineGrid": {1: "size"},

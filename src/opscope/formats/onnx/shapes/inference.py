@@ -13,8 +13,7 @@ from opscope.formats.onnx.operators.control_flow import NO_LIMIT, Iteration, ite
 from opscope.formats.onnx.operators.operands import operand
 from opscope.formats.onnx.shapes.node_inference import ConflictError, Fact, NodeInference
 from opscope.formats.onnx.shapes.symbols import Symbols
-from opscope.graph.dialect import Types
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import Graph, Model, Node, Types, Value
 from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, filled
 
 _DEEPEST_RETRIED_LOOP = 4

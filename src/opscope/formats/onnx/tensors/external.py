@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
 from opscope.formats import unsupported
-from opscope.formats.options import ReadOptions
+from opscope.formats.format import ReadOptions
 
-_WAY_OUT = "To see the model without these weights, pass --ignore-external-data"
+_WAY_OUT = "To see the model without these weights, pass `ignore_external_data=True`"
 
 
 @dataclass(slots=True)
@@ -26,13 +26,13 @@ class DataFile:
 
 class ExternalFiles:
     def __init__(self, model_path: str | None, options: ReadOptions) -> None:
-        self.ignored = options.ignore_external_data
+        self.ignored = bool(options.get("ignore_external_data"))
         self.files: dict[str, DataFile] = {}
         self._folders: list[str] = []
-        if options.external_data_dir is not None:
-            if not os.path.isdir(options.external_data_dir):
-                raise OpscopeError(f"the external data folder {options.external_data_dir} does not exist")
-            self._folders = [os.path.realpath(options.external_data_dir)]
+        if (data_folder := options.get("external_data_dir")) is not None:
+            if not os.path.isdir(data_folder):
+                raise OpscopeError(f"the external data folder {data_folder} does not exist")
+            self._folders = [os.path.realpath(data_folder)]
         elif model_path is not None:
             # A linked model's data may lie beside the link (as in the Hugging Face cache) or the target.
             beside_link = os.path.realpath(os.path.dirname(model_path))
@@ -63,14 +63,14 @@ class ExternalFiles:
                 f"refused: the external data location '{location}' is outside the model's folder. {_WAY_OUT}"
             )
         if not self._folders:
-            return DataFile(location, None, "has no folder to be found in: pass external_data_dir")
+            return DataFile(location, None, "has no folder to be found in: pass `external_data_dir=`")
         for folder in self._folders:
             path = os.path.join(folder, *relative.split("/"))
             if os.path.isfile(path):
                 self._check_links(location, path)
                 return DataFile(location, Source.of_file(path))
         return DataFile(
-            location, None, f"is missing from {self._folders[0]}; --external-data-dir looks elsewhere"
+            location, None, f"is missing from {self._folders[0]}; `external_data_dir=` looks elsewhere"
         )
 
     def _check_links(self, location: str, path: str) -> None:
@@ -79,7 +79,7 @@ class ExternalFiles:
         if not any(target.startswith(os.path.join(folder, "")) for folder in allowed):
             raise OpscopeError(
                 f"refused: the external data '{location}' is a link to {target}, outside the model's "
-                f"folder. If you trust it, name its folder with --external-data-dir. {_WAY_OUT}"
+                f"folder. If you trust it, name its folder with `external_data_dir=`. {_WAY_OUT}"
             )
 
 

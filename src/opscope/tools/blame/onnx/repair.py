@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from opscope.analysis.names import recorded_module, unique_labels
-from opscope.formats.options import ReadOptions
+from opscope.analysis.modules.hierarchy import ModulePaths
+from opscope.analysis.names import unique_labels
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.editing import restate_shapes
@@ -18,7 +18,7 @@ from opscope.onnx_edit.splice import Seam, splice
 from opscope.runtime.inputs.conform import feedable, type_of
 from opscope.runtime.onnx.side import Side
 from opscope.tools.blame.comparison import Party
-from opscope.tools.blame.result import Repair
+from opscope.tools.blame.result import Fix
 from opscope.tools.blame.search.culprits import Inquiry
 from opscope.tools.blame.search.ranking import Suspect
 from opscope.tools.blame.search.segments import Segments
@@ -39,7 +39,7 @@ def repair(
     has_more: bool,
     path: str,
     sources: Sequence[str],
-) -> Repair:
+) -> Fix:
     """`ranked` are the segments that may be restored, worst first. `has_more` if others are left."""
     case = inquiry.case
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
@@ -64,7 +64,7 @@ def repair(
     final = _try(inquiry, verdict, chosen, path, sources)
     model, partners = case.candidate.side.model, inquiry.segments.partners()
     leads = [inquiry.lead(suspect, partners) for suspect in chosen]
-    return Repair(
+    return Fix(
         path,
         [unique_labels(model, lead.nodes) for lead in leads],
         final.excess <= 1,
@@ -73,7 +73,7 @@ def repair(
         final.size,
         verdict.error,
         _size(model),
-        [recorded_module(lead.scoped) for lead in leads],
+        [ModulePaths().if_recorded(lead.scoped) for lead in leads],
     )
 
 
@@ -98,7 +98,7 @@ def _try(
     is_split = len(candidate.side.model.dialect.files()) > 1
     saved = save_draft(draft, path, is_split, True, sources)
 
-    model = read_model(path, None, ReadOptions(None, False))
+    model = read_model(path)
     named = {value.name: value for value in model.graph.values()} | feedable(model)
     samples = [
         {named[v.name]: held for v, held in known.items() if v.name in named} for known in candidate.samples

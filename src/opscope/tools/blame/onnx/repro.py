@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,13 +17,13 @@ from opscope.onnx_edit.editing import new_node, rename_tensors
 from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.inputs.conform import type_of
 from opscope.runtime.inputs.npz import save_samples
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.onnx.backend import Data, Settings
 from opscope.tools.blame.search.faulty_segment import Excerpt, Lead
 
 FILES = ("reference.onnx", "candidate.onnx", "inputs.npz")
 
 
-def save_repro(lead: Lead, folder: str) -> None:
+def save_repro(lead: Lead, folder: str) -> str:
     """Corresponding inputs and outputs get the candidate's names in both models."""
     try:
         os.makedirs(folder, exist_ok=True)
@@ -47,6 +48,7 @@ def save_repro(lead: Lead, folder: str) -> None:
     for draft, path in zip((ours, theirs), paths):
         save_draft(draft, path, False, True, ())
     save_samples(paths[2], [inputs])
+    return shlex.join(["opscope", "blame", *paths[:2], "--load-inputs", paths[2]])
 
 
 def _draft(excerpt: Excerpt) -> Draft:
@@ -75,3 +77,30 @@ def _name_outputs(draft: Draft, lead: Lead, names: Mapping[Value, str]) -> None:
 
 def _swapped(names: Mapping[str, str], name: str) -> str:
     return names.get(name, name)
+
+
+def backend_flags(simulate: str | None, candidate: Settings, reference: Settings, one_model: bool) -> str:
+    """The flags with which the two saved models are run as these were. The settings are the user's own."""
+    backend, providers, optimization = reference.backend, reference.providers, reference.optimization
+    if one_model:  # with two files, the reference would be run like the candidate
+        is_ort = backend in ("", "onnxruntime")
+        if candidate.backend != "onnxruntime":
+            backend = backend or "onnxruntime"
+        if is_ort and candidate.providers:
+            providers = providers or ["cpu"]
+        if is_ort:
+            optimization = optimization or "disable"
+    options = {
+        "--simulate": simulate,
+        "--backend": None if candidate.backend == "onnxruntime" else candidate.backend,
+        "--providers": candidate.providers,
+        "--optimization": candidate.optimization,
+        "--reference-backend": backend,
+        "--reference-providers": providers,
+        "--reference-optimization": optimization,
+    }
+    words: list[str] = []
+    for flag, value in options.items():
+        if value:
+            words += [flag, value] if isinstance(value, str) else [flag, *value]
+    return "".join(f" {shlex.quote(word)}" for word in words)

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from opscope.graph.dialect import AttributeValue
-from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.model import AttributeValue, Graph, Model, Node, Value
 from opscope.graph.weights import Weight
 from opscope.tools.diff.weights import digest
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from opscope.analysis.align.propagation import pairs_by_unique_key
 from opscope.tools.diff.matching.match_graph import Vertex
 
 Side = list[Vertex]
@@ -20,12 +21,8 @@ def join(a: Vertex, b: Vertex) -> None:
 
 def unique_pairs(first: Side, second: Side, key_of: Callable[[Vertex], Hashable]) -> dict[Vertex, Vertex]:
     """From the second to the first, where each is alone with its key. None is no key."""
-    tables: list[dict[Hashable, Vertex | None]] = [{}, {}]
-    for side, table in zip((first, second), tables):
-        for vertex in side:
-            key = key_of(vertex)
-            table[key] = None if key in table else vertex
-    return {b: a for key, b in tables[1].items() if key is not None and b and (a := tables[0].get(key))}
+    pairs = pairs_by_unique_key(zip(map(key_of, first), first), zip(map(key_of, second), second))
+    return {b: a for a, b in pairs}
 
 
 def pair_unique(first: Side, second: Side, key_of: Callable[[Vertex], Hashable]) -> None:

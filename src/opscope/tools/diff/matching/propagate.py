@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
 from collections.abc import Callable, Container, Hashable
-from itertools import count
 from random import Random
 
+from opscope.analysis.align.propagation import NeighbourhoodHashes, Propagator
 from opscope.tools.diff.matching.match_graph import EXACT, FORM, Vertex
 from opscope.tools.diff.matching.partners import (
     Side,
@@ -29,28 +28,27 @@ _EFFORT = 20_000
 """How many vertices may be paired anew in all."""
 
 
-class Spreader:
+class Spreader(Propagator[Vertex]):
     def __init__(self, first: Side, second: Side) -> None:
+        super().__init__()
         self.first, self.second = first, second
-        self._proposals: list[tuple[float, int, Vertex, Vertex]] = []
-        self._order = count()
         self._whims: dict[tuple[Vertex, Vertex], float] | None = None
         self._open: Container[Vertex] = ()
         self._random = Random(0)
         self._seconds = set(second)
-        self._contexts: dict[tuple[Vertex, int], int] = {}
+        self._hashes = NeighbourhoodHashes[Vertex](lambda vertex: vertex.labels[EXACT], sources_of, users_of)
         self._copies = Counter(vertex.labels[EXACT] for vertex in (*first, *second))
 
     def spread(self) -> None:
         for b in dict.fromkeys(near for v in free(self.second) for near in (*sources_of(v), *users_of(v))):
             if b.partner is not None:
-                self._propose_around(b.partner, b)
+                self.propose_neighbours(b.partner, b)
         landmarks: list[Callable[[Vertex], Hashable]] = [
             lambda vertex: vertex.labels[EXACT] if self._copies[vertex.labels[EXACT]] == 2 else None,
             _name,
-            lambda vertex: (self._context(vertex, _REACH), self._context(vertex, -_REACH)),
-            lambda vertex: self._context(vertex, -_REACH),
-            lambda vertex: self._context(vertex, _REACH),
+            lambda vertex: (self._hashes.of(vertex, _REACH), self._hashes.of(vertex, -_REACH)),
+            lambda vertex: self._hashes.of(vertex, -_REACH),
+            lambda vertex: self._hashes.of(vertex, _REACH),
             lambda vertex: vertex.labels[EXACT],
             lambda vertex: vertex.labels[FORM],
         ]
@@ -63,7 +61,7 @@ class Spreader:
             before = len(free(self.second))
             for key_of in landmarks:
                 self._offer_unique(key_of)
-                self._settle()
+                self.propagate()
             if len(free(self.second)) == before:
                 break
         _pair_replaced(self.second)
@@ -97,8 +95,8 @@ class Spreader:
         self._whims, self._open = {}, partners
         for b in border:
             if b.partner is not None and b in self._seconds:
-                self._propose_around(b.partner, b)
-        self._settle()
+                self.propose_neighbours(b.partner, b)
+        self.propagate()
         _pair_replaced([vertex for vertex in partners if vertex in self._seconds], partners)
         if len(self._faults(border)) >= before:
             for vertex, partner in partners.items():
@@ -112,30 +110,29 @@ class Spreader:
             if vertex.partner is None or (vertex in self._seconds and differs(vertex.partner, vertex))
         ]
 
-    def _settle(self) -> None:
-        while self._proposals:
-            negated, _, a, b = heapq.heappop(self._proposals)
-            if a.partner is None and b.partner is None:
-                if self._score(a, b) < -negated:  # later pairs speak against it
-                    self._offer(a, b)
-                else:
-                    join(a, b)
-                    self._propose_around(a, b)
+    def is_enough(self, score: float) -> bool:
+        return score >= _LEAST_SCORE
 
-    def _propose_around(self, a: Vertex, b: Vertex) -> None:
+    def is_paired(self, vertex: Vertex) -> bool:
+        return vertex.partner is not None
+
+    def pair(self, a: Vertex, b: Vertex) -> None:
+        join(a, b)
+
+    def propose_neighbours(self, a: Vertex, b: Vertex) -> None:
         for onward in (sources_of, users_of):
             ours, theirs = free(onward(a)), free(onward(b))
             if ours and theirs:
-                self._propose(ours, theirs)
+                self._propose_among(ours, theirs)
                 if len(ours) + len(theirs) < _WIDEST_FAN:  # past a node that is added, removed or replaced
                     ours_far, theirs_far = (
                         [far for near in side for far in free(onward(near)[:8])] for side in (ours, theirs)
                     )
-                    self._propose(ours, theirs_far)
-                    self._propose(ours_far, theirs)
-                    self._propose(ours_far, theirs_far)
+                    self._propose_among(ours, theirs_far)
+                    self._propose_among(ours_far, theirs)
+                    self._propose_among(ours_far, theirs_far)
 
-    def _propose(self, ours: Side, theirs: Side) -> None:
+    def _propose_among(self, ours: Side, theirs: Side) -> None:
         by_op: dict[str, tuple[Side, Side]] = {}
         for at, side in enumerate((ours, theirs)):
             for vertex in dict.fromkeys(side):
@@ -144,31 +141,30 @@ class Spreader:
             if len(rivals) * len(others) <= _WIDEST_FAN:
                 for a in rivals:
                     for b in others:
-                        self._offer(a, b)
+                        self.propose(a, b)
             else:  # a mask that feeds every layer tells none of them apart; only dead ends go by it
                 self._propose_dead_ends(rivals, others)
 
     def _propose_dead_ends(self, ours: Side, theirs: Side) -> None:
         waiting: dict[Hashable, Side] = {}
         for a in (a for a in ours if not a.users or _is_dead(a)):
-            waiting.setdefault((a.labels, self._context(a, _REACH), self._context(a, -1)), []).append(a)
+            waiting.setdefault((a.labels, self._hashes.of(a, _REACH), self._hashes.of(a, -1)), []).append(a)
         for b in theirs if waiting else ():
-            if twins := waiting.get((b.labels, self._context(b, _REACH), self._context(b, -1))):
-                self._offer(twins.pop(), b)
+            if twins := waiting.get((b.labels, self._hashes.of(b, _REACH), self._hashes.of(b, -1))):
+                self.propose(twins.pop(), b)
 
     def _offer_unique(self, key_of: Callable[[Vertex], Hashable]) -> None:
         for b, a in unique_pairs(free(self.first), free(self.second), key_of).items():
-            self._offer(a, b)
+            self.propose(a, b)
 
-    def _offer(self, a: Vertex, b: Vertex) -> None:
+    def propose(self, a: Vertex, b: Vertex, bonus: float = 0) -> None:
         if self._whims is not None:
             if a not in self._open or b not in self._open:
                 return
             self._whims.setdefault((a, b), self._random.uniform(-2, 2))
-        if (score := self._score(a, b)) >= _LEAST_SCORE:
-            heapq.heappush(self._proposals, (-score, next(self._order), a, b))
+        super().propose(a, b, bonus)
 
-    def _score(self, a: Vertex, b: Vertex) -> float:
+    def score(self, a: Vertex, b: Vertex) -> float:
         """Each link that the pair would keep counts for it, and each that it would break against it."""
         score = self._whims[a, b] if self._whims else 0.0
         if a.labels[EXACT] == b.labels[EXACT]:
@@ -200,23 +196,7 @@ class Spreader:
                 beyond = [near for far, _ in user.users[:8] if far.partner for near in far.partner.sources]
                 kept += 1.5 if a in beyond else 1.2 * any(_leads_to(near, a) for near in beyond)
         score += min(kept, 7.5) - min(broken, 3)
-        for direction in (1, -1):
-            for reach in range(1, _REACH + 1):
-                if self._context(a, direction * reach) != self._context(b, direction * reach):
-                    break
-                score += 0.6
-        return score
-
-    def _context(self, vertex: Vertex, reach: int) -> int:
-        """A hash of the vertex with those around it: `reach` steps downstream, or upstream if negative."""
-        if not reach:
-            return vertex.labels[EXACT]
-        if (key := (vertex, reach)) not in self._contexts:
-            closer = reach - 1 if reach > 0 else reach + 1
-            around = (users_of if reach > 0 else sources_of)(vertex)
-            inside = sorted([self._context(near, closer) for near in around])
-            self._contexts[key] = hash((vertex.labels[EXACT], *inside))
-        return self._contexts[key]
+        return score + 0.6 * self._hashes.hops_alike(a, b, _REACH)
 
 
 def _name(vertex: Vertex) -> Hashable:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from opscope.base.errors import OpscopeError
@@ -15,20 +14,7 @@ from opscope.formats.tensorrt.network import network_inputs, network_layers, net
 from opscope.formats.tensorrt.records import EngineRecord, ProfileRow
 from opscope.runtime.tensorrt.parsing import Parsed
 from opscope.runtime.tensorrt.profile import Profile, needs_range
-
-
-@dataclass(frozen=True, slots=True)
-class Build:
-    """A saved engine. The fields are the keys of `opscope build --json`."""
-
-    path: str
-    file_size: int
-    description_path: str
-    tensorrt: str
-    seconds: float
-    profiles: list[dict[str, Any]]
-    """Each has `profile`, `input`, `min`, `opt` and `max`."""
-    warnings: list[str] = field(default_factory=list)
+from opscope.tools.build.result import Build
 
 
 def build(

@@ -1,0 +1,6 @@
+"""A Python script that builds a TensorRT network. It is executed, so the user has to name this type."""
+
+from opscope.formats.format import Format
+from opscope.formats.tensorrt import PLUGINS
+
+FORMAT = Format(titles={"tensorrt-network": "TensorRT network"}, options=[PLUGINS])

@@ -1,0 +1,65 @@
+"""What every command's result can do: become JSON, text and HTML, and be drawn on the model's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from opscope.graph.model import Model, Node, Overlay
+from opscope.render.terminal import Style
+
+
+class Picture(NamedTuple):
+    """A result on its model's graph, as the viewer takes it."""
+
+    model: Model
+    overlays: Sequence[Overlay]
+    focus: Collection[Node]
+    """The nodes whose groups are open at first. The first is selected."""
+
+
+class PictureMaker:
+    """A function that makes a result's picture on demand.
+
+    It refers to the model, which is no plain data. So copies of a result share it, and a pickle drops it.
+    """
+
+    def __init__(self, make: Callable[[], Picture] | None = None) -> None:
+        self.make = make
+
+    def __deepcopy__(self, memo: object) -> PictureMaker:
+        return self
+
+    def __reduce__(self) -> tuple[type[PictureMaker], tuple[()]]:
+        return PictureMaker, ()
+
+
+class Result:
+    """The base class of results. Each is a dataclass whose fields are the keys of its command's JSON.
+
+    Its wording is the function `report_lines` in the module `text` of the same folder.
+    """
+
+    warnings: list[str]
+    _picture: PictureMaker | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what the command prints with `--json`, as plain dicts, lists, strings and numbers."""
+        from opscope.render.json_output import to_json_object
+
+        return to_json_object(self)
+
+    def __str__(self) -> str:
+        return "\n".join(_report_lines(self, Style()))
+
+    def _repr_html_(self) -> str:
+        from opscope.render.html import HtmlStyle, to_html
+
+        return to_html(_report_lines(self, HtmlStyle()), self.warnings)
+
+
+def _report_lines(result: Result, style: Style) -> Iterable[str]:
+    folder = type(result).__module__.rpartition(".")[0]
+    lines: Iterable[str] = import_module(f"{folder}.text").report_lines(result, style)
+    return lines
