@@ -16,11 +16,11 @@ def vector(name):
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, [4])
 
 
-def random_graph(rng, numbers, visible, depth):
+def random_graph(rng, numbers, escape_controls, depth):
     """Nodes, weights and the names that they make. Sibling branches reuse names, as merged decoders do."""
     nodes, weights, made = [], [], []
     for _ in range(rng.randint(2, 9 - 3 * depth)):
-        name, pool = f"t{next(numbers)}", visible + made
+        name, pool = f"t{next(numbers)}", escape_controls + made
         a, b = rng.choice(pool[-4:]), rng.choice(pool)
         kind = rng.choice(["unary", "binary", "binary", "weight", "split", *["if", "loop"] * (depth < 2)])
         if kind == "unary":

@@ -20,7 +20,7 @@ class Cut:
 
 
 @dataclass(frozen=True, slots=True)
-class Where:
+class ValuesWhere:
     """The values for which a test holds, as stops that are too many to list."""
 
     holds: Callable[[Value], bool]
@@ -37,13 +37,13 @@ def enclosing(graph: Graph) -> list[Graph]:
     return graphs
 
 
-def place_of(graph: Graph, main: Graph) -> str:
+def graph_location(graph: Graph, main: Graph) -> str:
     """The graph's path, and the function that it is in, if any."""
     root = enclosing(graph)[-1]
     return graph.path if root is main else f"function {root.name}/{graph.path}".rstrip("/")
 
 
-def holders(graph: Graph) -> list[Node]:
+def enclosing_nodes(graph: Graph) -> list[Node]:
     """The nodes that the graph is inside of, innermost first."""
     return [around.owner for around in enclosing(graph) if around.owner is not None]
 
@@ -79,8 +79,11 @@ def cut_between(
 
 def in_order(nodes: Collection[Node]) -> list[Node]:
     """Outer graphs first, and each graph's nodes in its own order."""
-    ranks = {graph: [holder.place for holder in holders(graph)] for graph in {node.graph for node in nodes}}
-    return sorted(nodes, key=lambda node: (len(ranks[node.graph]), ranks[node.graph], node.place, node.id))
+    ranks = {
+        graph: [holder.position for holder in enclosing_nodes(graph)]
+        for graph in {node.graph for node in nodes}
+    }
+    return sorted(nodes, key=lambda node: (len(ranks[node.graph]), ranks[node.graph], node.position, node.id))
 
 
 def _check_one_place(nodes: set[Node], outputs: Iterable[Value]) -> None:
@@ -90,9 +93,28 @@ def _check_one_place(nodes: set[Node], outputs: Iterable[Value]) -> None:
     for graph in graphs[1:]:
         if graph not in enclosing(graphs[0]):
             raise OpscopeError(f"one model cannot be cut from both '{graphs[0].path}' and '{graph.path}'")
-    for holder in holders(graphs[0]) if graphs else ():
+    for holder in enclosing_nodes(graphs[0]) if graphs else ():
         if holder in nodes:
             raise OpscopeError(
                 f"the cut needs both a tensor inside '{graphs[0].path}' and the result of "
                 f"{holder.op} '{holder.label}' around it. Cut either inside or outside"
             )
+
+
+def split_by_nesting(wanted: Sequence[Value], graph: Graph) -> tuple[list[Value], dict[Node, list[Value]]]:
+    """Split values into those that `graph` can read, and the others by the node that they are nested in."""
+    direct: list[Value] = []
+    nested: dict[Node, list[Value]] = {}
+    for value in wanted:
+        owner = next((node for node in enclosing_nodes(value.graph) if node.graph is graph), None)
+        if owner is None:
+            direct.append(value)
+        else:
+            nested.setdefault(owner, []).append(value)
+    return direct, nested
+
+
+def needed_in_graph(wanted: Sequence[Value], graph: Graph) -> list[Value]:
+    """The values that `graph` itself has to compute, so that the wanted ones can be observed."""
+    direct, nested = split_by_nesting(wanted, graph)
+    return [*direct, *(value for owner in nested for value in owner.reads() if not value.is_stored)]

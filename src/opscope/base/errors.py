@@ -18,7 +18,7 @@ UNREADABLE = (*MALFORMED, OSError, EOFError, RuntimeError)
 """Those, and what numpy, h5py and zipfile raise for a damaged binary file."""
 
 
-def flaw(error: Exception) -> str:
+def describe_malformed(error: Exception) -> str:
     """One of those, in words for the file's owner."""
     if isinstance(error, RecursionError):
         return "it is nested too deeply"

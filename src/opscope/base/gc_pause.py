@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """The cycle collector would rescan a growing graph again and again, and find nothing to free."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from opscope.render.terminal import visible
+from opscope.render.terminal import escape_controls
 
 _PATIENCE = 0.7
 _BAR = 20
@@ -53,7 +53,7 @@ class Status:
                 return
             task, done, total = self._step
             bar = f"[{'#' * (_BAR * min(done, total) // total):<{_BAR}}] " if total > 1 else ""
-            line = visible(f"{bar}{task}, {now - self._started:.0f} s")[
+            line = escape_controls(f"{bar}{task}, {now - self._started:.0f} s")[
                 : shutil.get_terminal_size().columns - 1
             ]
             print(f"\r{line:<{self._shown}}", end="", file=sys.stderr, flush=True)

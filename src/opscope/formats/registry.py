@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import cast
 
 from opscope.base.errors import OpscopeError, reason
-from opscope.base.gc_pause import collector_paused
+from opscope.base.gc_pause import gc_paused
 from opscope.base.source import Source
 from opscope.formats import unsupported
 from opscope.formats.format import Format, Reader, ReadOption, ReadOptions
@@ -53,7 +53,7 @@ def read_model(given: object, model_type: str | None = None, options: ReadOption
     if model_type is not None and model_type not in FORMATS:
         raise OpscopeError(f"unknown model type '{model_type}'. Known types: {', '.join(FORMATS)}")
     options = options or {}
-    with collector_paused():
+    with gc_paused():
         source = source_of(given)
         if source is None:
             model = _read_object(given, model_type, options)

@@ -13,7 +13,7 @@ _DEEPEST = 100  # protobuf's own limit
 @dataclass(frozen=True, slots=True)
 class Stripper:
     reader: wire.Reader
-    holders: Mapping[str, Mapping[int, str]]
+    enclosing_nodes: Mapping[str, Mapping[int, str]]
     """For each kind of message, the fields through which the kind `tensor` can be reached."""
     tensor: Callable[[int, int], bytes]
     """What takes the place of the tensor in a byte range."""
@@ -26,7 +26,7 @@ class Stripper:
             return self.tensor(start, end)
         if depth > _DEEPEST:
             raise wire.WireError("graphs are nested too deeply", start)
-        holders, lists = self.holders[kind], self.lists.get(kind, ())
+        enclosing_nodes, lists = self.enclosing_nodes[kind], self.lists.get(kind, ())
         pieces = []
         copied = start
         for number, wire_type, field_start, body, field_end in self.reader.fields(
@@ -34,9 +34,9 @@ class Stripper:
         ):
             if number in lists:
                 break
-            if wire_type == wire.LENGTH and number in holders and field_end - body > self.large_bytes:
+            if wire_type == wire.LENGTH and number in enclosing_nodes and field_end - body > self.large_bytes:
                 pieces.append(self.reader.read(copied, field_start))
-                stripped = self.message(holders[number], body, field_end, depth + 1)
+                stripped = self.message(enclosing_nodes[number], body, field_end, depth + 1)
                 pieces += (wire.header(number, len(stripped)), stripped)
                 copied = field_end
         pieces.append(self.reader.read(copied, end))

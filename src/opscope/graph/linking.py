@@ -25,10 +25,10 @@ def link(root: Graph, looping_back: Container[Node] = ()) -> Graph:
     for node, values in captures.items():
         node.captures = list(values)
         for value in (value for value in values if value.graph is node.graph):
-            value.captors = [*value.captors, node]
+            value.capturing_nodes = [*value.capturing_nodes, node]
     for graph in graphs:
         forward = {node for node in graph.nodes if node not in looping_back}
         graph.nodes = dependency_order(graph.nodes, forward)[0]
         for place, node in enumerate(graph.nodes):
-            node.place = place
+            node.position = place
     return root

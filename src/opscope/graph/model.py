@@ -28,7 +28,7 @@ class Value:
     weight: Weight | None = None
     consumers: list[Node] = field(default_factory=list)
     """The nodes that list it as an input, in nested graphs too; once per listing."""
-    captors: Sequence[Node] = ()
+    capturing_nodes: Sequence[Node] = ()
     """The nodes of its own graph whose subgraphs capture it."""
 
     @property
@@ -37,9 +37,9 @@ class Value:
         return self.weight is not None or (self.producer is not None and self.producer.category == "constant")
 
     @property
-    def place(self) -> int:
+    def position(self) -> int:
         """Its producer's place. What has none comes first."""
-        return -1 if self.producer is None else self.producer.place
+        return -1 if self.producer is None else self.producer.position
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.type}>"
@@ -56,7 +56,7 @@ class Node:
     graph: Graph
     origin: Any
     """The format's own record of the node. Only that format looks inside."""
-    place: int = 0
+    position: int = 0
     """Its index in `graph.nodes`."""
     inputs: Sequence[Value | None] = ()
     """None keeps the place of an omitted optional input; likewise in `outputs`."""
@@ -113,7 +113,7 @@ class Graph:
     """The values that have a `weight`, whether the graph or a constant node holds it."""
     dangling: list[Value] = field(default_factory=list)
     """Values that are read but that nothing defines."""
-    is_spare: bool = False
+    is_listed_only: bool = False
     """A stored function that the main graph has a copy of, or no need for. Its weights do not count."""
 
     def walk(self) -> Iterator[Graph]:
@@ -206,14 +206,14 @@ class Overlay:
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class AttributeReference:
     """An attribute in a function body that stands for one of the function's own."""
 
     name: str
 
 
 AttributeValue = (
-    int | float | str | Weight | Graph | ValueType | Reference | Sequence["AttributeValue"] | None
+    int | float | str | Weight | Graph | ValueType | AttributeReference | Sequence["AttributeValue"] | None
 )
 
 
@@ -245,7 +245,7 @@ class DataDependentSize:
 
 
 @dataclass(frozen=True, slots=True)
-class Plain:
+class FloatForm:
     """A node as it was before any change of precision: a quantized product is just a product."""
 
     op: str
@@ -297,8 +297,8 @@ class Dialect:
         """The stored content of a value: its weight, or a constant too small to count as one."""
         return value.weight
 
-    def plain(self, node: Node) -> Plain:
-        return Plain(node.op, node.inputs)
+    def float_form(self, node: Node) -> FloatForm:
+        return FloatForm(node.op, node.inputs)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
         """The path of modules that the exporter recorded for the node, apart from its name."""
@@ -324,6 +324,18 @@ class Dialect:
     def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:
         """Why the model would not take inputs of these types, although they fit what it declares."""
         return []
+
+    def overridable_weights(self, graph: Graph) -> list[Value]:
+        """The weights that the file also lists as inputs, so that a run may be given other values."""
+        return []
+
+    def table_size(self, indices: Value) -> int | None:
+        """The number of rows of the smallest table that an input indexes, if it indexes any."""
+        return None
+
+    def required_size(self, value: Value, axis: int) -> int | None:
+        """The size that a weight demands of an open axis of an input, if one does."""
+        return None
 
     def macs(self, node: Node, types: Types) -> Quantity:
         """Multiply-accumulates of the node itself, without its subgraphs or callee."""

@@ -286,7 +286,7 @@ class _Attributes(Mapping[str, Any]):
             return self._wrappers.graph(attribute)
         if isinstance(attribute, ValueType):
             return str(attribute)
-        if isinstance(attribute, internal.Reference):
+        if isinstance(attribute, internal.AttributeReference):
             return f"@{attribute.name}"
         if isinstance(attribute, list | tuple):
             return tuple(map(self._convert, attribute))

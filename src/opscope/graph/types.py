@@ -59,14 +59,14 @@ def common_type(first: ValueType, second: ValueType) -> ValueType:
     return ValueType(dtypes.pop() if len(dtypes) == 1 else None, shape, first.kind, parts)
 
 
-def filled(first: ValueType, second: ValueType) -> ValueType:
+def fill_unknown(first: ValueType, second: ValueType) -> ValueType:
     """The first type, with what it leaves unknown taken from the second."""
     if first.kind != second.kind:
         return second if first == UNKNOWN else first
     shape = second.shape if first.shape is None else first.shape
     if first.shape is not None and second.shape is not None and len(first.shape) == len(second.shape):
         shape = tuple(other if dim is None else dim for dim, other in zip(first.shape, second.shape))
-    parts = tuple(map(filled, first.parts, second.parts))
+    parts = tuple(map(fill_unknown, first.parts, second.parts))
     return ValueType(first.dtype or second.dtype, shape, first.kind, parts)
 
 

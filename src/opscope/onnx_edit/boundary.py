@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from opscope.analysis.cuts import Cut, holders
+from opscope.analysis.cuts import Cut, enclosing_nodes
 from opscope.base.errors import OpscopeError, quoted
 from opscope.graph.model import Model, Node, Types, Value
-from opscope.graph.types import UNKNOWN, ValueType, filled, is_invented
+from opscope.graph.types import UNKNOWN, ValueType, fill_unknown, is_invented
 
 Probe = Callable[[list[Value]], Mapping[Value, ValueType]]
 """Runs the model and tells the types that it saw, with only those sizes that hold for every run."""
@@ -41,7 +41,7 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
 
     def improve(found: Mapping[Value, ValueType], origin: str) -> None:
         for value, held in found.items():
-            better = _overlaid(given.get(value), filled(types[value], held))
+            better = _overlaid(given.get(value), fill_unknown(types[value], held))
             if better != types[value] and value not in given:
                 origins[value] = origin
             types[value] = better
@@ -56,7 +56,7 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
         vague = [v for v in values if v not in given and any(map(is_invented, types[v].shape or ()))]
         inferred = _infer(model, [*wanted, *vague], {})
         for value in vague:
-            if (better := filled(inferred.of(value), types[value])) != types[value]:
+            if (better := fill_unknown(inferred.of(value), types[value])) != types[value]:
                 types[value], origins[value] = better, "inference"
         types |= {
             value: _overlaid(given.get(value), inferred.of(value))
@@ -89,7 +89,10 @@ def find_boundary(model: Model, cut: Cut, given: Mapping[Value, ValueType], prob
             held = inferred.of(value)
             # The rank still holds where inference cannot follow the new sizes.
             rank_only = None if types[value].shape is None else (None,) * len(types[value].shape or ())
-            types[value], origins[value] = filled(held, ValueType(types[value].dtype, rank_only)), "inference"
+            types[value], origins[value] = (
+                fill_unknown(held, ValueType(types[value].dtype, rank_only)),
+                "inference",
+            )
     failure = ""
     if wanted := incomplete():
         try:
@@ -127,7 +130,13 @@ def _infer(model: Model, wanted: list[Value], fixed: Mapping[Value, ValueType]) 
     pending = list(wanted)
     while pending:
         value = pending.pop()
-        node = holders(value.graph)[-1] if value.graph.owner else None if value in fixed else value.producer
+        node = (
+            enclosing_nodes(value.graph)[-1]
+            if value.graph.owner
+            else None
+            if value in fixed
+            else value.producer
+        )
         if node is not None and node not in nodes:
             nodes.add(node)
             pending += node.reads()

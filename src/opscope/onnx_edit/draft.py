@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing
 from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
-from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
 from opscope.formats.onnx.tensors.skeleton import MARK
 from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight
@@ -203,7 +203,7 @@ class _Copier:
             for role, _ in graphs_in(source):
                 self._nested_graph(subgraphs[role], target.g if name == "g" else target.graphs.add())
             return
-        storage = storage_of(self.model)
+        storage = onnx_storage(self.model)
         for held, into in _pairs(source, target, name):
             if name.startswith("sparse"):
                 self._sparse(SparseWeight(held, storage), into)

@@ -20,7 +20,7 @@ Cell = str | tuple[str, str]
 """Text, or text and the name of its style."""
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Names come from the file. None may move the cursor, forge a line or reverse the text around it."""
     if text.isprintable():
         return text
@@ -52,7 +52,7 @@ class Style:
     """Whether the reader ran a command. If not, they called a function in Python."""
 
     def __call__(self, text: str, style: str = "") -> str:
-        shown = visible(text)
+        shown = escape_controls(text)
         return (
             f"\x1b[{ANSI_CODES[style]}m{shown}\x1b[0m"
             if self.colour and ANSI_CODES[style] and shown
@@ -83,7 +83,8 @@ class Style:
     def table(self, rows: Iterable[Sequence[Cell]], align: str, indent: str = "  ") -> Iterator[str]:
         """`align` has `<` or `>` for each column. A column that is empty throughout is left out."""
         cells = [
-            [(visible(c), "") if isinstance(c, str) else (visible(c[0]), c[1]) for c in row] for row in rows
+            [(escape_controls(c), "") if isinstance(c, str) else (escape_controls(c[0]), c[1]) for c in row]
+            for row in rows
         ]
         widths = [
             max((width_of(row[at][0]) for row in cells if at < len(row)), default=0)

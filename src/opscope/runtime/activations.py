@@ -11,7 +11,7 @@ import numpy as np
 
 from opscope.base.errors import OpscopeError, reason
 from opscope.graph.model import Value
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data
 
 _ALWAYS_IN_MEMORY = 1024
 

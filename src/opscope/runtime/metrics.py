@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data
 
 Array = NDArray[Any]
 

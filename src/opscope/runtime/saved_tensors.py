@@ -7,7 +7,8 @@ from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Warn
 from opscope.graph.model import Model
 from opscope.graph.types import UNKNOWN
-from opscope.runtime.inputs.conform import conform, type_of
+from opscope.runtime.data import type_of
+from opscope.runtime.inputs.conform import conform
 from opscope.runtime.inputs.files import load_inputs
 from opscope.runtime.tensor_report import statistics_of
 

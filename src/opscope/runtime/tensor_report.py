@@ -13,8 +13,7 @@ from opscope.analysis.summary.listing import TensorInfo
 from opscope.analysis.summary.statistics import Statistics, gather_statistics, plain_values
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.model import Value
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data, type_of
 
 _CHUNK_ELEMENTS = 1 << 20
 _LONGEST_SHOWN = 8
@@ -35,7 +34,7 @@ class TensorReport(TensorInfo):
     sample: int
 
 
-def joined(value: Value, results: Sequence[Data]) -> Data:
+def stack_iterations(value: Value, results: Sequence[Data]) -> Data:
     """What a loop's iterations made, stacked if it can be and else as a list. None if there was none."""
     graph = value.graph
     while graph.owner is not None and graph.dialect.is_branch(graph.owner):

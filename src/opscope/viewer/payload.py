@@ -54,7 +54,7 @@ class Payload:
                 "colour": {at: texts[box].colour for at, box in enumerate(boxes) if texts[box].colour},
                 "tier": [box.tier.value for box in boxes],
                 "repeats": [box.repeats for box in boxes],
-                "place": [box.node.place if box.node else -1 for box in boxes],
+                "place": [box.node.position if box.node else -1 for box in boxes],
                 "node": [node.id if (node := box.call or box.node) else -1 for box in boxes],
                 "reads": [[number[value] for value in box.reads] for box in boxes],
                 "writes": [[number[value] for value in box.writes] for box in boxes],

@@ -10,7 +10,7 @@ from typing import Any
 
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
-from opscope.base.gc_pause import collector_paused
+from opscope.base.gc_pause import gc_paused
 from opscope.graph.model import Node, Overlay, Types
 from opscope.viewer.drawing.box_text import BoxText, with_types
 from opscope.viewer.overlays import built_in
@@ -53,7 +53,7 @@ class ModelSite:
         self._analysing = threading.Lock()  # inference adds to the model's tables of function calls
 
     def page(self) -> str:
-        with collector_paused():
+        with gc_paused():
             return render_page(self._data(self._payload, self.texts, self._overlay_names(with_run=True)))
 
     def standalone_page(self) -> str:

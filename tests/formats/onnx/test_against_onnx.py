@@ -168,5 +168,5 @@ def test_every_standard_operator_has_a_category():
         s for s in onnx.defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml") and s.since_version <= 29
     ]
     assert [schema.name for schema in schemas if schema.name not in CATEGORIES] == []
-    holders = {s.name for s in schemas if any("GRAPH" in a.type.name for a in s.attributes.values())}
-    assert holders and not holders & WITHOUT_GRAPHS
+    enclosing_nodes = {s.name for s in schemas if any("GRAPH" in a.type.name for a in s.attributes.values())}
+    assert enclosing_nodes and not enclosing_nodes & WITHOUT_GRAPHS

@@ -106,7 +106,7 @@ def test_v2_bodies_are_nested_and_v1_loops_are_cycles():
     assert [path.rpartition("/")[2] for path in paths[2:]] == ["then_branch", "else_branch"]
     merge = next(n for n in load_internal(FOLDER / "dl4j_v1_while.pbtxt").graph.nodes if n.op == "Merge")
     assert [value.producer.op for value in merge.inputs] == ["Enter", "NextIteration"]
-    assert merge.inputs[0].place < merge.place < merge.inputs[1].place
+    assert merge.inputs[0].position < merge.position < merge.inputs[1].position
 
 
 def test_every_way_to_name_a_checkpoint_or_saved_model():

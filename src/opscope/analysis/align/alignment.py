@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opscope.analysis.align.compute_graph import Outline, Step
-from opscope.analysis.align.matching import Matcher
+from opscope.analysis.align.compute_graph import ComputeGraph, Step
+from opscope.analysis.align.matching import ConversionMatcher
 from opscope.graph.model import Graph, Node, Value
 
 Evidence = Literal["name", "structure", "values"]
@@ -25,8 +25,8 @@ class Match:
 class Alignment:
     """From the second graph to the first. Several tensors may stand for one, as before and after a Cast."""
 
-    first: Outline
-    second: Outline
+    first: ComputeGraph
+    second: ComputeGraph
     nodes: dict[Node, Node] = field(default_factory=dict)
     tensors: dict[Value, Match] = field(default_factory=dict)
 
@@ -43,8 +43,8 @@ def align(
     """`inputs` and `outputs` map the second graph's to the first's."""
     if first is second:
         return _with_itself(first)
-    found = Alignment(Outline(first), Outline(second))
-    matcher = Matcher(found.first, found.second, inputs, outputs)
+    found = Alignment(ComputeGraph(first), ComputeGraph(second))
+    matcher = ConversionMatcher(found.first, found.second, inputs, outputs)
     pairs = [(matcher.partners[b], b) for b in found.second.steps.values() if b in matcher.partners]
     found.nodes = {b.node: a.node for a, b in pairs}
     evidence: dict[Step, Evidence] = {b: "name" if b in matcher.by_name else "structure" for _, b in pairs}
@@ -67,7 +67,7 @@ def align(
 
 
 def _with_itself(graph: Graph) -> Alignment:
-    outline = Outline(graph)
+    outline = ComputeGraph(graph)
     found = Alignment(outline, outline, {node: node for node in graph.nodes})
     for step in outline.steps.values():
         for value in (*step.operands, *map(outline.result, step.node.writes())):
@@ -93,7 +93,7 @@ def _operands(a: Step, b: Step, twins: Mapping[Value, Value]) -> list[tuple[Valu
     return links
 
 
-def _add_fused(found: Alignment, matcher: Matcher) -> None:
+def _add_fused(found: Alignment, matcher: ConversionMatcher) -> None:
     """A fused node keeps the name of the last result that it replaces, and the weights of its parts."""
     originals = {value.name: value for node in found.first.steps for value in node.writes()}
     telling = [v.name in (o.name for o in m.options) for v, m in found.tensors.items() if v.name in originals]
@@ -103,8 +103,8 @@ def _add_fused(found: Alignment, matcher: Matcher) -> None:
                 if value.name in originals and value not in found.tensors:
                     found.add(value, found.first.result(originals[value.name]), "name", False)
     last: dict[Step, Step] = {}
-    for a, b in sorted(matcher.sharing_weights(), key=lambda pair: pair[0].node.place):
+    for a, b in sorted(matcher.sharing_weights(), key=lambda pair: pair[0].node.position):
         last[b] = a
-    for a, b in {a: b for b, a in sorted(last.items(), key=lambda pair: pair[0].node.place)}.items():
+    for a, b in {a: b for b, a in sorted(last.items(), key=lambda pair: pair[0].node.position)}.items():
         results = found.second.result(b.node.writes()[0]), found.first.result(a.node.writes()[0])
         found.add(*results, "structure", False)

@@ -36,7 +36,7 @@ class Step:
     feeders: list[Step] = field(default_factory=list)
 
 
-class Outline:
+class ComputeGraph:
     def __init__(self, graph: Graph) -> None:
         self.steps: dict[Node, Step] = {}
         self.readers: dict[Value, list[Step]] = {}
@@ -54,7 +54,7 @@ class Outline:
             return value.producer is None or roles.get(value.producer) is not Role.CONSTANT
 
         for node in graph.nodes:
-            plain = graph.dialect.plain(node)
+            plain = graph.dialect.float_form(node)
             given = [value for value in (*plain.operands, *node.captures) if value is not None]
             varying = [value for value in given if varies(value)]
             results = node.writes()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opscope.analysis.align.compute_graph import Outline, Step, step_label
+from opscope.analysis.align.compute_graph import ComputeGraph, Step, step_label
 from opscope.analysis.align.propagation import NeighbourhoodHashes, Propagator, pairs_by_unique_key
 from opscope.graph.model import Value
 
@@ -15,13 +15,17 @@ _GAP_STEPS = 48
 _LANDMARKS = ("layer", "activation", "normalization", "pooling")
 
 
-class Matcher(Propagator[Step]):
+class ConversionMatcher(Propagator[Step]):
     """Pairs are kept both ways round. `inputs` and `outputs` map the second graph's to the first's."""
 
     rescore_margin = 0.01
 
     def __init__(
-        self, first: Outline, second: Outline, inputs: Mapping[Value, Value], outputs: Mapping[Value, Value]
+        self,
+        first: ComputeGraph,
+        second: ComputeGraph,
+        inputs: Mapping[Value, Value],
+        outputs: Mapping[Value, Value],
     ) -> None:
         super().__init__()
         self.first, self.second = first, second
@@ -50,7 +54,7 @@ class Matcher(Propagator[Step]):
             self._cross_gap(ours.users, theirs.users, lambda step: step.users)
             self._cross_gap(ours.feeders, theirs.feeders, lambda step: step.feeders)
 
-    def _outline(self, step: Step) -> Outline:
+    def _outline(self, step: Step) -> ComputeGraph:
         return self.first if step.node in self.first.steps else self.second
 
     def _free(self, steps: Iterable[Step]) -> list[Step]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
-from opscope.analysis.cuts import Cut, holders
+from opscope.analysis.cuts import Cut, enclosing_nodes
 from opscope.analysis.modules.folding import fold_siblings, run_name
 from opscope.analysis.modules.hierarchy import Hierarchy, Module, build_hierarchy
 from opscope.analysis.roles import Role
@@ -50,7 +50,9 @@ class _Builder:
         self.always_shown: set[Node] = set()
         self.kept = None if cut is None else set(cut.nodes)
         self.around = (
-            {holder for graph in {n.graph for n in cut.nodes} for holder in holders(graph)} if cut else set()
+            {holder for graph in {n.graph for n in cut.nodes} for holder in enclosing_nodes(graph)}
+            if cut
+            else set()
         )
         self.always_shown |= {value.producer for value in cut.outputs if value.producer} if cut else set()
 
@@ -77,7 +79,7 @@ class _Builder:
     def module(self, module: Module, box: Box) -> None:
         filtered = self.kept is not None and (module.nodes[0].graph if module.nodes else None)
         whole = not filtered or box.call is not None or (box.node is not None and box.node.callee is not None)
-        whole = whole or any(holder in (self.kept or ()) for holder in holders(module.nodes[0].graph))
+        whole = whole or any(holder in (self.kept or ()) for holder in enclosing_nodes(module.nodes[0].graph))
         for node in module.nodes:
             if node in self.around:
                 self.pending += [(self.bodies[graph], box) for graph in node.subgraphs]

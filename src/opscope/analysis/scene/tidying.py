@@ -61,7 +61,7 @@ def _bundle_chores(group: Box) -> None:
             for value in box.reads
             if value in rows and len(set(value.consumers) - _shape_readers(value)) == 1
         ]
-        row = rows[feeding[0]] if feeding and not feeding[0].captors else []
+        row = rows[feeding[0]] if feeding and not feeding[0].capturing_nodes else []
         finished += [] if row else [row]
         row.append(box)
         rows |= dict.fromkeys(box.writes[:1], row) if len(box.writes) == 1 else {}

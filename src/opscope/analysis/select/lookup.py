@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from typing import TypeVar
 
-from opscope.analysis.cuts import enclosing, holders
+from opscope.analysis.cuts import enclosing, enclosing_nodes
 from opscope.analysis.modules.folding import fold_siblings, run_name
 from opscope.analysis.modules.hierarchy import Module, build_hierarchy
 from opscope.analysis.names import matching, resolve
@@ -68,7 +68,9 @@ class Lookup:
     def _everywhere(self, pattern: str, accepts: Callable[[Node], bool]) -> list[Value]:
         if any(pattern in self._values(graph) for graph in self.model.graph.walk()):
             return []
-        indexes = [self._values(graph) for graph in self.graph.walk() if all(map(accepts, holders(graph)))]
+        indexes = [
+            self._values(graph) for graph in self.graph.walk() if all(map(accepts, enclosing_nodes(graph)))
+        ]
         return [index[name][0] for index in indexes for name in matching(pattern, index)]
 
     def _by_id(self, pattern: str) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opscope.analysis.cuts import Cut, cut_between, enclosing, holders, in_order
+from opscope.analysis.cuts import Cut, cut_between, enclosing, enclosing_nodes, in_order
 from opscope.analysis.roles import Role, find_roles
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
@@ -43,7 +43,7 @@ def select(model: Model, selection: Selection) -> Selected:
         roles = find_roles(model.graph)
         chosen = {*lookup.nodes(selection.nodes), *lookup.module_nodes(selection.modules)}
         chosen |= _neighbourhood(lookup.nodes(selection.around), selection.hops, roles)
-        chosen = {node for node in chosen if chosen.isdisjoint(holders(node.graph))}
+        chosen = {node for node in chosen if chosen.isdisjoint(enclosing_nodes(node.graph))}
         for value in outputs:
             if value.producer is not None and value.producer not in chosen:
                 raise OpscopeError(f"output '{value.name}' is not made by any of the selected nodes")
@@ -95,7 +95,7 @@ def _results(chosen: set[Node], roles: dict[Node, Role]) -> list[Value]:
 def _users(value: Value) -> Iterator[Node]:
     """The nodes of the value's own graph that read it, directly or from a nested graph."""
     yield from (node for node in value.consumers if node.graph is value.graph)
-    yield from value.captors
+    yield from value.capturing_nodes
 
 
 def _neighbourhood(centres: list[Node], hops: int, roles: dict[Node, Role]) -> set[Node]:

@@ -10,7 +10,7 @@ from opscope.analysis.names import resolve
 from opscope.analysis.shapes.costs import Cost
 from opscope.analysis.summary.statistics import Statistics, gather_statistics, plain_values
 from opscope.base.errors import OpscopeError
-from opscope.graph.model import AttributeValue, Graph, Model, Node, Reference, Types, Value
+from opscope.graph.model import AttributeReference, AttributeValue, Graph, Model, Node, Types, Value
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import Shape, ValueType
 from opscope.graph.weights import Weight
@@ -210,7 +210,7 @@ class Lister:
                 return {"dtype": held.dtype, "shape": held.shape, "values": self._head(held)}
             case Graph():
                 return {"graph": held.name}
-            case Reference():
+            case AttributeReference():
                 return {"reference": held.name}
             case ValueType():
                 return {"type": str(held)}

@@ -89,7 +89,7 @@ def weights_by_node(model: Model, roles: dict[Node, Role]) -> dict[Node | None, 
         for node in graph.nodes if model.functions else ():
             if node.callee is not None:
                 owned.setdefault(node, []).extend(_function_weights(node.callee, seen))
-    for function in (function for function in model.functions if not function.is_spare):
+    for function in (function for function in model.functions if not function.is_listed_only):
         owned.setdefault(None, []).extend(_function_weights(function, seen))
     return owned
 

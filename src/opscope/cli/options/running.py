@@ -12,9 +12,9 @@ from opscope.cli.options import common
 from opscope.graph.model import Model
 from opscope.runtime.inputs.files import paths_in
 from opscope.runtime.inputs.generate import Range
-from opscope.runtime.inputs.samples import Feed
-from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Settings
-from opscope.tools.inputs import as_feed
+from opscope.runtime.inputs.samples import InputSource
+from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
+from opscope.tools.inputs import input_source
 
 _RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
 
@@ -59,9 +59,9 @@ def add_backend(
     return group
 
 
-def settings(arguments: Namespace) -> Settings:
+def settings(arguments: Namespace) -> BackendOptions:
     providers = split_providers(arguments.providers)
-    return Settings(
+    return BackendOptions(
         arguments.backend, providers, arguments.optimization, arguments.threads, arguments.custom_ops
     )
 
@@ -73,8 +73,8 @@ def keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
     return given | _input_keywords(arguments, model) | {"providers": split_providers(arguments.providers)}
 
 
-def feed(arguments: Namespace, model: Model) -> Feed:
-    return as_feed(model, inputs=(), **_input_keywords(arguments, model))
+def feed(arguments: Namespace, model: Model) -> InputSource:
+    return input_source(model, inputs=(), **_input_keywords(arguments, model))
 
 
 def input_paths(arguments: Namespace) -> list[str]:

@@ -9,7 +9,7 @@ from opscope.formats.graph_builder import DescribedDialect
 from opscope.formats.keras.shapes import RECURRENT, MisfitError
 from opscope.graph.model import Graph, Model, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, Quantity, product, total
-from opscope.graph.types import Dim, Shape, ValueType, filled
+from opscope.graph.types import Dim, Shape, ValueType, fill_unknown
 
 Rule = Callable[[list[ValueType]], ValueType]
 _MOST_PASSES = 32
@@ -66,7 +66,7 @@ class KerasDialect(DescribedDialect):
             found: dict[Value, ValueType] = {}
             if node.category == "call":
                 body = node.subgraphs[0]
-                types.inferred |= {v: filled(v.type, held) for v, held in zip(body.inputs, operands)}
+                types.inferred |= {v: fill_unknown(v.type, held) for v, held in zip(body.inputs, operands)}
                 self._follow(body, types)
                 found = dict(zip(node.writes(), map(types.of, body.outputs)))
             batches = {held.shape[0] for held in operands if held.shape} - {None}
@@ -80,7 +80,9 @@ class KerasDialect(DescribedDialect):
                         types.conflicts.append((node, str(error)))
                     except MALFORMED:  # a setting of a form that the rule does not know
                         pass
-                types.inferred[value] = _with_batch(filled(value.type, found.get(value, value.type)), batch)
+                types.inferred[value] = _with_batch(
+                    fill_unknown(value.type, found.get(value, value.type)), batch
+                )
 
 
 def _with_batch(held: ValueType, batch: Dim) -> ValueType:

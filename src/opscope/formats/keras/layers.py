@@ -23,10 +23,10 @@ from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.shapes import result_type
 from opscope.graph.categories import Category
 from opscope.graph.model import AttributeValue, Graph, Node, Value
-from opscope.graph.types import ValueType, filled
+from opscope.graph.types import ValueType, fill_unknown
 from opscope.graph.weights import Weight
 
-Reference = tuple[str, int, int]
+TensorReference = tuple[str, int, int]
 """A layer's name, which of its calls, and which result of that."""
 
 _FOR_TRAINING = (
@@ -60,9 +60,9 @@ class LayerBuilder:
             *(found for listed in calls.values() for one in listed for found, _ in one),
         ):
             latest[name] = max(latest[name], call + 1)
-        values: dict[Reference, Value] = {}
+        values: dict[TensorReference, Value] = {}
 
-        def value_of(reference: Reference) -> Value:
+        def value_of(reference: TensorReference) -> Value:
             name, call, place = reference
             # A nested model counts its own definition as its first call.
             key = (name, max(0, call - max(0, latest[name] - max(1, len(calls[name])))), place)
@@ -83,7 +83,7 @@ class LayerBuilder:
         for name, node in nodes.items():
             for reference, stated in (found for call in calls[name] for found in call):
                 node.inputs = [*node.inputs, value_of(reference)]
-                value_of(reference).type = filled(value_of(reference).type, stated)
+                value_of(reference).type = fill_unknown(value_of(reference).type, stated)
         graph.outputs = [value_of(reference) for reference in outputs]
         for (name, node), own in zip(nodes.items(), self._folders(folder, layers)):
             results = [values.get((name, call, 0)) for call in range(max(1, len(calls[name])))]
@@ -114,7 +114,7 @@ class LayerBuilder:
             body = self._dialect.add_subgraph(node, "model")
             self.fill(body, layer, folder)
             for value, inner in zip(node.writes(), body.outputs * calls):
-                value.type = filled(value.type, inner.type)
+                value.type = fill_unknown(value.type, inner.type)
             return
         self._attach(node, folder)
         self._add_rules(node, layer, operands, results)
@@ -129,7 +129,7 @@ class LayerBuilder:
             if value is not None and (given := operands[call * each : (call + 1) * each]):
                 self._dialect.rules[value] = rule, given
                 with suppress(*MALFORMED):  # a setting of a form that the rule does not know
-                    value.type = filled(value.type, rule([operand.type for operand in given]))
+                    value.type = fill_unknown(value.type, rule([operand.type for operand in given]))
 
     def _folders(self, folder: str, layers: Mapping[str, Any]) -> Iterator[str]:
         """An archive goes by class and count, and an HDF5 file by name."""
@@ -175,12 +175,12 @@ def _name(layer: Any) -> str:
     return str(layer.get("name") or layer["config"].get("name") or layer["class_name"])
 
 
-Calls = list[list[tuple[Reference, ValueType]]]
+Calls = list[list[tuple[TensorReference, ValueType]]]
 
 
 def _wiring(
     config: Any, layers: Mapping[str, Any]
-) -> tuple[dict[str, Calls], list[Reference], list[Reference]]:
+) -> tuple[dict[str, Calls], list[TensorReference], list[TensorReference]]:
     """What each layer is called with, and the model's inputs and outputs."""
     if "output_layers" in config:
         calls = {
@@ -191,14 +191,14 @@ def _wiring(
             [found for found, _ in _references(config[key])] for key in ("input_layers", "output_layers")
         )
         return calls, inputs, outputs
-    chain: list[Reference] = [(name, 0, 0) for name in layers]
+    chain: list[TensorReference] = [(name, 0, 0) for name in layers]
     following: dict[str, Calls] = {name: [] for name in layers}
     for before, (name, _, _) in pairwise(chain):
         following[name] = [[(before, ValueType())]]
     return following, chain[:1], chain[-1:]
 
 
-def _references(held: Any) -> Iterator[tuple[Reference, ValueType]]:
+def _references(held: Any) -> Iterator[tuple[TensorReference, ValueType]]:
     """Keras 3 writes tensors with their types, and Keras 2 lists of a name and two numbers."""
     if isinstance(held, dict) and held.get("class_name") == "__keras_tensor__":
         name, call, place = held["config"]["keras_history"]

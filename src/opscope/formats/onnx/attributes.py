@@ -8,7 +8,7 @@ from opscope.formats.onnx.schema import Proto, text
 from opscope.formats.onnx.tensors.weights import DenseWeight, ListWeight, SparseWeight, Storage
 from opscope.formats.onnx.types import read_type
 from opscope.graph.dtypes import shortest_float32
-from opscope.graph.model import AttributeValue, Graph, Reference
+from opscope.graph.model import AttributeReference, AttributeValue, Graph
 from opscope.graph.weights import Weight
 
 FIELDS = {
@@ -54,7 +54,7 @@ def graphs_in(attribute: Proto) -> Iterator[tuple[str, Proto]]:
 
 def read_attribute(attribute: Proto, storage: Storage, subgraphs: Mapping[str, Graph]) -> AttributeValue:
     if attribute.ref_attr_name:
-        return Reference(text(attribute.ref_attr_name))
+        return AttributeReference(text(attribute.ref_attr_name))
     field = value_field(attribute)
     if field is None:
         return None

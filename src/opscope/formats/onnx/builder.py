@@ -48,23 +48,23 @@ class Builder:
             graph, outer = pending.popleft()
             local: dict[str, Value] = {}
             self._define_sources(graph, local)
-            holders, in_order = self._add_nodes(graph, local, outer)
+            enclosing_nodes, in_order = self._add_nodes(graph, local, outer)
             self._finish(graph, local, outer)
             if not in_order:
                 to_sort.add(graph)
             if graph.owner is not None:
                 to_sort.update(_note_captures(graph, captures))
-            for node in holders:
+            for node in enclosing_nodes:
                 pending += [(inner, outer.new_child(local)) for inner in node.subgraphs]
         for node, values in captures.items():
             node.captures = list(values)
             for value in values:
                 if value.graph is node.graph:
-                    value.captors = [*value.captors, node]
+                    value.capturing_nodes = [*value.capturing_nodes, node]
         for graph in to_sort:
             graph.nodes, on_cycle = dependency_order(graph.nodes)
             for place, node in enumerate(graph.nodes):
-                node.place = place
+                node.position = place
             self.oddities.unsorted |= on_cycle is None
             self.oddities.on_cycle = self.oddities.on_cycle or on_cycle
 
@@ -97,7 +97,7 @@ class Builder:
         This loop is where the time of reading a model goes.
         """
         check_node_count(self.node_count + len(graph.origin.node))
-        holders = []
+        enclosing_nodes = []
         late: list[tuple[Node, list[Value | None], int, str]] = []
         nodes = graph.nodes
         functions = self.functions
@@ -137,7 +137,7 @@ class Builder:
                 roles = [role for attribute in proto.attribute for role in graphs_in(attribute)]
                 if roles:
                     node.subgraphs = [Graph(role, self.dialect, inner, node) for role, inner in roles]
-                    holders.append(node)
+                    enclosing_nodes.append(node)
         self.node_count += len(nodes)
 
         in_order = True
@@ -145,7 +145,7 @@ class Builder:
             value = inputs[position] = local.get(key) or _dangle(key, graph, local)
             value.consumers.append(node)
             in_order &= value.producer is None
-        return holders, in_order
+        return enclosing_nodes, in_order
 
     def _read_constant(self, node: Node) -> None:
         attributes = node.origin.attribute

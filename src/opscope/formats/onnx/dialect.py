@@ -24,10 +24,10 @@ from opscope.graph.model import (
     DataDependentSize,
     Dialect,
     Flaw,
+    FloatForm,
     Graph,
     Model,
     Node,
-    Plain,
     Types,
     Value,
 )
@@ -85,7 +85,7 @@ class OnnxDialect(Dialect):
             return constant_tensor(node.origin.attribute[0], self.storage, value.name)
         return value.weight
 
-    def plain(self, node: Node) -> Plain:
+    def float_form(self, node: Node) -> FloatForm:
         return plain_form(node)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
@@ -103,6 +103,20 @@ class OnnxDialect(Dialect):
         from opscope.formats.onnx.shapes.inference import infer_types
 
         return infer_types(model, fixed, only)
+
+    def overridable_weights(self, graph: Graph) -> list[Value]:
+        listed = {text(info.name) for info in graph.origin.input}
+        return [value for value in graph.weights if value.producer is None and value.name in listed]
+
+    def table_size(self, indices: Value) -> int | None:
+        from opscope.formats.onnx.operators.input_hints import table_size
+
+        return table_size(indices)
+
+    def required_size(self, value: Value, axis: int) -> int | None:
+        from opscope.formats.onnx.operators.input_hints import required_size
+
+        return required_size(value, axis)
 
     def macs(self, node: Node, types: Types) -> Quantity:
         from opscope.formats.onnx.operators.macs import count_macs
@@ -123,7 +137,7 @@ class OnnxDialect(Dialect):
         return schema_flaws(model, types)
 
 
-def storage_of(model: Model) -> Storage:
+def onnx_storage(model: Model) -> Storage:
     if not isinstance(model.dialect, OnnxDialect):
         advice = format_of(model.format).conversion_advice
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")

@@ -82,7 +82,7 @@ class Builder:
                 scope.nodes[n[1:]][0] for n in proto.input if n.startswith("^") and n[1:] in scope.nodes
             ]
             node.origin.products_per_result = _products(node) if node.category == "layer" else None
-        for node, proto in scope.nodes.values() if not scope.graph.is_spare else ():
+        for node, proto in scope.nodes.values() if not scope.graph.is_listed_only else ():
             self._add_bodies(scope, node, proto)
 
     def function(self, name: str, scope: Scope) -> list[Value]:
@@ -170,7 +170,7 @@ class Builder:
         elif node.op == "Const" and "value" in proto.attr:
             weight = tensors.constant(node.name, proto.attr["value"].tensor, self.source)
             node.origin.literal, value.type = weight, weight.type
-            if not scope.graph.is_spare and weight.dtype != "string":
+            if not scope.graph.is_listed_only and weight.dtype != "string":
                 hold_constant(value, weight)
         elif node.op in VARIABLES and (stored := self.variable(proto.name)):
             value.weight, value.type = stored, stored.type

@@ -9,7 +9,7 @@ from itertools import islice
 
 from google.protobuf.message import DecodeError
 
-from opscope.base.errors import OpscopeError, flaw
+from opscope.base.errors import OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats import wire
 from opscope.formats.format import ReadOptions
@@ -114,7 +114,7 @@ def _parse_text(source: Source, kind: str) -> Proto:
             decode_text(source.read(0, source.size)), message_class(kind)(), allow_unknown_field=True
         )
     except (text_format.ParseError, RecursionError, ValueError) as error:
-        why = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", flaw(error))[:300]
+        why = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", describe_malformed(error))[:300]
         raise OpscopeError(f"{source.name} is not a valid TensorFlow {kind} in text: {why}") from None
 
 
@@ -140,14 +140,14 @@ def _model(proto: Proto, kind: str, source: Source, options: ReadOptions) -> Mod
     stored = model.graph
     if chosen := _signature(meta, options, model):
         model.graph = finish(signature_graph(builder, graph_def, chosen, meta.signature_def[chosen]))
-        stored = Graph("top-level graph", dialect, None, is_spare=True)
+        stored = Graph("top-level graph", dialect, None, is_listed_only=True)
         model.functions.append(stored)
     builder.fill(Scope(stored), graph_def.node)
     weights = [bundle.weight(key, key) for key in unclaimed]
     stored.weights += [Value(weight.name, stored, None, weight.type, weight) for weight in weights]
     _end_at_sinks(finish(stored))
     for name in builder.functions:
-        function = Graph(name, dialect, None, is_spare=True)  # each use has a copy of its own
+        function = Graph(name, dialect, None, is_listed_only=True)  # each use has a copy of its own
         function.outputs = builder.function(name, Scope(function))
         model.functions.append(finish(function))
     if version := meta.meta_info_def.tensorflow_version:
@@ -218,5 +218,5 @@ def _end_at_sinks(graph: Graph) -> None:
     """A GraphDef names no outputs. They are the results of the nodes that nothing waits for."""
     awaited = {earlier for node in graph.nodes for earlier in node.after}
     for node in (node for node in graph.nodes if node not in awaited):
-        if not any(value.consumers or value.captors for value in node.writes()):
+        if not any(value.consumers or value.capturing_nodes for value in node.writes()):
             graph.outputs += node.writes()

@@ -9,7 +9,7 @@ from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.builder import CALLS, Builder, Scope
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.model import Graph, Node, Value
-from opscope.graph.types import ValueType, filled
+from opscope.graph.types import ValueType, fill_unknown
 
 
 def signature_graph(builder: Builder, graph_def: Proto, name: str, signature: Proto) -> Graph:
@@ -30,7 +30,7 @@ def signature_graph(builder: Builder, graph_def: Proto, name: str, signature: Pr
     unfolder = _Unfolder(graph)
     for (label, _, info), value in zip(wanted, map(unfolder.standing_for, results)):
         if value not in graph.outputs and value not in graph.inputs:
-            value.name, value.type = label, filled(_type(info), value.type)
+            value.name, value.type = label, fill_unknown(_type(info), value.type)
         graph.outputs.append(value)
     return graph
 

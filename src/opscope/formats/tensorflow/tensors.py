@@ -14,7 +14,7 @@ from opscope.formats import wire
 from opscope.formats.lazy_weights import FetchedWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.dtypes import shortest_float32
-from opscope.graph.model import AttributeValue, Reference
+from opscope.graph.model import AttributeReference, AttributeValue
 from opscope.graph.types import Shape
 from opscope.graph.weights import Weight
 
@@ -144,5 +144,5 @@ class Attributes(Mapping[str, AttributeValue]):
             case "func":
                 return str(held.name)
             case "placeholder":
-                return Reference(held)
+                return AttributeReference(held)
         return int(held) if kind == "i" else bool(held)

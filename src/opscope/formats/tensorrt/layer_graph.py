@@ -122,10 +122,12 @@ class LayerDialect(Dialect):
         if not name:
             return None
         # `then (then_branch)` is called by its role, and `n_next (If)` by its name.
-        holders = [
+        enclosing_nodes = [
             re.sub(r".* \((\w+_branch|body)\)$|^(.*) \(\w+\)$", r"\1\2", step) for step in reversed(around)
         ]
-        path = [part for step in holders or [name.rpartition("/")[0]] for part in step.split("/") if part]
+        path = [
+            part for step in enclosing_nodes or [name.rpartition("/")[0]] for part in step.split("/") if part
+        ]
         return tuple(part for part, after in zip(path, [*path[1:], ""]) if not after.startswith(f"{part}."))
 
     def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
@@ -44,7 +44,9 @@ def parse_layer_info(text: str, origin: str) -> EngineRecord:
         else:
             _read_bindings([_text(name) for name in parsed.get("Bindings", ())], layers, record)
     except MALFORMED as error:
-        raise OpscopeError(f"{origin} is not layer information as trtexec writes it: {flaw(error)}") from None
+        raise OpscopeError(
+            f"{origin} is not layer information as trtexec writes it: {describe_malformed(error)}"
+        ) from None
     known = {tensor.name for layer in layers for tensor in layer.outputs} | {
         t.name for t in record.inputs or ()
     }
@@ -62,7 +64,9 @@ def read_layer_times(source: Source) -> list[tuple[str, float]]:
             (_text(entry["name"]), float(entry["averageMs"])) for entry in entries if "count" not in entry
         ]
     except MALFORMED as error:
-        raise OpscopeError(f"{source.name} is not a profile as trtexec writes it: {flaw(error)}") from None
+        raise OpscopeError(
+            f"{source.name} is not a profile as trtexec writes it: {describe_malformed(error)}"
+        ) from None
 
 
 def _loads(text: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.base.source import Source
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
@@ -49,5 +49,7 @@ def _prefix(source: Source, start: int) -> dict[str, str]:
     try:
         parsed = json.loads(source.read(4, start - 4))
     except MALFORMED as error:
-        raise OpscopeError(f"the JSON at the start of {source.name} is damaged: {flaw(error)}") from None
+        raise OpscopeError(
+            f"the JSON at the start of {source.name} is damaged: {describe_malformed(error)}"
+        ) from None
     return {key: held if isinstance(held, str) else json.dumps(held) for key, held in parsed.items()}

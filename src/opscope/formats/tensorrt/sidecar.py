@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.base.version import __version__
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
@@ -80,7 +80,7 @@ def read_sidecar(source: Source) -> tuple[EngineRecord, str]:
         record = EngineRecord(origin, inputs, outputs, profiles, layers, version=str(parsed["tensorrt"]))
         return record, str(parsed["engine_sha256"])
     except MALFORMED as error:
-        raise OpscopeError(f"{source.name} is damaged: {flaw(error)}") from None
+        raise OpscopeError(f"{source.name} is damaged: {describe_malformed(error)}") from None
 
 
 def tensor_from(

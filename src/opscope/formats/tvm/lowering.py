@@ -12,7 +12,7 @@ from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, S
 from opscope.formats.tvm.operators import key_settings, products
 from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
-from opscope.graph.types import UNKNOWN, ValueType, filled, tuple_type
+from opscope.graph.types import UNKNOWN, ValueType, fill_unknown, tuple_type
 from opscope.graph.weights import Weight
 
 _TARGETS = ("Compiler", "Codegen")
@@ -60,7 +60,7 @@ class TvmDialect(DescribedDialect):
             self.add_node(
                 graph, graph.name, "PrimFunc", "other", Description(source=function.attributes["text"])
             )
-            graph.is_spare = True  # each call shows the text
+            graph.is_listed_only = True  # each call shows the text
             return finish(graph)
         lowering = _Lowering(self, graph)
         inputs = function.attributes.get("num_input") if is_main else None
@@ -124,7 +124,7 @@ class _Lowering:
 
     def _refine(self, value: Value, stated: ValueType) -> None:
         if stated != UNKNOWN:
-            value.type = filled(value.type, stated) if value.type != UNKNOWN else stated
+            value.type = fill_unknown(value.type, stated) if value.type != UNKNOWN else stated
 
     def _lift(self, value: Value, user: Graph) -> None:
         """What a branch shares with the outside belongs to the graph around both."""

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import DescribedDialect, add_weight
@@ -80,7 +80,7 @@ def _checked(name: str, make: Callable[[], Model]) -> Model:
         ) from None
     except (*MALFORMED, MemoryError) as error:  # Python's parser raises the latter for deep nesting
         raise OpscopeError(
-            f"{name} cannot be read as a TVM module: {flaw(error) or 'it is too large'}"
+            f"{name} cannot be read as a TVM module: {describe_malformed(error) or 'it is too large'}"
         ) from None
 
 
@@ -112,7 +112,7 @@ def _from_module(module: Module, form: str, parameters: dict[str, Weight], files
     for name, weight in parameters.items():
         weight.name = name
     graph = dialect.fill(dialect.graphs[main], parameters, is_main=True)
-    graph.is_spare = False
+    graph.is_listed_only = False
     functions = [dialect.fill(dialect.graphs[name], {}) for name in sorted(module.functions) if name != main]
     model = Model("tvm", graph, functions, format_version=f"{module.language} {form}")
     model.producer = module.version and f"TVM {module.version}"

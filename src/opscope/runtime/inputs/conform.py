@@ -12,17 +12,15 @@ from opscope.analysis.names import suggestion
 from opscope.analysis.summary.statistics import plain_numbers
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Warn
-from opscope.formats.onnx.schema import text
 from opscope.graph.dtypes import BITS, dtype_of, is_float, is_native, numpy_dtype
 from opscope.graph.model import Model, Value
-from opscope.graph.types import UNKNOWN, ValueType, format_shape
-from opscope.runtime.onnx.backend import Data
+from opscope.graph.types import ValueType, format_shape
+from opscope.runtime.data import Data
 
 
 def feedable(model: Model) -> dict[str, Value]:
     """The model's inputs, then the weights that it lists as inputs, which may be overridden."""
-    listed = {text(info.name) for info in getattr(model.graph.origin, "input", ())}
-    weights = [value for value in model.graph.weights if value.producer is None and value.name in listed]
+    weights = model.dialect.overridable_weights(model.graph)
     return {value.name: value for value in (*model.graph.inputs, *weights)}
 
 
@@ -85,19 +83,6 @@ def check_shape(shape: tuple[int, ...], wanted: ValueType, name: str) -> None:
             raise OpscopeError(f"{problem}: axis {axis} is fixed at {fixed}")
 
 
-def type_of(held: Data) -> ValueType:
-    if isinstance(held, np.ndarray):
-        return ValueType(dtype_of(held), held.shape)
-    if isinstance(held, list):
-        first = type_of(held[0]) if held else UNKNOWN
-        return ValueType(kind="sequence", parts=(ValueType(first.dtype) if first.is_tensor else first,))
-    if isinstance(held, dict):
-        key, item = next(iter(held.items()), ("", 0.0))
-        dtype = "float32" if isinstance(item, float) else dtype_of(np.asarray(item))
-        return ValueType(dtype_of(np.asarray(key)), kind="map", parts=(ValueType(dtype, ()),))
-    return ValueType(kind="optional", parts=(UNKNOWN,))
-
-
 def _from_lists(held: Data, dtype: str | None, name: str) -> NDArray[Any]:
     try:
         array = np.asarray(held)
@@ -122,7 +107,11 @@ def _cast(array: NDArray[Any], dtype: str, name: str, warn: Warn) -> NDArray[Any
         return np.empty(array.shape, target)
     if given == dtype == "string":
         return np.array(
-            [text(item) if isinstance(item, bytes) else str(item) for item in array.flat], object
+            [
+                item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
+                for item in array.flat
+            ],
+            object,
         ).reshape(array.shape)
     if given == dtype:
         return array.astype(target, copy=False)  # at most a change of byte order

@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 from opscope.base.errors import UNREADABLE, OpscopeError, reason
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model
+from opscope.runtime.data import Data
 from opscope.runtime.inputs.conform import feedable
 from opscope.runtime.inputs.from_json import parse_samples
 from opscope.runtime.inputs.npz import Sample, load_samples, read_array
-from opscope.runtime.onnx.backend import Data
 
 
 def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> list[Sample]:

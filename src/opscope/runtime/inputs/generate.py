@@ -18,9 +18,8 @@ from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import BITS, is_integer, numpy_dtype
 from opscope.graph.model import Model, Value
 from opscope.graph.types import ValueType
-from opscope.runtime.inputs.hints import table_size
+from opscope.runtime.data import Data
 from opscope.runtime.inputs.sizes import Guess, Sizes, choose_sizes, is_mask
-from opscope.runtime.onnx.backend import Data
 
 Range = tuple[float, float]
 
@@ -29,7 +28,7 @@ _MOST_ELEMENTS = 1 << 31
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
+class GenerationOptions:
     shapes: InputShapes = field(default_factory=dict)
     ranges: Mapping[str | None, Range] = field(default_factory=dict)
     """By input name or glob; None for every input that has no range of its own."""
@@ -43,7 +42,9 @@ class Generated:
     symbols: dict[str, int]
 
 
-def generate_inputs(model: Model, needed: Sequence[Value], recipe: Recipe, guess: Guess) -> Generated:
+def generate_inputs(
+    model: Model, needed: Sequence[Value], recipe: GenerationOptions, guess: Guess
+) -> Generated:
     types = apply_input_shapes(model.graph.inputs, recipe.shapes)
     for value in needed:
         held = types.get(value, value.type)
@@ -127,7 +128,7 @@ class _Maker:
             return (True, "true") if math.prod(shape) == 1 else self._whole(dtype, shape, 0, 1)
         if "position" in name and shape:
             return self.sizes.past + np.arange(shape[-1]), f"positions from {self.sizes.past}"
-        if rows := table_size(self.value):
+        if rows := self.value.graph.dialect.table_size(self.value):
             numbers, how = self._whole(dtype, shape, 0, rows - 1)
             return numbers, f"{how}, the rows of its table"
         if re.search(r"len(gth)?s?(_k)?$", name) and len(shape) <= 1:

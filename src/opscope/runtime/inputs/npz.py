@@ -20,7 +20,7 @@ from opscope.base.files import replacing
 from opscope.base.limits import check_expansion
 from opscope.graph.dtypes import dtype_of, is_native
 from opscope.graph.types import ValueType
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data
 
 VERSION = 1
 

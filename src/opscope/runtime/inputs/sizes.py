@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from opscope.analysis.shapes.input_shapes import substitute
 from opscope.graph.model import Value
 from opscope.graph.types import Dim, Shape
-from opscope.runtime.inputs.hints import required_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ def choose_sizes(open_shapes: Mapping[Value, Shape], guess: Guess) -> Sizes:
     symbols: dict[str, Dim] = {}
     for value, shape in open_shapes.items():
         for axis, dim in enumerate(shape):
-            if isinstance(dim, str) and (size := required_size(value, axis)):
+            if isinstance(dim, str) and (size := value.graph.dialect.required_size(value, axis)):
                 symbols.setdefault(dim, size)
 
     def size_of(value: Value, axis: int, otherwise: int | None = None) -> int:
@@ -75,7 +74,7 @@ def choose_sizes(open_shapes: Mapping[Value, Shape], guess: Guess) -> Sizes:
             return dim
         size = _usual(value, axis, open_shapes[value], guess) if otherwise is None else otherwise
         if dim is None:
-            return required_size(value, axis) or size
+            return value.graph.dialect.required_size(value, axis) or size
         symbols[dim] = size
         return size
 
@@ -140,5 +139,7 @@ def _usual(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
     is_image = len(shape) == 4 and not re.search("past|cache|mask", value.name.lower())
     is_side = re.search("height|width", name)
     if is_image and axis == 1 and not is_side and not any(isinstance(dim, int) for dim in shape[2:]):
-        return guess.image if required_size(value, 3) else 3  # three open axes are not all sides
+        return (
+            guess.image if value.graph.dialect.required_size(value, 3) else 3
+        )  # three open axes are not all sides
     return guess.image if is_image or is_side else guess.length

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from opscope.base.errors import OpscopeError
 from opscope.onnx_edit.draft import Draft
+from opscope.runtime.data import Data
 
 BACKENDS = {"onnxruntime": "onnx.ort", "reference": "onnx.reference", "tvm": "tvm.backend"}
 """Name to module. Each module has `check(settings)` and `compile_draft(draft, settings)`."""
@@ -16,18 +17,15 @@ OPTIMIZATIONS = ("disable", "basic", "extended", "all")
 DEFAULT_OPTIMIZATION = "basic"
 """Higher levels fuse nodes into kernels that compute differently, and observing a tensor undoes a fusion."""
 
-Data = Any
-"""A numpy array; a list for a sequence; a dict for a map; None for an empty optional."""
-
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class BackendOptions:
     backend: str = "onnxruntime"
     providers: Sequence[str] = ()
     optimization: str | None = None
     threads: int | None = None
     custom_ops: Sequence[str] = ()
-    piecemeal: bool = False
+    many_sessions: bool = False
     """For many programs side by side: none holds on to memory, shares buffers or keeps threads spinning."""
     unsigned_weights: bool = False
     """Turns int8 weights into uint8 ones on a CPU where their products would saturate."""
@@ -42,28 +40,20 @@ class Executable(Protocol):
 
 
 class Backend(Protocol):
-    def check(self, settings: Settings) -> str:
+    def check(self, settings: BackendOptions) -> str:
         """Refuses settings that cannot be honoured. Returns a description of what will run."""
 
-    def compile_draft(self, draft: Draft, settings: Settings) -> Executable: ...
+    def compile_draft(self, draft: Draft, settings: BackendOptions) -> Executable: ...
 
 
-class RejectedError(OpscopeError):
-    """The runtime does not accept the model. The message is its reason."""
-
-
-class RunError(OpscopeError):
-    """The runtime failed on these inputs. The message is its reason."""
-
-
-def backend_for(settings: Settings) -> Backend:
+def backend_for(settings: BackendOptions) -> Backend:
     if settings.backend not in BACKENDS:
         raise OpscopeError(f"unknown back end '{settings.backend}'. Choose from: {', '.join(BACKENDS)}")
     backend: Any = import_module(f"opscope.runtime.{BACKENDS[settings.backend]}")
     return backend  # type: ignore[no-any-return]
 
 
-def refuse_ort_settings(settings: Settings) -> None:
+def refuse_ort_settings(settings: BackendOptions) -> None:
     """For the other back ends."""
     if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
         raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")

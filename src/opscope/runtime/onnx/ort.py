@@ -14,15 +14,10 @@ import onnxruntime
 from opscope.base.errors import OpscopeError
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import save_draft, to_skeleton
+from opscope.runtime.data import Data
+from opscope.runtime.errors import RejectedError, RunError
 from opscope.runtime.onnx import ort_values
-from opscope.runtime.onnx.backend import (
-    DEFAULT_OPTIMIZATION,
-    OPTIMIZATIONS,
-    Data,
-    RejectedError,
-    RunError,
-    Settings,
-)
+from opscope.runtime.onnx.backend import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
 
 _SUFFIX = "ExecutionProvider"
 _LEVELS = dict(zip(OPTIMIZATIONS, ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")))
@@ -33,7 +28,7 @@ _NOISE = re.compile(
 )
 
 
-def check(settings: Settings) -> str:
+def check(settings: BackendOptions) -> str:
     if settings.optimization not in (None, *OPTIMIZATIONS):
         raise OpscopeError(
             f"unknown optimization '{settings.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
@@ -77,7 +72,7 @@ class OrtExecutable:
             raise RunError(reason(error)) from None
 
 
-def compile_draft(draft: Draft, settings: Settings) -> OrtExecutable:
+def compile_draft(draft: Draft, settings: BackendOptions) -> OrtExecutable:
     providers = _providers(settings.providers)
     options = _options(settings)
     spilled = None
@@ -123,13 +118,13 @@ def _providers(requested: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(available[short(name)] for name in requested or ["cpu"]))
 
 
-def _options(settings: Settings) -> onnxruntime.SessionOptions:
+def _options(settings: BackendOptions) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
     level = _LEVELS[settings.optimization or DEFAULT_OPTIMIZATION]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     options.intra_op_num_threads = settings.threads or 0
-    if settings.piecemeal:
+    if settings.many_sessions:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if settings.unsigned_weights:

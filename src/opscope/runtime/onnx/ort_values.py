@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from opscope.formats.onnx.types import CODES, DTYPES
 from opscope.formats.packing import from_raw, to_raw
 from opscope.graph.dtypes import BITS, dtype_of, is_native, numpy_dtype
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data
 
 _NOT_NATIVE = re.compile(r"tensor\((bfloat16|float[468]\w+|u?int[24])\)")
 

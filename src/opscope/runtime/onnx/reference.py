@@ -15,10 +15,12 @@ from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors.weights import SparseWeight
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import to_model_proto
-from opscope.runtime.onnx.backend import Data, RejectedError, RunError, Settings, refuse_ort_settings
+from opscope.runtime.data import Data
+from opscope.runtime.errors import RejectedError, RunError
+from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
 
 
-def check(settings: Settings) -> str:
+def check(settings: BackendOptions) -> str:
     refuse_ort_settings(settings)
     return f"the reference evaluator of onnx {onnx.__version__}"
 
@@ -38,7 +40,7 @@ class _Executable:
         ]
 
 
-def compile_draft(draft: Draft, settings: Settings) -> _Executable:
+def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
     model = to_model_proto(draft)
     _make_dense(model, draft)
     try:

@@ -9,18 +9,23 @@ from itertools import count
 
 import numpy as np
 
-from opscope.analysis.cuts import Cut, cut_between, enclosing, holders
+from opscope.analysis.cuts import (
+    Cut,
+    cut_between,
+    enclosing,
+    needed_in_graph,
+    split_by_nesting,
+)
 from opscope.base.errors import OpscopeError, quoted
-from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.onnx.operators.control_flow import iteration_of
 from opscope.formats.onnx.operators.operands import ints_attribute, operand
 from opscope.graph.model import Graph, Model, Node, Value
-from opscope.graph.types import UNKNOWN, ValueType, filled
+from opscope.graph.types import UNKNOWN, ValueType, fill_unknown
 from opscope.onnx_edit.draft import Draft, draft_model
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.onnx.backend import Data, Executable, RunError, Settings, backend_for
-
-Known = Mapping[Value, Data]
+from opscope.runtime.data import Data, KnownValues, type_of
+from opscope.runtime.errors import RunError
+from opscope.runtime.onnx.backend import BackendOptions, Executable, backend_for
 
 _PROGRAMS_KEPT = 8
 _MOST_ITERATIONS = 100_000
@@ -32,7 +37,7 @@ class Program:
     inputs: dict[Value, str]
     outputs: list[Value]
 
-    def run(self, known: Known, more: Mapping[str, Data] | None = None) -> dict[Value, Data]:
+    def run(self, known: KnownValues, more: Mapping[str, Data] | None = None) -> dict[Value, Data]:
         """`more` feeds inputs that an edit of the draft has added."""
         feeds = {name: known[value] for value, name in self.inputs.items()}
         return dict(zip(self.outputs, self.executable.run({**feeds, **(more or {})})))
@@ -42,10 +47,10 @@ class Runner:
     """Each request is cut out as a model of its own, so nothing runs that it does not need."""
 
     def __init__(
-        self, model: Model, settings: Settings, rewrite: Callable[[Draft], None] | None = None
+        self, model: Model, settings: BackendOptions, rewrite: Callable[[Draft], None] | None = None
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
-        storage_of(model)
+        onnx_storage(model)
         self._rewrite = rewrite
         self.model = model
         self.settings = settings
@@ -53,14 +58,14 @@ class Runner:
         self.description = self._backend.check(settings)
         self._programs: OrderedDict[object, Program] = OrderedDict()
 
-    def with_settings(self, settings: Settings) -> Runner:
+    def with_settings(self, settings: BackendOptions) -> Runner:
         return Runner(self.model, settings, self._rewrite)
 
-    def draft(self, wanted: Sequence[Value], known: Known) -> tuple[Cut, Draft]:
+    def draft(self, wanted: Sequence[Value], known: KnownValues) -> tuple[Cut, Draft]:
         cut = cut_between(known, wanted)
         return cut, self.draft_cut(cut, known)
 
-    def draft_cut(self, cut: Cut, known: Known) -> Draft:
+    def draft_cut(self, cut: Cut, known: KnownValues) -> Draft:
         """A value that is both an input and an output is read as given, and returned as computed."""
         if missing := [value.name for value in cut.inputs if value not in known]:
             raise OpscopeError(f"the model reads {quoted(missing)}, which nothing defines")
@@ -78,7 +83,7 @@ class Runner:
         executable = self._backend.compile_draft(draft, self.settings)
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
-    def program(self, wanted: Sequence[Value], known: Known, keep: bool = True) -> Program:
+    def program(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> Program:
         key = (tuple(wanted), frozenset(known))
         if key in self._programs:
             self._programs.move_to_end(key)
@@ -94,7 +99,7 @@ class Runner:
         """Frees the compiled programs, and with them the weights that they hold."""
         self._programs.clear()
 
-    def evaluate(self, wanted: Sequence[Value], known: Known, keep: bool = True) -> dict[Value, Data]:
+    def evaluate(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> dict[Value, Data]:
         """Values of the graph that `known` holds the inputs of. `keep` caches the compiled program."""
         results = {}
         for value in wanted:
@@ -106,10 +111,10 @@ class Runner:
             results |= self.program(computed, known, keep).run(known)
         return results
 
-    def observe(self, wanted: Sequence[Value], known: Known, graph: Graph) -> dict[Value, list[Data]]:
+    def observe(self, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> dict[Value, list[Data]]:
         """Each value's results, one for each time that its own graph ran: in a branch not taken, none."""
-        direct, nested = split_by_holder(wanted, graph)
-        results = self.evaluate(first_step(wanted, graph), known)
+        direct, nested = split_by_nesting(wanted, graph)
+        results = self.evaluate(needed_in_graph(wanted, graph), known)
         observed = {value: [results[value]] for value in direct}
         for holder, inside in nested.items():
             observed |= {value: [] for value in inside}
@@ -124,7 +129,7 @@ class Runner:
             return node.graph.dialect.instance(node) is not None
         return node.graph.dialect.is_branch(node) or iteration_of(node) is not None
 
-    def entries(self, holder: Node, known: Known) -> Iterator[tuple[Graph, Known]]:
+    def entries(self, holder: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
         """Each time that a control node or a call enters a graph, with what that graph can read.
 
         No runtime shows the inside of a body, so its iterations are driven from here.
@@ -175,31 +180,17 @@ class Runner:
             carried |= dict(zip(body.inputs[1:], (results[value] for value in condition)))
 
 
-def to_compute(wanted: Sequence[Value], known: Known) -> list[Value]:
+def to_compute(wanted: Sequence[Value], known: KnownValues) -> list[Value]:
     return [value for value in dict.fromkeys(wanted) if value not in known and not value.is_stored]
-
-
-def split_by_holder(wanted: Sequence[Value], graph: Graph) -> tuple[list[Value], dict[Node, list[Value]]]:
-    """Those that `graph` can read itself, and the others by the node of `graph` that they are inside of."""
-    direct: list[Value] = []
-    nested: dict[Node, list[Value]] = {}
-    for value in wanted:
-        holder = next((node for node in holders(value.graph) if node.graph is graph), None)
-        (direct if holder is None else nested.setdefault(holder, [])).append(value)
-    return direct, nested
-
-
-def first_step(wanted: Sequence[Value], graph: Graph) -> list[Value]:
-    """What has to be computed in `graph` itself to observe the wanted values."""
-    direct, nested = split_by_holder(wanted, graph)
-    return [*direct, *(value for holder in nested for value in holder.reads() if not value.is_stored)]
 
 
 def _input_type(model: Model, value: Value, held: Data) -> ValueType:
     if value.producer is None and value.graph is model.graph and value.type.name is not None:
         return value.type  # the model's own input, which the runtime may optimize for
     seen = replace(type_of(held), shape=None)
-    return value.type if value.type.kind == "optional" else filled(seen, replace(value.type, shape=None))
+    return (
+        value.type if value.type.kind == "optional" else fill_unknown(seen, replace(value.type, shape=None))
+    )
 
 
 def _shaped_like(value: Value, scalar: Data) -> Data:

@@ -10,13 +10,15 @@ import numpy as np
 
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.roles import Role, find_roles
-from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.graph.dtypes import dtype_of, is_float, numpy_dtype
 from opscope.graph.model import Model, Node, Value
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.precision import LARGEST, NARROW_CODES, round_tensors, widen
 from opscope.runtime.activations import Shelf, Store
-from opscope.runtime.onnx.backend import Data, RejectedError, RunError, Settings
+from opscope.runtime.data import Data
+from opscope.runtime.errors import RejectedError
+from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
 
 Precision = Literal["faithful", "float32", "float16", "bfloat16"]
@@ -24,14 +26,13 @@ Precision = Literal["faithful", "float32", "float16", "bfloat16"]
 
 _FIRST_STAGE, _LONGEST_STAGE = 24, 256
 _EXACT = ("layout", "indexing")
-FAILURES = (RejectedError, RunError)
 
 
 class Side:
     """`as_run` is how the user runs the model. `observed` runs parts of it, with nothing fused."""
 
-    def __init__(self, model: Model, settings: Settings, precision: Precision) -> None:
-        storage_of(model)
+    def __init__(self, model: Model, settings: BackendOptions, precision: Precision) -> None:
+        onnx_storage(model)
         self.model, self.precision = model, precision
         self.roles = find_roles(model.graph)
         is_ort = settings.backend == "onnxruntime"
@@ -44,7 +45,7 @@ class Side:
         if precision in LARGEST:
             self.rounded = {value: precision for value in floats if not _decides_shapes(value)}
         self.as_run = Runner(model, settings, self._rewrite)
-        unfused = replace(settings, optimization="disable" if is_ort else None, piecemeal=True)
+        unfused = replace(settings, optimization="disable" if is_ort else None, many_sessions=True)
         self.observed = self.as_run.with_settings(unfused)
 
     def relax(self) -> None:
@@ -136,7 +137,7 @@ class Side:
 
 
 def _folding(runner: Runner) -> Runner:
-    is_unoptimized = runner.settings.piecemeal and runner.settings.optimization
+    is_unoptimized = runner.settings.many_sessions and runner.settings.optimization
     return runner.with_settings(replace(runner.settings, optimization="basic")) if is_unoptimized else runner
 
 

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opscope.analysis.cuts import cut_between, enclosing, place_of
+from opscope.analysis.cuts import cut_between, enclosing, graph_location, needed_in_graph, split_by_nesting
 from opscope.analysis.shapes.input_shapes import symbol_clashes
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.onnx.backend import Data, RejectedError, RunError
-from opscope.runtime.onnx.runner import Known, Runner, first_step, split_by_holder
+from opscope.runtime.data import Data, KnownValues, type_of
+from opscope.runtime.errors import NodeError, RejectedError, RunError
+from opscope.runtime.onnx.runner import Runner
 
 _STAGE_NODES = 128
 
 
-class NodeError(OpscopeError):
-    """A run failed, and we know where. `operands` are those of the failing node."""
-
-    operands: Sequence[Value] = ()
-
-
-def in_stages(runner: Runner, wanted: Sequence[Value], known: Known) -> Iterator[dict[Value, Data]]:
+def trace_sample(runner: Runner, wanted: Sequence[Value], known: KnownValues) -> Iterator[dict[Value, Data]]:
     """The results of all nodes that the wanted values need, stage by stage. Raises NodeError."""
     nodes = [node for node in cut_between(known, wanted).nodes if node.category != "constant"]
     last_use = {value: place for place, node in enumerate(nodes) for value in node.reads()}
@@ -45,7 +39,9 @@ def in_stages(runner: Runner, wanted: Sequence[Value], known: Known) -> Iterator
         live = {value: held for value, held in (live | results).items() if last_use.get(value, -1) >= start}
 
 
-def explain_failure(runner: Runner, wanted: Sequence[Value], known: Known, error: RunError) -> NodeError:
+def explain_failure(
+    runner: Runner, wanted: Sequence[Value], known: KnownValues, error: RunError
+) -> NodeError:
     """The error to raise in place of the runtime's: with the node and its operands' shapes."""
     try:
         _reproduce(runner, wanted, known, runner.model.graph)
@@ -61,23 +57,23 @@ def explain_failure(runner: Runner, wanted: Sequence[Value], known: Known, error
     )
 
 
-def _reproduce(runner: Runner, wanted: Sequence[Value], known: Known, graph: Graph) -> None:
-    for _ in in_stages(runner, first_step(wanted, graph), known):
+def _reproduce(runner: Runner, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> None:
+    for _ in trace_sample(runner, needed_in_graph(wanted, graph), known):
         pass
-    for holder, inside in split_by_holder(wanted, graph)[1].items():
+    for holder, inside in split_by_nesting(wanted, graph)[1].items():
         for body, bound in runner.entries(holder, known):
             here = [value for value in inside if body in enclosing(value.graph)]
             _reproduce_if_failing(runner, [*here, *body.outputs], bound, body)
 
 
-def _reproduce_if_failing(runner: Runner, wanted: Sequence[Value], known: Known, graph: Graph) -> None:
+def _reproduce_if_failing(runner: Runner, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> None:
     try:
         runner.observe(wanted, known, graph)
     except (RejectedError, RunError):
         _reproduce(runner, wanted, known, graph)
 
 
-def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeError:
+def _failure_at(runner: Runner, node: Node, live: KnownValues, reason: str) -> NodeError:
     try:
         for body, bound in runner.entries(node, live) if runner.can_enter(node) else ():
             _reproduce_if_failing(runner, body.outputs, bound, body)
@@ -85,7 +81,7 @@ def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeErr
         return deeper
     except (OpscopeError, ValueError):
         pass  # the control node itself is what fails
-    where = f" in '{place}'" if (place := place_of(node.graph, runner.model.graph)) else ""
+    where = f" in '{place}'" if (place := graph_location(node.graph, runner.model.graph)) else ""
     operands = ", ".join(_describe(value, live) for value in node.inputs if value is not None)
     failure = NodeError(
         f"the run failed at {node.op} '{node.label}'{where}, "
@@ -95,7 +91,7 @@ def _failure_at(runner: Runner, node: Node, live: Known, reason: str) -> NodeErr
     return failure
 
 
-def _describe(value: Value, live: Known) -> str:
+def _describe(value: Value, live: KnownValues) -> str:
     literal = None if value in live else value.graph.dialect.literal(value)
     if literal is None and value not in live:
         return f"'{value.name}'"
@@ -106,6 +102,6 @@ def _describe(value: Value, live: Known) -> str:
     return f"'{value.name}' {held}{content}"
 
 
-def _unequal_symbols(known: Known) -> str:
+def _unequal_symbols(known: KnownValues) -> str:
     clashes = symbol_clashes({value: type_of(held).shape for value, held in known.items()})
     return f". Note that {clashes[0]}" if clashes else ""

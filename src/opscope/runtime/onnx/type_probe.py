@@ -10,17 +10,11 @@ import numpy as np
 
 from opscope.graph.model import Value
 from opscope.graph.types import ValueType
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.inputs.generate import Recipe, generate_inputs
-from opscope.runtime.inputs.samples import (
-    Feed,
-    Observed,
-    fed_samples,
-    needed_inputs,
-    observe_explained,
-    run_generated,
-)
-from opscope.runtime.onnx.backend import RunError
+from opscope.runtime.data import type_of
+from opscope.runtime.errors import RunError
+from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
+from opscope.runtime.inputs.samples import InputSource, given_samples, needed_inputs
+from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
 
 
@@ -34,13 +28,13 @@ def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> di
     inputs = needed_inputs(model, wanted)
     runs: list[tuple[Observed, dict[str, int]]] = []
     if files:
-        known = fed_samples(model, Feed(files=files), inputs, lambda _: None)[0]
+        known = given_samples(model, InputSource(files=files), inputs, lambda _: None)[0]
         runs.append((observe_explained(runner, wanted, known), {}))
     else:
-        first = run_generated(runner, wanted, inputs, Recipe())
+        first = run_generated(runner, wanted, inputs, GenerationOptions())
         runs.append((first.observed, first.inputs.symbols))
         other = replace(first.guess, batch=3, length=first.guess.length + 3, past=first.guess.past + 1)
-        second = generate_inputs(model, inputs, Recipe(ranges={None: (0, 0)}), other)
+        second = generate_inputs(model, inputs, GenerationOptions(ranges={None: (0, 0)}), other)
         if second.symbols != first.inputs.symbols:
             with suppress(RunError):
                 runs.append((runner.observe(wanted, second.values, model.graph), second.symbols))

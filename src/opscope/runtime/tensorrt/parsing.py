@@ -10,7 +10,7 @@ from typing import Any
 
 from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
-from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
 from opscope.graph.model import Model
@@ -73,7 +73,7 @@ def network_of(model: Model, options: ParserOptions) -> Parsed:
         network = next(filter(is_network, owners))
         builder = next((owner for owner in owners if type(owner).__name__ == "Builder"), None)
         return Parsed(builder or network.builder, network, owners, [])
-    storage_of(model)
+    onnx_storage(model)
     parsed = parse_draft(whole_draft(model), options)
     if parsed.errors:
         first = parsed.errors[0]

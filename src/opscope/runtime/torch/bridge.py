@@ -9,7 +9,7 @@ import numpy as np
 
 from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import BITS, dtype_of, is_native, numpy_dtype
-from opscope.runtime.onnx.backend import Data
+from opscope.runtime.data import Data
 
 
 def is_tensor(held: object) -> bool:

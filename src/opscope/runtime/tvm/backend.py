@@ -23,14 +23,15 @@ from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import to_model_proto
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.onnx.backend import Data, RunError, Settings, refuse_ort_settings
+from opscope.runtime.data import Data, type_of
+from opscope.runtime.errors import RunError
+from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
 from opscope.runtime.onnx.runner import Runner
 
 _LONGEST_SHAPE = 8
 
 
-def check(settings: Settings) -> str:
+def check(settings: BackendOptions) -> str:
     refuse_ort_settings(settings)
     try:
         return f"TVM {metadata.version('apache-tvm')} on the CPU"
@@ -38,7 +39,7 @@ def check(settings: Settings) -> str:
         raise OpscopeError('this back end needs the `tvm` extra: pip install "opscope[tvm]"') from None
 
 
-def compile_draft(draft: Draft, settings: Settings) -> _Executable:
+def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
     return _Executable(read_model(to_model_proto(draft)))
 
 
@@ -76,7 +77,9 @@ class _Executable:
         roles = find_roles(graph)
         computed = [value for node in graph.nodes if roles[node] is Role.SHAPE for value in node.writes()]
         found = (
-            Runner(self.model, Settings(optimization="disable")).evaluate(computed, known) if computed else {}
+            Runner(self.model, BackendOptions(optimization="disable")).evaluate(computed, known)
+            if computed
+            else {}
         )
         short = {
             value: held for value, held in known.items() if held.ndim <= 1 and held.size <= _LONGEST_SHAPE

@@ -13,13 +13,13 @@ from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
 from opscope.runtime.metrics import Tolerance
-from opscope.runtime.onnx.backend import Settings
+from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.side import Precision, Side
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.blame.compare import Request, find_blame
 from opscope.tools.blame.onnx.repro import FILES, backend_flags
 from opscope.tools.blame.result import Blame
-from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import ModelLike
 
 
@@ -100,15 +100,15 @@ def blame(
         raise OpscopeError(
             "a fix restores nodes of one model in another, so it needs two models and no simulation"
         )
-    feed = as_feed(first, inputs, load_inputs, input_shapes, val_range, seed)
+    feed = input_source(first, inputs, load_inputs, input_shapes, val_range, seed)
     sources = [*first.dialect.files(), *second.dialect.files(), *feed.paths]
     fix, save_repro = (None if path is None else os.fspath(path) for path in (fix, save_repro))
     _check_targets(fix, save_repro, force, sources)
 
-    given = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
-    base = given if candidate is not None else Settings(threads=threads, custom_ops=given.custom_ops)
+    given = BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
+    base = given if candidate is not None else BackendOptions(threads=threads, custom_ops=given.custom_ops)
     if reference_backend not in (None, base.backend):
-        base = Settings(str(reference_backend))
+        base = BackendOptions(str(reference_backend))
     base = replace(
         base,
         providers=as_list(reference_providers) or base.providers,
@@ -133,15 +133,15 @@ def blame(
     )
     result = find_blame(*sides, request, progress or silently)
     if result.repro_command:
-        chosen = Settings(reference_backend or "", as_list(reference_providers), reference_optimization)
+        chosen = BackendOptions(reference_backend or "", as_list(reference_providers), reference_optimization)
         result.repro_command += backend_flags(simulate, given, chosen, candidate is None)
     return result
 
 
-def _optimized(settings: Settings, default: str) -> Settings:
+def _optimized(settings: BackendOptions, default: str) -> BackendOptions:
     if settings.backend != "onnxruntime" or settings.optimization:
         return settings
-    return replace(settings, optimization=default, piecemeal=default == "disable")
+    return replace(settings, optimization=default, many_sessions=default == "disable")
 
 
 def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:

@@ -14,10 +14,10 @@ from opscope.base.progress import Progress
 from opscope.graph.model import Model, Node, Overlay
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import Store
-from opscope.runtime.inputs.samples import Feed
+from opscope.runtime.errors import FAILURES, NodeError
+from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import Tolerance, layout
-from opscope.runtime.onnx.side import FAILURES, Side
-from opscope.runtime.onnx.tracing import NodeError
+from opscope.runtime.onnx.side import Side
 from opscope.tools.blame.comparison import Case
 from opscope.tools.blame.onnx.fusions import fusion_leads
 from opscope.tools.blame.onnx.repair import repair
@@ -35,7 +35,7 @@ _WORTH_LISTING = 3
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    feed: Feed
+    feed: InputSource
     outputs: Sequence[str]
     tolerance: Tolerance
     mask: str | None
@@ -83,7 +83,7 @@ def _compare(reference: Side, candidate: Side, request: Request, progress: Progr
             reference_backend=reference.description,
             candidate_backend=candidate.description,
             samples=len(case.reference.samples),
-            seed=request.feed.recipe.seed if request.feed.is_generated else None,
+            seed=request.feed.generation.seed if request.feed.is_generated else None,
             outputs=output_errors(case, verdict),
             self_error=verdict.self_error,
             notes=list(verdict.notes),

@@ -10,9 +10,8 @@ import numpy as np
 from opscope.base.progress import Progress
 from opscope.graph.model import Graph, Value
 from opscope.runtime.activations import Shelf, Store
+from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.metrics import Array, Tolerance, relative_error
-from opscope.runtime.onnx.backend import Data
-from opscope.runtime.onnx.runner import Known
 from opscope.runtime.onnx.side import Side
 
 Outputs = list[list[Data]]
@@ -31,7 +30,7 @@ class Party:
         """One for each sample, holding its inputs."""
         return [shelf_of(store, known) for known in self.samples]
 
-    def results(self, samples: Sequence[Known]) -> Outputs:
+    def results(self, samples: Sequence[KnownValues]) -> Outputs:
         """From tensors that are already known. An output may also be a constant."""
         found = (self.side.observed.evaluate(self.outputs, known) for known in samples)
         return [[results[value] for value in self.outputs] for results in found]
@@ -94,7 +93,7 @@ class Case:
         ]
 
 
-def shelf_of(store: Store, known: Known) -> Shelf:
+def shelf_of(store: Store, known: KnownValues) -> Shelf:
     shelf = Shelf(store)
     shelf.update(known)
     return shelf

@@ -11,10 +11,12 @@ from opscope.analysis.names import pair_up, resolve
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Warn
 from opscope.graph.model import Model, Value
+from opscope.runtime.data import Data
+from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import conform_sample, feedable
-from opscope.runtime.inputs.generate import Recipe
-from opscope.runtime.inputs.samples import Feed, needed_inputs, run_generated
-from opscope.runtime.onnx.backend import Data, RejectedError
+from opscope.runtime.inputs.generate import GenerationOptions
+from opscope.runtime.inputs.samples import InputSource, needed_inputs
+from opscope.runtime.onnx.observing import run_generated
 from opscope.runtime.onnx.side import Side
 from opscope.tools.blame.comparison import Party
 
@@ -22,7 +24,7 @@ Named = Mapping[str, Data]
 
 
 def set_up(
-    reference: Side, candidate: Side, feed: Feed, names: Sequence[str], warn: Warn
+    reference: Side, candidate: Side, feed: InputSource, names: Sequence[str], warn: Warn
 ) -> tuple[Party, Party, dict[Value, Value]]:
     """Both parties, and how their inputs correspond. `names` selects outputs."""
     first, second = reference.model, candidate.model
@@ -37,7 +39,7 @@ def set_up(
     )
     given = feed.given(first)
     known = {*feedable(first), *feedable(second)}
-    for number, sample in enumerate(given or [_generated(parties[0], inputs, feed.recipe)]):
+    for number, sample in enumerate(given or [_generated(parties[0], inputs, feed.generation)]):
         if extra := [name for name in sample if name not in known]:
             warn(f"not inputs of either model, and ignored: {quoted(extra, 3)}")
         try:
@@ -78,7 +80,7 @@ def _shared_outputs(first: Model, second: Model, names: Sequence[str], warn: War
     return outputs
 
 
-def _generated(reference: Party, inputs: Mapping[Value, Value], recipe: Recipe) -> Named:
+def _generated(reference: Party, inputs: Mapping[Value, Value], recipe: GenerationOptions) -> Named:
     """Sizes that the candidate has fixed hold for the reference too."""
     model = reference.side.model
     fixed = {
@@ -108,7 +110,7 @@ def _conformed(party: Party, sample: Named, warn: Warn) -> dict[Value, Data]:
     return conform_sample(model, own, needed_inputs(model, party.outputs), warn)
 
 
-def _for_candidate(party: Party, sample: Named, feed: Feed) -> dict[Value, Data]:
+def _for_candidate(party: Party, sample: Named, feed: InputSource) -> dict[Value, Data]:
     try:
         known = _conformed(party, sample, lambda _: None)  # rounding the inputs is part of a conversion
         return {value: party.side.adopt(value, held) for value, held in known.items()}

@@ -11,11 +11,11 @@ import numpy as np
 
 from opscope.analysis.cuts import cut_between
 from opscope.graph.model import Node
-from opscope.runtime.inputs.samples import observe_explained
+from opscope.runtime.data import Data
+from opscope.runtime.errors import NodeError, RejectedError
 from opscope.runtime.inputs.sizes import is_mask
 from opscope.runtime.metrics import comparable, flat, relative_error
-from opscope.runtime.onnx.backend import Data, RejectedError
-from opscope.runtime.onnx.tracing import NodeError
+from opscope.runtime.onnx.observing import observe_explained
 from opscope.tools.blame.comparison import Case, Outputs, Party
 from opscope.tools.blame.pairing import rejection
 from opscope.tools.blame.result import OutputError

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 
-from opscope.analysis.cuts import place_of
+from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.base.progress import Progress
-from opscope.formats.onnx.dialect import storage_of
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.tensorrt import bindings
 from opscope.graph.model import Flaw, Model, Node, Overlay
 from opscope.render.result import Picture, PictureMaker
@@ -21,7 +21,7 @@ _UNPARSABLE = ("cycle", "undefined", "missing_data")
 
 
 def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
-    storage = storage_of(model)
+    storage = onnx_storage(model)
     version = None if tensorrt is None else bindings.version_of(bindings.load_tensorrt())
     types = model.dialect.infer_types(model, {})
     flaws = [*order_flaws(model), *name_flaws(model), *find_flaws(model, types, progress)]
@@ -56,7 +56,7 @@ def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress
             flaw.remedy,
             flaw.kind,
             flaw.node.op if flaw.node else None,
-            place_of(flaw.node.graph, model.graph) if flaw.node else "",
+            graph_location(flaw.node.graph, model.graph) if flaw.node else "",
             _module=modules.if_recorded(flaw.node) if flaw.node else "",
         )
         for flaw in flaws

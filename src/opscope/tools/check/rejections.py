@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from opscope.analysis.cuts import Cut, Where, cut_between, in_order
+from opscope.analysis.cuts import Cut, ValuesWhere, cut_between, in_order
 from opscope.analysis.roles import Role, find_roles
 from opscope.base.progress import Progress
 from opscope.formats.tensorrt.bindings import ParserError
@@ -155,7 +155,7 @@ class _Scan:
             self.unchecked.append(node)
 
     def _cut(self, stretch: list[Node]) -> Cut:
-        stops = Where(partial(self._is_stop, stretch[0]))
+        stops = ValuesWhere(partial(self._is_stop, stretch[0]))
         below = cut_between(stops, [value for node in stretch for value in node.reads()])
         return Cut(in_order({*stretch, *below.nodes}), below.inputs, [], below.weights)
 
@@ -164,7 +164,7 @@ class _Scan:
         maker = value.producer
         if maker is None or maker in self._out:
             return maker is not None
-        is_far = maker.graph is not first.graph or maker.place < first.place - _CONTEXT
+        is_far = maker.graph is not first.graph or maker.position < first.position - _CONTEXT
         held = self._types.of(value)
         is_plain = held.dtype in ("float16", "float32") and None not in (held.shape or [None])
         return is_far and is_plain and self._roles.get(maker) is Role.COMPUTE

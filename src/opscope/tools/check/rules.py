@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from opscope.analysis.cuts import enclosing, holders, place_of
+from opscope.analysis.cuts import enclosing, enclosing_nodes, graph_location
 from opscope.analysis.summary.statistics import gather_statistics
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
@@ -98,9 +98,9 @@ def _node_of(value: Value) -> Node | None:
 def _shadowing(value: Value, named: dict[Graph, dict[str, Value]]) -> Iterator[Flaw]:
     if value in value.graph.dangling:
         return
-    for holder, outer in zip(holders(value.graph), enclosing(value.graph)[1:]):
+    for holder, outer in zip(enclosing_nodes(value.graph), enclosing(value.graph)[1:]):
         other = named[outer].get(value.name)
-        if other is not None and other.place < holder.place:
+        if other is not None and other.position < holder.position:
             message = f"'{value.name}' in {value.graph.path} hides the outer tensor of that name"
             remedy = "Rename the inner one; `opscope extract` does."
             yield Flaw(
@@ -133,8 +133,10 @@ def _unused(graph: Graph, model: Model) -> Iterator[Flaw]:
     remedy = "`opscope extract MODEL -o OUT` leaves out what no output needs."
     for node in (node for node in graph.nodes if node not in needed):
         yield Flaw("warning", "dead_node", node, "no output depends on it", remedy)
-    where = f" in {place}" if (place := place_of(graph, model.graph)) else ""
-    idle = {value for value in graph.values() if not (value.consumers or value.captors or value.producer)}
+    where = f" in {place}" if (place := graph_location(graph, model.graph)) else ""
+    idle = {
+        value for value in graph.values() if not (value.consumers or value.capturing_nodes or value.producer)
+    }
     for value in (value for value in graph.weights if value in idle and value not in graph.outputs):
         yield Flaw(
             "warning", "unused_weight", None, f"no node reads the weight '{value.name}'{where}", remedy

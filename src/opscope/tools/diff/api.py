@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opscope.base.gc_pause import collector_paused
+from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
 from opscope.tools.arguments import checked
@@ -31,5 +31,5 @@ def diff(
         >>> result.equivalent, sorted(node.op for node in result.changed)
         (False, ['MatMul', 'Softmax'])
     """
-    with collector_paused():
+    with gc_paused():
         return compare_models(read_model(a), read_model(b), not ignore_weights, progress or silently)

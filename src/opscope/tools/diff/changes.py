@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from opscope.analysis.summary.statistics import plain_values
-from opscope.graph.model import AttributeValue, Graph, Model, Reference, Value
+from opscope.graph.model import AttributeReference, AttributeValue, Graph, Model, Value
 from opscope.graph.weights import Weight
 from opscope.tools.diff.matching.match_graph import Labels, Vertex, Web, inner_ends, result_count
 from opscope.tools.diff.matching.wiring import is_rewired, is_wired_alike
@@ -121,7 +121,7 @@ def _text(held: AttributeValue, labels: Labels) -> str:
         return f"[{', '.join([*(_text(item, labels) for item in held[:SHORT]), *rest])}]"
     if isinstance(held, Graph):
         return "a graph"
-    return f"@{held.name}" if isinstance(held, Reference) else str(held)
+    return f"@{held.name}" if isinstance(held, AttributeReference) else str(held)
 
 
 def model_changes(
@@ -180,7 +180,7 @@ def _named_weight_changes(a: Model, b: Model, labels: Labels) -> Iterator[Change
 
 
 def _function_changes(a: Model, b: Model, labels: Labels) -> Iterator[Change]:
-    ours, theirs = ({f.name: f for f in model.functions if not f.is_spare} for model in (a, b))
+    ours, theirs = ({f.name: f for f in model.functions if not f.is_listed_only} for model in (a, b))
     for name in {**ours, **theirs}:
         old, new = ours.get(name), theirs.get(name)
         ends = [f"{len(f.inputs)} in, {len(f.outputs)} out" if f else None for f in (old, new)]

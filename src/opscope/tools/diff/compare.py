@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from opscope.analysis.cuts import enclosing, place_of
+from opscope.analysis.cuts import enclosing, graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import pair_up
 from opscope.base.errors import OpscopeError
@@ -125,7 +125,9 @@ def _namer(a: Model, b: Model) -> Callable[[Node], NodeName]:
         if graph not in counts:
             counts[graph] = Counter(other.name for other in graph.nodes)
         label = node.label if counts[graph][node.name] == 1 else node.numbered
-        return NodeName(label, node.op, place_of(graph, homes[graph]), _module=modules.if_recorded(node))
+        return NodeName(
+            label, node.op, graph_location(graph, homes[graph]), _module=modules.if_recorded(node)
+        )
 
     return name_of
 

@@ -13,8 +13,8 @@ from opscope.analysis.select.selection import Selection, select
 from opscope.analysis.select.tensor_specs import parse_tensor_spec
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.files import check_output
-from opscope.base.gc_pause import collector_paused
-from opscope.formats.onnx.dialect import storage_of
+from opscope.base.gc_pause import gc_paused
+from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.graph.types import UNKNOWN, ValueType
@@ -90,7 +90,7 @@ class Slice:
         return f"<Slice of {len(self._cut.nodes):,} nodes: {quoted(self.inputs)} to {quoted(self.outputs)}>"
 
     def _draft(self) -> Draft:
-        with collector_paused():
+        with gc_paused():
             return draft_model(self._model, self._cut, self._boundary.types, not self._boundary.changed)
 
     @cached_property
@@ -100,11 +100,13 @@ class Slice:
         return boundary
 
     def _probe(self, wanted: list[Value]) -> dict[Value, ValueType]:
-        from opscope.runtime.onnx.backend import Settings
+        from opscope.runtime.onnx.backend import BackendOptions
         from opscope.runtime.onnx.runner import Runner
         from opscope.runtime.onnx.type_probe import probe_types
 
-        return probe_types(Runner(self._model, Settings(optimization="disable")), wanted, self._input_files)
+        return probe_types(
+            Runner(self._model, BackendOptions(optimization="disable")), wanted, self._input_files
+        )
 
 
 @checked
@@ -144,7 +146,7 @@ def extract(
         35
     """
     loaded = read_model(model)
-    storage_of(loaded)
+    onnx_storage(loaded)
     nodes, modules, around = _chosen("nodes", nodes), _chosen("modules", modules), _chosen("around", around)
     if hops != 1 and not around:
         raise OpscopeError("`hops=` goes with `around=`")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from opscope.analysis.shapes.input_shapes import InputShapes
-from opscope.base.gc_pause import collector_paused
+from opscope.base.gc_pause import gc_paused
 from opscope.formats.registry import read_model
 from opscope.tools.arguments import Path, as_list, as_shapes, checked
 from opscope.tools.inspect.result import Summary
@@ -68,7 +68,7 @@ def summarize(
         list_unbounded_dds=list_unbounded_dds,
         saved=saved,
     )
-    with collector_paused():
+    with gc_paused():
         summary = summarize_model(loaded, request)
     if input_shapes and not loaded.dialect.infers_shapes:
         warnings.append(f"a {loaded.format} model's inner shapes are those that it states. None are inferred")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from opscope.analysis.cuts import place_of
+from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import build_hierarchy
 from opscope.analysis.shapes.costs import node_costs
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes, shape_warnings
@@ -59,7 +59,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
         )
         costs = node_costs(model.graph, types)
 
-    graphs = [graph for graph in model.graphs() if not graph.is_spare]
+    graphs = [graph for graph in model.graphs() if not graph.is_listed_only]
     weights = [value.weight for graph in graphs for value in graph.weights if value.weight]
     calls = Counter(node.callee for graph in graphs for node in graph.nodes) if model.functions else Counter()
     domains = {node.domain for graph in graphs for node in graph.nodes}
@@ -88,7 +88,8 @@ def summarize_model(model: Model, request: Request) -> Summary:
         weights_by_dtype=_totals((weight.dtype, weight) for weight in weights),
         external_data=_totals((weight.location, weight) for weight in weights if weight.location is not None),
         functions=[
-            FunctionInfo(f.name, len(f.nodes), _op_counts(f), calls[f], f.is_spare) for f in model.functions
+            FunctionInfo(f.name, len(f.nodes), _op_counts(f), calls[f], f.is_listed_only)
+            for f in model.functions
         ],
         subgraphs=[GraphInfo(g.path, len(g.nodes), _op_counts(g)) for g in model.graph.walk() if g.owner],
         modules_from=hierarchy.basis,
@@ -120,7 +121,7 @@ def summarize_model(model: Model, request: Request) -> Summary:
         bodies = [
             lister.graph(function, is_function=True)
             for function in model.functions
-            if filtered or not function.is_spare
+            if filtered or not function.is_listed_only
         ]
         summary.function_bodies = [body for body in bodies if body.layers or not filtered]
     if "weights" in request.show:
@@ -173,7 +174,7 @@ def _data_dependent_sizes(model: Model) -> tuple[list[SizeFinding], list[SizeFin
     for size in model.dialect.data_dependent_sizes(model):
         node = size.node
         outputs = [value.name for value in node.writes()]
-        place = place_of(node.graph, model.graph)
+        place = graph_location(node.graph, model.graph)
         finding = SizeFinding(size.cause.name, size.argument, node.label, node.op, place, outputs)
         (bounded if size.bounded else unbounded).append(finding)
     return unbounded, bounded

@@ -11,7 +11,7 @@ from opscope.render.fact_tables import table_lines, title_of
 from opscope.render.listing_text import layer_lines, weight_lines
 from opscope.render.numbers import Formulas, plural
 from opscope.render.tensor_lists import tensor_table
-from opscope.render.terminal import Cell, Style, shorten, visible, width_of
+from opscope.render.terminal import Cell, Style, escape_controls, shorten, width_of
 from opscope.tools.inspect.module_tree import module_tree
 from opscope.tools.inspect.result import FunctionInfo, GraphInfo, SizeFinding, Summary
 
@@ -121,7 +121,7 @@ def _operators(summary: Summary, style: Style) -> Iterator[str]:
     # Every kind is named: the rare one is often what a bug report is about.
     line, used = "", 0
     for op, number in counts.most_common():
-        needed = width_of(visible(op)) + len(f"   {number:,}") + 1
+        needed = width_of(escape_controls(op)) + len(f"   {number:,}") + 1
         if line and used + needed > min(style.width, 100):
             yield line
             line, used = "", 0

@@ -9,13 +9,14 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
+from opscope.runtime.data import KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
-from opscope.runtime.inputs.samples import fed_samples
+from opscope.runtime.inputs.samples import given_samples
 from opscope.runtime.inputs.sizes import GUESSES
-from opscope.runtime.onnx.backend import Settings
-from opscope.runtime.onnx.runner import Known, Runner
+from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.runner import Runner
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import ModelLike
 from opscope.tools.reduce.command import Command
 from opscope.tools.reduce.result import Reduction
@@ -64,16 +65,18 @@ def reduce(
         ['Gelu']
     """
     loaded, path = read_model(model), os.fspath(path)
-    feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
+    feed = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     level = optimization or ("disable" if backend == "onnxruntime" else None)
-    runner = Runner(loaded, Settings(backend, as_list(providers), level, threads, as_paths(custom_ops)))
+    runner = Runner(loaded, BackendOptions(backend, as_list(providers), level, threads, as_paths(custom_ops)))
     for target in (path, inputs_path(path), f"{path}.data"):
         check_output(target, force, [*loaded.dialect.files(), *feed.paths])
     warnings = list(loaded.warnings)
     if feed.is_generated:  # with no trial run, as it may be this very runtime that crashes
-        samples: list[Known] = [generate_inputs(loaded, loaded.graph.inputs, feed.recipe, GUESSES[0]).values]
+        samples: list[KnownValues] = [
+            generate_inputs(loaded, loaded.graph.inputs, feed.generation, GUESSES[0]).values
+        ]
     else:
-        samples = fed_samples(loaded, feed, loaded.graph.inputs, warnings.append)
+        samples = given_samples(loaded, feed, loaded.graph.inputs, warnings.append)
     search = Search(Cutter(runner, samples), fails, path, progress or silently)
     result = search.run(fails.why_not if isinstance(fails, Command) else str)
     result.failure = fails.last_failure if isinstance(fails, Command) else None

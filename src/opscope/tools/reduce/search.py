@@ -13,9 +13,8 @@ from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Progress
 from opscope.graph.model import Graph, Node
 from opscope.onnx_edit.saving import save_draft
+from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.inputs.npz import save_samples
-from opscope.runtime.onnx.backend import Data
-from opscope.runtime.onnx.runner import Known
 from opscope.tools.reduce.result import Reduction
 from opscope.tools.reduce.trials import Cutter, Trial, UncuttableError, computing
 
@@ -34,7 +33,7 @@ class Search:
         self._passing: set[frozenset[Node]] = set()
         self._data_path: str | None = None
         self._nodes: list[Node] = []
-        self._known: Sequence[Known] = ()
+        self._known: Sequence[KnownValues] = ()
 
     def run(self, why_not: Callable[[], str]) -> Reduction:
         result, whole = self._result, self._cutter.whole()
@@ -100,13 +99,13 @@ class Search:
                     return True
         return False
 
-    def _entry(self, body: Graph, known: Known) -> Known | None:
+    def _entry(self, body: Graph, known: KnownValues) -> KnownValues | None:
         runner, holder = self._cutter.runner, self._nodes[0]
         if holder.graph.dialect.is_branch(holder):  # a compiler also sees the branch that is not taken
             return known
         return next((bound for _, bound in runner.entries(holder, known)), None)
 
-    def _try(self, nodes: list[Node], known: Sequence[Known] | None = None) -> bool:
+    def _try(self, nodes: list[Node], known: Sequence[KnownValues] | None = None) -> bool:
         key = frozenset(nodes)
         if not nodes or key in self._passing or nodes == self._nodes:
             return False

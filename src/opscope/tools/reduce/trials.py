@@ -13,13 +13,12 @@ from opscope.analysis.roles import Role, find_roles
 from opscope.base.errors import OpscopeError, quoted
 from opscope.graph.dtypes import BITS, is_float, numpy_dtype
 from opscope.graph.model import Node, Types, Value
-from opscope.graph.types import ValueType, common_type, filled
+from opscope.graph.types import ValueType, common_type, fill_unknown
 from opscope.onnx_edit.boundary import is_complete
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import array_to_tensor
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.onnx.backend import Data
-from opscope.runtime.onnx.runner import Known, Runner
+from opscope.runtime.data import Data, KnownValues, type_of
+from opscope.runtime.onnx.runner import Runner
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +26,14 @@ class Trial:
     nodes: list[Node]
     draft: Draft
     samples: list[dict[str, Data]]
-    known: list[Known]
+    known: list[KnownValues]
     """For each sample, what was known before and the values at these cuts."""
     invented: list[str]
     """Inputs whose real values could not be computed."""
 
 
 class Cutter:
-    def __init__(self, runner: Runner, samples: Sequence[Known]) -> None:
+    def __init__(self, runner: Runner, samples: Sequence[KnownValues]) -> None:
         self.runner, self._model, self._samples = runner, runner.model, samples
         self._roles = find_roles(runner.model.graph)
         self.fix_sizes(False)
@@ -43,7 +42,9 @@ class Cutter:
         """Whether the sizes of the samples replace the open ones. Returns whether there are any such."""
         self._is_fixed = is_fixed
         seen = {value: self._seen(value, self._samples) for value in self._samples[0]}
-        self._fixed = {value: filled(held, value.type) for value, held in seen.items()} if is_fixed else {}
+        self._fixed = (
+            {value: fill_unknown(held, value.type) for value, held in seen.items()} if is_fixed else {}
+        )
         self._types: Types | None = None
         return any(held != value.type for value, held in self._fixed.items())
 
@@ -60,7 +61,7 @@ class Cutter:
         ]
         return Trial(computing(graph.nodes), draft, samples, list(self._samples), [])
 
-    def part(self, nodes: Sequence[Node], known: Sequence[Known]) -> Trial:
+    def part(self, nodes: Sequence[Node], known: Sequence[KnownValues]) -> Trial:
         kept = set(nodes)
         constants = {v.producer for node in nodes for v in node.reads() if v.is_stored and v.producer}
         cut = cut_between((), _results(nodes, kept), kept | constants)
@@ -70,7 +71,9 @@ class Cutter:
         for value in cut.inputs:
             seen, inferred = self._seen(value, known), self._inferred(value)
             opened = seen.shape and replace(seen, shape=(None,) * len(seen.shape))
-            types[value] = filled(seen, inferred) if self._is_fixed else filled(inferred, opened or seen)
+            types[value] = (
+                fill_unknown(seen, inferred) if self._is_fixed else fill_unknown(inferred, opened or seen)
+            )
             types[value] = replace(types[value], dtype=inferred.dtype or seen.dtype)
         if vague := [value for value in cut.outputs if not is_complete(types[value])]:
             types |= self._observed_types(vague, known[0], types)
@@ -92,12 +95,12 @@ class Cutter:
             self._types = self._model.dialect.infer_types(self._model, self._fixed)
         return self._types.of(value)
 
-    def _seen(self, value: Value, samples: Sequence[Known]) -> ValueType:
+    def _seen(self, value: Value, samples: Sequence[KnownValues]) -> ValueType:
         held = [sample[value] for sample in samples]
         is_plain = all(isinstance(array, np.ndarray) for array in held) and value.type.kind == "tensor"
         return reduce(common_type, map(type_of, held)) if is_plain or not value.type.name else value.type
 
-    def _is_settled(self, value: Value, samples: Sequence[Known]) -> bool:
+    def _is_settled(self, value: Value, samples: Sequence[KnownValues]) -> bool:
         """What depends on no input's values stays a constant, as compilers tell the two apart."""
         role = self._roles.get(value.producer, Role.COMPUTE) if value.producer else Role.COMPUTE
         first = samples[0][value]
@@ -109,12 +112,14 @@ class Cutter:
             and all(np.array_equal(first, s[value]) for s in samples[1:])
         )
 
-    def _values(self, wanted: Sequence[Value], known: Known, invent: Callable[[Value], None]) -> Known:
+    def _values(
+        self, wanted: Sequence[Value], known: KnownValues, invent: Callable[[Value], None]
+    ) -> KnownValues:
         try:
             return {**known, **self.runner.evaluate(wanted, known, keep=False)}
         except OpscopeError:
             found = dict(known)
-        for value in sorted(wanted, key=lambda value: value.place):
+        for value in sorted(wanted, key=lambda value: value.position):
             try:
                 found |= self.runner.evaluate([value], found, keep=False)
             except OpscopeError as error:  # it lies behind a node that the runtime cannot run either
@@ -123,14 +128,15 @@ class Cutter:
         return found
 
     def _observed_types(
-        self, values: Sequence[Value], known: Known, types: dict[Value, ValueType]
+        self, values: Sequence[Value], known: KnownValues, types: dict[Value, ValueType]
     ) -> dict[Value, ValueType]:
         try:
             seen = {v: type_of(held) for v, held in self.runner.evaluate(values, known, keep=False).items()}
         except OpscopeError:
             return {}
         return {
-            v: filled(types[v], replace(t, shape=t.shape and (None,) * len(t.shape))) for v, t in seen.items()
+            v: fill_unknown(types[v], replace(t, shape=t.shape and (None,) * len(t.shape)))
+            for v, t in seen.items()
         }
 
 

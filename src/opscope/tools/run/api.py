@@ -8,21 +8,15 @@ from dataclasses import dataclass, field
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Value
-from opscope.runtime.inputs.conform import type_of
+from opscope.runtime.data import KnownValues, type_of
+from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.npz import Sample, save_samples
-from opscope.runtime.inputs.samples import (
-    Feed,
-    Observed,
-    fed_samples,
-    needed_inputs,
-    observe_explained,
-    run_generated,
-)
+from opscope.runtime.inputs.samples import InputSource, given_samples, needed_inputs
 from opscope.runtime.inputs.sizes import GUESSES
-from opscope.runtime.onnx.backend import RejectedError
-from opscope.runtime.onnx.runner import Known, Runner
-from opscope.runtime.tensor_report import joined, report_tensor
+from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
+from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.tensor_report import report_tensor, stack_iterations
 from opscope.tools.run.non_finite import find_origins
 from opscope.tools.run.result import InputReport, RunReport
 
@@ -31,7 +25,7 @@ from opscope.tools.run.result import InputReport, RunReport
 class RunRequest:
     outputs: Sequence[str] = ()
     scope: str | None = None
-    feed: Feed = field(default_factory=Feed)
+    feed: InputSource = field(default_factory=InputSource)
     save_inputs: str | None = None
     save_outputs: str | None = None
 
@@ -46,7 +40,7 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
         raise OpscopeError("the model has no outputs. Name tensors with `outputs=`")
     generated = request.feed.is_generated
     report = RunReport(
-        model.path, runner.description, generated, request.feed.recipe.seed if generated else None
+        model.path, runner.description, generated, request.feed.generation.seed if generated else None
     )
     report.warnings += model.warnings
     for path in (request.save_inputs, request.save_outputs):
@@ -56,7 +50,7 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
     inputs = model.graph.inputs if generated and request.save_inputs else needed_inputs(model, wanted)
     saved: list[Sample] = []
 
-    def save_inputs(samples: Sequence[Known]) -> None:
+    def save_inputs(samples: Sequence[KnownValues]) -> None:
         if request.save_inputs:
             save_samples(request.save_inputs, [_by_name(known) for known in samples])
 
@@ -64,11 +58,11 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
         if generated:
             # At once, since it is a run that fails whose inputs are wanted most.
             if request.save_inputs:
-                save_inputs([generate_inputs(model, inputs, request.feed.recipe, GUESSES[0]).values])
-            run = run_generated(runner, wanted, inputs, request.feed.recipe)
-            samples: list[Known] = [run.inputs.values]
+                save_inputs([generate_inputs(model, inputs, request.feed.generation, GUESSES[0]).values])
+            run = run_generated(runner, wanted, inputs, request.feed.generation)
+            samples: list[KnownValues] = [run.inputs.values]
         else:
-            samples = fed_samples(model, request.feed, inputs, report.warnings.append)
+            samples = given_samples(model, request.feed, inputs, report.warnings.append)
         save_inputs(samples)
         for number, known in enumerate(samples):
             observed = run.observed if generated else _observe(runner, wanted, known, number, len(samples))
@@ -78,7 +72,7 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
                 report.inputs.append(InputReport(value.name, seen.name, seen.shape, how, number))
             _add_sample(report, runner, known, {value: observed[value] for value in wanted})
             if request.save_outputs:
-                saved.append(_by_name({value: joined(value, observed[value]) for value in wanted}))
+                saved.append(_by_name({value: stack_iterations(value, observed[value]) for value in wanted}))
     except RejectedError as error:
         raise OpscopeError(f"{runner.description} rejects the model: {error}") from None
     if request.save_outputs:
@@ -87,7 +81,9 @@ def run_model(runner: Runner, request: RunRequest) -> RunReport:
     return report
 
 
-def _observe(runner: Runner, wanted: Sequence[Value], known: Known, number: int, count: int) -> Observed:
+def _observe(
+    runner: Runner, wanted: Sequence[Value], known: KnownValues, number: int, count: int
+) -> Observed:
     try:
         return observe_explained(runner, wanted, known)
     except OpscopeError as error:
@@ -96,11 +92,12 @@ def _observe(runner: Runner, wanted: Sequence[Value], known: Known, number: int,
         raise OpscopeError(f"sample {number}: {error}") from None
 
 
-def _add_sample(report: RunReport, runner: Runner, known: Known, observed: Observed) -> None:
+def _add_sample(report: RunReport, runner: Runner, known: KnownValues, observed: Observed) -> None:
     number = report.samples
     report.samples += 1
     tensors = {
-        v: report_tensor(v, joined(v, results), len(results), number) for v, results in observed.items()
+        v: report_tensor(v, stack_iterations(v, results), len(results), number)
+        for v, results in observed.items()
     }
     report.tensors += tensors.values()
     affected = [value for value, tensor in tensors.items() if tensor.nan or tensor.inf]
@@ -125,7 +122,7 @@ def _add_sample(report: RunReport, runner: Runner, known: Known, observed: Obser
         )
 
 
-def _by_name(values: Known) -> Sample:
+def _by_name(values: KnownValues) -> Sample:
     """Values of different graphs may share a name."""
     named: Sample = {}
     for value, held in values.items():

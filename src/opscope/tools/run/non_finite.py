@@ -11,14 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opscope.analysis.cuts import cut_between, enclosing, place_of
+from opscope.analysis.cuts import cut_between, enclosing, graph_location, split_by_nesting
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.analysis.summary.statistics import Statistics
 from opscope.formats.onnx.operators.control_flow import iteration_of
 from opscope.graph.model import Graph, Node, Value
-from opscope.runtime.onnx.runner import Known, Runner, split_by_holder
-from opscope.runtime.onnx.tracing import in_stages
+from opscope.runtime.data import KnownValues
+from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.tracing import trace_sample
 from opscope.runtime.tensor_report import report_tensor, statistics_of
 from opscope.tools.run.result import Origin
 
@@ -27,14 +28,14 @@ from opscope.tools.run.result import Origin
 class _Found:
     node: Node | None
     source: Value | None
-    known: Known
+    known: KnownValues
     """What the node's graph was given."""
-    root: tuple[Graph, Known] | None = None
+    root: tuple[Graph, KnownValues] | None = None
     """The function body that the node is in, and what that was given."""
     iteration: int | None = None
 
 
-def find_origins(runner: Runner, wanted: Sequence[Value], known: Known) -> list[Origin]:
+def find_origins(runner: Runner, wanted: Sequence[Value], known: KnownValues) -> list[Origin]:
     """The first NaN, after the infinity that leads to it or that arithmetic reaches on its own."""
     tracer = _Tracer(runner)
     main = runner.model.graph
@@ -56,10 +57,10 @@ class _Tracer:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._seen: dict[Value, Statistics] = {}
-        self._seen_for: Known | None = None
+        self._seen_for: KnownValues | None = None
 
-    def locate(self, kind: str, wanted: Sequence[Value], known: Known, graph: Graph) -> _Found | None:
-        direct, nested = split_by_holder(wanted, graph)
+    def locate(self, kind: str, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> _Found | None:
+        direct, nested = split_by_nesting(wanted, graph)
         node, source, results = self._walk_back(kind, direct, known)
         if node is not None and (inside := self._inside(kind, node, _inner_results(node, results), known)):
             return inside
@@ -77,7 +78,7 @@ class _Tracer:
         results = self.runner.evaluate(node.writes(), {**found.known, **given}, keep=False)
         inputs = [report_tensor(value, given[value]) for value in operands]
         outputs = [report_tensor(value, held) for value, held in results.items()]
-        place = place_of(node.graph, self.runner.model.graph)
+        place = graph_location(node.graph, self.runner.model.graph)
         label = node.label if place else unique_labels(self.runner.model, [node])[0]
         return Origin(
             kind,
@@ -92,13 +93,13 @@ class _Tracer:
         )
 
     def _walk_back(
-        self, kind: str, starts: Sequence[Value], known: Known
+        self, kind: str, starts: Sequence[Value], known: KnownValues
     ) -> tuple[Node | None, Value | None, set[Value]]:
         """The first node on the chain, the input or constant that it has the value from, and the chain."""
         if self._seen_for is not known:
             self._seen, self._seen_for = {}, known
         if unseen := [value for value in starts if value not in self._seen]:
-            for results in in_stages(self.runner, unseen, known):
+            for results in trace_sample(self.runner, unseen, known):
                 self._seen |= {value: statistics_of(held) for value, held in results.items()}
 
         def has(value: Value) -> bool:
@@ -129,10 +130,12 @@ class _Tracer:
         if not candidates:
             return None, unread, chain
         # A constant infinity is usually meant; one that arithmetic reaches is not.
-        first = min(candidates, key=lambda node: (kind == "inf" and candidates[node] is not None, node.place))
+        first = min(
+            candidates, key=lambda node: (kind == "inf" and candidates[node] is not None, node.position)
+        )
         return first, candidates[first], chain
 
-    def _selected(self, kind: str, node: Node, carriers: list[Value], known: Known) -> list[Value]:
+    def _selected(self, kind: str, node: Node, carriers: list[Value], known: KnownValues) -> list[Value]:
         """A Where is often there to discard one side's NaN."""
         if node.op != "Where" or len(carriers) != 2 or len(node.reads()) != 3:
             return carriers
@@ -144,7 +147,7 @@ class _Tracer:
             if (side & test(given[value])).any()
         ]
 
-    def _inside(self, kind: str, holder: Node, targets: list[Value], known: Known) -> _Found | None:
+    def _inside(self, kind: str, holder: Node, targets: list[Value], known: KnownValues) -> _Found | None:
         if not targets or not self.runner.can_enter(holder):
             return None
         iteration = iteration_of(holder)

@@ -10,16 +10,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from opscope.analysis.cuts import needed_in_graph
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
 from opscope.graph.model import Value
 from opscope.onnx_edit.saving import save_draft
+from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
-from opscope.runtime.inputs.samples import needed_inputs, observe_explained
-from opscope.runtime.onnx.backend import RejectedError, Settings
-from opscope.runtime.onnx.runner import Runner, first_step, to_compute
-from opscope.runtime.tensor_report import joined
+from opscope.runtime.inputs.samples import needed_inputs
+from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.observing import observe_explained
+from opscope.runtime.onnx.runner import Runner, to_compute
+from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Paths, as_list, as_paths, checked
 from opscope.tools.loading import ModelLike
@@ -66,7 +69,7 @@ class Session:
         nvtx: bool = False,
     ) -> None:
         loaded = read_model(model)
-        settings = Settings(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
+        settings = BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
         self._runner = Runner(loaded, settings)
         lookup = Lookup(loaded, scope)
         self._wanted = (
@@ -118,7 +121,7 @@ class Session:
             # Only what the outputs need, so that the program compiled at the start serves.
             known = {value: held for value, held in known.items() if value.weight or value in self._needed}
             observed = observe_explained(self._runner, self._wanted, known)
-        results = {value.name: joined(value, observed[value]) for value in self._wanted}
+        results = {value.name: stack_iterations(value, observed[value]) for value in self._wanted}
         if device is None:
             return results
         target = "cpu" if self._cpu_outputs else device
@@ -127,7 +130,7 @@ class Session:
     def _compile(self) -> None:
         model = self._runner.model
         stops: dict[Value, Any] = dict.fromkeys(self._needed)
-        computed = to_compute(first_step(self._wanted, model.graph), stops)
+        computed = to_compute(needed_in_graph(self._wanted, model.graph), stops)
         self._program = None
         if untyped := [value.name for value in self._needed if value.type.name is None]:
             raise OpscopeError(f"the model does not state the type of its input '{untyped[0]}'")

@@ -10,10 +10,11 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
-from opscope.runtime.onnx.backend import RejectedError, Settings
+from opscope.runtime.errors import RejectedError
+from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.inputs import Ranges, Samples, as_feed
+from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import ModelLike
 from opscope.tools.time.result import Timing
 from opscope.tools.time.sources import measured_timing, recorded_timing
@@ -64,8 +65,8 @@ def time_model(
         raise OpscopeError("`layer_info=` goes with trtexec's times, given as `load_profile=`")
     if runs is not None and load_profile is not None:
         raise OpscopeError("`load_profile=` runs nothing, so it does not go with `runs=`")
-    feed = as_feed(loaded, inputs, load_inputs, input_shapes, val_range, seed)
-    settings = Settings("onnxruntime", as_list(providers), optimization, threads, as_paths(custom_ops))
+    feed = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
+    settings = BackendOptions("onnxruntime", as_list(providers), optimization, threads, as_paths(custom_ops))
     runner = Runner(loaded, replace(settings, optimization=optimization or "all"))
     if not loaded.graph.outputs:
         raise OpscopeError("the model has no outputs, so nothing in it would run")

@@ -147,7 +147,7 @@ class _Attribution:
         return [old for value in values if (old := self._original(value))]
 
     def _claim_anchored(self, kernel: Node) -> None:
-        plain = kernel.graph.dialect.plain(kernel).op
+        plain = kernel.graph.dialect.float_form(kernel).op
         named = (
             None
             if kernel.name.startswith(_INLINED)
@@ -181,7 +181,7 @@ class _Attribution:
                     self._owners[feeder] for feeder in feeders if self._owners.get(feeder) in open_ended
                 ]
                 if kernels:
-                    self._claim(max(kernels, key=lambda kernel: kernel.place), node)
+                    self._claim(max(kernels, key=lambda kernel: kernel.position), node)
 
     def _absorb_preceding(self, kernel: Node) -> None:
         for node in self.parts[kernel]:  # grows
@@ -192,7 +192,7 @@ class _Attribution:
     def _lend(self, kernels: list[Node]) -> None:
         """A conversion serves the kernel that wants its layout, and a function's kernel its call."""
         for kernel in kernels:
-            self.parts[kernel].sort(key=lambda node: (_RANKS.get(node.category, 2), node.place))
+            self.parts[kernel].sort(key=lambda node: (_RANKS.get(node.category, 2), node.position))
         for kernel in kernels:
             if kernel in self.conversions and (
                 kernel.op == "ReorderOutput" or any(map(self._original, kernel.writes()))

@@ -18,9 +18,11 @@ from opscope.graph.types import UNKNOWN
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import graphs_of
 from opscope.onnx_edit.naming import Names
+from opscope.runtime.data import KnownValues
+from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx import ort
-from opscope.runtime.onnx.backend import OPTIMIZATIONS, RejectedError, Settings
-from opscope.runtime.onnx.runner import Known, Program
+from opscope.runtime.onnx.backend import OPTIMIZATIONS, BackendOptions
+from opscope.runtime.onnx.runner import Program
 from opscope.tools.time.attribution import attribute
 from opscope.tools.time.ort_profile import read_ort_profile
 from opscope.tools.time.result import Latency, Measured
@@ -64,8 +66,8 @@ def _runtime_names(graph: Graph) -> dict[Node, str]:
 
 def measure_latency(
     subject: Subject,
-    settings: Settings,
-    samples: Sequence[Known],
+    settings: BackendOptions,
+    samples: Sequence[KnownValues],
     warmup: int,
     runs: int | None,
     progress: Progress,
@@ -105,7 +107,7 @@ def measure_latency(
 
 
 def measure_kernels(
-    subject: Subject, settings: Settings, samples: Sequence[Known], runs: int, progress: Progress
+    subject: Subject, settings: BackendOptions, samples: Sequence[KnownValues], runs: int, progress: Progress
 ) -> list[Measured]:
     progress("Loading it for the profiler", 0, 1)
     nodes = sum(len(graph.node) for graph in graphs_of(subject.draft.proto))
@@ -130,7 +132,7 @@ def measure_kernels(
     return kernels
 
 
-def attribute_recorded(kernels: Sequence[Measured], subject: Subject, settings: Settings) -> bool:
+def attribute_recorded(kernels: Sequence[Measured], subject: Subject, settings: BackendOptions) -> bool:
     """Optimizes the model here, to see whether that gives the recorded kernels. Returns whether it does."""
     recorded = {(kernel.name, kernel.op) for kernel in kernels}
     for level in [settings.optimization] if settings.optimization else reversed(OPTIMIZATIONS):
@@ -151,7 +153,9 @@ def attribute_recorded(kernels: Sequence[Measured], subject: Subject, settings: 
     return False
 
 
-def _with_graph(subject: Subject, settings: Settings, folder: str) -> tuple[ort.OrtExecutable, Model | None]:
+def _with_graph(
+    subject: Subject, settings: BackendOptions, folder: str
+) -> tuple[ort.OrtExecutable, Model | None]:
     path = os.path.join(folder, "optimized.onnx")
     try:
         executable = ort.compile_draft(subject.draft, replace(settings, optimized_path=path))

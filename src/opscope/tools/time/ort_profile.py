@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.tools.time.result import Measured
 
 _SUFFIX = "_kernel_time"
@@ -46,7 +46,7 @@ def read_ort_profile(text: str, origin: str, warmup: int = 1, is_one_sample: boo
             raise ValueError("a time is not finite")
     except MALFORMED as error:
         raise OpscopeError(
-            f"{origin} is neither ONNX Runtime's profile nor trtexec's: {flaw(error)}"
+            f"{origin} is neither ONNX Runtime's profile nor trtexec's: {describe_malformed(error)}"
         ) from None
     _subtract_nested(events)
     first = warmup if len(runs) > warmup else 0

@@ -10,10 +10,12 @@ from opscope.base.source import Source, decode_text
 from opscope.formats.registry import HEAD_BYTES
 from opscope.formats.tensorrt.layer_info import is_layer_info, is_layer_times
 from opscope.graph.model import Model
-from opscope.runtime.inputs.conform import type_of
-from opscope.runtime.inputs.samples import Feed, fed_samples, observe_explained, run_generated
-from opscope.runtime.onnx.backend import RunError, Settings
-from opscope.runtime.onnx.runner import Known, Runner
+from opscope.runtime.data import KnownValues, type_of
+from opscope.runtime.errors import RunError
+from opscope.runtime.inputs.samples import InputSource, given_samples
+from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.observing import observe_explained, run_generated
+from opscope.runtime.onnx.runner import Runner
 from opscope.tools.time import measuring
 from opscope.tools.time.ort_profile import read_ort_profile
 from opscope.tools.time.result import Timing
@@ -21,17 +23,19 @@ from opscope.tools.time.tables import tabulate
 from opscope.tools.time.trt_profile import read_trt_profile
 
 
-def measured_timing(runner: Runner, feed: Feed, warmup: int, runs: int | None, progress: Progress) -> Timing:
+def measured_timing(
+    runner: Runner, feed: InputSource, warmup: int, runs: int | None, progress: Progress
+) -> Timing:
     model = runner.model
     subject, warnings = measuring.prepare(model), list(model.warnings)
     if feed.is_generated:
         progress("Finding inputs that the model accepts", 0, 1)
-        samples: list[Known] = [
-            run_generated(runner, model.graph.outputs, model.graph.inputs, feed.recipe).inputs.values
+        samples: list[KnownValues] = [
+            run_generated(runner, model.graph.outputs, model.graph.inputs, feed.generation).inputs.values
         ]
         runner.forget()
     else:
-        samples = fed_samples(model, feed, subject.cut.inputs, warnings.append)
+        samples = given_samples(model, feed, subject.cut.inputs, warnings.append)
     try:
         latency = measuring.measure_latency(subject, runner.settings, samples, warmup, runs, progress)
     except RunError as error:
@@ -51,7 +55,7 @@ def measured_timing(runner: Runner, feed: Feed, warmup: int, runs: int | None, p
 
 
 def recorded_timing(
-    model: Model, path: str, layer_info: str | None, feed: Feed, settings: Settings
+    model: Model, path: str, layer_info: str | None, feed: InputSource, settings: BackendOptions
 ) -> Timing:
     source, warnings = Source.of_file(path), list(model.warnings)
     head = source.read(0, HEAD_BYTES)
@@ -74,9 +78,9 @@ def recorded_timing(
             if kernels
             else f"{path} holds no kernel's time"
         )
-    fixed = apply_input_shapes(model.graph.inputs, feed.recipe.shapes)
+    fixed = apply_input_shapes(model.graph.inputs, feed.generation.shapes)
     if not feed.is_generated:
-        fixed = {v: type_of(held) for v, held in fed_samples(model, feed, (), warnings.append)[0].items()}
+        fixed = {v: type_of(held) for v, held in given_samples(model, feed, (), warnings.append)[0].items()}
     return tabulate(
         model,
         kernels,

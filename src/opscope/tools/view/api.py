@@ -18,7 +18,7 @@ from opscope.analysis.scene.folding import open_groups
 from opscope.analysis.shapes.input_shapes import InputShapes, shape_warnings
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output, replacing
-from opscope.base.gc_pause import collector_paused
+from opscope.base.gc_pause import gc_paused
 from opscope.base.spelling import with_flags
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node, Overlay
@@ -186,7 +186,7 @@ def view(
 
     shapes = as_shapes(input_shapes, loaded) or {}
     warnings += shape_warnings(loaded, shapes)
-    with collector_paused():
+    with gc_paused():
         scene = build_scene(loaded, cut)
         site = ModelSite(
             scene,

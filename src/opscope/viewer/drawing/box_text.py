@@ -13,7 +13,7 @@ from opscope.analysis.summary.module_table import weights_by_node
 from opscope.graph.model import Types, Value
 from opscope.graph.types import ValueType, is_invented
 from opscope.render import numbers
-from opscope.render.terminal import shorten, visible
+from opscope.render.terminal import escape_controls, shorten
 
 _MOST_WEIGHT_LINES = 3
 _LONGEST_LINE = 34
@@ -43,9 +43,11 @@ def box_texts(scene: Scene, restyle: Restyle | None = None) -> dict[Box, BoxText
         else:
             lines = _terminal_lines(box, Types())
         changed = (restyle(box) if restyle and box.node else None) or {}
-        title = shorten(visible(changed.get("label", box.label)), 44, keep_end=True)
+        title = shorten(escape_controls(changed.get("label", box.label)), 44, keep_end=True)
         widest = _LONGEST_TYPE if box.kind in ("input", "output") else _LONGEST_LINE + 8 * bool(box.children)
-        texts[box] = BoxText(title, [shorten(visible(line), widest) for line in lines], changed.get("color"))
+        texts[box] = BoxText(
+            title, [shorten(escape_controls(line), widest) for line in lines], changed.get("color")
+        )
     return texts
 
 
@@ -86,7 +88,7 @@ def _terminal_lines(box: Box, types: Types) -> list[str]:
         return []
     if box.kind == "output" and held.shape:
         held = replace(held, shape=tuple(None if is_invented(dim) else dim for dim in held.shape))
-    return [shorten(visible(f"{held.name} {compact_shape(held)}".rstrip()), _LONGEST_TYPE)]
+    return [shorten(escape_controls(f"{held.name} {compact_shape(held)}".rstrip()), _LONGEST_TYPE)]
 
 
 def _node_lines(box: Box) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import visible_edges
 from opscope.graph.model import Types
-from opscope.render.terminal import visible
+from opscope.render.terminal import escape_controls
 from opscope.viewer.drawing.box_text import BoxText, flow_label
 from opscope.viewer.drawing.palette import hue_of, light_colours
 
@@ -59,5 +59,5 @@ def to_dot(scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], 
 
 def _escaped(text: str) -> str:
     # Graphviz expands backslash sequences such as \N even inside HTML labels.
-    plain = visible(text).replace("\\", "\\\\").replace("\ufffe", "").replace("\uffff", "")
+    plain = escape_controls(text).replace("\\", "\\\\").replace("\ufffe", "").replace("\uffff", "")
     return "".join(f"&#{ord(c)};" if c in "&<>\"'[]" else c for c in plain)

@@ -14,7 +14,8 @@ def scene_lines(
     scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], types: Types, style: Style
 ) -> Iterator[str]:
     places = {
-        box: (-2 if box.kind == "input" else box.node.place if box.node else 1 << 60) for box in scene.boxes
+        box: (-2 if box.kind == "input" else box.node.position if box.node else 1 << 60)
+        for box in scene.boxes
     }
     for box in reversed(scene.boxes):
         if box.kind == "port" and not box.label.startswith("end of"):

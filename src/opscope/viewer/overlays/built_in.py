@@ -54,22 +54,25 @@ def macs(model: Model, shapes: InputShapes) -> Overlay:
 
 
 def run_statistics(model: Model, shapes: InputShapes, input_files: Sequence[str]) -> dict[str, Overlay]:
-    from opscope.runtime.inputs.generate import Recipe
-    from opscope.runtime.inputs.samples import Feed, fed_samples, run_generated
-    from opscope.runtime.onnx.backend import Settings
+    from opscope.runtime.inputs.generate import GenerationOptions
+    from opscope.runtime.inputs.samples import InputSource, given_samples
+    from opscope.runtime.onnx.backend import BackendOptions
+    from opscope.runtime.onnx.observing import run_generated
     from opscope.runtime.onnx.runner import Runner
-    from opscope.runtime.onnx.tracing import in_stages
+    from opscope.runtime.onnx.tracing import trace_sample
     from opscope.runtime.tensor_report import statistics_of
 
-    runner, graph = Runner(model, Settings()), model.graph
+    runner, graph = Runner(model, BackendOptions()), model.graph
     if input_files:
-        samples = fed_samples(model, Feed(files=input_files), graph.inputs, lambda _: None)
+        samples = given_samples(model, InputSource(files=input_files), graph.inputs, lambda _: None)
     else:
-        samples = [run_generated(runner, graph.outputs, graph.inputs, Recipe(shapes)).inputs.values]
+        samples = [
+            run_generated(runner, graph.outputs, graph.inputs, GenerationOptions(shapes)).inputs.values
+        ]
     seen = [
         (value.producer, statistics_of(held))
         for known in samples
-        for results in in_stages(runner, graph.outputs, known)
+        for results in trace_sample(runner, graph.outputs, known)
         for value, held in results.items()
         if value.producer is not None and is_float(getattr(getattr(held, "dtype", None), "name", None))
     ]

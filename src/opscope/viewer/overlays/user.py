@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, flaw, quoted
+from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed, quoted
 from opscope.base.progress import Warn
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model, Node, Overlay
@@ -36,7 +36,7 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
     except json.JSONDecodeError as error:
         raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
     except (OpscopeError, csv.Error, *MALFORMED) as error:
-        raise OpscopeError(f"cannot read the overlay {path}: {flaw(error)}") from None
+        raise OpscopeError(f"cannot read the overlay {path}: {describe_malformed(error)}") from None
 
 
 def named_overlay(model: Model, title: str, pairs: Iterable[tuple[str, Any]], warn: Warn) -> Overlay:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opscope.formats.onnx.operators.operands import operand
-from opscope.graph.model import Node, Plain, Value
+from opscope.graph.model import FloatForm, Node, Value
 
 _FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "ConvInteger": ("Conv", (0, 1)),
@@ -39,26 +39,26 @@ ACCUMULATING = ("ConvInteger", "MatMulInteger")
 _MOVING_CODES = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def plain_form(node: Node) -> Plain:
+def plain_form(node: Node) -> FloatForm:
     op = node.op
     if node.category in ("other", "call"):
-        return Plain(op, node.inputs)
+        return FloatForm(op, node.inputs)
     if op in ("Cast", "CastLike", "Dropout", "Identity"):
-        return Plain(op, node.inputs[:1], "keeps")
+        return FloatForm(op, node.inputs[:1], "keeps")
     if op in ("QuantizeLinear", "DynamicQuantizeLinear"):
-        return Plain(op, node.inputs[:1], "encodes")
+        return FloatForm(op, node.inputs[:1], "encodes")
     if op == "DequantizeLinear":
-        return Plain(op, node.inputs[:1], "decodes")
+        return FloatForm(op, node.inputs[:1], "decodes")
     if op == "Mul" and (sums := next(filter(_is_accumulated, node.inputs), None)):
-        return Plain(op, [sums], "decodes")
+        return FloatForm(op, [sums], "decodes")
     if op == "Add" and _is_convolution_bias(node):
-        return Plain(op, node.inputs[:1], "decodes")
+        return FloatForm(op, node.inputs[:1], "decodes")
     if op == "QLinearConcat":
-        return Plain("Concat", node.inputs[2::3])
+        return FloatForm("Concat", node.inputs[2::3])
     if op in _FORMS:
         plain, positions = _FORMS[op]
-        return Plain(plain, [operand(node, position) for position in positions])
-    return Plain(op, node.inputs)
+        return FloatForm(plain, [operand(node, position) for position in positions])
+    return FloatForm(op, node.inputs)
 
 
 def scale_of_codes(value: Value) -> tuple[Value, Value | None] | None:

@@ -14,7 +14,7 @@ from opscope.formats.onnx.operators.operands import operand
 from opscope.formats.onnx.shapes.node_inference import ConflictError, Fact, NodeInference
 from opscope.formats.onnx.shapes.symbols import Symbols
 from opscope.graph.model import Graph, Model, Node, Types, Value
-from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, filled
+from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, fill_unknown
 
 _DEEPEST_RETRIED_LOOP = 4
 """A loop's body may be walked several times, so the cost multiplies with nesting."""
@@ -94,7 +94,8 @@ class _Walk:
             inferred[value] = revealed[fact.type]
         # A name that the file gives to an output's size says more than "unknown".
         inferred |= {
-            value: filled(inferred.get(value, UNKNOWN), value.type) for value in self.model.graph.outputs
+            value: fill_unknown(inferred.get(value, UNKNOWN), value.type)
+            for value in self.model.graph.outputs
         }
         self._share_with_functions(inferred)
         trips = {node: self.symbols.reveal(count) for node, count in self.trips.items()}
@@ -186,7 +187,7 @@ class _Walk:
                 self.facts[stacked.piece] = self.nodes.fact(replace(whole, shape=tuple(shape)))
         if node.op == "Loop":
             for value, dtype in zip(iteration.body.inputs, ("int64", "bool")):
-                self.facts[value] = self.nodes.fact(filled(value.type, ValueType(dtype, ())))
+                self.facts[value] = self.nodes.fact(fill_unknown(value.type, ValueType(dtype, ())))
             if (limit := operand(node, 0)) is not None and not may_stop_early(node):
                 trips = self.nodes.content(self.fact(limit))
         return None if isinstance(trips, int) and not 0 <= trips < NO_LIMIT else trips
@@ -211,8 +212,12 @@ class _Walk:
                 f"'{value.name}' is declared {value.type} but works out as {result}"
             )
             return found
-        completed = filled(known, declared)
-        return found if completed == known else self.nodes.fact(filled(completed, found.type), found.record)
+        completed = fill_unknown(known, declared)
+        return (
+            found
+            if completed == known
+            else self.nodes.fact(fill_unknown(completed, found.type), found.record)
+        )
 
 
 def _map_dims(held: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
@@ -223,7 +228,7 @@ def _map_dims(held: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
 
 
 def _fill_dtype(first: ValueType, second: ValueType) -> ValueType:
-    return filled(first, replace(second, shape=None))
+    return fill_unknown(first, replace(second, shape=None))
 
 
 def _with_axis(piece: ValueType, axis: int, size: Dim) -> ValueType:

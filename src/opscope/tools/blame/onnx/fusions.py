@@ -18,11 +18,11 @@ from opscope.analysis.roles import Role
 from opscope.formats.onnx.types import write_type
 from opscope.graph.model import Node, Value
 from opscope.runtime.activations import Shelf
-from opscope.runtime.inputs.conform import type_of
+from opscope.runtime.data import Data, type_of
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import identical, relative_error
-from opscope.runtime.onnx.backend import OPTIMIZATIONS, Data
+from opscope.runtime.onnx.backend import OPTIMIZATIONS
 from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.onnx.side import FAILURES
 from opscope.tools.blame.comparison import Case, Party
 from opscope.tools.blame.onnx.reasons.saturation import saturation_reason
 from opscope.tools.blame.result import Reason
@@ -75,7 +75,9 @@ class Windows:
             for node in nodes
             for value in node.writes()
             if value in ends
-            or any(n in self._computing and n not in inside for n in (*value.consumers, *value.captors))
+            or any(
+                n in self._computing and n not in inside for n in (*value.consumers, *value.capturing_nodes)
+            )
         ]
         stops = {
             v for node in self._nodes if node not in inside for v in node.writes() if v in self._truth[0]
@@ -174,7 +176,7 @@ def fusion_leads(
                     spoiled[value] = None
         if spoiled:
             claimed.update(spoiled)
-            found[Suspect(list(spoiled), window.error, window.nodes[0].place)] = window
+            found[Suspect(list(spoiled), window.error, window.nodes[0].position)] = window
     injector = Injector(case, party, truth, deviations, {v: v for suspect in found for v in suspect.results})
 
     def effect(group: list[Suspect]) -> float:

@@ -15,7 +15,8 @@ from opscope.graph.model import Model, Value
 from opscope.onnx_edit.editing import restate_shapes
 from opscope.onnx_edit.saving import save_draft
 from opscope.onnx_edit.splice import Seam, splice
-from opscope.runtime.inputs.conform import feedable, type_of
+from opscope.runtime.data import type_of
+from opscope.runtime.inputs.conform import feedable
 from opscope.runtime.onnx.side import Side
 from opscope.tools.blame.comparison import Party
 from opscope.tools.blame.result import Fix
@@ -85,7 +86,7 @@ def _try(
     results = _with_overflow_handled(segments, [value for suspect in chosen for value in suspect.results])
     available: dict[Value, Seam] = {}
     known = case.inputs | segments.pairs
-    for value in sorted(known, key=lambda value: value.place):
+    for value in sorted(known, key=lambda value: value.position):
         available.setdefault(known[value], _seam(segments, value, known[value]))
     given = {partner: seam for partner, seam in available.items() if seam.host not in results}
     seams = [_seam(segments, value, segments.pairs[value]) for value in results]
@@ -122,7 +123,9 @@ def _with_overflow_handled(segments: Segments, values: list[Value]) -> list[Valu
     seen = set(results)
     while pending:
         value = pending.pop()
-        for result in (result for node in (*value.consumers, *value.captors) for result in node.writes()):
+        for result in (
+            result for node in (*value.consumers, *value.capturing_nodes) for result in node.writes()
+        ):
             if result not in seen:
                 seen.add(result)
                 results += [result] * (result in segments.pairs)

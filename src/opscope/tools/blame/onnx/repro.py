@@ -15,9 +15,9 @@ from opscope.graph.model import Value
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import new_node, rename_tensors
 from opscope.onnx_edit.saving import save_draft
-from opscope.runtime.inputs.conform import type_of
+from opscope.runtime.data import Data, type_of
 from opscope.runtime.inputs.npz import save_samples
-from opscope.runtime.onnx.backend import Data, Settings
+from opscope.runtime.onnx.backend import BackendOptions
 from opscope.tools.blame.search.faulty_segment import Excerpt, Lead
 
 FILES = ("reference.onnx", "candidate.onnx", "inputs.npz")
@@ -79,7 +79,9 @@ def _swapped(names: Mapping[str, str], name: str) -> str:
     return names.get(name, name)
 
 
-def backend_flags(simulate: str | None, candidate: Settings, reference: Settings, one_model: bool) -> str:
+def backend_flags(
+    simulate: str | None, candidate: BackendOptions, reference: BackendOptions, one_model: bool
+) -> str:
     """The flags with which the two saved models are run as these were. The settings are the user's own."""
     backend, providers, optimization = reference.backend, reference.providers, reference.optimization
     if one_model:  # with two files, the reference would be run like the candidate

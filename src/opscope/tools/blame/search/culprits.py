@@ -12,7 +12,7 @@ from opscope.analysis.roles import Role
 from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Node, Value
-from opscope.runtime.inputs.conform import type_of
+from opscope.runtime.data import type_of
 from opscope.tools.blame.comparison import Case, Party
 from opscope.tools.blame.onnx.reasons.explain import Explainer
 from opscope.tools.blame.search.effects import Injector
@@ -45,7 +45,7 @@ class Inquiry:
                 by_node.setdefault(value.producer, []).append(value)
         for node, results in by_node.items():
             results.sort(key=lambda value: -segments.error(value))
-            self.suspects.append(Suspect(results, segments.error(results[0]), node.place))
+            self.suspects.append(Suspect(results, segments.error(results[0]), node.position))
         targets = {value: segments.pairs[value] for results in by_node.values() for value in results}
         self._injector = Injector(self.case, self.case.reference, self.truth, segments.deviations, targets)
 
@@ -64,7 +64,7 @@ class Inquiry:
             value for suspect in found for value in suspect.results
         )
         echoes = set()
-        for suspect in sorted(self.suspects, key=lambda suspect: suspect.place) if overflowing else ():
+        for suspect in sorted(self.suspects, key=lambda suspect: suspect.position) if overflowing else ():
             if not overflowing.isdisjoint(segments.cut(suspect.results).inputs):
                 echoes.add(suspect)
                 overflowing |= segments.overflowing.intersection(suspect.results)
@@ -147,10 +147,10 @@ def _body_case(case: Case, lead: Lead, pairs: dict[Value, Value]) -> Case | None
     runs = []
     for excerpt in (lead.reference, lead.candidate):
         runner = excerpt.party.side.observed
-        holders = [node for node in excerpt.cut.nodes if runner.can_enter(node)]
-        if len(holders) != 1:
+        enclosing_nodes = [node for node in excerpt.cut.nodes if runner.can_enter(node)]
+        if len(enclosing_nodes) != 1:
             return None
-        runs.append(list(islice(runner.entries(holders[0], excerpt.given), _ITERATIONS)))
+        runs.append(list(islice(runner.entries(enclosing_nodes[0], excerpt.given), _ITERATIONS)))
     if not runs[0] or not runs[1]:
         return None
     first, second = runs[0][0][0], runs[1][0][0]

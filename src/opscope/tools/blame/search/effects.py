@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opscope.analysis.cuts import Where, cut_between
+from opscope.analysis.cuts import ValuesWhere, cut_between
 from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Node, Value
 from opscope.onnx_edit.taps import add_taps, offset_type
 from opscope.runtime.activations import Shelf
+from opscope.runtime.data import Data
+from opscope.runtime.errors import RunError
 from opscope.runtime.metrics import MASKED, relative_error
-from opscope.runtime.onnx.backend import Data, RunError
 from opscope.runtime.onnx.runner import Program
 from opscope.tools.blame.comparison import Case, Party
 
@@ -133,7 +134,7 @@ class Injector:
         if stage.program is None or stage.inlets is None or stage.idle is None:
             runner, truth = self._party.side.observed, self._truth[0]
             inside = set(stage.nodes)
-            cut = cut_between(Where(lambda v: v in truth and v.producer not in inside), stage.outputs)
+            cut = cut_between(ValuesWhere(lambda v: v in truth and v.producer not in inside), stage.outputs)
             draft = runner.draft_cut(cut, truth)
             tapped = {value: dtype_of(truth[value]) for value in stage.taps if value in draft.names.written}
             inlets, stage.idle = add_taps(draft.proto, {draft.names.written[v]: d for v, d in tapped.items()})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opscope.analysis.cuts import Cut
 from opscope.graph.model import Node, Value
-from opscope.runtime.onnx.runner import Known
+from opscope.runtime.data import KnownValues
 from opscope.tools.blame.comparison import Party
 from opscope.tools.blame.result import Reason
 
@@ -17,7 +17,7 @@ class Excerpt:
 
     party: Party
     cut: Cut
-    given: Known
+    given: KnownValues
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ _FEWEST = 3
 class Suspect:
     results: list[Value]
     local_error: float
-    place: int
+    position: int
     effect: float | None = None
     """Known once it has been tested alone."""
 
@@ -47,7 +47,7 @@ def rank(
         effect = effect_of(group)
         if len(group) == 1:
             group[0].effect = effect
-        return -effect, min(suspect.place for suspect in group), spent, group
+        return -effect, min(suspect.position for suspect in group), spent, group
 
     ordered = sorted(suspects, key=lambda suspect: -suspect.local_error)
     for group in (*([suspect] for suspect in ordered[:_TRIED_ALONE]), ordered[_TRIED_ALONE:]):
@@ -71,7 +71,7 @@ def rank(
         else:
             found.append(group[0])
     alone = [suspect for suspect in suspects if suspect.effect]
-    alone.sort(key=lambda suspect: (-(suspect.effect or 0), suspect.place))
+    alone.sort(key=lambda suspect: (-(suspect.effect or 0), suspect.position))
     return ([suspect for suspect in alone if (suspect.effect or 0) >= least_effect] or alone[:_FEWEST])[:most]
 
 

@@ -10,8 +10,8 @@ from opscope.analysis.align.alignment import Match
 from opscope.analysis.cuts import cut_between
 from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Value
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import MASKED, Array
-from opscope.runtime.onnx.side import FAILURES
 from opscope.tools.blame.comparison import shelf_of
 from opscope.tools.blame.search.segments import CLEARLY, Segments, best_option
 
@@ -65,7 +65,8 @@ def _drop_cancelling(segments: Segments, tried: set[object]) -> list[Value]:
     """An error that a later segment undoes is none: the two models only scale or order things differently."""
     dropped: set[Value] = set()
     for value in sorted(
-        (value for value in segments.pairs if segments.error(value) > _NOISE), key=lambda value: value.place
+        (value for value in segments.pairs if segments.error(value) > _NOISE),
+        key=lambda value: value.position,
     ):
         if dropped and not dropped.isdisjoint(segments.cut([value]).inputs):
             continue  # its error is about to change
@@ -102,7 +103,7 @@ def _windows(segments: Segments, value: Value) -> Iterator[set[Value]]:
     off = [found for found in upstream if segments.error(found) > least]
     for count in sorted({min(count, len(off)) for count in (1, 2, 4, _LOOK_BACK)} - {0}):
         window = set(off[:count])
-        for found in sorted(upstream, key=lambda value: value.place):
+        for found in sorted(upstream, key=lambda value: value.position):
             if not window.isdisjoint(feeding.get(found, ())):
                 window.add(found)
         yield window
@@ -188,7 +189,9 @@ def _affected(segments: Segments, changed: Iterable[Value]) -> set[Value]:
     affected = seen & segments.pairs.keys()
     while pending:
         value = pending.pop()
-        for result in (result for node in (*value.consumers, *value.captors) for result in node.writes()):
+        for result in (
+            result for node in (*value.consumers, *value.capturing_nodes) for result in node.writes()
+        ):
             if result in segments.pairs:
                 affected.add(result)
             elif result not in seen:

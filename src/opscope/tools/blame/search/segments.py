@@ -16,9 +16,9 @@ from opscope.graph.dtypes import dtype_of, is_float, is_integer, numpy_dtype
 from opscope.graph.model import Value
 from opscope.onnx_edit.precision import LARGEST
 from opscope.runtime.activations import Shelf
+from opscope.runtime.data import Data
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import MASKED, identical, relative_error
-from opscope.runtime.onnx.backend import Data
-from opscope.runtime.onnx.side import FAILURES
 from opscope.tools.blame.comparison import Case, Outputs, Party
 from opscope.tools.blame.search.effects import Deviations
 
@@ -102,7 +102,7 @@ class Segments:
         return (held.astype(np.float32) - np.float32(zero)) * np.float32(scale)
 
     def measure(self, values: Iterable[Value]) -> None:
-        ordered = sorted(values, key=lambda value: value.place)
+        ordered = sorted(values, key=lambda value: value.position)
         done = 0
         for batch in self._batches(ordered):
             self.case.progress("Running each segment", done, len(ordered))

@@ -97,7 +97,7 @@ class Web:
         """Each after those that it reads, as far as cycles allow."""
         self.of: dict[Node, Vertex] = {}
         self._made: dict[Value, tuple[Vertex, int]] = {}
-        for root in (model.graph, *(function for function in model.functions if not function.is_spare)):
+        for root in (model.graph, *(function for function in model.functions if not function.is_listed_only)):
             is_main = root is model.graph
             for at, value in enumerate(root.inputs):
                 self._end("input", ends["input", value] if is_main else (root.name, at), root, value)

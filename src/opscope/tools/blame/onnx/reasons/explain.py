@@ -13,9 +13,9 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.operators.quantized import scale_of_codes
 from opscope.graph.dtypes import BITS, dtype_of, is_float, is_integer
 from opscope.graph.model import Node, Value
+from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.metrics import layout, relative_error
-from opscope.runtime.onnx.backend import Data
-from opscope.runtime.onnx.runner import Known, Runner
+from opscope.runtime.onnx.runner import Runner
 from opscope.tools.blame.onnx.reasons.graph import Found, graph_reasons
 from opscope.tools.blame.onnx.reasons.ranges import (
     dynamic_range_reason,
@@ -65,7 +65,7 @@ class Explainer:
         found = segments.numbers(value, self._compute(value, given))
         return sample, segments.truth[sample][segments.pairs[value]], found, given
 
-    def _compute(self, value: Value, given: Known) -> Data:
+    def _compute(self, value: Value, given: KnownValues) -> Data:
         return self._segments.side.observed.evaluate([value], given)[value]
 
     def _in_nodes(self) -> Iterator[Found]:

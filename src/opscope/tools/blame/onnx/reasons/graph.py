@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opscope.analysis.align.compute_graph import Outline, Step
+from opscope.analysis.align.compute_graph import ComputeGraph, Step
 from opscope.analysis.cuts import Cut
 from opscope.analysis.roles import weight_behind
 from opscope.formats.onnx.operators.operands import int_attribute
@@ -56,12 +56,12 @@ def graph_reasons(segments: Segments, ours: Cut, theirs: Cut, local_error: float
         yield (extra[-1].node if extra else None), structure_reason(*nodes)
 
 
-def _steps(outline: Outline, cut: Cut) -> list[Step]:
+def _steps(outline: ComputeGraph, cut: Cut) -> list[Step]:
     return [outline.steps[node] for node in cut.nodes if node in outline.steps and node.category != "shape"]
 
 
-def _operands(outline: Outline, step: Step) -> list[Value | None]:
-    given = step.node.graph.dialect.plain(step.node).operands
+def _operands(outline: ComputeGraph, step: Step) -> list[Value | None]:
+    given = step.node.graph.dialect.float_form(step.node).operands
     return [None if value in step.stored else outline.source(value) for value in given if value]
 
 

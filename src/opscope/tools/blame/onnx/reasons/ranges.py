@@ -10,8 +10,8 @@ from opscope.formats.onnx.operators.operands import stored_numbers
 from opscope.graph.dtypes import BITS
 from opscope.graph.model import Value
 from opscope.onnx_edit.precision import LARGEST
+from opscope.runtime.data import Data
 from opscope.runtime.metrics import MASKED, Array, relative_error
-from opscope.runtime.onnx.backend import Data
 from opscope.tools.blame.result import Reason
 from opscope.tools.blame.search.segments import overflow
 

@@ -17,10 +17,11 @@ from opscope.formats.onnx.types import CODES
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.editing import new_node
 from opscope.onnx_edit.naming import Names
+from opscope.runtime.data import Data
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import relative_error
-from opscope.runtime.onnx.backend import Data, Settings, backend_for
+from opscope.runtime.onnx.backend import BackendOptions, backend_for
 from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.onnx.side import FAILURES
 from opscope.tools.blame.result import Reason
 
 _REASON = Reason("saturation", "sums saturate on this CPU without VNNI: use uint8 weights or reduce_range")
@@ -57,6 +58,6 @@ def _cpu_saturates() -> bool:
     for name, held in feeds.items():
         model.graph.input.add(name=name).type.tensor_type.elem_type = CODES[held.dtype.name]
     model.graph.output.add(name="sums")
-    settings = Settings(threads=1)
+    settings = BackendOptions(threads=1)
     (sums,) = backend_for(settings).compile_draft(Draft(model, Names()), settings).run(feeds)
     return bool((sums != 4 * 255 * 127).any())

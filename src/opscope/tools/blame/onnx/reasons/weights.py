@@ -31,7 +31,7 @@ def weight_as_used(side: Side, node: Node, value: Value) -> Array | None:
         return held.astype(np.float32) if is_float(dtype_of(held)) else held
     coding = weight_scale(node, value)
     if coding is None:
-        return held if node.graph.dialect.plain(node).op == node.op else None
+        return held if node.graph.dialect.float_form(node).op == node.op else None
     found = side.observed.evaluate([given for given in coding if given], {}, keep=False)
     scale, zero = (found[given].astype(np.float32) if given else np.float32(0) for given in coding)
     if "Conv" in node.op or int_attribute(node, "transB"):

@@ -30,8 +30,6 @@ def table_size(value: Value) -> int | None:
 
 def required_size(value: Value, axis: int) -> int | None:
     """The size that a convolution's or a matrix product's weight demands of an open axis."""
-    if not value.graph.dialect.is_runnable:  # the viewer also guesses sizes for other formats' operators
-        return None
     rank = len(value.type.shape or ())
     for node, position in _uses(value, _KEEPS_SHAPE):
         weight = operand(node, 1)

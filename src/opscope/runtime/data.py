@@ -1,0 +1,34 @@
+"""What goes into a run and comes out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opscope.graph.dtypes import dtype_of
+from opscope.graph.model import Value
+from opscope.graph.types import UNKNOWN, ValueType
+
+Data = Any
+"""A value's content: a numpy array, a list for a sequence, a dict for a map, None for an empty optional."""
+
+KnownValues = Mapping[Value, Data]
+"""The content of some of a graph's values, such as its inputs."""
+
+
+def type_of(data: Data) -> ValueType:
+    """The type that the content has. Of a sequence's elements it tells no shape."""
+    if isinstance(data, np.ndarray):
+        return ValueType(dtype_of(data), data.shape)
+    if isinstance(data, list):
+        element = type_of(data[0]) if data else UNKNOWN
+        if element.is_tensor:
+            element = ValueType(element.dtype)
+        return ValueType(kind="sequence", parts=(element,))
+    if isinstance(data, dict):
+        key, item = next(iter(data.items()), ("", 0.0))
+        dtype = "float32" if isinstance(item, float) else dtype_of(np.asarray(item))
+        return ValueType(dtype_of(np.asarray(key)), kind="map", parts=(ValueType(dtype, ()),))
+    return ValueType(kind="optional", parts=(UNKNOWN,))
