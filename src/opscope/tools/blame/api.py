@@ -16,7 +16,7 @@ from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.side import Precision, Side
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.blame.compare import Request, find_blame
+from opscope.tools.blame.method import Request, find_blame
 from opscope.tools.blame.onnx.repro import FILES, backend_flags
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, input_source
