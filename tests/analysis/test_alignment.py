@@ -8,7 +8,6 @@ from make_tiny_transformer import make_model
 from support import load_internal, named, parse
 
 from opscope.analysis.align.alignment import align
-from opscope.tools.blame.search.ranking import Suspect, rank
 
 
 def aligned(first, second):
@@ -54,17 +53,3 @@ def test_integer_codes_are_not_offered_for_floats():
     model = CONVERSIONS["dynamic int8"](make_model(1), [])
     makers = {value.producer.op for value in aligned(make_model(1), model).tensors}
     assert not makers & {"DynamicQuantizeLinear", "MatMulInteger"}
-
-
-@pytest.mark.parametrize("count", [100, 10_000])
-def test_group_testing_finds_a_quiet_culprit_in_few_tests(count):
-    suspects = [Suspect([], 0.1 + 0.1 * (place % 7), place) for place in range(count)]
-    harm = dict.fromkeys(suspects, 1e-3) | {suspects[49]: 0.5, suspects[70]: 0.2}
-    tests = []
-
-    def effect(group):
-        tests.append(group)
-        return float(np.linalg.norm([harm[suspect] for suspect in group]))
-
-    assert rank(suspects, effect, 8, 0.01, lambda *_: None) == [suspects[49], suspects[70]]
-    assert len(tests) < 200

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import tempfile
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
@@ -11,93 +13,112 @@ import numpy as np
 
 from opscope.base.errors import OpscopeError, reason
 from opscope.graph.model import Value
-from opscope.runtime.data import Data
+from opscope.runtime.data import Data, KnownValues
 
-_ALWAYS_IN_MEMORY = 1024
+_MAX_UNCOUNTED_BYTES = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class _Spilled:
+class _OnDisk:
+    """Stands for an array that is in the temporary file."""
+
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
 
-class Store:
-    """The budget and the file that several shelves share."""
+class MemoryBudget:
+    """The memory that several caches share, and the temporary file for what does not fit."""
 
-    def __init__(self, budget: int) -> None:
-        self.room = budget // 2
-        self.stage_bytes = budget // 4
-        """How much one stage of a run may return. It also needs about as much to work in."""
+    def __init__(self, total_bytes: int) -> None:
+        self._free_bytes = total_bytes // 2
+        self.stage_bytes = total_bytes // 4
+        """How much one stage of a run may return. It needs about as much again to work in."""
         self._file: IO[bytes] | None = None
 
-    def keep(self, held: Data) -> Data:
-        if _size(held) <= self.room:
-            self.room -= _size(held)
-            return held
+    def store(self, data: Data) -> Data:
+        """Count the data against the budget or write it to disk. Returns an entry for `load` and `free`."""
+        size = _counted_bytes(data)
+        if size <= self._free_bytes:
+            self._free_bytes -= size
+            return data
         try:
-            self._file = self._file or tempfile.TemporaryFile(prefix="opscope-")  # noqa: SIM115
-            offset = self._file.seek(0, 2)
-            self._file.write(np.ascontiguousarray(held).reshape(-1).view(np.uint8).data)
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(prefix="opscope-")  # noqa: SIM115
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         except OSError as error:
             raise OpscopeError(
                 f"cannot set activations aside in {tempfile.gettempdir()}: {reason(error)}. "
                 "Raise `memory_budget=`, set TMPDIR, or use smaller inputs"
             ) from None
-        return _Spilled(offset, held.dtype, held.shape)
+        return _OnDisk(offset, data.dtype, data.shape)
 
-    def fetch(self, kept: Data) -> Data:
-        if not isinstance(kept, _Spilled) or self._file is None:
-            return kept
-        array = np.empty(kept.shape, kept.dtype)
-        self._file.seek(kept.offset)
+    def load(self, entry: Data) -> Data:
+        """The data of an entry."""
+        if not isinstance(entry, _OnDisk) or self._file is None:
+            return entry
+        array = np.empty(entry.shape, entry.dtype)
+        self._file.seek(entry.offset)
         self._file.readinto(array.reshape(-1).view(np.uint8).data)  # type: ignore[attr-defined]
         return array
 
+    def free(self, entry: Data) -> None:
+        """Give an entry's memory back to the budget. Space in the file is not reused."""
+        self._free_bytes += _counted_bytes(entry)
+
     def close(self) -> None:
+        """Delete the temporary file."""
         if self._file is not None:
             self._file.close()
 
 
-class Shelf(MutableMapping[Value, Data]):
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._kept: dict[Value, Data] = {}
+class ActivationCache(MutableMapping[Value, Data]):
+    """One sample's tensors, kept within a shared budget."""
+
+    def __init__(self, budget: MemoryBudget, initial: KnownValues | None = None) -> None:
+        self._budget = budget
+        self._entries: dict[Value, Data] = {}
+        self.update(initial or {})
 
     def nbytes(self, value: Value) -> int:
-        kept = self._kept.get(value)
-        return int(np.prod(kept.shape)) * kept.dtype.itemsize if isinstance(kept, _Spilled) else _size(kept)
-
-    def __getitem__(self, value: Value) -> Data:
-        return self._store.fetch(self._kept[value])
-
-    def __setitem__(self, value: Value, held: Data) -> None:
-        self.discard(value)
-        self._kept[value] = self._store.keep(held)
-
-    def __delitem__(self, value: Value) -> None:
-        self._store.room += _size(self._kept.pop(value))
+        """A tensor's size, without loading it. 0 for one that is absent or tiny."""
+        entry = self._entries.get(value)
+        if isinstance(entry, _OnDisk):
+            return math.prod(entry.shape) * entry.dtype.itemsize
+        return _counted_bytes(entry)
 
     def discard(self, value: Value) -> None:
-        if value in self._kept:
+        """Remove a tensor if it is there, without loading it."""
+        if value in self._entries:
             del self[value]
 
     def clear(self) -> None:
-        for value in list(self._kept):
+        for value in list(self._entries):
             del self[value]
 
+    def __getitem__(self, value: Value) -> Data:
+        return self._budget.load(self._entries[value])
+
+    def __setitem__(self, value: Value, data: Data) -> None:
+        self.discard(value)
+        self._entries[value] = self._budget.store(data)
+
+    def __delitem__(self, value: Value) -> None:
+        self._budget.free(self._entries.pop(value))
+
     def __contains__(self, value: object) -> bool:
-        return value in self._kept
+        return value in self._entries
 
     def __iter__(self) -> Iterator[Value]:
-        return iter(self._kept)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._entries)
 
 
-def _size(held: Data) -> int:
-    """Of what could be set aside."""
-    is_plain = isinstance(held, np.ndarray) and not held.dtype.hasobject
-    return int(held.nbytes) if is_plain and held.nbytes > _ALWAYS_IN_MEMORY else 0
+def _counted_bytes(data: Data) -> int:
+    """The size of data that could go to disk. Containers, strings and tiny arrays always stay in memory."""
+    if isinstance(data, np.ndarray) and not data.dtype.hasobject and data.nbytes > _MAX_UNCOUNTED_BYTES:
+        return int(data.nbytes)
+    return 0

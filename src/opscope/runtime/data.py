@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,17 @@ Data = Any
 
 KnownValues = Mapping[Value, Data]
 """The content of some of a graph's values, such as its inputs."""
+
+
+def known_or_stored(wanted: Sequence[Value], known: KnownValues) -> dict[Value, Data]:
+    """The content of those wanted values that need no computing."""
+    results = {}
+    for value in wanted:
+        if value in known:
+            results[value] = known[value]
+        elif (literal := value.graph.dialect.literal(value)) is not None:
+            results[value] = literal.numpy()
+    return results
 
 
 def type_of(data: Data) -> ValueType:

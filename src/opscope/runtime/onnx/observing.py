@@ -16,16 +16,23 @@ from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.tracing import explain_failure
 
 Observed = dict[Value, list[Data]]
+"""Each value's results, one for each time that its graph ran."""
+
+_MAX_NAMED_INPUTS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class GeneratedRun:
+    """A run on generated inputs that the model has accepted."""
+
     inputs: Generated
     observed: Observed
     guess: Guess
+    """The sizes that were chosen for the open dimensions."""
 
 
 def observe_explained(runner: Runner, wanted: Sequence[Value], known: KnownValues) -> Observed:
+    """Compute any values of the model from its inputs. If the run fails, the error names the node."""
     try:
         return runner.observe(wanted, known, runner.model.graph)
     except RunError as error:
@@ -33,35 +40,46 @@ def observe_explained(runner: Runner, wanted: Sequence[Value], known: KnownValue
 
 
 def run_generated(
-    runner: Runner, wanted: Sequence[Value], inputs: Sequence[Value], recipe: GenerationOptions
+    runner: Runner, wanted: Sequence[Value], inputs: Sequence[Value], options: GenerationOptions
 ) -> GeneratedRun:
-    """Tries each guess at the open sizes. If none runs, the error is about the first."""
+    """Run on generated inputs, trying each guess at the open sizes. If none runs, explain the first."""
     tried = set()
-    first: tuple[Generated, RunError] | None = None
+    first_failure: tuple[Generated, RunError] | None = None
     for guess in GUESSES:
         try:
-            generated = generate_inputs(runner.model, inputs, recipe, guess)
+            generated = generate_inputs(runner.model, inputs, options, guess)
         except OpscopeError:
-            if first is None:
+            if first_failure is None:
                 raise
             continue
-        look = tuple((type_of(generated.values[value]), generated.how[value]) for value in inputs)
-        if look not in tried:
-            tried.add(look)
-            try:
-                return GeneratedRun(
-                    generated, runner.observe(wanted, generated.values, runner.model.graph), guess
-                )
-            except RunError as error:
-                first = first or (generated, error)
-    assert first is not None
-    failure = explain_failure(runner, wanted, first[0].values, first[1])
-    culprits = needed_inputs(runner.model, failure.operands) if failure.operands else inputs
-    if not culprits:
-        raise failure
-    given = ", ".join(f"'{value.name}' {type_of(first[0].values[value])}" for value in culprits[:4])
-    more = f" and {quoted([value.name for value in culprits[4:]], 2)}" * (len(culprits) > 4)
-    raise NodeError(
-        f"{failure}. That comes from the generated input {given}{more}. "
+        signature = tuple((type_of(generated.values[value]), generated.how[value]) for value in inputs)
+        if signature in tried:
+            continue
+        tried.add(signature)
+        try:
+            return GeneratedRun(
+                generated, runner.observe(wanted, generated.values, runner.model.graph), guess
+            )
+        except RunError as error:
+            first_failure = first_failure or (generated, error)
+    assert first_failure is not None
+    raise _explain_generated_failure(runner, wanted, inputs, *first_failure)
+
+
+def _explain_generated_failure(
+    runner: Runner, wanted: Sequence[Value], inputs: Sequence[Value], generated: Generated, error: RunError
+) -> NodeError:
+    """The error for a failed run, with the generated inputs that the failing node depends on."""
+    failure = explain_failure(runner, wanted, generated.values, error)
+    if failure.operands:
+        inputs = needed_inputs(runner.model, failure.operands)
+    if not inputs:
+        return failure
+    shown, others = inputs[:_MAX_NAMED_INPUTS], inputs[_MAX_NAMED_INPUTS:]
+    names = ", ".join(f"'{value.name}' {type_of(generated.values[value])}" for value in shown)
+    if others:
+        names += f" and {quoted([value.name for value in others], 2)}"
+    return NodeError(
+        f"{failure}. That comes from the generated input {names}. "
         "Give real values with `load_inputs=`, or steer with `input_shapes=` and `val_range=`"
     )

@@ -22,6 +22,7 @@ from opscope.runtime.onnx.backend import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, Ba
 _SUFFIX = "ExecutionProvider"
 _LEVELS = dict(zip(OPTIMIZATIONS, ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")))
 _FATAL_ONLY = 4
+# What a message says of ONNX Runtime's own source: status codes, C++ files and signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running .*? Status Message: "
     r"|\S*\.(?:cc|cpp|cu|h):\d+ (?:.*? was false\. |.*\)(?: const)?(?: \[with [^\]]*\])? (?=[A-Z\[])|\w+ )"
@@ -29,13 +30,14 @@ _NOISE = re.compile(
 
 
 def check(settings: BackendOptions) -> str:
+    """Refuse options that cannot be honoured, and describe what will run."""
     if settings.optimization not in (None, *OPTIMIZATIONS):
         raise OpscopeError(
             f"unknown optimization '{settings.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
         )
     if settings.threads is not None and settings.threads not in range(4097):
         raise OpscopeError(f"{settings.threads} is not a usable number of threads")
-    _options(settings)
+    _session_options(settings)  # fails if a library of custom operators cannot be loaded
     providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))
     level = settings.optimization or DEFAULT_OPTIMIZATION
     return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {level})"
@@ -43,11 +45,14 @@ def check(settings: BackendOptions) -> str:
 
 @dataclass(frozen=True, slots=True)
 class OrtExecutable:
+    """An inference session."""
+
     session: onnxruntime.InferenceSession
-    spilled: tempfile.TemporaryDirectory[str] | None
+    weights_folder: tempfile.TemporaryDirectory[str] | None
     """Holds the weights of an in-memory model that is too large to hand over as bytes."""
 
     def run(self, feeds: Mapping[str, Data]) -> list[Data]:
+        """Return the model's outputs, in order."""
         try:
             return ort_values.run(self.session, feeds)
         except Exception as error:  # its exceptions share no base class
@@ -55,10 +60,11 @@ class OrtExecutable:
 
     @property
     def uses_gpu(self) -> bool:
+        """Whether the session has the CUDA or TensorRT provider."""
         return bool({f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"} & set(self.session.get_providers()))
 
     def run_on_device(self, feeds: Mapping[str, Any], device: str, index: int) -> list[Any]:
-        """Takes and returns objects that speak DLPack, so that nothing leaves the device."""
+        """Run on tensors that are exchanged through DLPack, so that nothing leaves the device."""
         try:
             binding = self.session.io_binding()
             for name, tensor in feeds.items():
@@ -73,17 +79,18 @@ class OrtExecutable:
 
 
 def compile_draft(draft: Draft, settings: BackendOptions) -> OrtExecutable:
+    """Make an inference session for a draft."""
     providers = _providers(settings.providers)
-    options = _options(settings)
-    spilled = None
+    options = _session_options(settings)
+    weights_folder = None
     model: bytes | str
     if (skeleton := to_skeleton(draft)) is not None:
         model, folder = skeleton
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     else:
-        spilled = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
-        model = save_draft(draft, os.path.join(spilled.name, "model.onnx"), True, False, ()).path
+        weights_folder = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
+        model = save_draft(draft, os.path.join(weights_folder.name, "model.onnx"), True, False, ()).path
     try:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
     except Exception as error:
@@ -94,9 +101,9 @@ def compile_draft(draft: Draft, settings: BackendOptions) -> OrtExecutable:
             return compile_draft(draft, settings)
         raise RejectedError(reason(error)) from None
     session.disable_fallback()
-    if lost := [name for name in providers if name not in session.get_providers()]:
-        raise OpscopeError(f"{lost[0]} is installed but did not start. Check its driver and libraries")
-    return OrtExecutable(session, spilled)
+    if failed := [name for name in providers if name not in session.get_providers()]:
+        raise OpscopeError(f"{failed[0]} is installed but did not start. Check its driver and libraries")
+    return OrtExecutable(session, weights_folder)
 
 
 def reason(error: Exception) -> str:
@@ -106,19 +113,24 @@ def reason(error: Exception) -> str:
 
 
 def _providers(requested: Sequence[str]) -> list[str]:
-    def short(name: str) -> str:
-        plain = name.lower().removesuffix(_SUFFIX.lower())
-        return "tensorrt" if plain == "trt" else plain
-
-    available = {short(name): name for name in onnxruntime.get_available_providers()}
+    """The providers' full names, for names as users write them."""
+    available = {_short_name(name): name for name in onnxruntime.get_available_providers()}
     for name in requested:
-        if short(name) not in available:
-            hint = " It comes with the onnxruntime-gpu package." * (short(name) in ("cuda", "tensorrt"))
-            raise OpscopeError(f"provider '{name}' is not available.{hint} Available: {', '.join(available)}")
-    return list(dict.fromkeys(available[short(name)] for name in requested or ["cpu"]))
+        if _short_name(name) in available:
+            continue
+        message = f"provider '{name}' is not available."
+        if _short_name(name) in ("cuda", "tensorrt"):
+            message += " It comes with the onnxruntime-gpu package."
+        raise OpscopeError(f"{message} Available: {', '.join(available)}")
+    return list(dict.fromkeys(available[_short_name(name)] for name in requested or ["cpu"]))
 
 
-def _options(settings: BackendOptions) -> onnxruntime.SessionOptions:
+def _short_name(provider: str) -> str:
+    name = provider.lower().removesuffix(_SUFFIX.lower())
+    return "tensorrt" if name == "trt" else name
+
+
+def _session_options(settings: BackendOptions) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
     level = _LEVELS[settings.optimization or DEFAULT_OPTIMIZATION]

@@ -20,25 +20,33 @@ _NOT_NATIVE = re.compile(r"tensor\((bfloat16|float[468]\w+|u?int[24])\)")
 
 
 def run(session: onnxruntime.InferenceSession, feeds: Mapping[str, Data]) -> list[Data]:
+    """Run a session, and return all its outputs in order."""
     outputs = session.get_outputs()
-    given = {name: _wrapped(held) if _needs_wrapping(held) else held for name, held in feeds.items()}
+    usual_feeds = {
+        name: _to_ort_value(data) if _is_not_native(data) else data for name, data in feeds.items()
+    }
     if not any(_NOT_NATIVE.fullmatch(output.type) for output in outputs):
-        return list(session.run(None, given))
-    # Only this call can return those types, and it handles neither strings nor containers.
-    numeric = [o.name for o in outputs if o.type.startswith("tensor(") and o.type != "tensor(string)"]
+        return list(session.run(None, usual_feeds))
+    # Only `run_with_ort_values` can return those types, and it handles neither strings nor containers.
+    numeric = [output.name for output in outputs if _is_numeric_tensor(output.type)]
     others = [output.name for output in outputs if output.name not in numeric]
-    wrapped = {name: _wrapped(held) for name, held in feeds.items()}
-    results = dict(zip(numeric, map(_unwrapped, session.run_with_ort_values(numeric, wrapped))))
+    ort_feeds = {name: _to_ort_value(data) for name, data in feeds.items()}
+    results = dict(zip(numeric, map(_to_array, session.run_with_ort_values(numeric, ort_feeds))))
     if others:
-        results |= dict(zip(others, session.run(others, given)))
+        results |= dict(zip(others, session.run(others, usual_feeds)))
     return [results[output.name] for output in outputs]
 
 
-def _needs_wrapping(held: Data) -> bool:
-    return isinstance(held, np.ndarray) and not is_native(dtype_of(held))
+def _is_numeric_tensor(ort_type: str) -> bool:
+    return ort_type.startswith("tensor(") and ort_type != "tensor(string)"
 
 
-def _wrapped(array: Data) -> onnxruntime.OrtValue:
+def _is_not_native(data: Data) -> bool:
+    """Whether it is an array of one of ml_dtypes' types."""
+    return isinstance(data, np.ndarray) and not is_native(dtype_of(data))
+
+
+def _to_ort_value(array: Data) -> onnxruntime.OrtValue:
     if not isinstance(array, np.ndarray) or (dtype := dtype_of(array)) == "string":
         raise TypeError("ONNX Runtime cannot return bfloat16 or smaller types when fed strings or containers")
     array = np.asarray(array, order="C")
@@ -54,7 +62,8 @@ def _wrapped(array: Data) -> onnxruntime.OrtValue:
     return value
 
 
-def _unwrapped(value: onnxruntime.OrtValue) -> NDArray[Any]:
+def _to_array(value: onnxruntime.OrtValue) -> NDArray[Any]:
+    """A tensor as an array, with no copy unless its elements are packed."""
     dtype = DTYPES[value.element_type()]
     shape, length = value.shape(), value.tensor_size_in_bytes()
     if not length:

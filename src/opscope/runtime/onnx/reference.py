@@ -21,6 +21,7 @@ from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
 
 
 def check(settings: BackendOptions) -> str:
+    """Refuse ONNX Runtime's options, and describe what will run."""
     refuse_ort_settings(settings)
     return f"the reference evaluator of onnx {onnx.__version__}"
 
@@ -36,16 +37,17 @@ class _Executable:
         except Exception as error:  # whatever numpy raised inside an operator
             raise RunError(_reason(error)) from None
         return [
-            held if held is None or isinstance(held, list | dict) else np.asarray(held) for held in results
+            data if data is None or isinstance(data, list | dict) else np.asarray(data) for data in results
         ]
 
 
 def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
+    """Make an evaluator for a draft, with all its weights in memory."""
     model = to_model_proto(draft)
     _make_dense(model, draft)
     try:
         if model.functions:  # the evaluator cannot pass attributes on to most operators
-            _state_defaults(model)
+            _add_default_attributes(model)
             model = onnx.inliner.inline_local_functions(model)
         return _Executable(ReferenceEvaluator(model))
     except Exception as error:
@@ -53,7 +55,7 @@ def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
 
 
 def _make_dense(model: Proto, draft: Draft) -> None:
-    """The evaluator's operators cannot compute with sparse weights."""
+    """Replace sparse weights by dense ones, as the evaluator's operators cannot compute with them."""
     names = {tensor.values.name for tensor in model.graph.sparse_initializer}
     del model.graph.sparse_initializer[:]
     for value, name in draft.names.read.items():
@@ -62,19 +64,21 @@ def _make_dense(model: Proto, draft: Draft) -> None:
             names.remove(name)
 
 
-def _state_defaults(model: Proto) -> None:
-    """onnx's inliner ignores a function's default attributes, so each call has to give them."""
+def _add_default_attributes(model: Proto) -> None:
+    """Write each function's default attributes into its calls, as onnx's inliner ignores them."""
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
-    pending = [node for holder in (model.graph, *model.functions) for node in holder.node]
+    pending = [node for body in (model.graph, *model.functions) for node in body.node]
     while pending:
         node = pending.pop()
         pending += [inner for item in node.attribute for _, graph in graphs_in(item) for inner in graph.node]
-        given = {item.name for item in node.attribute}
-        unstated = defaults.get((node.domain, node.op_type, node.overload), ())
-        node.attribute.extend(item for item in unstated if item.name not in given)
+        stated = {item.name for item in node.attribute}
+        function_defaults = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(item for item in function_defaults if item.name not in stated)
 
 
 def _reason(error: BaseException) -> str:
+    """The first line of the innermost exception's message."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:400]}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:400]}"

@@ -1,4 +1,4 @@
-"""Computing any values of a model from any others, nested graphs included."""
+"""Computing any values of an ONNX model from any others, nested graphs included."""
 
 from __future__ import annotations
 
@@ -9,64 +9,70 @@ from itertools import count
 
 import numpy as np
 
-from opscope.analysis.cuts import (
-    Cut,
-    cut_between,
-    enclosing,
-    needed_in_graph,
-    split_by_nesting,
-)
+from opscope.analysis.cuts import Cut, cut_between, enclosing, needed_in_graph, split_by_nesting
 from opscope.base.errors import OpscopeError, quoted
 from opscope.formats.onnx.dialect import onnx_storage
-from opscope.formats.onnx.operators.control_flow import iteration_of
+from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.formats.onnx.operators.operands import ints_attribute, operand
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, fill_unknown
 from opscope.onnx_edit.draft import Draft, draft_model
-from opscope.runtime.data import Data, KnownValues, type_of
+from opscope.runtime.data import Data, KnownValues, known_or_stored, type_of
 from opscope.runtime.errors import RunError
 from opscope.runtime.onnx.backend import BackendOptions, Executable, backend_for
 
-_PROGRAMS_KEPT = 8
-_MOST_ITERATIONS = 100_000
+_MAX_CACHED_PROGRAMS = 8
+_MAX_ITERATIONS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
+    """A compiled cut, which takes and returns data by `Value`."""
+
     executable: Executable
     inputs: dict[Value, str]
+    """Each input's name in the compiled model."""
     outputs: list[Value]
 
-    def run(self, known: KnownValues, more: Mapping[str, Data] | None = None) -> dict[Value, Data]:
-        """`more` feeds inputs that an edit of the draft has added."""
+    def run(self, known: KnownValues, extra_feeds: Mapping[str, Data] | None = None) -> dict[Value, Data]:
+        """Compute the outputs. `extra_feeds` is for inputs that an edit of the draft has added."""
         feeds = {name: known[value] for value, name in self.inputs.items()}
-        return dict(zip(self.outputs, self.executable.run({**feeds, **(more or {})})))
+        feeds |= extra_feeds or {}
+        return dict(zip(self.outputs, self.executable.run(feeds)))
 
 
 class Runner:
-    """Each request is cut out as a model of its own, so nothing runs that it does not need."""
+    """Runs parts of one model with one back end.
+
+    Each request is cut out as a model of its own, so nothing runs that it does not need.
+    """
 
     def __init__(
         self, model: Model, settings: BackendOptions, rewrite: Callable[[Draft], None] | None = None
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
         onnx_storage(model)
-        self._rewrite = rewrite
         self.model = model
         self.settings = settings
+        self._rewrite = rewrite
         self._backend = backend_for(settings)
         self.description = self._backend.check(settings)
         self._programs: OrderedDict[object, Program] = OrderedDict()
 
     def with_settings(self, settings: BackendOptions) -> Runner:
+        """A runner for the same model with other options."""
         return Runner(self.model, settings, self._rewrite)
 
     def draft(self, wanted: Sequence[Value], known: KnownValues) -> tuple[Cut, Draft]:
+        """The cut that computes the wanted values from the known ones, and its ONNX model."""
         cut = cut_between(known, wanted)
         return cut, self.draft_cut(cut, known)
 
     def draft_cut(self, cut: Cut, known: KnownValues) -> Draft:
-        """A value that is both an input and an output is read as given, and returned as computed."""
+        """The ONNX model for a cut, with input types from `known`.
+
+        A value that is both an input and an output is read as given, and returned as computed.
+        """
         if missing := [value.name for value in cut.inputs if value not in known]:
             raise OpscopeError(f"the model reads {quoted(missing)}, which nothing defines")
         # Runtimes work out the outputs' types, and a file's own claims are often stale.
@@ -80,10 +86,12 @@ class Runner:
         return draft
 
     def compile(self, cut: Cut, draft: Draft) -> Program:
+        """Hand a cut's model to the back end."""
         executable = self._backend.compile_draft(draft, self.settings)
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
     def program(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> Program:
+        """Cut and compile, or take the program from the cache. `keep` puts a new one into the cache."""
         key = (tuple(wanted), frozenset(known))
         if key in self._programs:
             self._programs.move_to_end(key)
@@ -91,107 +99,124 @@ class Runner:
         program = self.compile(*self.draft(wanted, known))
         if keep:
             self._programs[key] = program
-            if len(self._programs) > _PROGRAMS_KEPT:
+            if len(self._programs) > _MAX_CACHED_PROGRAMS:
                 self._programs.popitem(last=False)
         return program
 
     def forget(self) -> None:
-        """Frees the compiled programs, and with them the weights that they hold."""
+        """Free the cached programs, and with them the weights that they hold."""
         self._programs.clear()
 
     def evaluate(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> dict[Value, Data]:
-        """Values of the graph that `known` holds the inputs of. `keep` caches the compiled program."""
-        results = {}
-        for value in wanted:
-            if value in known:
-                results[value] = known[value]
-            elif (literal := value.graph.dialect.literal(value)) is not None:
-                results[value] = literal.numpy()
+        """Get values of the graph whose inputs are in `known`. `keep` is as for `program`."""
+        results = known_or_stored(wanted, known)
         if computed := to_compute(wanted, known):
             results |= self.program(computed, known, keep).run(known)
         return results
 
     def observe(self, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> dict[Value, list[Data]]:
-        """Each value's results, one for each time that its own graph ran: in a branch not taken, none."""
+        """Get values of a graph and of those nested in it.
+
+        A value has one result for each time that its own graph ran: in a branch that is not taken, none.
+        """
         direct, nested = split_by_nesting(wanted, graph)
         results = self.evaluate(needed_in_graph(wanted, graph), known)
         observed = {value: [results[value]] for value in direct}
-        for holder, inside in nested.items():
-            observed |= {value: [] for value in inside}
-            for body, bound in self.entries(holder, results):
-                here = [value for value in inside if body in enclosing(value.graph)]
-                for value, found in self.observe(here, bound, body).items():
-                    observed[value] += found
+        for control_node, inner_values in nested.items():
+            observed |= {value: [] for value in inner_values}
+            for body, body_inputs in self.entries(control_node, results):
+                in_body = [value for value in inner_values if body in enclosing(value.graph)]
+                for value, body_results in self.observe(in_body, body_inputs, body).items():
+                    observed[value] += body_results
         return observed
 
     def can_enter(self, node: Node) -> bool:
+        """Whether the node is a call, If, Loop or Scan whose body `entries` can follow."""
         if node.callee is not None:
             return node.graph.dialect.instance(node) is not None
         return node.graph.dialect.is_branch(node) or iteration_of(node) is not None
 
-    def entries(self, holder: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
-        """Each time that a control node or a call enters a graph, with what that graph can read.
+    def entries(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
+        """Yield the graph, and the values that it can read, for each time that a node runs a body.
 
         No runtime shows the inside of a body, so its iterations are driven from here.
         """
-
-        def read(value: Value | None) -> Data:
-            return None if value is None else self.evaluate([value], known)[value]
-
-        if holder.callee is not None and (instance := holder.graph.dialect.instance(holder)) is not None:
-            yield (
-                instance,
-                {formal: read(actual) for formal, actual in zip(instance.inputs, holder.inputs) if actual},
-            )
+        if node.callee is not None and (body := node.graph.dialect.instance(node)) is not None:
+            arguments = zip(body.inputs, node.inputs)
+            yield body, {formal: self._read(actual, known) for formal, actual in arguments if actual}
             return
-        captured = {value: read(value) for value in holder.captures if not value.is_stored}
-        if holder.graph.dialect.is_branch(holder):
-            taken = "then_branch" if read(operand(holder, 0)).any() else "else_branch"
-            yield from ((branch, captured) for branch in holder.subgraphs if branch.name == taken)
+        captured = {value: self._read(value, known) for value in node.captures if not value.is_stored}
+        if node.graph.dialect.is_branch(node):
+            taken = "then_branch" if self._read(operand(node, 0), known).any() else "else_branch"
+            yield from ((branch, captured) for branch in node.subgraphs if branch.name == taken)
             return
-        iteration = iteration_of(holder)
+        iteration = iteration_of(node)
         if iteration is None:
-            raise OpscopeError(f"the inside of {holder.op} '{holder.label}' cannot be observed")
-        body = iteration.body
-        carried = {item.before: read(item.initial) for item in iteration.carried}
-        backwards = ints_attribute(holder, "scan_input_directions") + [0] * len(iteration.read)
-        scanned = {
-            item.piece: np.moveaxis(read(item.whole), item.axis, 0)[:: -1 if reverse else 1]
-            for item, reverse in zip(iteration.read, backwards)
-        }
+            raise OpscopeError(f"the inside of {node.op} '{node.label}' cannot be observed")
+        for body_inputs in self._iterate(node, iteration, known, captured):
+            yield iteration.body, body_inputs
+
+    def _iterate(
+        self, node: Node, iteration: Iteration, known: KnownValues, captured: dict[Value, Data]
+    ) -> Iterator[KnownValues]:
+        """Yield the body's inputs for each iteration of a Loop or Scan."""
+        body, is_loop = iteration.body, node.op == "Loop"
+        carried = {item.before: self._read(item.initial, known) for item in iteration.carried}
+        scanned = self._scan_inputs(node, iteration, known)
         limit = min(map(len, scanned.values()), default=None)
-        condition = []
-        if holder.op == "Loop":
-            limit = None if (trips := read(operand(holder, 0))) is None else int(trips.item())
-            start = read(operand(holder, 1))
-            carried[body.inputs[1]] = _shaped_like(body.inputs[1], start is None or bool(start.item()))
-            condition = body.outputs[:1]
+        next_values = {item.before: item.after for item in iteration.carried}
+        if is_loop:
+            # A Loop's body also takes the iteration's number and the condition, and returns the condition.
+            if len(body.inputs) < 2 or not body.outputs:
+                raise RunError(f"the body of Loop '{node.label}' lacks the condition")
+            trip_count = self._read(operand(node, 0), known)
+            limit = None if trip_count is None else int(trip_count.item())
+            condition = self._read(operand(node, 1), known)
+            carried[body.inputs[1]] = _with_rank_of(
+                body.inputs[1], condition is None or bool(condition.item())
+            )
+            next_values = {body.inputs[1]: body.outputs[0]} | next_values
+
         for step in count() if limit is None else range(limit):
-            if condition and not carried[body.inputs[1]].any():
+            if is_loop and not carried[body.inputs[1]].any():
                 return
-            if step == _MOST_ITERATIONS:
-                raise RunError(f"{holder.op} '{holder.label}' runs more than {step:,} times")
-            bound = captured | carried | {piece: np.array(whole[step]) for piece, whole in scanned.items()}
-            if condition:
-                bound[body.inputs[0]] = _shaped_like(body.inputs[0], np.int64(step))
-            yield body, bound
-            results = self.evaluate([*condition, *(item.after for item in iteration.carried)], bound)
-            carried = {item.before: results[item.after] for item in iteration.carried}
-            carried |= dict(zip(body.inputs[1:], (results[value] for value in condition)))
+            if step == _MAX_ITERATIONS:
+                raise RunError(f"{node.op} '{node.label}' runs more than {step:,} times")
+            inputs = captured | carried | {value: np.array(slices[step]) for value, slices in scanned.items()}
+            if is_loop:
+                inputs[body.inputs[0]] = _with_rank_of(body.inputs[0], np.int64(step))
+            yield inputs
+            results = self.evaluate(list(next_values.values()), inputs)
+            carried = {value: results[following] for value, following in next_values.items()}
+
+    def _scan_inputs(self, node: Node, iteration: Iteration, known: KnownValues) -> dict[Value, Data]:
+        """For each input of a Scan's body that is a slice, all the slices in order, along the first axis."""
+        directions = ints_attribute(node, "scan_input_directions") + [0] * len(iteration.read)
+        scanned = {}
+        for item, is_reversed in zip(iteration.read, directions):
+            slices = np.moveaxis(self._read(item.whole, known), item.axis, 0)
+            scanned[item.piece] = slices[::-1] if is_reversed else slices
+        return scanned
+
+    def _read(self, value: Value | None, known: KnownValues) -> Data:
+        """One operand's data, or None if it is omitted."""
+        return None if value is None else self.evaluate([value], known)[value]
 
 
 def to_compute(wanted: Sequence[Value], known: KnownValues) -> list[Value]:
+    """Those of the wanted values that are neither known nor stored, each once."""
     return [value for value in dict.fromkeys(wanted) if value not in known and not value.is_stored]
 
 
-def _input_type(model: Model, value: Value, held: Data) -> ValueType:
+def _input_type(model: Model, value: Value, data: Data) -> ValueType:
+    """The type to declare for a cut's input. An inner tensor gets no shape, so that any sample fits."""
     if value.producer is None and value.graph is model.graph and value.type.name is not None:
         return value.type  # the model's own input, which the runtime may optimize for
-    seen = replace(type_of(held), shape=None)
-    return (
-        value.type if value.type.kind == "optional" else fill_unknown(seen, replace(value.type, shape=None))
-    )
+    if value.type.kind == "optional":
+        return value.type
+    return fill_unknown(replace(type_of(data), shape=None), replace(value.type, shape=None))
 
 
-def _shaped_like(value: Value, scalar: Data) -> Data:
+def _with_rank_of(value: Value, scalar: Data) -> Data:
+    """A scalar as an array of the value's declared rank, since some models declare `[1]`."""
     return np.full((1,) * len(value.type.shape or ()), scalar)

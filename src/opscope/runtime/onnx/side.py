@@ -1,175 +1,204 @@
-"""One of the two things being compared: a model with the way that it is run."""
+"""An ONNX model as a `Side`, run by any back end and in any float precision."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-
-from opscope.analysis.cuts import cut_between
-from opscope.analysis.roles import Role, find_roles
+from opscope.analysis.cuts import Cut
 from opscope.formats.onnx.dialect import onnx_storage
-from opscope.graph.dtypes import dtype_of, is_float, numpy_dtype
-from opscope.graph.model import Model, Node, Value
+from opscope.formats.onnx.operators.operands import stored_numbers
+from opscope.formats.onnx.operators.quantized import scale_of_codes
+from opscope.graph.model import Graph, Model, Node, Value
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.precision import LARGEST, NARROW_CODES, round_tensors, widen
-from opscope.runtime.activations import Shelf, Store
-from opscope.runtime.data import Data
-from opscope.runtime.errors import RejectedError
+from opscope.onnx_edit.taps import add_taps, offset_type
+from opscope.runtime.data import Data, KnownValues
+from opscope.runtime.errors import NodeError, RunError
+from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.observing import observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.tracing import explain_node_failure
+from opscope.runtime.side import Offset, Quantization, Side, Step
 
-Precision = Literal["faithful", "float32", "float16", "bfloat16"]
-"""`faithful` is as the file states. The others override its float types."""
+Precision = Literal["as stored", "float32", "float16", "bfloat16"]
+"""The float type to compute in. Any but the first overrides the file's own."""
 
-_FIRST_STAGE, _LONGEST_STAGE = 24, 256
-_EXACT = ("layout", "indexing")
+_EXACT_CATEGORIES = ("layout", "indexing")
+"""These only move elements, so their results need no rounding."""
 
 
-class Side:
-    """`as_run` is how the user runs the model. `observed` runs parts of it, with nothing fused."""
+class OnnxSide(Side):
+    """An ONNX model with its back end.
 
-    def __init__(self, model: Model, settings: BackendOptions, precision: Precision) -> None:
+    16-bit floats are computed in float32 and rounded after each node, both to simulate them and on the CPU,
+    where ONNX Runtime would silently skip the rounding.
+    """
+
+    def __init__(self, model: Model, options: BackendOptions, precision: Precision) -> None:
         onnx_storage(model)
-        self.model, self.precision = model, precision
-        self.roles = find_roles(model.graph)
-        is_ort = settings.backend == "onnxruntime"
-        on_cpu = is_ort and all(name.lower().startswith("cpu") for name in settings.providers)
-        self.widened = (precision != "faithful" or on_cpu) and _has_narrow_floats(model)
-        floats = _float_types(model) if self.widened or precision in LARGEST else {}
-        self.stated = {value: dtype for value, dtype in floats.items() if dtype in LARGEST}
-        """The tensors that are 16-bit floats in the file, where they are computed in float32."""
-        self.rounded = {} if precision == "float32" else self.stated
+        self.precision = precision
+        is_ort = options.backend == "onnxruntime"
+        on_cpu = is_ort and all(name.lower().startswith("cpu") for name in options.providers)
+        self.is_widened = (precision != "as stored" or on_cpu) and _has_16_bit_floats(model)
+        """Whether the file's 16-bit floats are computed in float32."""
+        floats = _float_tensors(model) if self.is_widened or precision in LARGEST else {}
+        self.widened_from = {value: dtype for value, dtype in floats.items() if dtype in LARGEST}
+        """The file's own type for each such tensor."""
+        self._rounded_to: dict[Value, str] = {}
         if precision in LARGEST:
-            self.rounded = {value: precision for value in floats if not _decides_shapes(value)}
-        self.as_run = Runner(model, settings, self._rewrite)
-        unfused = replace(settings, optimization="disable" if is_ort else None, many_sessions=True)
-        self.observed = self.as_run.with_settings(unfused)
+            self._rounded_to = {value: precision for value in floats if not _sets_resize_size(value)}
+        elif precision == "as stored":
+            self._rounded_to = self.widened_from
 
-    def relax(self) -> None:
-        """Some models only run once their constants are folded."""
-        self.as_run, self.observed = map(_folding, (self.as_run, self.observed))
+        self.optimized = Runner(model, options, self._apply_precision)
+        """Runs the model as the user does."""
+        unfused = replace(options, optimization="disable" if is_ort else None, many_sessions=True)
+        self.unfused = self.optimized.with_settings(unfused)
+        """Runs parts of it, with nothing fused."""
+        super().__init__(model, self.optimized.description)
 
     @property
     def description(self) -> str:
-        if self.rounded:
-            dtypes = " and ".join(sorted(set(self.rounded.values())))
-            return f"{self.as_run.description}, rounded to {dtypes} after each node"
-        return self.as_run.description + ", in float32" * self.widened
+        if self._rounded_to:
+            dtypes = " and ".join(sorted(set(self._rounded_to.values())))
+            return f"{self.runtime}, rounded to {dtypes} after each node"
+        if self.is_widened:
+            return f"{self.runtime}, in float32"
+        return self.runtime
 
-    def _rewrite(self, draft: Draft) -> None:
-        if self.widened:
+    def run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data]:
+        observed = observe_explained(self.optimized, outputs, inputs)
+        return [observed[value][0] for value in outputs]
+
+    def step(self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None) -> Step:
+        return _OnnxStep(self.unfused, cut, examples, adjustable)
+
+    def evaluate(self, wanted: Sequence[Value], known: KnownValues) -> dict[Value, Data]:
+        return self.unfused.evaluate(wanted, known)  # it keeps the last few compiled cuts
+
+    def generate_inputs(self, outputs: Sequence[Value], options: GenerationOptions) -> dict[Value, Data]:
+        return run_generated(self.optimized, outputs, self.model.graph.inputs, options).inputs.values
+
+    def can_enter(self, node: Node) -> bool:
+        return self.unfused.can_enter(node)
+
+    def body_runs(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
+        return self.unfused.entries(node, known)
+
+    def explain_failure(self, node: Node, known: KnownValues, error: RunError) -> NodeError:
+        return explain_node_failure(self.unfused, node, known, error)
+
+    def prepare_retry(self) -> None:
+        """Let the runtime fold constants, since some models only run once that is done."""
+        self.optimized = _with_constant_folding(self.optimized)
+        self.unfused = _with_constant_folding(self.unfused)
+        self.runtime = self.optimized.description
+
+    def release_memory(self) -> None:
+        self.optimized.forget()
+
+    def offset_type(self, dtype: str) -> str | None:
+        return offset_type(dtype)
+
+    def quantization(self, value: Value) -> Quantization | None:
+        operands = scale_of_codes(value)
+        if operands is None:
+            return None
+        scale, zero_point = operands
+        # An omitted zero point is 0. So is a scale that cannot be read, which makes the tensor unusable.
+        return Quantization((stored_numbers(scale) or [0])[0], (stored_numbers(zero_point) or [0])[0])
+
+    def narrow_type(self, value: Value, computed_as: str | None) -> str | None:
+        return self._rounded_to.get(value) or super().narrow_type(value, computed_as)
+
+    def _apply_precision(self, draft: Draft) -> None:
+        """Rewrite a cut so that it computes in float32, and rounds where this side does."""
+        if self.is_widened:
             widen(draft.proto)
-        stored = self.precision in LARGEST
-        names = {
-            name: value
-            for value, name in draft.names.written.items()
-            if value in self.rounded and (stored if value.is_stored else _may_need_rounding(value.producer))
-        }
-        if names:
-            dtypes = {name: self.rounded[value] for name, value in names.items()}
-            round_tensors(draft.proto, dtypes, {name for name, value in names.items() if value.is_stored})
+        rounded = {name: value for value, name in draft.names.written.items() if self._needs_rounding(value)}
+        if rounded:
+            dtypes = {name: self._rounded_to[value] for name, value in rounded.items()}
+            constants = {name for name, value in rounded.items() if value.is_stored}
+            round_tensors(draft.proto, dtypes, constants)
 
-    def varies(self, node: Node) -> bool:
-        return node.category != "constant" and self.roles.get(node) is not Role.CONSTANT
-
-    def narrow_type(self, value: Value, dtype: str | None) -> str | None:
-        """The 16-bit type whose values the tensor holds, given the type that it is computed in."""
-        return self.rounded.get(value) or (dtype if dtype in LARGEST else None)
-
-    def adopt(self, value: Value, held: Data, dtype: str | None = None) -> Data:
-        """Numbers from elsewhere as this side's tensor would hold them, except that none overflows."""
-        if not isinstance(held, np.ndarray) or held.dtype.kind in "OSU":
-            return held
-        dtype = dtype or dtype_of(held)
-        if is_float(dtype) and (narrow := self.narrow_type(value, dtype)):
-            wide = held.astype(np.float32, copy=False)
-            held = np.where(np.isinf(wide), wide, wide.clip(-LARGEST[narrow], LARGEST[narrow]))
-            held = held.astype(numpy_dtype(narrow))
-        with np.errstate(all="ignore"):
-            return held.astype(numpy_dtype(dtype), copy=False)
-
-    def sweep(
-        self, wanted: Sequence[Value], shelves: Sequence[Shelf], store: Store, keep: bool
-    ) -> Iterator[tuple[int, dict[Value, Data], float]]:
-        """Every tensor between what the shelves hold and the wanted ones, a stage at a time.
-
-        Yields the sample's number, its results, and the share of the nodes that is done. The results go on
-        the shelves: for good with `keep`, else while they are needed.
-        """
-        ends = {value.producer for value in wanted}
-        nodes = [n for n in cut_between(shelves[0], wanted).nodes if self.varies(n) or n in ends]
-        last_use = {value: place for place, node in enumerate(nodes) for value in node.reads()}
-        start, length = 0, _FIRST_STAGE
-        live: list[Value] = []
-        while start < len(nodes):
-            stage = nodes[start : start + length]
-            made = [value for node in stage for value in node.writes() if value not in shelves[0]]
-            end, largest = start + len(stage), 1
-            try:
-                program = self.observed.compile(*self.observed.draft(made, shelves[0]))
-            except RejectedError:
-                if len(stage) > 1:
-                    length = len(stage) // 2
-                    continue
-                # The runtime has no kernel for it by itself. Its users compute it again.
-                last_use |= dict.fromkeys(stage[0].reads(), len(nodes))
-            else:
-                for number, shelf in enumerate(shelves):
-                    # An empty container has no type to be fed with, so its users compute it again.
-                    results = {
-                        v: held for v, held in program.run(shelf).items() if v in wanted or not _is_void(held)
-                    }
-                    largest = max(largest, sum(getattr(held, "nbytes", 0) for held in results.values()))
-                    shelf.update(
-                        {v: held for v, held in results.items() if keep or last_use.get(v, 0) >= end}
-                    )
-                    yield number, results, end / len(nodes)
-            if not keep:
-                for value in (value for value in live if last_use[value] < end):
-                    for shelf in shelves:
-                        shelf.discard(value)
-                live = [value for value in (*live, *made) if last_use.get(value, 0) >= end]
-            start = end
-            length = max(1, min(_LONGEST_STAGE, 4 * len(stage), len(stage) * store.stage_bytes // largest))
+    def _needs_rounding(self, value: Value) -> bool:
+        if value not in self._rounded_to:
+            return False
+        if value.is_stored:
+            return self.precision in LARGEST  # else the file holds it rounded already
+        return value.producer is not None and value.producer.category not in _EXACT_CATEGORIES
 
 
-def _folding(runner: Runner) -> Runner:
-    is_unoptimized = runner.settings.many_sessions and runner.settings.optimization
-    return runner.with_settings(replace(runner.settings, optimization="basic")) if is_unoptimized else runner
+class _OnnxStep:
+    """A compiled cut. Each adjustable tensor has extra inputs, which by default change nothing."""
+
+    def __init__(
+        self, runner: Runner, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None
+    ) -> None:
+        draft = runner.draft_cut(cut, examples)
+        self._offset_inputs: dict[Value, tuple[str, str | None]] = {}
+        self._no_offsets: dict[str, Data] = {}
+        if adjustable is not None:
+            names = draft.names.written
+            present = [value for value in adjustable if value in names]
+            inputs, self._no_offsets = add_taps(
+                draft.proto, {names[value]: adjustable[value] for value in present}
+            )
+            self._offset_inputs = {value: inputs[names[value]] for value in present}
+        self._program = runner.compile(cut, draft)
+
+    def __call__(
+        self, known: KnownValues, offsets: Mapping[Value, Offset] | None = None, /
+    ) -> dict[Value, Data]:
+        extra_feeds = dict(self._no_offsets)
+        for value, offset in (offsets or {}).items():
+            if value in self._offset_inputs:
+                amount_input, replaces_input = self._offset_inputs[value]
+                extra_feeds[amount_input] = offset.amount
+                if replaces_input is not None:
+                    extra_feeds[replaces_input] = offset.replaces
+        return self._program.run(known, extra_feeds)
 
 
-def _is_void(held: Data) -> bool:
-    return held is None or (isinstance(held, list | dict) and not held)
+def as_onnx(side: Side) -> OnnxSide:
+    """The side with its own type, for code that is only ever given ONNX sides."""
+    assert isinstance(side, OnnxSide)
+    return side
 
 
-def _may_need_rounding(node: Node | None) -> bool:
-    return node is not None and node.category not in _EXACT
+def _with_constant_folding(runner: Runner) -> Runner:
+    """Raise the optimization level to `basic` where we, and not the user, had turned it off."""
+    if runner.settings.many_sessions and runner.settings.optimization:
+        return runner.with_settings(replace(runner.settings, optimization="basic"))
+    return runner
 
 
-def _has_narrow_floats(model: Model) -> bool:
+def _has_16_bit_floats(model: Model) -> bool:
     for graph in model.graphs():
         if any(value.type.dtype in LARGEST for value in (*graph.inputs, *graph.outputs, *graph.weights)):
             return True
-        casts = (node.attributes.get("to") for node in graph.nodes if node.op == "Cast")
-        if any(code in NARROW_CODES for code in casts):
+        if any(node.op == "Cast" and node.attributes.get("to") in NARROW_CODES for node in graph.nodes):
             return True
     return False
 
 
-def _float_types(model: Model) -> dict[Value, str]:
+def _float_tensors(model: Model) -> dict[Value, str]:
+    """The type of each tensor of float32 or a 16-bit float type."""
     types = model.dialect.infer_types(model, {})
     floats = {}
-    for value in (value for graph in model.graph.walk() for value in graph.values()):
-        literal = value.graph.dialect.literal(value) if value.is_stored else None
-        held = literal.type if literal else types.of(value)
-        if held.kind == "tensor" and held.dtype is not None and held.dtype in ("float32", *LARGEST):
-            floats[value] = held.dtype
+    for graph in model.graph.walk():
+        for value in graph.values():
+            literal = graph.dialect.literal(value) if value.is_stored else None
+            value_type = literal.type if literal else types.of(value)
+            dtype = value_type.dtype or ""
+            if value_type.kind == "tensor" and (dtype == "float32" or dtype in LARGEST):
+                floats[value] = dtype
     return floats
 
 
-def _decides_shapes(value: Value) -> bool:
-    """Such an operand stays float32 in any converter."""
+def _sets_resize_size(value: Value) -> bool:
+    """Whether the value sets a Resize's output size. Converters keep such operands in float32."""
     return any(node.op in ("Resize", "Upsample") and value in node.inputs[1:] for node in value.consumers)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,37 +19,49 @@ from opscope.runtime.onnx.observing import Observed, observe_explained, run_gene
 from opscope.runtime.onnx.runner import Runner
 
 
-def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
-    """A size is never kept as a number, since it may depend on the data.
+class _Probe(NamedTuple):
+    """One run's results, and the size that each of the inputs' symbols had in it."""
 
-    It gets an input's symbol if it follows that symbol through two runs of different sizes, one of them
-    on zeros, which moves what depends on the data.
+    observed: Observed
+    symbols: dict[str, int]
+
+
+def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
+    """Find the values' types by running the model, on the inputs in `files` or else on generated ones.
+
+    A size is never kept as a number, since it may depend on the data. It gets an input's symbol if it
+    follows that symbol through two runs of different sizes. The second run is on zeros, which changes
+    the sizes that depend on the data.
     """
     model = runner.model
     inputs = needed_inputs(model, wanted)
-    runs: list[tuple[Observed, dict[str, int]]] = []
+    second = None
     if files:
-        known = given_samples(model, InputSource(files=files), inputs, lambda _: None)[0]
-        runs.append((observe_explained(runner, wanted, known), {}))
+        sample = given_samples(model, InputSource(files=files), inputs, lambda _: None)[0]
+        first = _Probe(observe_explained(runner, wanted, sample), {})
     else:
-        first = run_generated(runner, wanted, inputs, GenerationOptions())
-        runs.append((first.observed, first.inputs.symbols))
-        other = replace(first.guess, batch=3, length=first.guess.length + 3, past=first.guess.past + 1)
-        second = generate_inputs(model, inputs, GenerationOptions(ranges={None: (0, 0)}), other)
-        if second.symbols != first.inputs.symbols:
+        run = run_generated(runner, wanted, inputs, GenerationOptions())
+        first = _Probe(run.observed, run.inputs.symbols)
+        other_sizes = replace(run.guess, batch=3, length=run.guess.length + 3, past=run.guess.past + 1)
+        zeros = generate_inputs(model, inputs, GenerationOptions(ranges={None: (0, 0)}), other_sizes)
+        if zeros.symbols != first.symbols:
             with suppress(RunError):
-                runs.append((runner.observe(wanted, second.values, model.graph), second.symbols))
-    return {value: _open_type(value, runs) for value in wanted if runs[0][0][value]}
+                second = _Probe(runner.observe(wanted, zeros.values, model.graph), zeros.symbols)
+    return {value: _type_with_symbols(value, first, second) for value in wanted if first.observed[value]}
 
 
-def _open_type(value: Value, runs: list[tuple[Observed, dict[str, int]]]) -> ValueType:
-    held = runs[0][0][value][0]
-    if not isinstance(held, np.ndarray):
-        return type_of(held)
-    dims: list[str | None] = [None] * held.ndim
-    if len(runs) == 2 and runs[1][0][value] and np.ndim(other := runs[1][0][value][0]) == held.ndim:
-        moves = {symbol: (size, runs[1][1].get(symbol)) for symbol, size in runs[0][1].items()}
-        # Two symbols that moved alike cannot be told apart.
-        sure = {move: symbol for symbol, move in moves.items() if list(moves.values()).count(move) == 1}
-        dims = [sure.get(move) if move[0] != move[1] else None for move in zip(held.shape, other.shape)]
-    return ValueType(type_of(held).dtype, tuple(dims))
+def _type_with_symbols(value: Value, first: _Probe, second: _Probe | None) -> ValueType:
+    data = first.observed[value][0]
+    if not isinstance(data, np.ndarray):
+        return type_of(data)
+    dtype = type_of(data).dtype
+    if second is None or not second.observed[value] or np.ndim(second.observed[value][0]) != data.ndim:
+        return ValueType(dtype, (None,) * data.ndim)
+    symbol_by_sizes: dict[tuple[int, int | None], str | None] = {}
+    for symbol, size in first.symbols.items():
+        sizes = (size, second.symbols.get(symbol))
+        # A symbol that did not change tells nothing, and two that changed alike cannot be told apart.
+        is_telling = size != second.symbols.get(symbol) and sizes not in symbol_by_sizes
+        symbol_by_sizes[sizes] = symbol if is_telling else None
+    other_shape = second.observed[value][0].shape
+    return ValueType(dtype, tuple(symbol_by_sizes.get(sizes) for sizes in zip(data.shape, other_shape)))

@@ -1,26 +1,27 @@
-"""`opscope.blame`."""
+"""`opscope.blame`: checks the arguments and makes the two sides. `method.py` does the rest."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Literal
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
-from opscope.formats.registry import read_model
+from opscope.graph.public import unwrap
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.side import Precision, Side
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.blame.method import Request, find_blame
-from opscope.tools.blame.onnx.repro import FILES, backend_flags
+from opscope.tools.blame.format_support import FixOptions
+from opscope.tools.blame.method import BlameOptions, find_blame
+from opscope.tools.blame.onnx.repro import check_repro_folder
+from opscope.tools.blame.onnx.sides import RunChoices, make_sides
+from opscope.tools.blame.onnx.support import OnnxSupport
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, input_source
-from opscope.tools.loading import ModelLike
+from opscope.tools.loading import ModelLike, load
 
 
 @checked
@@ -92,56 +93,51 @@ def blame(
         >>> result.match, result.culprits[0].nodes[0]
         (False, '/encoder/layer.2/attention/value/MatMul')
     """
-    first = read_model(reference)
-    second = first if candidate is None else read_model(candidate)
+    reference_model = unwrap(load(reference))
+    candidate_model = None if candidate is None else unwrap(load(candidate))
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):
         raise OpscopeError(
             "a fix restores nodes of one model in another, so it needs two models and no simulation"
         )
-    feed = input_source(first, inputs, load_inputs, input_shapes, val_range, seed)
-    sources = [*first.dialect.files(), *second.dialect.files(), *feed.paths]
-    fix, save_repro = (None if path is None else os.fspath(path) for path in (fix, save_repro))
-    _check_targets(fix, save_repro, force, sources)
+    source = input_source(reference_model, inputs, load_inputs, input_shapes, val_range, seed)
 
-    given = BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
-    base = given if candidate is not None else BackendOptions(threads=threads, custom_ops=given.custom_ops)
-    if reference_backend not in (None, base.backend):
-        base = BackendOptions(str(reference_backend))
-    base = replace(
-        base,
-        providers=as_list(reference_providers) or base.providers,
-        optimization=reference_optimization or base.optimization,
-    )
-    precision: Precision = "float32" if candidate is None else "faithful"
-    sides = (
-        Side(first, _optimized(base, "disable" if candidate is None else "all"), precision),
-        Side(second, _optimized(given, "disable" if simulate else "all"), simulate or "faithful"),
-    )
-    request = Request(
-        feed,
-        as_list(outputs),
-        _tolerance(tolerance, atol, rtol),
-        mask,
-        top,
-        memory_budget * 10**6,
-        fix,
-        max_restored,
-        save_repro,
-        sources,
-    )
-    result = find_blame(*sides, request, progress or silently)
-    if result.repro_command:
-        chosen = BackendOptions(reference_backend or "", as_list(reference_providers), reference_optimization)
-        result.repro_command += backend_flags(simulate, given, chosen, candidate is None)
-    return result
+    # Outputs are checked before the work, so that a refusal comes at once.
+    input_files = [*reference_model.dialect.files(), *source.paths]
+    if candidate_model is not None:
+        input_files += candidate_model.dialect.files()
+    fix_options = None
+    if fix is not None:
+        fix_options = FixOptions(os.fspath(fix), max_restored, input_files)
+        check_output(fix_options.path, force, input_files)
+        check_output(f"{fix_options.path}.data", force, input_files)
+    repro_folder = None
+    if save_repro is not None:
+        repro_folder = os.fspath(save_repro)
+        check_repro_folder(repro_folder, force, input_files)
 
-
-def _optimized(settings: BackendOptions, default: str) -> BackendOptions:
-    if settings.backend != "onnxruntime" or settings.optimization:
-        return settings
-    return replace(settings, optimization=default, many_sessions=default == "disable")
+    choices = RunChoices(
+        candidate=BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops)),
+        reference_backend=reference_backend,
+        reference_providers=as_list(reference_providers),
+        reference_optimization=reference_optimization,
+        simulate=simulate,
+        is_one_model=candidate_model is None,
+    )
+    reference_side, candidate_side = make_sides(reference_model, candidate_model or reference_model, choices)
+    options = BlameOptions(
+        inputs=source,
+        outputs=as_list(outputs),
+        tolerance=_tolerance(tolerance, atol, rtol),
+        mask=mask,
+        max_culprits=top,
+        memory_bytes=memory_budget * 10**6,
+        fix=fix_options,
+        repro_folder=repro_folder,
+        progress=progress or silently,
+    )
+    return find_blame(reference_side, candidate_side, options, OnnxSupport(choices))
 
 
 def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:
@@ -150,14 +146,3 @@ def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None
     if atol is not None or rtol is not None:
         raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
     return Tolerance(relative_l2)
-
-
-def _check_targets(fix: str | None, folder: str | None, force: bool, sources: list[str]) -> None:
-    if fix is not None:
-        check_output(fix, force, sources)
-        check_output(f"{fix}.data", force, sources)
-    if folder is not None and os.path.isdir(folder):
-        for name in FILES:
-            check_output(os.path.join(folder, name), force, sources)
-    elif folder is not None and (not folder or os.path.exists(folder)):
-        raise OpscopeError(f"cannot write into '{folder}': it is not a folder")

@@ -1,229 +1,250 @@
-"""`blame`, from two sides and a request to the report."""
+"""The method of blame, from two sides to the result.
+
+1. `pairing` gives both models the same inputs, and `verdict` compares their outputs.
+2. On a mismatch, `search/culprits` finds the segments of the candidate that differ, ranked by their effect.
+3. If the mismatch goes away once every tensor is observed, the runtime's fusions are searched instead.
+4. On request the candidate is repaired, and the first culprit saved.
+
+Only `FormatSupport` knows the models' format, and only a `Side` how they are run.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
-from opscope.base.progress import Progress
-from opscope.graph.model import Model, Node, Overlay
+from opscope.base.progress import Progress, silently
+from opscope.graph.model import Model
 from opscope.render.result import Picture, PictureMaker
-from opscope.runtime.activations import Store
-from opscope.runtime.errors import FAILURES, NodeError
+from opscope.runtime.activations import MemoryBudget
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.inputs.samples import InputSource
-from opscope.runtime.metrics import Tolerance, layout
-from opscope.runtime.onnx.side import Side
-from opscope.tools.blame.comparison import Case
-from opscope.tools.blame.onnx.fusions import fusion_leads
-from opscope.tools.blame.onnx.repair import repair
-from opscope.tools.blame.onnx.repro import save_repro
-from opscope.tools.blame.pairing import mask_of, set_up
+from opscope.runtime.metrics import Tolerance, shapes_of
+from opscope.runtime.side import Side
+from opscope.tools.blame.comparison import Comparison
+from opscope.tools.blame.format_support import FixOptions, FormatSupport
+from opscope.tools.blame.masks import find_mask
+from opscope.tools.blame.overlays import blame_overlays
+from opscope.tools.blame.pairing import pair_models
 from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit
-from opscope.tools.blame.search.culprits import Inquiry
-from opscope.tools.blame.search.faulty_segment import Lead
-from opscope.tools.blame.search.segments import trace
-from opscope.tools.blame.verdict import Verdict, check_masks, judge, output_errors
-
-_WORTH_LISTING = 3
-"""A culprit's effect is at least the allowed error divided by this."""
+from opscope.tools.blame.search.culprits import CulpritSearch
+from opscope.tools.blame.search.faulty_segment import FaultySegment
+from opscope.tools.blame.search.ranking import RankLimits, worth_listing
+from opscope.tools.blame.verdict import Verdict, find_verdict, output_errors
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    feed: InputSource
-    outputs: Sequence[str]
-    tolerance: Tolerance
-    mask: str | None
-    top: int
-    memory_budget: int
-    """In bytes."""
-    fix: str | None
-    max_restored: int
-    repro: str | None
-    sources: Sequence[str]
-    """The files that must not be overwritten."""
+class BlameOptions:
+    """What to compare, how strictly, and what to do after the verdict."""
+
+    inputs: InputSource = field(default_factory=InputSource)
+    outputs: Sequence[str] = ()
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    mask: str | None = None
+    max_culprits: int = 8
+    memory_bytes: int = 10**9
+    fix: FixOptions | None = None
+    repro_folder: str | None = None
+    progress: Progress = silently
 
 
-def find_blame(reference: Side, candidate: Side, request: Request, progress: Progress) -> Blame:
+def find_blame(reference: Side, candidate: Side, options: BlameOptions, support: FormatSupport) -> Blame:
+    """Compare two sides. If a runtime fails, both get one more try with more lenient settings."""
     try:
-        return _compare(reference, candidate, request, progress)
-    except (*FAILURES, NodeError):
-        reference.relax()
-        candidate.relax()
-    return _compare(reference, candidate, request, progress)
+        return _compare(reference, candidate, options, support)
+    except FAILURES:
+        reference.prepare_retry()
+        candidate.prepare_retry()
+    return _compare(reference, candidate, options, support)
 
 
-def _compare(reference: Side, candidate: Side, request: Request, progress: Progress) -> Blame:
+def _compare(reference: Side, candidate: Side, options: BlameOptions, support: FormatSupport) -> Blame:
     warnings = [*reference.model.warnings, *candidate.model.warnings]
-    parties = set_up(reference, candidate, request.feed, request.outputs, warnings.append)
-    with closing(Store(request.memory_budget)) as store:
-        case = Case(*parties, request.tolerance, store, progress)
-        case.mask = mask_of(case.reference, request.mask) if request.mask else None
-        verdict = judge(case)
-        if request.mask and not check_masks(case, verdict.expected):
-            warnings.append(
-                f"no output has the positions of '{request.mask}', so the mask leaves nothing out"
-            )
-        if all(getattr(held, "size", 1) == 0 for sample in verdict.expected for held in sample):
-            warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
-        tolerance = request.tolerance
-        report = Blame(
-            match=verdict.excess <= 1,
-            error=verdict.error,
-            tolerance=None if tolerance.is_elementwise else tolerance.relative_l2,
-            atol=tolerance.atol,
-            rtol=tolerance.rtol,
-            reference=_name(reference.model),
-            candidate=_name(candidate.model),
-            reference_backend=reference.description,
-            candidate_backend=candidate.description,
-            samples=len(case.reference.samples),
-            seed=request.feed.generation.seed if request.feed.is_generated else None,
-            outputs=output_errors(case, verdict),
-            self_error=verdict.self_error,
-            notes=list(verdict.notes),
-            warnings=warnings,
-        )
-        report._picture = PictureMaker(partial(Picture, candidate.model, [], []))
-        if not report.match and not verdict.is_noise:
-            _investigate(case, verdict, request, report)
-    if request.fix and report.fix is None:
-        warnings.append(f"{request.fix} was not written, as there is no segment to restore")
-    if request.repro and report.repro_command is None:
-        warnings.append(f"{request.repro} was not written, as there is no culprit")
-    report.warnings = list(dict.fromkeys(warnings))
-    return report
+    paired = pair_models(reference, candidate, options.inputs, options.outputs, warnings.append)
+    with closing(MemoryBudget(options.memory_bytes)) as budget:
+        comparison = Comparison(*paired, options.tolerance, budget, options.progress)
+        if options.mask:
+            comparison.mask = find_mask(reference.model.graph, comparison.reference.samples, options.mask)
+        verdict = find_verdict(comparison)
+        warnings += _coverage_warnings(comparison, verdict, options.mask)
+        result = _verdict_result(comparison, verdict, options.inputs)
+        if not result.match and not verdict.is_noise:
+            _add_culprits(result, comparison, verdict, options, support)
+    if options.fix and result.fix is None:
+        warnings.append(f"{options.fix.path} was not written, as there is no segment to restore")
+    if options.repro_folder and result.repro_command is None:
+        warnings.append(f"{options.repro_folder} was not written, as there is no culprit")
+    result.warnings = list(dict.fromkeys(warnings))
+    return result
 
 
-def _investigate(case: Case, verdict: Verdict, request: Request, report: Blame) -> None:
-    reshaped = any(
-        layout(a) != layout(b) for both in zip(verdict.expected, verdict.found) for a, b in zip(*both)
+def _coverage_warnings(comparison: Comparison, verdict: Verdict, mask_name: str | None) -> list[str]:
+    """Warnings for a mask that applies to no output, and for outputs with no elements."""
+    warnings = []
+    first_sample = enumerate(verdict.expected[0])
+    if mask_name and all(comparison.positions_that_count(0, *output) is None for output in first_sample):
+        warnings.append(f"no output has the positions of '{mask_name}', so the mask leaves nothing out")
+    if all(getattr(data, "size", 1) == 0 for sample in verdict.expected for data in sample):
+        warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
+    return warnings
+
+
+def _verdict_result(comparison: Comparison, verdict: Verdict, inputs: InputSource) -> Blame:
+    """The result as far as the verdict tells it."""
+    reference, candidate = comparison.reference.side, comparison.candidate.side
+    tolerance = comparison.tolerance
+    result = Blame(
+        match=verdict.tolerance_ratio <= 1,
+        error=verdict.error,
+        tolerance=None if tolerance.is_elementwise else tolerance.relative_l2,
+        atol=tolerance.atol,
+        rtol=tolerance.rtol,
+        reference=_model_name(reference.model),
+        candidate=_model_name(candidate.model),
+        reference_backend=reference.description,
+        candidate_backend=candidate.description,
+        samples=len(comparison.reference.samples),
+        seed=inputs.generation.seed if inputs.is_generated else None,
+        outputs=output_errors(comparison, verdict),
+        self_error=verdict.self_error,
+        notes=list(verdict.notes),
     )
-    inquiry = Inquiry(case, reshaped)
-    allowed = (
-        verdict.error / verdict.excess if request.tolerance.is_elementwise else request.tolerance.relative_l2
+    result._picture = PictureMaker(partial(Picture, candidate.model, [], []))
+    return result
+
+
+def _add_culprits(
+    result: Blame, comparison: Comparison, verdict: Verdict, options: BlameOptions, support: FormatSupport
+) -> None:
+    """Search for what causes the mismatch, and add all that is found to the result."""
+    search = CulpritSearch(comparison, support.explain, wrong_output_shape=_has_wrong_shape(verdict))
+    limits = RankLimits(options.max_culprits, _min_effect(comparison.tolerance, verdict))
+    unfused_ratio = comparison.tolerance_ratio(search.reference_outputs, search.candidate_outputs)
+    is_due_to_fusion = 2 * unfused_ratio < verdict.tolerance_ratio
+
+    faulty: list[FaultySegment] = []
+    if is_due_to_fusion:
+        faulty += _search_fusions(result, search, verdict, limits, support)
+    if unfused_ratio > 1 or not faulty:
+        faulty += _search_segments(result, search, verdict, limits, options.fix, support)
+    faulty = sorted(faulty, key=lambda segment: -segment.effect)[: limits.top]
+
+    modules = ModulePaths()
+    result.culprits = [_to_culprit(segment, modules) for segment in faulty]
+    if not faulty:
+        result.notes.append("No segment has an effect by itself.")
+    elif faulty[0].effect < verdict.error / 3 and not is_due_to_fusion:
+        result.notes.append("No segment accounts for much of the error: it builds up over many.")
+    if options.repro_folder and faulty:
+        result.repro_command = support.save_repro(faulty[0], options.repro_folder)
+    focus = [segment.nodes[0] for segment in faulty[:1]]
+    overlays = blame_overlays(search, faulty)
+    result._picture = PictureMaker(partial(Picture, comparison.candidate.side.model, overlays, focus))
+
+
+def _search_segments(
+    result: Blame,
+    search: CulpritSearch,
+    verdict: Verdict,
+    limits: RankLimits,
+    fix: FixOptions | None,
+    support: FormatSupport,
+) -> list[FaultySegment]:
+    """Return the segments with the largest effect. Notes the others in the result, and makes the fix."""
+    search.measure_segments()
+    # A repair may need more segments than are listed, and ones with less effect.
+    ranked = search.rank(RankLimits(max(limits.top, fix.max_restored), 0) if fix else limits)
+    listed = worth_listing(ranked, limits)
+    faulty = search.examine_all(listed, limits)
+
+    others = [suspect for suspect in search.suspects if suspect not in listed]
+    result.other_segments = len(others)
+    if others:
+        result.other_effect = search.effect_of(others)
+    result.alignment = _count_alignment(search)
+    if fix and ranked:
+        result.fix = support.fix(search, verdict, ranked[: fix.max_restored], fix)
+    return faulty
+
+
+def _search_fusions(
+    result: Blame, search: CulpritSearch, verdict: Verdict, limits: RankLimits, support: FormatSupport
+) -> list[FaultySegment]:
+    """Return the nodes that go wrong when fused, in the model that fusion changes more. Adds a note."""
+    comparison = search.comparison
+    candidate_change = comparison.error(search.candidate_outputs, verdict.actual)
+    reference_change = comparison.error(search.reference_outputs, verdict.expected)
+    unfused_error = comparison.error(search.reference_outputs, search.candidate_outputs)
+    note = f"With every tensor observed the error is only {unfused_error:.2g}, so the runtime's optimizations"
+    if reference_change > candidate_change:
+        result.notes.append(f"{note} of the reference cause it. The nodes named are the reference's.")
+        compared, unfused, fused = comparison.reference, search.reference_outputs, verdict.expected
+        trace = search.reference_trace
+    else:
+        result.notes.append(f"{note} of the candidate cause it.")
+        compared, unfused, fused = comparison.candidate, search.candidate_outputs, verdict.actual
+        trace = comparison.trace(compared, "Observing the candidate")
+    unmasked = replace(comparison, mask=None)
+    worst_sample = max(
+        range(len(trace)), key=lambda sample: unmasked.error([unfused[sample]], [fused[sample]])
     )
-    least = (allowed if allowed < float("inf") else 0) / _WORTH_LISTING  # NaN where both are infinite
-    observed = case.excess(inquiry.expected, inquiry.segments.observed)
-    leads: list[Lead] = []
-    vanishes = 2 * observed < verdict.excess
-    if vanishes:
-        leads += _hidden_leads(inquiry, verdict, request.top, least, report)
-    if observed > 1 or not leads:
-        inquiry.measure()
-        budget = request.max_restored if request.fix else 0
-        suspects = inquiry.ranked(max(request.top, budget), 0 if request.fix else least)
-        listed = ([s for s in suspects if (s.effect or 0) >= least] or suspects[:3])[: request.top]
-        leads += inquiry.leads(listed, request.top, least)
-        others = [suspect for suspect in inquiry.suspects if suspect not in listed]
-        report.other_segments, report.other_effect = len(others), inquiry.effect(others) if others else None
-        report.alignment = _coverage(inquiry)
-        if request.fix and suspects:
-            report.fix = repair(
-                inquiry,
-                verdict,
-                suspects[:budget],
-                len(inquiry.suspects) > budget,
-                request.fix,
-                request.sources,
-            )
-    leads = sorted(leads, key=lambda lead: -lead.effect)[: request.top]
-    modules_in = ModulePaths()
-    report.culprits = [_culprit(lead, modules_in) for lead in leads]
-    if not leads:
-        report.notes.append("No segment has an effect by itself.")
-    elif leads[0].effect < verdict.error / 3 and not vanishes:
-        report.notes.append("No segment accounts for much of the error: it builds up over many.")
-    if request.repro and leads:
-        report.repro_command = save_repro(leads[0], request.repro)
-    report._picture = PictureMaker(
-        partial(
-            Picture,
-            case.candidate.side.model,
-            _overlays(inquiry, leads),
-            [lead.nodes[0] for lead in leads[:1]],
-        )
-    )
+    return support.find_bad_fusions(comparison, compared, trace, worst_sample, limits)
 
 
-def _hidden_leads(inquiry: Inquiry, verdict: Verdict, most: int, least: float, report: Blame) -> list[Lead]:
-    """For a mismatch that goes away when every tensor is observed."""
-    case = inquiry.case
-    sides = [
-        (case.candidate, inquiry.segments.observed, verdict.found),
-        (case.reference, inquiry.expected, verdict.expected),
-    ]
-    party, observed, as_run = max(sides, key=lambda side: case.error(side[1], side[2]))
-    is_candidate = party is case.candidate
-    left = case.error(inquiry.expected, inquiry.segments.observed)
-    report.notes.append(
-        f"With every tensor observed the error is only {left:.2g}, "
-        f"so the runtime's optimizations of the {'candidate' if is_candidate else 'reference'} cause it."
-        + " The nodes named are the reference's."
-        * (not is_candidate)
-    )
-    truth = trace(case, party, "Observing the candidate")[0] if is_candidate else inquiry.truth
-    unmasked = replace(case, mask=None)
-    sample = max(range(len(truth)), key=lambda at: unmasked.error([observed[at]], [as_run[at]]))
-    return fusion_leads(case, party, truth, sample, most, least)
+def _has_wrong_shape(verdict: Verdict) -> bool:
+    """Whether any output of the candidate has another shape than the reference's."""
+    return shapes_of(verdict.expected) != shapes_of(verdict.actual)
 
 
-def _culprit(lead: Lead, modules_in: ModulePaths) -> Culprit:
-    first = lead.nodes[0]
-    original = next(
-        (node for node in reversed(lead.reference_nodes) if node.graph.dialect.source(node)), first
+def _min_effect(tolerance: Tolerance, verdict: Verdict) -> float:
+    """The effect that makes a segment worth listing: a third of the L2 error that is allowed."""
+    allowed = tolerance.relative_l2
+    if tolerance.is_elementwise:
+        allowed = verdict.error / verdict.tolerance_ratio
+    return allowed / 3 if math.isfinite(allowed) else 0
+
+
+def _to_culprit(segment: FaultySegment, modules: ModulePaths) -> Culprit:
+    """Describe a segment by names, for the result."""
+    # Converters drop the source lines, so the reference may be the only one that has them.
+    sources = (
+        node.graph.dialect.source(node) for node in (segment.nodes[0], *reversed(segment.reference_nodes))
     )
     return Culprit(
-        unique_labels(lead.candidate.party.side.model, lead.nodes),
-        [node.op for node in lead.nodes],
-        lead.local_error,
-        lead.effect,
-        unique_labels(lead.reference.party.side.model, lead.reference_nodes),
-        lead.reasons,
-        modules_in.of(lead.scoped),
-        list(first.graph.dialect.source(first) or original.graph.dialect.source(original)),
+        nodes=unique_labels(segment.candidate.side.model, segment.nodes),
+        ops=[node.op for node in segment.nodes],
+        local_error=segment.local_error,
+        effect=segment.effect,
+        reference_nodes=unique_labels(segment.reference.side.model, segment.reference_nodes),
+        reasons=segment.reasons,
+        module=modules.of(segment.node_with_module),
+        source=list(next(filter(None, sources), ())),
     )
 
 
-def _coverage(inquiry: Inquiry) -> AlignmentCounts:
-    segments = inquiry.segments
-    outline = segments.alignment.second
-    results = {value for node in outline.steps for value in node.writes() if value in segments.dtypes}
-    evidence = {outline.source(value): segments.alignment.tensors[value].by for value in segments.pairs}
-    by = Counter(evidence[value] for value in results if value in evidence)
-    largest = max((len(inquiry.shown(segments.cut(s.results))) for s in inquiry.suspects), default=0)
-    return AlignmentCounts(len(results), by.total(), by["name"], by["structure"], by["values"], largest)
+def _count_alignment(search: CulpritSearch) -> AlignmentCounts:
+    """How many of the candidate's tensors have a counterpart, and how it was found."""
+    segments = search.segments
+    graph = segments.alignment.second
+    computed = {value for node in graph.steps for value in node.writes() if value in segments.run.dtypes}
+    evidence = {graph.source(value): segments.alignment.tensors[value].by for value in segments.pairs}
+    counts = Counter(evidence[value] for value in computed if value in evidence)
+    sizes = [len(segments.main_nodes(segments.cut(suspect.results))) for suspect in search.suspects]
+    return AlignmentCounts(
+        tensors=len(computed),
+        aligned=counts.total(),
+        by_name=counts["name"],
+        by_structure=counts["structure"],
+        by_values=counts["values"],
+        largest_segment=max(sizes, default=0),
+    )
 
 
-def _overlays(inquiry: Inquiry, leads: Sequence[Lead]) -> list[Overlay]:
-    segments = inquiry.segments
-    heads = {suspect: inquiry.shown(segments.cut(suspect.results))[0] for suspect in inquiry.suspects}
-    effects: dict[Node, float | None] = {heads[s]: s.effect for s in inquiry.suspects if s.effect is not None}
-    local: dict[Node, float | None] = {heads[suspect]: suspect.local_error for suspect in inquiry.suspects}
-    effects |= {lead.nodes[0]: lead.effect for lead in leads}
-    local |= {lead.nodes[0]: lead.local_error for lead in leads}
-    so_far: dict[Node, float | None] = {
-        value.producer: segments.inherited[value][partner]
-        for value, partner in segments.pairs.items()
-        if value.producer and segments.alignment.tensors[value].by != "values"
-    }
-    return [
-        Overlay(
-            "Effect",
-            effects,
-            "max",
-            note="The error at the outputs that a segment causes alone, for those tested alone.",
-            remarks={lead.nodes[0]: "; ".join(reason.message for reason in lead.reasons) for lead in leads},
-        ),
-        Overlay("Local error", local, "max", note="Of each segment's result, given the reference's values."),
-        Overlay("Error so far", so_far, "max", note="Of each tensor when the candidate runs by itself."),
-    ]
-
-
-def _name(model: Model) -> str:
+def _model_name(model: Model) -> str:
     return model.path or model.graph.name or "model"

@@ -1,4 +1,4 @@
-"""What `blame` answers. The fields are also the keys of its JSON."""
+"""The result of `blame`. The fields are also the keys of its JSON, and `text.py` has its wording."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from opscope.render.result import Result
 
 @dataclass(frozen=True, slots=True)
 class OutputError:
-    """One output in one sample. A figure is None where shapes, NaN or inf leave it undefined."""
+    """The error of one output in one sample.
+
+    A figure is None where shapes, NaN or inf leave it undefined.
+    """
 
     name: str
     sample: int
@@ -28,6 +31,8 @@ class OutputError:
 
 @dataclass(frozen=True, slots=True)
 class Reason:
+    """Why a segment differs from the reference."""
+
     kind: str
     """One of the kinds that the manual lists, such as `weight` or `overflow`."""
     message: str
@@ -35,17 +40,19 @@ class Reason:
 
 @dataclass(frozen=True, slots=True)
 class Culprit:
+    """A segment of the candidate, often one node, that harms the outputs."""
+
     nodes: list[str]
     """The candidate's segment, with the node that matters most first."""
     ops: list[str]
     local_error: float
-    """Of the segment's result, when it is given the reference's values."""
+    """The error of the segment's result when it is given the reference's values."""
     effect: float
     """The error at the outputs when that result is put into the reference."""
     reference_nodes: list[str]
     reasons: list[Reason]
     module: str
-    """That of the first node."""
+    """The path of the first node's module, as `summarize` shows it."""
     source: list[str]
     """The lines of the exported program that the first node comes from, if the file has them."""
 
@@ -60,11 +67,13 @@ class AlignmentCounts:
     by_structure: int
     by_values: int
     largest_segment: int
-    """In nodes, among the segments that differ."""
+    """The number of nodes in the largest segment that differs."""
 
 
 @dataclass(frozen=True, slots=True)
 class Fix:
+    """The repaired candidate that `fix` has written. Its figures are measured on the saved file."""
+
     path: str
     restored: list[list[str]]
     """The candidate's nodes, segment by segment."""
@@ -76,7 +85,7 @@ class Fix:
     error_before: float
     file_size_before: int | None
     _modules: list[str] = field(repr=False, compare=False)
-    """Of each restored segment."""
+    """The module of each restored segment, for the report."""
 
 
 @dataclass
@@ -85,7 +94,7 @@ class Blame(Result):
 
     match: bool
     error: float
-    """The worst of all outputs and samples."""
+    """The worst relative L2 error of all outputs and samples."""
     tolerance: float | None
     atol: float | None
     rtol: float | None
@@ -100,9 +109,9 @@ class Blame(Result):
     culprits: list[Culprit] = field(default_factory=list)
     """Worst first. Empty on a match."""
     other_segments: int = 0
-    """How many more differ."""
+    """How many more segments differ."""
     other_effect: float | None = None
-    """Of those together."""
+    """The effect of those together."""
     alignment: AlignmentCounts | None = None
     self_error: float = 0
     """How far either model is from its own second run."""

@@ -1,4 +1,4 @@
-"""Comparing the outputs as the user runs the two models."""
+"""The verdict: whether the outputs agree when both models are run as the user runs them."""
 
 from __future__ import annotations
 
@@ -14,159 +14,216 @@ from opscope.graph.model import Node
 from opscope.runtime.data import Data
 from opscope.runtime.errors import NodeError, RejectedError
 from opscope.runtime.inputs.sizes import is_mask
-from opscope.runtime.metrics import comparable, flat, relative_error
-from opscope.runtime.onnx.observing import observe_explained
-from opscope.tools.blame.comparison import Case, Outputs, Party
+from opscope.runtime.metrics import finite_elements, flatten, relative_error
+from opscope.tools.blame.comparison import ComparedGraph, Comparison, Outputs
 from opscope.tools.blame.pairing import rejection
 from opscope.tools.blame.result import OutputError
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """Both models' outputs, and how far apart they are."""
+
     expected: Outputs
-    found: Outputs
+    actual: Outputs
     error: float
-    excess: float
+    tolerance_ratio: float
+    """The error as a multiple of what is allowed. Up to 1 is a match."""
     self_error: float
-    notes: list[str]
+    """How far either model is from its own second run."""
     is_noise: bool
     """Whether a model differs from itself about as much as from the other."""
+    notes: list[str]
 
 
-def run_whole(party: Party, role: str, only_first: bool = False) -> Outputs:
-    outputs = []
-    for number, known in enumerate(party.samples[: 1 if only_first else None]):
-        try:
-            observed = observe_explained(party.side.as_run, party.outputs, known)
-        except RejectedError as error:
-            raise rejection(party.side, role, error) from None
-        except NodeError as error:
-            sample = f" on sample {number}" * (len(party.samples) > 1)
-            raise NodeError(f"in the {role}{sample}, {error}") from None
-        outputs.append([observed[value][0] for value in party.outputs])
-    return outputs
-
-
-def judge(case: Case) -> Verdict:
-    expected, found, unsteadiness = _run_both(case)
-    self_error, notes = unsteadiness, []
-    if _share_random_values(case):
-        expected, found, unsteadiness = _run_both(case)
+def find_verdict(comparison: Comparison) -> Verdict:
+    """Run both models on all samples, and compare their outputs."""
+    notes = []
+    expected, actual, self_error = _run_both(comparison)
+    noise = self_error
+    if _share_random_values(comparison):
+        expected, actual, noise = _run_both(comparison)
         if self_error:
             notes.append(
                 f"A model differs from its own second run by {self_error:.2g}: it has random operators. "
                 "Both were given the same random values."
             )
-    error = case.error(expected, found)
-    if unsteadiness > 1e-6:
+    if noise > 1e-6:
         notes.append(
-            f"A model differs from its own second run by {unsteadiness:.2g}, so errors up to about that size "
+            f"A model differs from its own second run by {noise:.2g}, so errors up to about that size "
             "mean nothing. Look for random operators or Dropout in training mode."
         )
-    notes += [*_masking(case, expected, found), *dict.fromkeys(_caveats(case, expected, found))]
+    notes += _mask_advice(comparison, expected, actual)
+    notes += dict.fromkeys(_hidden_by_l2(comparison, expected, actual))
+    error = comparison.error(expected, actual)
     return Verdict(
-        expected, found, error, case.excess(expected, found), self_error, notes, 2 * unsteadiness > error
+        expected=expected,
+        actual=actual,
+        error=error,
+        tolerance_ratio=comparison.tolerance_ratio(expected, actual),
+        self_error=self_error,
+        is_noise=2 * noise > error,
+        notes=notes,
     )
 
 
-def _run_both(case: Case) -> tuple[Outputs, Outputs, float]:
-    results, unsteadiness = [], 0.0
-    for done, (party, role) in enumerate(((case.reference, "reference"), (case.candidate, "candidate"))):
-        case.progress("Running both models", done, 2)
-        results.append(run_whole(party, role))
-        unsteadiness = max(unsteadiness, case.error(results[-1], run_whole(party, role, only_first=True)))
-        party.side.as_run.forget()
-    return results[0], results[1], unsteadiness
+def run_samples(compared: ComparedGraph, role: str, limit: int | None = None) -> Outputs:
+    """Run a whole model on its samples, or the first `limit`. `role` is what an error calls the model."""
+    outputs = []
+    for number, inputs in enumerate(compared.samples[:limit]):
+        try:
+            outputs.append(compared.side.run(compared.outputs, inputs))
+        except RejectedError as error:
+            raise rejection(compared.side, role, error) from None
+        except NodeError as error:
+            on_sample = f" on sample {number}" if len(compared.samples) > 1 else ""
+            raise NodeError(f"in the {role}{on_sample}, {error}") from None
+    return outputs
 
 
-def _share_random_values(case: Case) -> bool:
-    """Makes the reference's draws further inputs of both models, if their random nodes correspond."""
-
-    def drawing(party: Party) -> list[Node]:
-        return [n for n in cut_between(party.samples[0], party.outputs).nodes if n.category == "random"]
-
-    ours, theirs = drawing(case.reference), drawing(case.candidate)
-    if not ours or [node.op for node in ours] != [node.op for node in theirs]:
-        return False
-    pairs = {b.writes()[0]: a.writes()[0] for a, b in zip(ours, theirs)}
-    for known, other in zip(case.reference.samples, case.candidate.samples):
-        drawn = case.reference.side.observed.evaluate(list(pairs.values()), known)
-        own = case.candidate.side.observed.evaluate(list(pairs), other)
-        for value, partner in pairs.items():
-            if own[value].shape == drawn[partner].shape:
-                known[partner], other[value] = drawn[partner], drawn[partner].astype(own[value].dtype)
-    shared = {
-        v: partner for v, partner in pairs.items() if all(v in known for known in case.candidate.samples)
-    }
-    for value in pairs.keys() - shared.keys():
-        for known, other in zip(case.reference.samples, case.candidate.samples):
-            known.pop(pairs[value], None)
-            other.pop(value, None)
-    case.inputs |= shared
-    return bool(shared)
-
-
-def _masking(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
-    if case.mask or case.excess(expected, found) <= 1:
-        return
-    for value in filter(is_mask, case.reference.graph.inputs):
-        held = [known.get(value) for known in case.reference.samples]
-        if not all(
-            isinstance(mask, np.ndarray) and np.isin(mask, (0, 1)).all() and mask.any() for mask in held
-        ):
-            continue
-        masked = replace(case, mask=value)
-        whole, inside = case.error(expected, found), masked.error(expected, found)
-        if inside < 0.8 * whole:
-            where = "Most" if inside < 0.7 * whole else "Much"
-            yield (
-                f"{where} of the error is where {value.name} is 0. Elsewhere it is {inside:.3g}; "
-                f"`mask='{value.name}'` leaves those positions out."
-            )
-
-
-def _caveats(case: Case, expected: Outputs, found: Outputs) -> Iterator[str]:
-    """What the L2 error does not show."""
-    for value, (ours, theirs) in zip(cycle(case.candidate.outputs), case.pairs(expected, found)):
-        if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
-            continue
-        if case.tolerance.excess(ours, theirs) > 1:
-            if value.is_stored:
-                yield f"{value.name} is a stored tensor, which no node computes."
-        elif ours.dtype.kind in "iu" and (wrong := int(np.count_nonzero(ours != theirs))):
-            yield f"{wrong:,} of the {ours.size:,} integers in {value.name} differ. See `atol=0`."
-        elif not case.tolerance.is_elementwise:
-            error = relative_error(ours, theirs, spare_masks=True)
-            if case.tolerance.relative_l2 < error < math.inf:
-                yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See `rtol=`."
-
-
-def check_masks(case: Case, expected: Outputs) -> bool:
-    """Whether the mask applies to any output."""
-    return any(case.positions(0, at, held) is not None for at, held in enumerate(expected[0]))
-
-
-def output_errors(case: Case, verdict: Verdict) -> list[OutputError]:
+def output_errors(comparison: Comparison, verdict: Verdict) -> list[OutputError]:
+    """The report's row for each output in each sample."""
     rows = []
-    for sample, both in enumerate(zip(verdict.expected, verdict.found)):
-        for at, (value, whole, other) in enumerate(zip(case.candidate.outputs, *both)):
-            expected, found = case.counted(sample, at, whole, other)
-            cosine = largest = None
-            if (pair := comparable(expected, found)) is not None and len(pair[0]):
-                largest = float(np.max(np.abs(pair[0] - pair[1])))
-                ours, theirs = (side / max(float(np.max(np.abs(side))), 1e-300) for side in pair)
-                sizes = math.sqrt(float(ours @ ours) * float(theirs @ theirs))
-                cosine = min(1.0, float(ours @ theirs) / sizes) if sizes else None
-            match = case.tolerance.excess(expected, found) <= 1
-            shapes = [held.shape if isinstance(held, np.ndarray) else None for held in (other, whole)]
-            error = relative_error(expected, found)
-            counts = (*_non_finite(found), *_non_finite(expected))
+    for sample, (expected_outputs, actual_outputs) in enumerate(zip(verdict.expected, verdict.actual)):
+        for index, value in enumerate(comparison.candidate.outputs):
+            whole_expected, whole_actual = expected_outputs[index], actual_outputs[index]
+            expected, actual = comparison.unmasked_pair(sample, index, whole_expected, whole_actual)
+            cosine, largest_error = _cosine_and_largest_error(expected, actual)
+            nan, inf = _count_non_finite(actual)
+            reference_nan, reference_inf = _count_non_finite(expected)
             rows.append(
-                OutputError(value.name, sample, match, error, cosine, largest, *counts, shapes[0], shapes[1])
+                OutputError(
+                    name=value.name,
+                    sample=sample,
+                    match=comparison.tolerance.ratio(expected, actual) <= 1,
+                    error=relative_error(expected, actual),
+                    cosine=cosine,
+                    largest_error=largest_error,
+                    nan=nan,
+                    inf=inf,
+                    reference_nan=reference_nan,
+                    reference_inf=reference_inf,
+                    shape=_tensor_shape(whole_actual),
+                    reference_shape=_tensor_shape(whole_expected),
+                )
             )
     return rows
 
 
-def _non_finite(held: Data) -> tuple[int, int]:
-    numbers = flat(held)
-    return (0, 0) if numbers.dtype == object else (int(np.isnan(numbers).sum()), int(np.isinf(numbers).sum()))
+def _run_both(comparison: Comparison) -> tuple[Outputs, Outputs, float]:
+    """The reference's outputs, the candidate's, and how far either is from its own second run."""
+    outputs = {}
+    self_error = 0.0
+    roles = {"reference": comparison.reference, "candidate": comparison.candidate}
+    for done, (role, compared) in enumerate(roles.items()):
+        comparison.progress("Running both models", done, 2)
+        outputs[role] = run_samples(compared, role)
+        second_run = run_samples(compared, role, limit=1)
+        self_error = max(self_error, comparison.error(outputs[role], second_run))
+        compared.side.release_memory()
+    return outputs["reference"], outputs["candidate"], self_error
+
+
+def _share_random_values(comparison: Comparison) -> bool:
+    """Make the reference's random draws further inputs of both models. Returns whether any are shared."""
+    reference, candidate = comparison.reference, comparison.candidate
+    reference_nodes, candidate_nodes = _random_nodes(reference), _random_nodes(candidate)
+    if not reference_nodes or [node.op for node in reference_nodes] != [node.op for node in candidate_nodes]:
+        return False
+    pairs = {
+        node.writes()[0]: original.writes()[0] for original, node in zip(reference_nodes, candidate_nodes)
+    }
+    samples = list(zip(reference.samples, candidate.samples))
+    for reference_inputs, candidate_inputs in samples:
+        reference_draws = reference.side.evaluate(list(pairs.values()), reference_inputs)
+        candidate_draws = candidate.side.evaluate(list(pairs), candidate_inputs)
+        for value, original in pairs.items():
+            drawn = reference_draws[original]
+            if candidate_draws[value].shape == drawn.shape:
+                reference_inputs[original] = drawn
+                candidate_inputs[value] = drawn.astype(candidate_draws[value].dtype)
+
+    # All samples need the same inputs, so a draw whose shapes differ in any is shared in none.
+    shares_any = False
+    for value, original in pairs.items():
+        if all(value in inputs for inputs in candidate.samples):
+            comparison.input_pairs[value] = original
+            shares_any = True
+        else:
+            for reference_inputs, candidate_inputs in samples:
+                reference_inputs.pop(original, None)
+                candidate_inputs.pop(value, None)
+    return shares_any
+
+
+def _random_nodes(compared: ComparedGraph) -> list[Node]:
+    needed = cut_between(compared.samples[0], compared.outputs).nodes
+    return [node for node in needed if node.category == "random"]
+
+
+def _mask_advice(comparison: Comparison, expected: Outputs, actual: Outputs) -> Iterator[str]:
+    """A note for each mask-like input whose padded positions hold much of a mismatch."""
+    if comparison.mask or comparison.tolerance_ratio(expected, actual) <= 1:
+        return
+    for value in filter(is_mask, comparison.reference.graph.inputs):
+        if not all(_is_usable_mask(inputs.get(value)) for inputs in comparison.reference.samples):
+            continue
+        whole_error = comparison.error(expected, actual)
+        masked_error = replace(comparison, mask=value).error(expected, actual)
+        if masked_error < 0.8 * whole_error:
+            how_much = "Most" if masked_error < 0.7 * whole_error else "Much"
+            yield (
+                f"{how_much} of the error is where {value.name} is 0. Elsewhere it is {masked_error:.3g}; "
+                f"`mask='{value.name}'` leaves those positions out."
+            )
+
+
+def _is_usable_mask(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and bool(np.isin(data, (0, 1)).all() and data.any())
+
+
+def _hidden_by_l2(
+    comparison: Comparison, expected_outputs: Outputs, actual_outputs: Outputs
+) -> Iterator[str]:
+    """Notes on what the L2 error of an output does not show."""
+    tolerance = comparison.tolerance
+    pairs = comparison.unmasked_pairs(expected_outputs, actual_outputs)
+    for value, (expected, actual) in zip(cycle(comparison.candidate.outputs), pairs):
+        if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
+            continue
+        if tolerance.ratio(expected, actual) > 1:
+            if value.is_stored:
+                yield f"{value.name} is a stored tensor, which no node computes."
+        elif expected.dtype.kind in "iu" and (wrong := int(np.count_nonzero(expected != actual))):
+            yield f"{wrong:,} of the {expected.size:,} integers in {value.name} differ. See `atol=0`."
+        elif not tolerance.is_elementwise:
+            error = relative_error(expected, actual, ignore_masks=True)
+            if tolerance.relative_l2 < error < math.inf:
+                yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See `rtol=`."
+
+
+def _cosine_and_largest_error(expected: Data, actual: Data) -> tuple[float | None, float | None]:
+    pair = finite_elements(expected, actual)
+    if pair is None or not len(pair[0]):
+        return None, None
+    expected, actual = pair
+    largest_error = float(np.max(np.abs(expected - actual)))
+    # Scaled to at most 1, lest the squares overflow.
+    expected = expected / max(float(np.max(np.abs(expected))), 1e-300)
+    actual = actual / max(float(np.max(np.abs(actual))), 1e-300)
+    norms = math.sqrt(float(expected @ expected) * float(actual @ actual))
+    if not norms:
+        return None, largest_error
+    return min(1.0, float(expected @ actual) / norms), largest_error
+
+
+def _count_non_finite(data: Data) -> tuple[int, int]:
+    """The numbers of NaN and of infinite elements."""
+    elements = flatten(data)
+    if elements.dtype == object:
+        return 0, 0
+    return int(np.isnan(elements).sum()), int(np.isinf(elements).sum())
+
+
+def _tensor_shape(data: Data) -> tuple[int, ...] | None:
+    return data.shape if isinstance(data, np.ndarray) else None

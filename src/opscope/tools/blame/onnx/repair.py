@@ -1,143 +1,173 @@
-"""Restoring the fewest segments from the reference. Every figure is measured on a saved file."""
+"""Repairing the candidate by restoring the fewest segments from the reference.
+
+Every figure is measured on a saved file.
+"""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
+from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.editing import restate_shapes
 from opscope.onnx_edit.saving import save_draft
 from opscope.onnx_edit.splice import Seam, splice
 from opscope.runtime.data import type_of
 from opscope.runtime.inputs.conform import feedable
-from opscope.runtime.onnx.side import Side
-from opscope.tools.blame.comparison import Party
+from opscope.runtime.onnx.side import OnnxSide, as_onnx
+from opscope.tools.blame.comparison import ComparedGraph, Outputs
+from opscope.tools.blame.format_support import FixOptions
 from opscope.tools.blame.result import Fix
-from opscope.tools.blame.search.culprits import Inquiry
+from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.ranking import Suspect
 from opscope.tools.blame.search.segments import Segments
-from opscope.tools.blame.verdict import Verdict, run_whole
+from opscope.tools.blame.verdict import Verdict, run_samples
+
+_Choice = tuple[Suspect, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class _Outcome:
-    excess: float
+class _Trial(NamedTuple):
+    """How a saved, repaired model does."""
+
+    tolerance_ratio: float
     error: float
-    size: int
+    file_size: int
 
 
-def repair(
-    inquiry: Inquiry,
-    verdict: Verdict,
-    ranked: Sequence[Suspect],
-    has_more: bool,
-    path: str,
-    sources: Sequence[str],
+def restore_segments(
+    search: CulpritSearch, verdict: Verdict, ranked: Sequence[Suspect], options: FixOptions
 ) -> Fix:
-    """`ranked` are the segments that may be restored, worst first. `has_more` if others are left."""
-    case = inquiry.case
+    """Save the best repair. `ranked` are the segments that may be restored, worst first."""
+    segments = search.segments
+    ratios: dict[_Choice, float] = {}
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
-        tried: list[tuple[Suspect, ...]] = []
 
-        @cache
-        def outcome(chosen: tuple[Suspect, ...]) -> _Outcome:
-            case.progress("Trying repairs", len(tried), 2 * len(ranked))
-            tried.append(chosen)
-            return _try(inquiry, verdict, chosen, os.path.join(folder, "trial.onnx"), ())
+        def ratio_with(chosen: _Choice) -> float:
+            if chosen not in ratios:
+                search.comparison.progress("Trying repairs", len(ratios), 2 * len(ranked))
+                path = os.path.join(folder, "trial.onnx")
+                ratios[chosen] = _save_and_run(segments, verdict, chosen, path, ()).tolerance_ratio
+            return ratios[chosen]
 
-        counts = range(1, len(ranked) + 1)
-        count = next((count for count in counts if outcome(tuple(ranked[:count])).excess <= 1), None)
-        if count is None:  # the budget is spent, so take the fewest that do about as well as any
-            best = min(outcome(chosen).excess for chosen in tried)
-            count = next(len(chosen) for chosen in tried if outcome(chosen).excess <= 1.01 * best)
-        chosen = tuple(ranked[:count])
-        goal = max(1, outcome(chosen).excess)
-        for suspect in reversed(chosen[:-1]):
-            fewer = tuple(other for other in chosen if other is not suspect)
-            chosen = fewer if outcome(fewer).excess <= goal else chosen
-    final = _try(inquiry, verdict, chosen, path, sources)
-    model, partners = case.candidate.side.model, inquiry.segments.partners()
-    leads = [inquiry.lead(suspect, partners) for suspect in chosen]
+        chosen = _choose(ranked, ratio_with)
+    final = _save_and_run(segments, verdict, chosen, options.path, options.input_files)
+
+    model = search.comparison.candidate.side.model
+    boundaries, modules = segments.reference_boundaries(), ModulePaths()
+    restored = [search.examine(suspect, boundaries) for suspect in chosen]
     return Fix(
-        path,
-        [unique_labels(model, lead.nodes) for lead in leads],
-        final.excess <= 1,
-        final.excess > 1 and has_more,
-        final.error,
-        final.size,
-        verdict.error,
-        _size(model),
-        [ModulePaths().if_recorded(lead.scoped) for lead in leads],
+        path=options.path,
+        restored=[unique_labels(model, segment.nodes) for segment in restored],
+        match=final.tolerance_ratio <= 1,
+        budget_spent=final.tolerance_ratio > 1 and len(search.suspects) > options.max_restored,
+        error=final.error,
+        file_size=final.file_size,
+        error_before=verdict.error,
+        file_size_before=_size_with_external_data(model),
+        _modules=[modules.if_recorded(segment.node_with_module) for segment in restored],
     )
 
 
-def _try(
-    inquiry: Inquiry, verdict: Verdict, chosen: Sequence[Suspect], path: str, sources: Sequence[str]
-) -> _Outcome:
-    case, segments = inquiry.case, inquiry.segments
-    candidate = case.candidate
-    results = _with_overflow_handled(segments, [value for suspect in chosen for value in suspect.results])
-    available: dict[Value, Seam] = {}
-    known = case.inputs | segments.pairs
-    for value in sorted(known, key=lambda value: value.position):
-        available.setdefault(known[value], _seam(segments, value, known[value]))
-    given = {partner: seam for partner, seam in available.items() if seam.host not in results}
-    seams = [_seam(segments, value, segments.pairs[value]) for value in results]
-    draft = splice(candidate.side.model, case.reference.side.model, seams, given)
-    if segments.reshaped:  # what the candidate declares may no longer hold
-        shapes = {
-            theirs.name: ours.type.shape for theirs, ours in case.outputs.items() if ours.type.is_tensor
-        }
-        restate_shapes(draft.proto.graph, shapes)
-    is_split = len(candidate.side.model.dialect.files()) > 1
-    saved = save_draft(draft, path, is_split, True, sources)
+def _choose(ranked: Sequence[Suspect], ratio_with: Callable[[_Choice], float]) -> _Choice:
+    """Take the worst segments until the outputs match, and then drop again those that were not needed."""
+    prefixes = [tuple(ranked[:count]) for count in range(1, len(ranked) + 1)]
+    chosen = next((prefix for prefix in prefixes if ratio_with(prefix) <= 1), None)
+    if chosen is None:  # none matches, so take the fewest that do about as well as any
+        best = min(map(ratio_with, prefixes))
+        chosen = next(prefix for prefix in prefixes if ratio_with(prefix) <= 1.01 * best)
+    goal = max(1, ratio_with(chosen))
+    for suspect in reversed(chosen[:-1]):
+        fewer = tuple(other for other in chosen if other is not suspect)
+        if ratio_with(fewer) <= goal:
+            chosen = fewer
+    return chosen
 
-    model = read_model(path)
-    named = {value.name: value for value in model.graph.values()} | feedable(model)
-    samples = [
-        {named[v.name]: held for v, held in known.items() if v.name in named} for known in candidate.samples
-    ]
-    side = Side(model, candidate.side.as_run.settings, candidate.side.precision)
-    found = run_whole(
-        Party(side, model.graph, samples, [named[value.name] for value in candidate.outputs]),
-        "repaired model",
-    )
-    return _Outcome(
-        case.excess(verdict.expected, found),
-        case.error(verdict.expected, found),
+
+def _save_and_run(
+    segments: Segments, verdict: Verdict, chosen: _Choice, path: str, input_files: Sequence[str]
+) -> _Trial:
+    comparison = segments.comparison
+    has_external_data = len(comparison.candidate.side.model.dialect.files()) > 1
+    saved = save_draft(_repaired_draft(segments, chosen), path, has_external_data, True, input_files)
+    actual = _run_like_candidate(read_model(path), comparison.candidate)
+    return _Trial(
+        comparison.tolerance_ratio(verdict.expected, actual),
+        comparison.error(verdict.expected, actual),
         saved.size + saved.data_size,
     )
 
 
-def _with_overflow_handled(segments: Segments, values: list[Value]) -> list[Value]:
-    """A result that the candidate's type cannot hold needs its readers restored too."""
-    results = list(values)
-    pending = [value for value in values if value in segments.overflowing]
+def _repaired_draft(segments: Segments, chosen: _Choice) -> Draft:
+    """The candidate, with the chosen segments computed by the reference's nodes."""
+    comparison = segments.comparison
+    results = _with_readers_of_overflow(segments, [value for suspect in chosen for value in suspect.results])
+    # Several tensors of the candidate may stand for one of the reference. The earliest is the most exact.
+    pairs = comparison.input_pairs | segments.pairs
+    earliest: dict[Value, Value] = {}
+    for value in sorted(pairs, key=lambda value: value.position):
+        earliest.setdefault(pairs[value], value)
+    sources = {
+        counterpart: _seam(segments, value, counterpart)
+        for counterpart, value in earliest.items()
+        if value not in results
+    }
+    seams = [_seam(segments, value, segments.pairs[value]) for value in results]
+    draft = splice(comparison.candidate.side.model, comparison.reference.side.model, seams, sources)
+    if segments.run.wrong_output_shape:  # what the candidate declares may no longer hold
+        outputs = comparison.output_pairs.items()
+        shapes = {value.name: original.type.shape for value, original in outputs if original.type.is_tensor}
+        restate_shapes(draft.proto.graph, shapes)
+    return draft
+
+
+def _run_like_candidate(model: Model, candidate: ComparedGraph) -> Outputs:
+    """Run a repaired model with the candidate's back end and samples."""
+    by_name = {value.name: value for value in model.graph.values()} | feedable(model)
+    samples = [
+        {by_name[value.name]: data for value, data in inputs.items() if value.name in by_name}
+        for inputs in candidate.samples
+    ]
+    original_side = as_onnx(candidate.side)
+    side = OnnxSide(model, original_side.optimized.settings, original_side.precision)
+    outputs = [by_name[value.name] for value in candidate.outputs]
+    return run_samples(ComparedGraph(side, model.graph, samples, outputs), "repaired model")
+
+
+def _with_readers_of_overflow(segments: Segments, results: list[Value]) -> list[Value]:
+    """Add the segments that read a result which the candidate's type cannot hold."""
+    overflowing = segments.run.overflowing
+    extended = list(results)
+    pending = [value for value in results if value in overflowing]
     seen = set(results)
     while pending:
         value = pending.pop()
-        for result in (
-            result for node in (*value.consumers, *value.capturing_nodes) for result in node.writes()
-        ):
-            if result not in seen:
-                seen.add(result)
-                results += [result] * (result in segments.pairs)
-                pending += [result] * (result not in segments.pairs or result in segments.overflowing)
-    return results
+        for node in (*value.consumers, *value.capturing_nodes):
+            for output in node.writes():
+                if output in seen:
+                    continue
+                seen.add(output)
+                if output in segments.pairs:
+                    extended.append(output)
+                if output not in segments.pairs or output in overflowing:
+                    pending.append(output)
+    return extended
 
 
-def _seam(segments: Segments, value: Value, partner: Value) -> Seam:
-    ours = segments.case.reference.side.stated.get(partner) or type_of(segments.truth[0].get(partner)).dtype
-    theirs = segments.side.stated.get(value) or segments.dtypes.get(value) or value.type.dtype
-    return Seam(value, partner, theirs, ours, segments.codes.get(value))
+def _seam(segments: Segments, value: Value, counterpart: Value) -> Seam:
+    """A tensor of the candidate and the reference's, with the types that they have in the files."""
+    reference = as_onnx(segments.comparison.reference.side)
+    candidate = as_onnx(segments.comparison.candidate.side)
+    traced_type = type_of(segments.reference_trace[0].get(counterpart))
+    reference_dtype = reference.widened_from.get(counterpart) or traced_type.dtype
+    candidate_dtype = candidate.widened_from.get(value) or segments.run.dtypes.get(value) or value.type.dtype
+    return Seam(value, counterpart, candidate_dtype, reference_dtype, segments.run.quantization.get(value))
 
 
-def _size(model: Model) -> int | None:
+def _size_with_external_data(model: Model) -> int | None:
     return sum(map(os.path.getsize, model.dialect.files())) or model.file_size

@@ -1,170 +1,184 @@
-"""From a mismatch to ranked leads: align, measure each segment, search by effect."""
+"""The search for culprits.
+
+1. Trace the reference, and align the candidate's tensors with its own, from the graphs alone.
+2. Divide the candidate into `segments` between aligned tensors. Feed each the reference's values, so that
+   it inherits no error (`local_errors`), and correct the alignment by the outcome (`realigning`).
+3. Rank the segments that differ by their effect on the reference's outputs (`effects`, `ranking`).
+4. Examine the worst. Where one is a branch, a loop or a call, search its body in the same way.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from opscope.analysis.align.alignment import align
 from opscope.analysis.cuts import Cut
-from opscope.analysis.roles import Role
 from opscope.base.errors import OpscopeError
-from opscope.graph.dtypes import is_float
 from opscope.graph.model import Node, Value
-from opscope.runtime.data import type_of
-from opscope.tools.blame.comparison import Case, Party
-from opscope.tools.blame.onnx.reasons.explain import Explainer
-from opscope.tools.blame.search.effects import Injector
-from opscope.tools.blame.search.faulty_segment import Excerpt, Lead
-from opscope.tools.blame.search.ranking import Suspect, rank
-from opscope.tools.blame.search.realigning import settle
-from opscope.tools.blame.search.segments import Segments, trace
+from opscope.runtime.data import Data
+from opscope.runtime.metrics import relative_error
+from opscope.tools.blame.comparison import Comparison
+from opscope.tools.blame.search.bodies import compare_bodies
+from opscope.tools.blame.search.candidate_run import CandidateRun
+from opscope.tools.blame.search.effects import EffectMeter
+from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeReason, SegmentRun, SideCut
+from opscope.tools.blame.search.local_errors import LocalErrors
+from opscope.tools.blame.search.ranking import RankLimits, Suspect, rank_by_effect
+from opscope.tools.blame.search.realigning import realign
+from opscope.tools.blame.search.segments import Segments
 
-_ITERATIONS = 4
-_DEEPEST = 8
+_MAX_NESTING = 8
 
 
-class Inquiry:
-    def __init__(self, case: Case, reshaped: bool = False, depth: int = 0) -> None:
-        """`reshaped` says that an output has the wrong shape."""
-        self.case, self._depth = case, depth
-        self.truth, self.expected = trace(case, case.reference, "Observing the reference")
-        case.progress("Aligning", 0, 1)
-        alignment = align(case.reference.graph, case.candidate.graph, case.inputs, case.outputs)
-        self.segments = Segments(case, alignment, self.truth, reshaped)
+class CulpritSearch:
+    """The search in one pair of graphs. Making it does step 1, and its methods do the others, in order."""
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        explain: Callable[[SegmentRun], list[NodeReason]],
+        wrong_output_shape: bool = False,
+        nesting: int = 0,
+    ) -> None:
+        self.comparison = comparison
+        self._explain = explain
+        self._nesting = nesting
+        reference, candidate = comparison.reference, comparison.candidate
+
+        self.reference_trace = comparison.trace(reference, "Observing the reference")
+        self.reference_outputs = reference.outputs_in(self.reference_trace)
+        """With `candidate_outputs`, the outputs when every tensor is observed, and so nothing is fused."""
+        comparison.progress("Aligning", 0, 1)
+        alignment = align(reference.graph, candidate.graph, comparison.input_pairs, comparison.output_pairs)
+        run = CandidateRun(comparison, alignment, self.reference_trace, wrong_output_shape)
+        self.candidate_outputs = run.outputs
+
+        self.segments = Segments(comparison, alignment, self.reference_trace, run)
+        self._local_errors = LocalErrors(self.segments)
         self.suspects: list[Suspect] = []
-        self._injector: Injector | None = None
+        self._effects: EffectMeter | None = None
 
-    def measure(self) -> None:
-        segments = self.segments
-        settle(segments)
-        by_node: dict[Node, list[Value]] = {}
-        for value in segments.pairs:
-            if value.producer and value in segments.locals and segments.locals[value].differs:
-                by_node.setdefault(value.producer, []).append(value)
-        for node, results in by_node.items():
-            results.sort(key=lambda value: -segments.error(value))
-            self.suspects.append(Suspect(results, segments.error(results[0]), node.position))
-        targets = {value: segments.pairs[value] for results in by_node.values() for value in results}
-        self._injector = Injector(self.case, self.case.reference, self.truth, segments.deviations, targets)
-
-    def effect(self, group: Sequence[Suspect]) -> float:
-        assert self._injector is not None
-        return self._injector.effect([value for suspect in group for value in suspect.results])
-
-    def ranked(self, most: int, least_effect: float) -> list[Suspect]:
-        def tested(done: int, total: int) -> None:
-            self.case.progress("Measuring effects", done, total)
-
-        found = rank(self.suspects, self.effect, most, least_effect, tested)
-        # A segment that is handed values beyond its type's range only shows its predecessor's fault again.
-        segments = self.segments
-        overflowing = segments.overflowing.intersection(
-            value for suspect in found for value in suspect.results
+    def measure_segments(self) -> None:
+        """Run every segment, and make a suspect of each that differs."""
+        local_errors, pairs = self._local_errors, self.segments.pairs
+        local_errors.measure(pairs)
+        realign(local_errors)
+        results_by_node: dict[Node, list[Value]] = {}
+        for value in pairs:
+            measurement = local_errors.measurements.get(value)
+            if value.producer and measurement and measurement.differs:
+                results_by_node.setdefault(value.producer, []).append(value)
+        for node, results in results_by_node.items():
+            results.sort(key=lambda value: -local_errors.of(value))
+            self.suspects.append(Suspect(results, local_errors.of(results[0]), node.position))
+        targets = {value: pairs[value] for suspect in self.suspects for value in suspect.results}
+        self._effects = EffectMeter(
+            self.comparison, self.comparison.reference, self.reference_trace, local_errors.deviations, targets
         )
-        echoes = set()
-        for suspect in sorted(self.suspects, key=lambda suspect: suspect.position) if overflowing else ():
-            if not overflowing.isdisjoint(segments.cut(suspect.results).inputs):
-                echoes.add(suspect)
-                overflowing |= segments.overflowing.intersection(suspect.results)
-        self.suspects = [suspect for suspect in self.suspects if suspect not in echoes]
-        return [suspect for suspect in found if suspect not in echoes]
 
-    def leads(self, suspects: Sequence[Suspect], most: int, least_effect: float) -> list[Lead]:
-        partners = self.segments.partners()
-        leads = []
+    def effect_of(self, suspects: Sequence[Suspect]) -> float:
+        """The error at the outputs that these suspects cause together."""
+        assert self._effects is not None, "call measure_segments first"
+        return self._effects.effect_of([value for suspect in suspects for value in suspect.results])
+
+    def rank(self, limits: RankLimits) -> list[Suspect]:
+        """Return the suspects with the largest effect, worst first."""
+        ranked = rank_by_effect(self.suspects, self.effect_of, limits, self.comparison.progress)
+        excused = self._fed_by_overflow(ranked)
+        self.suspects = [suspect for suspect in self.suspects if suspect not in excused]
+        return [suspect for suspect in ranked if suspect not in excused]
+
+    def examine_all(self, suspects: Sequence[Suspect], limits: RankLimits) -> list[FaultySegment]:
+        """Examine ranked suspects. One that is a branch, loop or call gives way to the faults inside it."""
+        boundaries = self.segments.reference_boundaries()
+        faulty = []
         for done, suspect in enumerate(suspects):
-            self.case.progress("Looking for reasons", done, len(suspects))
-            lead = self.lead(suspect, partners)
-            leads += self._inside(lead, most, least_effect) or [lead]
-        return sorted(leads, key=lambda lead: -lead.effect)[:most]
+            self.comparison.progress("Looking for reasons", done, len(suspects))
+            segment = self.examine(suspect, boundaries)
+            faulty += self._search_body(segment, limits) or [segment]
+        return sorted(faulty, key=lambda segment: -segment.effect)[: limits.top]
 
-    def shown(self, cut: Cut) -> list[Node]:
-        """A segment's nodes without constants and shape arithmetic, the heaviest first."""
+    def examine(self, suspect: Suspect, boundaries: set[Value]) -> FaultySegment:
+        """Find a suspect's nodes in both graphs, and its reasons. See `Segments.reference_boundaries`."""
         segments = self.segments
-        roles, steps = segments.side.roles, segments.alignment.second.steps
-        ends = {value.producer for value in cut.outputs}
-        nodes = [
-            node
-            for node in cut.nodes
-            if node in ends
-            or (node.category != "constant" and roles.get(node) is not Role.SHAPE)
-            or (node in steps and is_float(segments.dtypes.get(node.writes()[0])))
-        ]
-        heaviest = max(
-            reversed(nodes),
-            key=lambda n: (
-                n in steps and n.category == "layer",
-                n in steps,
-                n.op == "QuantizeLinear" and segments.side.varies(n),
-            ),
-        )
-        return [heaviest, *(node for node in nodes if node is not heaviest)]
-
-    def lead(self, suspect: Suspect, partners: set[Value]) -> Lead:
-        segments, case = self.segments, self.case
-        theirs, ours = segments.cut(suspect.results), segments.reference_cut(suspect.results, partners)
-        explainer = Explainer(segments, suspect.results[0], theirs, ours)
-        reasons = explainer.reasons()
-        nodes = list(dict.fromkeys([*(node for node, _ in reasons[:1] if node), *self.shown(theirs)]))
-        truth = self.truth[explainer.sample]
-        known = segments.pairs | case.inputs
-        return Lead(
-            nodes,
-            [node for node in ours.nodes if case.reference.side.varies(node)],
-            suspect.local_error,
-            suspect.effect or 0,
-            [reason for _, reason in reasons],
-            Excerpt(case.reference, ours, {value: truth[value] for value in ours.inputs}),
-            Excerpt(case.candidate, theirs, explainer.given),
-            {
-                v: known[v]
-                for v in (*theirs.inputs, *theirs.outputs)
-                if v in known and v not in segments.codes
-            },
+        cut = segments.cut(suspect.results)
+        run = self._run_on_worst_sample(suspect, cut, segments.reference_cut(suspect.results, boundaries))
+        reasons = self._explain(run)
+        nodes = segments.main_nodes(cut)
+        if reasons and (explained := reasons[0].node):
+            nodes = [explained, *(node for node in nodes if node is not explained)]
+        boundary_pairs = {}
+        for value in (*cut.inputs, *cut.outputs):
+            counterpart = segments.counterpart(value)
+            if counterpart is not None and value not in segments.run.quantization:
+                boundary_pairs[value] = counterpart
+        return FaultySegment(
+            nodes=nodes,
+            reference_nodes=list(filter(run.reference.side.varies, run.reference.cut.nodes)),
+            local_error=suspect.local_error,
+            effect=suspect.effect or 0,
+            reasons=[reason for _, reason in reasons],
+            reference=run.reference,
+            candidate=run.candidate,
+            boundary_pairs=boundary_pairs,
         )
 
-    def _inside(self, lead: Lead, most: int, least_effect: float) -> list[Lead]:
-        """If the lead is a branch, a loop or a call on both sides: the leads in its body."""
+    def _run_on_worst_sample(self, suspect: Suspect, cut: Cut, reference_cut: Cut) -> SegmentRun:
+        segments, result = self.segments, suspect.results[0]
+        reference, candidate = self.comparison.reference.side, self.comparison.candidate.side
+
+        def run_on(sample: int) -> SegmentRun:
+            available, traced = segments.inputs(sample), self.reference_trace[sample]
+            inputs: dict[Value, Data] = {value: available[value] for value in cut.inputs}
+            return SegmentRun(
+                segments,
+                result,
+                suspect.local_error,
+                sample,
+                reference=SideCut(
+                    reference, reference_cut, {value: traced[value] for value in reference_cut.inputs}
+                ),
+                candidate=SideCut(candidate, cut, inputs),
+                expected=traced[segments.pairs[result]],
+                actual=segments.run.dequantize(result, candidate.evaluate([result], inputs)[result]),
+            )
+
+        runs = map(run_on, range(len(self.reference_trace)))
+        return max(runs, key=lambda run: relative_error(run.expected, run.actual, ignore_masks=True))
+
+    def _fed_by_overflow(self, ranked: Sequence[Suspect]) -> set[Suspect]:
+        """The suspects that are fed a ranked one's overflowing result, and so only show its fault again."""
+        all_overflowing = self.segments.run.overflowing
+        overflowing = all_overflowing.intersection(value for suspect in ranked for value in suspect.results)
+        excused: set[Suspect] = set()
+        if not overflowing:
+            return excused
+        for suspect in sorted(self.suspects, key=lambda suspect: suspect.position):
+            if not overflowing.isdisjoint(self.segments.cut(suspect.results).inputs):
+                excused.add(suspect)
+                overflowing |= all_overflowing.intersection(suspect.results)
+        return excused
+
+    def _search_body(self, outer: FaultySegment, limits: RankLimits) -> list[FaultySegment]:
+        """The faulty segments inside a segment that is a branch, a loop or a call on both sides."""
+        if self._nesting >= _MAX_NESTING:
+            return []
         try:
-            case = _body_case(self.case, lead, self.segments.pairs) if self._depth < _DEEPEST else None
-            if case is None:
+            comparison = compare_bodies(outer, self.segments)
+            if comparison is None:
                 return []
-            inner = Inquiry(case, depth=self._depth + 1)
-            inner.measure()
-            total = inner.effect(inner.suspects)
-            # Effects are measured at the body's outputs, and share out the effect of the whole.
-            factor = lead.effect / total if 0 < total < float("inf") else 1
-            found = inner.leads(inner.ranked(most, least_effect / (factor or 1)), most, least_effect)
+            search = CulpritSearch(comparison, self._explain, nesting=self._nesting + 1)
+            search.measure_segments()
+            # Effects are measured at the body's outputs, and scaled to share out that of the whole node.
+            total = search.effect_of(search.suspects)
+            scale = outer.effect / total if 0 < total < math.inf else 1
+            ranked = search.rank(RankLimits(limits.top, limits.min_effect / (scale or 1)))
+            faulty = search.examine_all(ranked, limits)
         except OpscopeError:
             return []
-        return [replace(one, nodes=[*one.nodes, lead.nodes[0]], effect=one.effect * factor) for one in found]
-
-
-def _body_case(case: Case, lead: Lead, pairs: dict[Value, Value]) -> Case | None:
-    """The first runs of the two bodies, as samples."""
-    runs = []
-    for excerpt in (lead.reference, lead.candidate):
-        runner = excerpt.party.side.observed
-        enclosing_nodes = [node for node in excerpt.cut.nodes if runner.can_enter(node)]
-        if len(enclosing_nodes) != 1:
-            return None
-        runs.append(list(islice(runner.entries(enclosing_nodes[0], excerpt.given), _ITERATIONS)))
-    if not runs[0] or not runs[1]:
-        return None
-    first, second = runs[0][0][0], runs[1][0][0]
-    same_role = first.owner is None or first.name == second.name
-    if not same_role or (len(first.inputs), len(first.outputs)) != (len(second.inputs), len(second.outputs)):
-        return None
-    known = pairs | case.inputs | dict(zip(second.inputs, first.inputs))
-    inputs = {value: known[value] for value in runs[1][0][1] if known.get(value) in runs[0][0][1]}
-    side = case.candidate.side
-    ours = Party(
-        case.reference.side, first, [dict(bound) for (_, bound), _ in zip(*runs)], list(first.outputs)
-    )
-    theirs = Party(side, second, [], list(second.outputs))
-    for (_, original), (_, bound) in zip(*runs):
-        adopted = {v: side.adopt(v, original[o], type_of(bound[v]).dtype) for v, o in inputs.items()}
-        theirs.samples.append(dict(bound) | adopted)
-    return replace(case, reference=ours, candidate=theirs, inputs=inputs, mask=None)
+        return [
+            replace(inner, nodes=[*inner.nodes, outer.nodes[0]], effect=inner.effect * scale)
+            for inner in faulty
+        ]

@@ -1,189 +1,169 @@
-"""What the reference's outputs become when some of its tensors deviate as the candidate's do."""
+"""The effect of deviations: the error at a graph's outputs when they are added to its tensors."""
 
 from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from opscope.analysis.cuts import ValuesWhere, cut_between
 from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Node, Value
-from opscope.onnx_edit.taps import add_taps, offset_type
-from opscope.runtime.activations import Shelf
-from opscope.runtime.data import Data
+from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import RunError
-from opscope.runtime.metrics import MASKED, relative_error
-from opscope.runtime.onnx.runner import Program
-from opscope.tools.blame.comparison import Case, Party
+from opscope.runtime.side import Offset, Step
+from opscope.runtime.stages import Schedule, Stage
+from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
+from opscope.tools.blame.search.deviations import Deviations
 
-_LONGEST_STAGE = 600
-_NO = np.array(False)
+_MAX_STAGE_NODES = 600
 
-Change = tuple[Data, Data]
-"""An offset to add, and the elements for which it is the value itself."""
-
-
-class Deviations:
-    """Offsets, so that several can act at once: a replaced tensor would erase what comes from upstream."""
-
-    def __init__(self, case: Case) -> None:
-        self._offsets = [Shelf(case.store) for _ in case.reference.samples]
-        self._replaced = [Shelf(case.store) for _ in case.reference.samples]
-        self.unfit: list[dict[Value, float]] = [{} for _ in case.reference.samples]
-        """The errors of results that cannot be put in, such as those of another shape."""
-
-    def record(self, key: Value, sample: int, expected: Data, found: Data) -> None:
-        """`found` is None if it equals `expected`."""
-        self._offsets[sample].discard(key)
-        self._replaced[sample].discard(key)
-        self.unfit[sample].pop(key, None)
-        if found is None:
-            return
-        is_array = isinstance(expected, np.ndarray) and isinstance(found, np.ndarray)
-        if not is_array or expected.shape != found.shape or not (dtype := offset_type(dtype_of(expected))):
-            self.unfit[sample][key] = relative_error(expected, found)
-            return
-        if dtype == "bool":
-            self._offsets[sample][key] = np.asarray(expected != found)
-            return
-        with np.errstate(all="ignore"):
-            offset = np.asarray(found.astype(dtype, copy=False) - expected.astype(dtype, copy=False))
-            if is_float(dtype) and (replaced := ~np.isfinite(offset) | (expected <= MASKED)).any():
-                offset = np.where(replaced, found.astype(dtype), offset)
-                self._replaced[sample][key] = np.asarray(replaced)
-        self._offsets[sample][key] = offset
-
-    def change(self, keys: Iterable[Value], sample: int) -> Change | None:
-        """Of several results that stand for one tensor."""
-        total: Change | None = None
-        for key in (key for key in keys if key in self._offsets[sample]):
-            offset, replaced = self._offsets[sample][key], self._replaced[sample].get(key, _NO)
-            if total is not None:
-                with np.errstate(all="ignore"):
-                    offset = np.where(replaced, offset, np.where(total[1], total[0], total[0] + offset))
-                replaced = np.asarray(replaced | total[1])
-            total = offset, replaced
-        return total
+_ResultsByTensor = Mapping[Value, list[Value]]
 
 
 @dataclass(slots=True)
-class _Stage:
+class _AdjustableStage:
+    """Nodes that are compiled together, once, and run again for each test."""
+
     nodes: list[Node]
-    outputs: list[Value]
     reads: set[Value]
-    taps: list[Value]
-    program: Program | None = None
-    inlets: dict[Value, tuple[str, str | None]] | None = None
-    idle: dict[str, Data] | None = None
+    outputs: list[Value]
+    adjustable: list[Value]
+    step: Step | None = None
 
 
-class Injector:
-    """The traced model, compiled once, with an inlet at each tensor that may deviate."""
+class EffectMeter:
+    """Runs a traced graph again with some tensors changed, so that each test costs no compilation."""
 
     def __init__(
         self,
-        case: Case,
-        party: Party,
-        truth: list[Shelf],
+        comparison: Comparison,
+        compared: ComparedGraph,
+        trace: Trace,
         deviations: Deviations,
         targets: Mapping[Value, Value],
     ) -> None:
-        """`targets` leads from the keys of `deviations` to the party's tensors."""
-        self._case, self._party, self._truth = case, party, truth
-        self._deviations, self._targets = deviations, targets
-        self._expected = party.results(truth)
-        self._stages = self._plan(set(targets.values()))
+        """`targets` gives, for each result in `deviations`, the tensor of `compared` that it is added to."""
+        self._comparison = comparison
+        self._compared = compared
+        self._trace = trace
+        self._deviations = deviations
+        self._targets = targets
+        self._expected = compared.outputs_in(trace)
+        adjustable = set(filter(self._can_have_offset, targets.values()))
+        self._schedule = Schedule(self._nodes_downstream_of(adjustable))
+        self._schedule.keep_to_the_end(compared.outputs)
+        self._stages = self._plan_stages(adjustable)
 
-    def effect(self, keys: Sequence[Value]) -> float:
-        unfit = [errors[key] for errors in self._deviations.unfit for key in keys if key in errors]
-        by_target: dict[Value, list[Value]] = {}
-        for key in keys:
-            by_target.setdefault(self._targets[key], []).append(key)
+    def effect_of(self, results: Sequence[Value]) -> float:
+        """The error at the outputs when the deviations of these results act together."""
+        by_tensor: dict[Value, list[Value]] = {}
+        for result in results:
+            by_tensor.setdefault(self._targets[result], []).append(result)
         try:
-            found = [self._run(by_target, sample) for sample in range(len(self._truth))]
+            actual = [self._run_sample(sample, by_tensor) for sample in range(len(self._trace))]
         except RunError:  # such as an index that is now out of range
             return math.inf
-        return max([self._case.error(self._expected, found), *unfit])
+        error = self._comparison.error(self._expected, actual)
+        return max([error, *self._deviations.errors_without_offset(results)])
 
-    def _run(self, by_target: Mapping[Value, list[Value]], sample: int) -> list[Data]:
-        truth = self._truth[sample]
-        changed: dict[Value, Data] = {}
-        for value in self._party.samples[sample].keys() & by_target.keys():
-            if change := self._deviations.change(by_target[value], sample):
-                changed[value] = _applied(truth[value], change)
-        for number, stage in enumerate(self._stages):
-            changes = {
-                v: c
-                for v in stage.taps
-                if v in by_target and (c := self._deviations.change(by_target[v], sample))
-            }
-            if stage.outputs and (changes or not stage.reads.isdisjoint(changed)):
-                changed |= self._run_stage(stage, ChainMap(changed, truth), changes)
-            changed = {
-                value: held for value, held in changed.items() if self._last_use.get(value, -1) > number
-            }
-        return [changed.get(value, held) for value, held in zip(self._party.outputs, self._expected[sample])]
-
-    def _run_stage(
-        self, stage: _Stage, known: Mapping[Value, Data], changes: Mapping[Value, Change]
-    ) -> dict[Value, Data]:
-        if stage.program is None or stage.inlets is None or stage.idle is None:
-            runner, truth = self._party.side.observed, self._truth[0]
-            inside = set(stage.nodes)
-            cut = cut_between(ValuesWhere(lambda v: v in truth and v.producer not in inside), stage.outputs)
-            draft = runner.draft_cut(cut, truth)
-            tapped = {value: dtype_of(truth[value]) for value in stage.taps if value in draft.names.written}
-            inlets, stage.idle = add_taps(draft.proto, {draft.names.written[v]: d for v, d in tapped.items()})
-            stage.inlets = {value: inlets[draft.names.written[value]] for value in tapped}
-            stage.program = runner.compile(cut, draft)
-        feeds = dict(stage.idle)
-        for value in changes.keys() & stage.inlets.keys():
-            feeds |= {name: held for name, held in zip(stage.inlets[value], changes[value]) if name}
-        return stage.program.run(known, feeds)
-
-    def _plan(self, tapped: set[Value]) -> list[_Stage]:
-        """Only what is downstream of an inlet ever has to run."""
-        truth = self._truth[0]
-        tapped = {
-            v for v in tapped if isinstance(held := truth.get(v), np.ndarray) and offset_type(dtype_of(held))
+    def _run_sample(self, sample: int, by_tensor: _ResultsByTensor) -> list[Data]:
+        """The outputs for one sample. What no deviation reaches is taken from the trace."""
+        traced = self._trace[sample]
+        inputs = [value for value in self._compared.samples[sample] if value in by_tensor]
+        changed = {
+            value: offset.apply(traced[value])
+            for value, offset in self._offsets(inputs, by_tensor, sample).items()
         }
-        moving = set(tapped)
-        model = self._party.side.model
-        sizes_may_change = (
-            not all(is_float(dtype_of(truth[value])) for value in tapped)
-            or any(node.subgraphs or node.category in ("call", "other") for node in self._party.graph.nodes)
-            or bool(model.dialect.data_dependent_sizes(model))
-        )
-        groups: list[list[Node]] = [[]]
+
+        def run_if_affected(stage: _AdjustableStage, known: KnownValues) -> dict[Value, Data]:
+            offsets = self._offsets(stage.adjustable, by_tensor, sample)
+            if not stage.outputs or (not offsets and stage.reads.isdisjoint(changed)):
+                return {}
+            return self._compile(stage)(known, offsets)
+
+        stages = [Stage(len(stage.nodes), partial(run_if_affected, stage)) for stage in self._stages]
+        for _ in self._schedule.run(stages, [ChainMap(changed, traced)]):  # its results go into `changed`
+            pass
+        return [
+            changed.get(value, data) for value, data in zip(self._compared.outputs, self._expected[sample])
+        ]
+
+    def _offsets(
+        self, tensors: Sequence[Value], by_tensor: _ResultsByTensor, sample: int
+    ) -> dict[Value, Offset]:
+        offsets = {}
+        for value in tensors:
+            if value in by_tensor and (offset := self._deviations.offset(by_tensor[value], sample)):
+                offsets[value] = offset
+        return offsets
+
+    def _compile(self, stage: _AdjustableStage) -> Step:
+        if stage.step is None:
+            traced, nodes = self._trace[0], set(stage.nodes)
+            inputs = ValuesWhere(lambda value: value in traced and value.producer not in nodes)
+            dtypes = {value: dtype_of(traced[value]) for value in stage.adjustable}
+            stage.step = self._compared.side.step(cut_between(inputs, stage.outputs), traced, dtypes)
+        return stage.step
+
+    def _can_have_offset(self, value: Value) -> bool:
+        data = self._trace[0].get(value)
+        return isinstance(data, np.ndarray) and self._compared.side.offset_type(dtype_of(data)) is not None
+
+    def _nodes_downstream_of(self, adjustable: set[Value]) -> list[Node]:
+        """The only nodes that ever have to run: those that write these tensors or depend on them."""
+        sizes_may_change = self._sizes_may_change(adjustable)
+        affected = set(adjustable)
+        nodes = []
+        for node in cut_between(self._compared.samples[0], self._compared.outputs).nodes:
+            reads_only_fixed_sizes = node.category == "shape" and not sizes_may_change
+            is_unaffected = reads_only_fixed_sizes or affected.isdisjoint(node.reads())
+            if not is_unaffected or not affected.isdisjoint(node.writes()):
+                affected.update(node.writes())
+                nodes.append(node)
+        return nodes
+
+    def _sizes_may_change(self, adjustable: set[Value]) -> bool:
+        """Whether an offset could change any tensor's shape."""
+        if not all(is_float(dtype_of(self._trace[0][value])) for value in adjustable):
+            return True
+        if any(node.subgraphs or node.category in ("call", "other") for node in self._compared.graph.nodes):
+            return True
+        model = self._compared.side.model
+        return bool(model.dialect.data_dependent_sizes(model))
+
+    def _plan_stages(self, adjustable: set[Value]) -> list[_AdjustableStage]:
+        """Divide the nodes into stages whose offsets fit the memory budget."""
+        groups: list[list[Node]] = []
         size = 0
-        for node in cut_between(self._party.samples[0], self._party.outputs).nodes:
-            results = node.writes()
-            is_idle = (node.category == "shape" and not sizes_may_change) or moving.isdisjoint(node.reads())
-            if is_idle and moving.isdisjoint(results):
-                continue
-            if len(groups[-1]) == _LONGEST_STAGE or size > self._case.store.stage_bytes:
+        for node in self._schedule.nodes:
+            if (
+                not groups
+                or len(groups[-1]) == _MAX_STAGE_NODES
+                or size > self._comparison.budget.stage_bytes
+            ):
                 groups.append([])
                 size = 0
-            moving.update(results)
             groups[-1].append(node)
-            size += sum(max(shelf.nbytes(v) for shelf in self._truth) for v in results if v in tapped)
-        self._last_use = {v: at for at, group in enumerate(groups) for node in group for v in node.reads()}
-        self._last_use |= dict.fromkeys(self._party.outputs, len(groups))
+            for value in adjustable.intersection(node.writes()):
+                size += max(sample.nbytes(value) for sample in self._trace)
+
         stages = []
-        for at, group in enumerate(groups):
-            made = [value for node in group for value in node.writes()]
-            outputs = [value for value in made if value in truth and self._last_use.get(value, -1) > at]
-            reads = {value for node in group for value in node.reads()}
-            stages += [_Stage(group, outputs, reads, [value for value in made if value in tapped])]
+        nodes_done = 0
+        for nodes in groups:
+            nodes_done += len(nodes)
+            written = [value for node in nodes for value in node.writes()]
+            needed = [value for value in written if self._schedule.is_needed(value, nodes_done)]
+            stages.append(
+                _AdjustableStage(
+                    nodes,
+                    reads={value for node in nodes for value in node.reads()},
+                    outputs=[value for value in needed if value in self._trace[0]],
+                    adjustable=[value for value in written if value in adjustable],
+                )
+            )
         return stages
-
-
-def _applied(held: Data, change: Change) -> Data:
-    offset, replaced = change
-    with np.errstate(all="ignore"):
-        moved = held ^ offset if held.dtype == bool else held + offset
-        return np.where(replaced, offset, moved).astype(held.dtype)

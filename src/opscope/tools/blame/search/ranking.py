@@ -5,78 +5,114 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, count
+from itertools import accumulate
+from typing import NamedTuple
 
+from opscope.base.progress import Progress
 from opscope.graph.model import Value
 
+_MIN_LISTED = 3
+"""How many suspects are named even if none has an effect worth listing."""
 _TESTS_PER_CULPRIT = 16
-_TRIED_ALONE = 2
-_FEWEST = 3
+_TESTED_ALONE_FIRST = 2
+"""So many suspects, those with the largest local errors, are tested by themselves at once."""
 
 
 @dataclass(slots=True, eq=False)
 class Suspect:
+    """A segment whose result differs from the reference's."""
+
     results: list[Value]
+    """The tensors of its last node that differ, the worst first."""
     local_error: float
     position: int
+    """Its last node's position in the graph, which breaks ties."""
     effect: float | None = None
-    """Known once it has been tested alone."""
+    """The error that it alone causes at the outputs. Known once it has been tested alone."""
 
 
-def rank(
+class RankLimits(NamedTuple):
+    """How many suspects to find, and the effect below which one is not worth listing."""
+
+    top: int
+    min_effect: float
+
+
+class _TestedGroup(NamedTuple):
+    """Sorts by effect, the largest first."""
+
+    negated_effect: float
+    position: int
+    test_number: int
+    suspects: list[Suspect]
+
+
+def rank_by_effect(
     suspects: Sequence[Suspect],
     effect_of: Callable[[list[Suspect]], float],
-    most: int,
-    least_effect: float,
-    tested: Callable[[int, int], None],
+    limits: RankLimits,
+    progress: Progress,
 ) -> list[Suspect]:
-    """Up to `most`, worst first. If no effect reaches `least_effect`, the worst few all the same.
+    """Return the suspects with the largest effect, worst first. If none has enough, the worst few.
 
     A group is taken to do at least as much harm as any member, so the worst group is always halved next.
-    The number of tests does not grow with the model, but for its logarithm.
+    The number of tests grows only with the logarithm of the model's size.
     """
-    groups: list[tuple[float, int, int, list[Suspect]]] = []
-    tests = count(1)
-    budget = _TESTS_PER_CULPRIT * (most + 2)
-    spent = 0
+    max_tests = _TESTS_PER_CULPRIT * (limits.top + 2)
+    tests = 0
 
-    def test(group: list[Suspect]) -> tuple[float, int, int, list[Suspect]]:
-        nonlocal spent
-        spent = next(tests)
-        tested(min(spent, budget), budget)
+    def test(group: list[Suspect]) -> _TestedGroup:
+        nonlocal tests
+        tests += 1
+        progress("Measuring effects", min(tests, max_tests), max_tests)
         effect = effect_of(group)
         if len(group) == 1:
             group[0].effect = effect
-        return -effect, min(suspect.position for suspect in group), spent, group
+        return _TestedGroup(-effect, min(suspect.position for suspect in group), tests, group)
 
     ordered = sorted(suspects, key=lambda suspect: -suspect.local_error)
-    for group in (*([suspect] for suspect in ordered[:_TRIED_ALONE]), ordered[_TRIED_ALONE:]):
-        groups += [test(group)] if group else []
-    heapq.heapify(groups)
-    found: list[Suspect] = []
-    while groups and len(found) < most and groups[0][0]:
-        is_spread = not found or (found[0].effect or 0) < least_effect
-        if -groups[0][0] < least_effect and not (is_spread and len(found) < _FEWEST):
+    first_groups = [*([suspect] for suspect in ordered[:_TESTED_ALONE_FIRST]), ordered[_TESTED_ALONE_FIRST:]]
+    heap = [test(group) for group in first_groups if group]
+    heapq.heapify(heap)
+    isolated: list[Suspect] = []
+    while heap and len(isolated) < limits.top:
+        out_of_tests = tests >= max_tests and len(isolated) >= _MIN_LISTED
+        if out_of_tests or not _is_worth_halving(-heap[0].negated_effect, isolated, limits.min_effect):
             break
-        if spent >= budget and len(found) >= _FEWEST:
-            break
-        group = heapq.heappop(groups)[3]
+        group = heapq.heappop(heap).suspects
         while len(group) > 1:
-            worse, other = sorted(map(test, _halves(group)))
-            heapq.heappush(groups, other)
-            if spent < budget:
-                heapq.heappush(groups, worse)
+            worse, better = sorted(map(test, _halve(group)))
+            heapq.heappush(heap, better)
+            if tests < max_tests:
+                heapq.heappush(heap, worse)
                 break
-            group = worse[3]  # the error is spread thin, so go straight down
+            group = worse.suspects  # the error is spread thin, so go straight down to one suspect
         else:
-            found.append(group[0])
-    alone = [suspect for suspect in suspects if suspect.effect]
-    alone.sort(key=lambda suspect: (-(suspect.effect or 0), suspect.position))
-    return ([suspect for suspect in alone if (suspect.effect or 0) >= least_effect] or alone[:_FEWEST])[:most]
+            isolated.append(group[0])
+
+    ranked = [suspect for suspect in suspects if suspect.effect]
+    ranked.sort(key=lambda suspect: (-(suspect.effect or 0), suspect.position))
+    return worth_listing(ranked, limits)
 
 
-def _halves(group: list[Suspect]) -> tuple[list[Suspect], list[Suspect]]:
-    """Of equal local error in all, so that a large one is soon alone and tiny ones go together."""
+def worth_listing(ranked: Sequence[Suspect], limits: RankLimits) -> list[Suspect]:
+    """The first of the ranked suspects that have enough effect or, if none has, the first few."""
+    harmful = [suspect for suspect in ranked if (suspect.effect or 0) >= limits.min_effect]
+    return (harmful or list(ranked[:_MIN_LISTED]))[: limits.top]
+
+
+def _is_worth_halving(effect: float, isolated: Sequence[Suspect], min_effect: float) -> bool:
+    """Whether a group with this effect may still hold a suspect that would be listed."""
+    if not effect:
+        return False
+    if effect >= min_effect:
+        return True
+    has_culprit = bool(isolated) and (isolated[0].effect or 0) >= min_effect
+    return not has_culprit and len(isolated) < _MIN_LISTED
+
+
+def _halve(group: list[Suspect]) -> tuple[list[Suspect], list[Suspect]]:
+    """Split a group into parts of equal total local error, so that a large error is soon alone."""
     sums = list(accumulate(min(suspect.local_error, 1) + 1e-9 for suspect in group))
-    middle = min(range(1, len(group)), key=lambda at: abs(sums[at - 1] - sums[-1] / 2))
+    middle = min(range(1, len(group)), key=lambda index: abs(sums[index - 1] - sums[-1] / 2))
     return group[:middle], group[middle:]

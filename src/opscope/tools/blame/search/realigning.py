@@ -1,200 +1,172 @@
-"""Measuring all segments, and correcting the alignment where the values contradict it or can refine it."""
+"""Correcting the alignment where the segments' local errors contradict it, or can refine it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from opscope.analysis.align.alignment import Match
-from opscope.analysis.cuts import cut_between
-from opscope.graph.dtypes import dtype_of, is_float
-from opscope.graph.model import Value
-from opscope.runtime.errors import FAILURES
-from opscope.runtime.metrics import MASKED, Array
-from opscope.tools.blame.comparison import shelf_of
-from opscope.tools.blame.search.segments import CLEARLY, Segments, best_option
+from opscope.graph.dtypes import is_float
+from opscope.graph.model import Node, Value
+from opscope.tools.blame.search.by_values import align_by_values
+from opscope.tools.blame.search.candidate_run import CLEAR_FACTOR, best_counterpart
+from opscope.tools.blame.search.local_errors import LocalErrors
 
-_ROUNDS = 8
+_MAX_ROUNDS = 8
 _NOISE = 1e-4
-_GROSS = 0.2
+"""A local error up to this is no sign of a wrong alignment."""
+_GROSS_ERROR = 0.2
 _LOOK_BACK = 40
 """How many aligned tensors upstream are searched for an error that a later one cancels."""
-_SKETCH = 256
-_NEAR = 0.05
 
 
-def settle(segments: Segments) -> None:
-    segments.measure(segments.pairs)
-    tried: set[object] = set()
-    for _ in range(_ROUNDS):
-        before = dict(segments.pairs)
-        for correct in (_choose_again, _drop_unfit, _drop_cancelling, _split):
-            if changed := correct(segments, tried):
-                segments.measure(_affected(segments, changed))
-        if segments.pairs == before:
-            break
+def realign(local_errors: LocalErrors) -> None:
+    """Correct `Segments.pairs` until nothing changes, and measure the segments that change anew."""
+    _Realigner(local_errors).run()
 
 
-def _choose_again(segments: Segments, tried: set[object]) -> list[Value]:
-    changed = []
-    for value, partner in segments.pairs.items():
-        if (
-            value in segments.locals
-            and (best := best_option(segments.locals[value].errors, partner)) is not partner
-        ):
-            segments.pairs[value] = best
-            changed.append(value)
-    return changed
+class _Realigner:
+    """Each correction changes the pairs, and returns the tensors that it has changed."""
 
+    def __init__(self, local_errors: LocalErrors) -> None:
+        self._local_errors = local_errors
+        self._segments = local_errors.segments
+        self._pairs = self._segments.pairs
+        self._tried_without: set[tuple[Value, frozenset[Value]]] = set()
+        self._tried_splitting: set[frozenset[Node]] = set()
 
-def _drop_unfit(segments: Segments, tried: set[object]) -> list[Value]:
-    """Counterparts of another shape, and sizes or indices that make a segment fail."""
-    unfit: set[Value] = set()
-    for value in segments.pairs:
-        local = segments.locals.get(value)
-        if local is None:
-            given = [v for v in segments.cut([value]).inputs if v in segments.pairs]
-            unfit |= {v for v in given if not is_float(segments.dtypes.get(v)) and _inherited(segments, v)}
-        elif local.misshapen and not segments.reshaped:
-            unfit.add(value)
-    return _unpair(segments, unfit)
-
-
-def _drop_cancelling(segments: Segments, tried: set[object]) -> list[Value]:
-    """An error that a later segment undoes is none: the two models only scale or order things differently."""
-    dropped: set[Value] = set()
-    for value in sorted(
-        (value for value in segments.pairs if segments.error(value) > _NOISE),
-        key=lambda value: value.position,
-    ):
-        if dropped and not dropped.isdisjoint(segments.cut([value]).inputs):
-            continue  # its error is about to change
-        for window in _windows(segments, value):
-            if (key := (value, frozenset(window))) in tried or not window.isdisjoint(dropped):
-                continue
-            tried.add(key)
-            local = segments.trial([value], window).get(value)
-            if local is not None and CLEARLY * min(local.errors.values()) < segments.error(value):
-                dropped |= window
+    def run(self) -> None:
+        corrections = (self._choose_again, self._drop_unusable, self._drop_cancelling, self._split_long)
+        for _ in range(_MAX_ROUNDS):
+            before = dict(self._pairs)
+            for correct in corrections:
+                if changed := correct():
+                    self._local_errors.measure(self._segments_touching(changed))
+            if self._pairs == before:
                 break
-    return _unpair(segments, dropped)
 
+    def _choose_again(self) -> list[Value]:
+        """Take another of a tensor's possible counterparts where its local error is clearly smaller."""
+        changed = []
+        for value, counterpart in self._pairs.items():
+            measurement = self._local_errors.measurements.get(value)
+            if measurement is None:
+                continue
+            best = best_counterpart(measurement.errors, counterpart)
+            if best is not counterpart:
+                self._pairs[value] = best
+                changed.append(value)
+        return changed
 
-def _windows(segments: Segments, value: Value) -> Iterator[set[Value]]:
-    """Ever more aligned tensors to do without: the nearest that are off, and those on the way from them."""
+    def _drop_unusable(self) -> list[Value]:
+        """Drop counterparts of another shape, and sizes or indices that make a segment fail."""
+        run = self._segments.run
+        unusable: set[Value] = set()
+        for value in self._pairs:
+            measurement = self._local_errors.measurements.get(value)
+            if measurement is None:
+                for operand in self._segments.aligned_inputs(value):
+                    if not is_float(run.dtypes.get(operand)) and self._accumulated_error(operand):
+                        unusable.add(operand)
+            elif measurement.has_wrong_shape and not run.wrong_output_shape:
+                unusable.add(value)
+        return self._unpair(unusable)
 
-    def feeders(found: Value) -> list[Value]:
-        return [given for given in segments.cut([found]).inputs if given in segments.pairs]
+    def _drop_cancelling(self) -> list[Value]:
+        """Drop tensors whose error a later segment undoes: the models only scale or order otherwise."""
+        dropped: set[Value] = set()
+        for value in sorted(self._differing(), key=lambda value: value.position):
+            if dropped and not dropped.isdisjoint(self._segments.cut([value]).inputs):
+                continue  # its error is about to change
+            for without in self._sets_to_do_without(value):
+                attempt = (value, frozenset(without))
+                if attempt in self._tried_without or not without.isdisjoint(dropped):
+                    continue
+                self._tried_without.add(attempt)
+                longer = self._local_errors.try_longer_segment(value, without)
+                if longer and CLEAR_FACTOR * min(longer.errors.values()) < self._local_errors.of(value):
+                    dropped |= without
+                    break
+        return self._unpair(dropped)
 
-    feeding = {value: feeders(value)}
-    matches = segments.alignment.tensors
-    if doubtful := {v for v in feeding[value] if not matches[v].sure and segments.error(v) > _NOISE}:
-        yield doubtful
-    # If the candidate does better by itself, the reference's values do not suit it.
-    least = min(_GROSS, max(_NOISE, CLEARLY * _inherited(segments, value)))
-    if segments.error(value) <= least:
-        return
-    upstream = list(feeding[value])
-    for found in upstream:
-        if len(feeding) < _LOOK_BACK:
-            feeding[found] = [v for v in feeders(found) if is_float(segments.dtypes.get(v))]
-            upstream += [given for given in feeding[found] if given not in upstream]
-    off = [found for found in upstream if segments.error(found) > least]
-    for count in sorted({min(count, len(off)) for count in (1, 2, 4, _LOOK_BACK)} - {0}):
-        window = set(off[:count])
-        for found in sorted(upstream, key=lambda value: value.position):
-            if not window.isdisjoint(feeding.get(found, ())):
-                window.add(found)
-        yield window
+    def _sets_to_do_without(self, result: Value) -> Iterator[set[Value]]:
+        """Ever larger sets of aligned tensors: the nearest upstream that differ, and those on the way."""
+        segments, error_of = self._segments, self._local_errors.of
+        inputs_of = {result: segments.aligned_inputs(result)}
+        matches = segments.alignment.tensors
+        if doubtful := {
+            value for value in inputs_of[result] if not matches[value].sure and error_of(value) > _NOISE
+        }:
+            yield doubtful
 
+        # Only if the candidate does better by itself may the reference's values not suit it.
+        threshold = min(_GROSS_ERROR, max(_NOISE, CLEAR_FACTOR * self._accumulated_error(result)))
+        if error_of(result) <= threshold:
+            return
+        upstream = list(inputs_of[result])
+        for value in upstream:  # grows, breadth first
+            if len(inputs_of) < _LOOK_BACK:
+                operands = segments.aligned_inputs(value)
+                inputs_of[value] = [
+                    operand for operand in operands if is_float(segments.run.dtypes.get(operand))
+                ]
+                upstream += [operand for operand in inputs_of[value] if operand not in upstream]
+        differing = [value for value in upstream if error_of(value) > threshold]
+        for count in sorted({min(count, len(differing)) for count in (1, 2, 4, _LOOK_BACK)} - {0}):
+            without = set(differing[:count])
+            for value in sorted(upstream, key=lambda value: value.position):
+                if not without.isdisjoint(inputs_of.get(value, ())):
+                    without.add(value)
+            yield without
 
-def _split(segments: Segments, tried: set[object]) -> list[Value]:
-    """Inside a long segment that differs, tensors are aligned by their values."""
-    added = []
-    partners = segments.partners()
-    steps = segments.alignment.second.steps
-    for value in [value for value in segments.pairs if segments.error(value) > _NOISE]:
-        cut = segments.cut([value])
-        own = [node for node in cut.nodes if node in steps and node is not value.producer]
-        if not own or (key := frozenset(cut.nodes)) in tried:
-            continue
-        tried.add(key)
-        ours = [
-            v
-            for n in segments.reference_cut([value], partners).nodes
-            for v in n.writes()
-            if v not in partners
-        ]
-        sketches = [(v, *sketch) for v in ours if (sketch := _sketch(segments.truth[0].get(v)))]
-        inner = {segments.alignment.second.result(v) for node in own for v in node.writes()} - {value}
-        for found, partner in _nearest(segments, value, inner, sketches).items() if sketches else ():
-            if found not in segments.pairs:
-                segments.alignment.tensors[found] = Match([partner], "values", False)
-                segments.inherited[found] = {partner: segments.error(value)}
-                segments.pairs[found] = partner
-                added.append(found)
-    return added
+    def _split_long(self) -> list[Value]:
+        """Split segments that differ and have several computing nodes, at tensors with like values."""
+        segments = self._segments
+        boundaries = segments.reference_boundaries()
+        steps = segments.alignment.second.steps
+        added = []
+        for result in self._differing():
+            nodes = segments.cut([result]).nodes
+            inner_nodes = [node for node in nodes if node in steps and node is not result.producer]
+            if not inner_nodes or frozenset(nodes) in self._tried_splitting:
+                continue
+            self._tried_splitting.add(frozenset(nodes))
+            error = self._local_errors.of(result)
+            for value, counterpart in align_by_values(
+                segments, result, error, inner_nodes, boundaries
+            ).items():
+                if value not in self._pairs:
+                    segments.alignment.tensors[value] = Match([counterpart], "values", False)
+                    segments.run.errors[value] = {counterpart: error}
+                    self._pairs[value] = counterpart
+                    added.append(value)
+        return added
 
+    def _differing(self) -> list[Value]:
+        """The results of the segments whose local error is more than noise."""
+        return [value for value in self._pairs if self._local_errors.of(value) > _NOISE]
 
-def _nearest(
-    segments: Segments, value: Value, inner: set[Value], sketches: list[tuple[Value, tuple[int, ...], Array]]
-) -> dict[Value, Value]:
-    by_shape: dict[tuple[int, ...], list[tuple[Value, Array]]] = {}
-    for partner, shape, sketch in sketches:
-        by_shape.setdefault(shape, []).append((partner, sketch))
-    tables = {shape: np.stack([sketch for _, sketch in found]) for shape, found in by_shape.items()}
-    fed = segments.fed(0, [value])
-    shelf = shelf_of(segments.case.store, {v: fed[v] for v in cut_between(fed, [value]).inputs})
-    near = min(_NEAR, segments.error(value) / CLEARLY)
-    nearest = {}
-    try:
-        for _, results, _ in segments.side.sweep([value], [shelf], segments.case.store, keep=False):
-            for found in (found for found in results if found in inner):
-                if (sketched := _sketch(results[found])) and sketched[0] in tables:
-                    distances = np.linalg.norm(tables[sketched[0]] - sketched[1], axis=1)
-                    if distances.min() < near * np.linalg.norm(sketched[1]):
-                        nearest[found] = by_shape[sketched[0]][int(distances.argmin())][0]
-    except FAILURES:
-        nearest = {}
-    shelf.clear()
-    return nearest
+    def _accumulated_error(self, value: Value) -> float:
+        return self._segments.run.errors[value].get(self._pairs[value], 0)
 
+    def _unpair(self, values: set[Value]) -> list[Value]:
+        """Drop these tensors' counterparts, except the outputs'. Returns those that were dropped."""
+        dropped = list(values.difference(self._segments.comparison.candidate.outputs))
+        for value in dropped:
+            del self._pairs[value]
+        return dropped
 
-def _sketch(held: object) -> tuple[tuple[int, ...], Array] | None:
-    """The shape, and the elements at places that depend only on the size. None for what says too little."""
-    if not isinstance(held, np.ndarray) or held.size < 2 or not is_float(dtype_of(held)):
-        return None
-    places = np.arange(min(held.size, _SKETCH)) * (1_000_003 if held.size > _SKETCH else 1) % held.size
-    sketch = held.reshape(-1)[places].astype(np.float64)
-    sketch[~np.isfinite(sketch) | (sketch <= MASKED)] = 0
-    return (held.shape, sketch) if np.ptp(sketch) else None
-
-
-def _inherited(segments: Segments, value: Value) -> float:
-    return segments.inherited[value].get(segments.pairs[value], 0)
-
-
-def _unpair(segments: Segments, values: set[Value]) -> list[Value]:
-    dropped = list(values.difference(segments.case.candidate.outputs))
-    for value in dropped:
-        del segments.pairs[value]
-    return dropped
-
-
-def _affected(segments: Segments, changed: Iterable[Value]) -> set[Value]:
-    """The segments that start at, end at or pass through these tensors."""
-    pending = list(changed)
-    seen = set(pending)
-    affected = seen & segments.pairs.keys()
-    while pending:
-        value = pending.pop()
-        for result in (
-            result for node in (*value.consumers, *value.capturing_nodes) for result in node.writes()
-        ):
-            if result in segments.pairs:
-                affected.add(result)
-            elif result not in seen:
-                seen.add(result)
-                pending.append(result)
-    return affected
+    def _segments_touching(self, changed: Iterable[Value]) -> set[Value]:
+        """The results of the segments that start at, end at or pass through these tensors."""
+        pending = list(changed)
+        seen = set(pending)
+        results = seen & self._pairs.keys()
+        while pending:
+            value = pending.pop()
+            for node in (*value.consumers, *value.capturing_nodes):
+                for output in node.writes():
+                    if output in self._pairs:
+                        results.add(output)
+                    elif output not in seen:
+                        seen.add(output)
+                        pending.append(output)
+        return results

@@ -1,111 +1,152 @@
-"""Comparing the two sides of a segment node by node."""
+"""Reasons that lie in the graphs, found by comparing the two sides of a segment node by node."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from opscope.analysis.align.compute_graph import ComputeGraph, Step
 from opscope.analysis.cuts import Cut
 from opscope.analysis.roles import weight_behind
 from opscope.formats.onnx.operators.operands import int_attribute
 from opscope.formats.onnx.operators.quantized import scale_of_codes
-from opscope.graph.model import Node, Value
-from opscope.runtime.metrics import relative_error
+from opscope.graph.model import Model, Node, Value
+from opscope.runtime.metrics import Array, relative_error
+from opscope.runtime.onnx.side import as_onnx
 from opscope.tools.blame.onnx.reasons.nodes import attribute_reasons, operand_reason, structure_reason
 from opscope.tools.blame.onnx.reasons.weights import compare_weights, stored_bits, weight_as_used
 from opscope.tools.blame.result import Reason
+from opscope.tools.blame.search.faulty_segment import NodeReason, SegmentRun
 from opscope.tools.blame.search.segments import Segments
 
 _FOLDABLE = ("BatchNormalization", "Div", "Mul")
-
-Found = tuple[Node | None, Reason | None]
-"""A reason, and the candidate's node that it is about."""
+"""Operators that converters fold into the weights of the node before."""
 
 
-def graph_reasons(segments: Segments, ours: Cut, theirs: Cut, local_error: float) -> Iterator[Found]:
-    case, alignment = segments.case, segments.alignment
-    first, second = _steps(alignment.first, ours), _steps(alignment.second, theirs)
-    twins = [(a, b) for b in second for a in first if alignment.nodes.get(b.node) is a.node]
-    for op in dict.fromkeys(step.op for step in second):
-        paired = {step for twin in twins for step in twin}
-        alike = [[step for step in side if step.op == op and step not in paired] for side in (first, second)]
-        twins += zip(*alike) if len(alike[0]) == len(alike[1]) else ()
-    paired = {step for twin in twins for step in twin}
-    lacking, extra = ([step for step in side if step not in paired] for side in (first, second))
+class _StoredOperand(NamedTuple):
+    """A weight or constant, and the node that reads it."""
 
-    models = case.reference.side.model, case.candidate.side.model
-    opsets = [model.opsets.get(model.default_domain or "", 0) for model in models]
-    for a, b in twins:
-        yield from ((b.node, reason) for reason in attribute_reasons(a.node, b.node, (opsets[0], opsets[1])))
-        if not lacking and not extra:
-            operands = _operands(alignment.first, a), _operands(alignment.second, b)
-            yield b.node, operand_reason(a.op, *operands, _partners(segments, b).get)
-        if models[0] is models[1]:
-            continue
-        originals, converted = _with_bias(a, b, lacking), _with_bias(b, a, extra)
-        changes = [_weight_reason(segments, *pair, local_error) for pair in zip(originals, converted)]
-        folded = [step for step in (*lacking, *extra) if step.op in _FOLDABLE]
-        if folded and any(change and change.kind == "weight" for change in changes):
-            lacking, extra = ([step for step in side if step not in folded] for side in (lacking, extra))
-            changes = [Reason("folded", f"one model has {folded[0].op} folded into the weights here")]
-        yield from ((b.node, change) for change in changes)
-
-    is_quantized = any(scale_of_codes(value) for node in theirs.nodes for value in node.writes())
-    if not (is_quantized and [step.op for step in lacking] in (["Relu"], ["Clip"])):  # the range does that
-        nodes = [step.node for step in lacking], [step.node for step in extra]
-        yield (extra[-1].node if extra else None), structure_reason(*nodes)
+    node: Node
+    value: Value
 
 
-def _steps(outline: ComputeGraph, cut: Cut) -> list[Step]:
-    return [outline.steps[node] for node in cut.nodes if node in outline.steps and node.category != "shape"]
+def graph_reasons(run: SegmentRun) -> Iterator[NodeReason]:
+    """Yield how the segment's attributes, wiring, weights and operators differ from the reference's."""
+    reference, candidate = run.reference.side.model, run.candidate.side.model
+    pairs, missing, extra = _pair_steps(run)
+    for original, step in pairs:
+        reasons = list(attribute_reasons(original.node, step.node, _opset(reference), _opset(candidate)))
+        yield from (NodeReason(step.node, reason) for reason in reasons)
+        if not missing and not extra and (reason := _wiring_reason(run.segments, original, step)):
+            yield NodeReason(step.node, reason)
+        if reference is not candidate:
+            for reason in _weight_reasons(run, original, step, missing, extra):
+                yield NodeReason(step.node, reason)
+
+    # Quantizers drop a Relu or Clip whose work the quantization range does.
+    is_quantized = any(scale_of_codes(value) for node in run.candidate.cut.nodes for value in node.writes())
+    if is_quantized and [step.op for step in missing] in (["Relu"], ["Clip"]):
+        return
+    if reason := structure_reason([step.node for step in missing], [step.node for step in extra]):
+        yield NodeReason(extra[-1].node if extra else None, reason)
 
 
-def _operands(outline: ComputeGraph, step: Step) -> list[Value | None]:
-    given = step.node.graph.dialect.float_form(step.node).operands
-    return [None if value in step.stored else outline.source(value) for value in given if value]
+def _pair_steps(run: SegmentRun) -> tuple[list[tuple[Step, Step]], list[Step], list[Step]]:
+    """The paired steps (reference, candidate), the reference's other steps, and the candidate's."""
+    alignment = run.segments.alignment
+    originals = _steps_in(alignment.first, run.reference.cut)
+    steps = _steps_in(alignment.second, run.candidate.cut)
+    pairs = [
+        (original, step)
+        for step in steps
+        for original in originals
+        if alignment.nodes.get(step.node) is original.node
+    ]
+    paired = {step for pair in pairs for step in pair}
+    # The rest are paired in order, where both sides have equally many of an operator.
+    for op in dict.fromkeys(step.op for step in steps):
+        left_originals = [original for original in originals if original.op == op and original not in paired]
+        left_steps = [step for step in steps if step.op == op and step not in paired]
+        if len(left_originals) == len(left_steps):
+            pairs += zip(left_originals, left_steps)
+            paired.update(left_originals, left_steps)
+    missing = [original for original in originals if original not in paired]
+    extra = [step for step in steps if step not in paired]
+    return pairs, missing, extra
 
 
-def _partners(segments: Segments, step: Step) -> dict[Value, Value]:
-    """For each source of a candidate's step, the reference's source that it stands for."""
-    partners = {}
+def _steps_in(graph: ComputeGraph, cut: Cut) -> list[Step]:
+    return [graph.steps[node] for node in cut.nodes if node in graph.steps and node.category != "shape"]
+
+
+def _opset(model: Model) -> int:
+    return model.opsets.get(model.default_domain or "", 0)
+
+
+def _wiring_reason(segments: Segments, original: Step, step: Step) -> Reason | None:
+    alignment = segments.alignment
+    counterparts = {}
     for source, operand in zip(step.sources, step.operands):
-        if partner := segments.case.inputs.get(source) or segments.pairs.get(operand):
-            partners[source] = segments.alignment.first.source(partner)
-    return partners
+        if counterpart := segments.comparison.input_pairs.get(source) or segments.pairs.get(operand):
+            counterparts[source] = alignment.first.source(counterpart)
+    expected = _operand_sources(alignment.first, original)
+    return operand_reason(original.op, expected, _operand_sources(alignment.second, step), counterparts)
 
 
-def _with_bias(step: Step, twin: Step, unpaired: list[Step]) -> list[tuple[Node, Value]]:
-    """Its stored operands. If the twin has a bias inside, the Add that follows is taken from `unpaired`."""
-    stored = [(step.node, value) for value in step.stored]
+def _operand_sources(graph: ComputeGraph, step: Step) -> list[Value | None]:
+    """Where each operand comes from, past changes of precision. None for a stored one."""
+    operands = step.node.graph.dialect.float_form(step.node).operands
+    return [None if value in step.stored else graph.source(value) for value in operands if value]
+
+
+def _weight_reasons(
+    run: SegmentRun, original: Step, step: Step, missing: list[Step], extra: list[Step]
+) -> list[Reason]:
+    """Compare two steps' weights. Unpaired steps that turn out fused or folded are taken off their lists."""
+    originals = _stored_operands(original, step, missing)
+    converted = _stored_operands(step, original, extra)
+    reasons = [reason for pair in zip(originals, converted) if (reason := _weight_reason(run, *pair))]
+    folded = [unpaired for unpaired in (*missing, *extra) if unpaired.op in _FOLDABLE]
+    if folded and any(reason.kind == "weight" for reason in reasons):
+        for unpaired in (missing, extra):
+            unpaired[:] = [other for other in unpaired if other not in folded]
+        return [Reason("folded", f"one model has {folded[0].op} folded into the weights here")]
+    return reasons
+
+
+def _stored_operands(step: Step, partner: Step, unpaired: list[Step]) -> list[_StoredOperand]:
+    """A step's weights. If its partner has a bias inside, the Add that follows is taken from `unpaired`."""
+    operands = [_StoredOperand(step.node, value) for value in step.stored]
     add = next((user for user in step.users if user in unpaired and user.op == "Add" and user.stored), None)
-    if add is not None and len(twin.stored) > len(stored):
+    if add is not None and len(partner.stored) > len(operands):
         unpaired.remove(add)
-        stored.append((add.node, add.stored[0]))
-    return stored
+        operands.append(_StoredOperand(add.node, add.stored[0]))
+    return operands
 
 
-def _weight_reason(
-    segments: Segments, original: tuple[Node, Value], converted: tuple[Node, Value], local_error: float
-) -> Reason | None:
-    reference = segments.case.reference.side
-    ours, theirs = (
-        weight_as_used(reference, *original),
-        weight_as_used(segments.case.candidate.side, *converted),
-    )
-    if ours is None or theirs is None:
+def _weight_reason(run: SegmentRun, original: _StoredOperand, converted: _StoredOperand) -> Reason | None:
+    expected = weight_as_used(as_onnx(run.reference.side), *original)
+    actual = weight_as_used(as_onnx(run.candidate.side), *converted)
+    if expected is None or actual is None:
         return None
-    flags = [int_attribute(node, "transB") for node, _ in (original, converted)]
-    if ours.ndim == 2 and original[0].op != converted[0].op and flags[0] != flags[1]:
-        theirs = theirs.T
-    names = [getattr(weight_behind(value), "name", "") or value.name for _, value in (original, converted)]
-    reason = compare_weights(names[1], ours, theirs, stored_bits(*converted), local_error)
-    weights = (value for graph in reference.model.graphs() for value in graph.weights)
-    namesake = next((value.weight for value in weights if value.name == names[1] != names[0]), None)
-    if (
-        reason
-        and namesake
-        and namesake.shape == theirs.shape
-        and not relative_error(namesake.numpy(), theirs)
-    ):
-        return Reason("wiring", f"it uses the weight {names[1]} where the reference uses {names[0]}")
+    # A Gemm that replaces a MatMul may store the matrix transposed.
+    transposes_otherwise = int_attribute(original.node, "transB") != int_attribute(converted.node, "transB")
+    if expected.ndim == 2 and original.node.op != converted.node.op and transposes_otherwise:
+        actual = actual.T
+    original_name, name = _weight_name(original.value), _weight_name(converted.value)
+    reason = compare_weights(name, expected, actual, stored_bits(*converted), run.local_error)
+    if reason and name != original_name and _has_weight(run.reference.side.model, name, actual):
+        return Reason("wiring", f"it uses the weight {name} where the reference uses {original_name}")
     return reason
+
+
+def _weight_name(value: Value) -> str:
+    weight = weight_behind(value)
+    return weight.name if weight and weight.name else value.name
+
+
+def _has_weight(model: Model, name: str, array: Array) -> bool:
+    """Whether the model has a weight of this name with these values."""
+    weights = (value.weight for graph in model.graphs() for value in graph.weights if value.name == name)
+    weight = next(weights, None)
+    return weight is not None and weight.shape == array.shape and not relative_error(weight.numpy(), array)

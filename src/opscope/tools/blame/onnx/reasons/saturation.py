@@ -28,35 +28,38 @@ _REASON = Reason("saturation", "sums saturate on this CPU without VNNI: use uint
 
 
 def saturation_reason(
-    runner: Runner, run: Callable[[Runner], Sequence[Data]], expected: Sequence[Data], found: Sequence[Data]
+    runner: Runner, run: Callable[[Runner], Sequence[Data]], expected: Sequence[Data], actual: Sequence[Data]
 ) -> Reason | None:
-    """`run` computes again what was `found`. There is a reason if saturation outweighs all else."""
+    """The reason `saturation`, if that outweighs all else. `run` computes `actual` again with any runner."""
     if runner.settings.backend != "onnxruntime" or not _cpu_saturates():
         return None
     optimized = replace(runner.settings, optimization="all")  # it is an optimizer that changes the weights
     try:
-        exact = run(runner.with_settings(replace(optimized, unsigned_weights=True)))
-        rest = _error(expected, exact)
-        if _error(exact, found) <= rest:
+        unsaturated = run(runner.with_settings(replace(optimized, unsigned_weights=True)))
+        other_error = _error(expected, unsaturated)
+        if _error(unsaturated, actual) <= other_error:
             return None
-        return _REASON if _error(exact, run(runner.with_settings(optimized))) > rest else None
+        # The change must come from the unsigned weights, and not from the higher optimization level.
+        if _error(unsaturated, run(runner.with_settings(optimized))) <= other_error:
+            return None
     except FAILURES:
         return None
+    return _REASON
 
 
-def _error(expected: Sequence[Data], found: Sequence[Data]) -> float:
-    return max((relative_error(*both, spare_masks=True) for both in zip(expected, found)), default=0)
+def _error(expected: Sequence[Data], actual: Sequence[Data]) -> float:
+    return max((relative_error(*pair, ignore_masks=True) for pair in zip(expected, actual)), default=0)
 
 
 @cache
 def _cpu_saturates() -> bool:
-    """Spares other CPUs the two runs."""
+    """Whether this CPU gets the largest products wrong. Asking spares other CPUs the two runs."""
     feeds = {"a": np.full((4, 4), 255, np.uint8), "b": np.full((4, 4), 127, np.int8)}
     model = ModelProto(ir_version=7)
     model.opset_import.add(version=13)
     model.graph.node.append(new_node("MatMulInteger", list(feeds), "sums"))
-    for name, held in feeds.items():
-        model.graph.input.add(name=name).type.tensor_type.elem_type = CODES[held.dtype.name]
+    for name, array in feeds.items():
+        model.graph.input.add(name=name).type.tensor_type.elem_type = CODES[array.dtype.name]
     model.graph.output.add(name="sums")
     settings = BackendOptions(threads=1)
     (sums,) = backend_for(settings).compile_draft(Draft(model, Names()), settings).run(feeds)

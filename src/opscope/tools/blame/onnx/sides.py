@@ -1,0 +1,59 @@
+"""From the user's choice of back ends to the two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from opscope.graph.model import Model
+from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.side import OnnxSide
+
+
+@dataclass(frozen=True, slots=True)
+class RunChoices:
+    """How the user wants the two models run. What was not chosen is None or empty."""
+
+    candidate: BackendOptions
+    reference_backend: str | None
+    reference_providers: Sequence[str]
+    reference_optimization: str | None
+    simulate: Literal["float16", "bfloat16"] | None
+    is_one_model: bool
+    """Whether a model is compared with itself, run another way."""
+
+
+def make_sides(reference: Model, candidate: Model, choices: RunChoices) -> tuple[OnnxSide, OnnxSide]:
+    """Make both sides. By default the reference is run like the candidate.
+
+    With only one model it is instead run as plainly as can be: on the CPU, unoptimized, in float32.
+    """
+    options = choices.candidate
+    if choices.is_one_model:
+        options = BackendOptions(threads=options.threads, custom_ops=options.custom_ops)
+    if choices.reference_backend is not None and choices.reference_backend != options.backend:
+        options = BackendOptions(choices.reference_backend)
+    options = replace(
+        options,
+        providers=choices.reference_providers or options.providers,
+        optimization=choices.reference_optimization or options.optimization,
+    )
+    if choices.is_one_model:
+        reference_side = OnnxSide(reference, _with_default_level(options, "disable"), "float32")
+    else:
+        reference_side = OnnxSide(reference, _with_default_level(options, "all"), "as stored")
+    if choices.simulate:
+        candidate_side = OnnxSide(
+            candidate, _with_default_level(choices.candidate, "disable"), choices.simulate
+        )
+    else:
+        candidate_side = OnnxSide(candidate, _with_default_level(choices.candidate, "all"), "as stored")
+    return reference_side, candidate_side
+
+
+def _with_default_level(options: BackendOptions, optimization: str) -> BackendOptions:
+    """Set ONNX Runtime's optimization level, unless the user has."""
+    if options.backend != "onnxruntime" or options.optimization:
+        return options
+    return replace(options, optimization=optimization, many_sessions=optimization == "disable")
