@@ -1,4 +1,4 @@
-"""The one exception that bad input raises, and words for its messages."""
+"""The one exception that bad input raises, and helpers for its messages."""
 
 from collections.abc import Iterable
 
@@ -8,24 +8,29 @@ class OpscopeError(Exception):
 
 
 def reason(error: Exception) -> str:
-    """An operating system error without its number and path."""
+    """The text of an operating system error, in lower case and without its number and path."""
     return (getattr(error, "strerror", None) or str(error)).lower()
 
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
-"""What comes of following a parsed file, such as JSON, that is not laid out as expected."""
+"""The errors raised by walking a parsed file, such as JSON, that is not laid out as expected."""
 UNREADABLE = (*MALFORMED, OSError, EOFError, RuntimeError)
-"""Those, and what numpy, h5py and zipfile raise for a damaged binary file."""
+"""`MALFORMED`, and the errors that numpy, h5py and zipfile raise for a damaged binary file."""
 
 
 def describe_malformed(error: Exception) -> str:
-    """One of those, in words for the file's owner."""
+    """Describe a `MALFORMED` or `UNREADABLE` error in words that make sense to the file's owner."""
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return str(error)
 
 
 def quoted(names: Iterable[str], most: int = 5) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(f"'{name}'" for name in listed[:most]) + more
+    """List the first `most` names in quotes, and count the rest: `'a', 'b' and 3 more`."""
+    all_names = list(names)
+    text = ", ".join(f"'{name}'" for name in all_names[:most])
+    if len(all_names) > most:
+        text += f" and {len(all_names) - most:,} more"
+    return text

@@ -1,4 +1,7 @@
-"""Writing output files: whole or not at all, over an existing file only on request, over an input never."""
+"""Writing output files safely.
+
+A file is written whole or not at all. An existing file is replaced only on request, and an input never.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,11 @@ from typing import BinaryIO
 
 from opscope.base.errors import OpscopeError, reason
 
-_OPEN_FILES = "/proc/self/fd"
+_DESCRIPTOR_FOLDER = "/proc/self/fd"
 
 
 def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
-    """Call this before the work, so that a refusal comes at once."""
+    """Raise an error unless the path may be written. Call it before the work, so that it fails early."""
     if path in ("", "-"):
         raise OpscopeError(f"cannot write '{path}': name a file")
     folder = os.path.dirname(path) or "."
@@ -22,44 +25,53 @@ def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
     if not os.path.exists(path):
         if not os.path.isdir(folder):
             raise OpscopeError(f"cannot write '{path}': there is no folder {folder}")
-    elif not os.path.isfile(path):
+        return
+    if not os.path.isfile(path):
         raise OpscopeError(f"cannot write {path}: it is not a regular file")
-    elif any(os.path.exists(source) and os.path.samefile(path, source) for source in inputs):
+    if any(os.path.exists(source) and os.path.samefile(path, source) for source in inputs):
         raise OpscopeError(f"{path} is one of the inputs, and is never overwritten")
-    elif not force:
+    if not force:
         raise OpscopeError(f"{path} exists. Replace it with `force=True`")
 
 
 def check_distinct(outputs: Mapping[str, str | None]) -> None:
-    """`outputs` are one command's, by their options."""
-    seen: dict[str, str] = {}
+    """Raise an error if two options of a command name the same file. `outputs` has each option's path."""
+    option_by_file: dict[str, str] = {}
     for option, path in outputs.items():
-        if path is not None and (other := seen.setdefault(os.path.realpath(path), option)) != option:
-            raise OpscopeError(f"{other} and {option} both name {path}, and need different files")
+        if path is None:
+            continue
+        first_option = option_by_file.setdefault(os.path.realpath(path), option)
+        if first_option != option:
+            raise OpscopeError(f"{first_option} and {option} both name {path}, and need different files")
 
 
 @contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
-    """A file that takes the path's place only if the block ends well."""
+    """Open a temporary file, which replaces `path` only if the block ends without an error."""
     folder = os.path.dirname(path) or "."
-    partial = os.path.join(folder, f".opscope-{os.urandom(6).hex()}.partial")
+    temporary = os.path.join(folder, f".opscope-{os.urandom(6).hex()}.partial")
     try:
-        nameless = _nameless_file(folder)
-        with open(partial, "xb") if nameless is None else open(nameless, "wb") as file:
+        descriptor = _open_unnamed_file(folder)
+        with open(temporary, "xb") if descriptor is None else open(descriptor, "wb") as file:
             yield file
             file.flush()
-            if nameless is not None:
-                os.link(f"{_OPEN_FILES}/{nameless}", partial, src_dir_fd=nameless, follow_symlinks=True)
-        os.replace(partial, path)
+            if descriptor is not None:
+                # A link cannot replace a file, so the unnamed file gets the temporary name first.
+                unnamed = f"{_DESCRIPTOR_FOLDER}/{descriptor}"
+                os.link(unnamed, temporary, src_dir_fd=descriptor, follow_symlinks=True)
+        os.replace(temporary, path)
     except OSError as error:
         raise OpscopeError(f"cannot write {path}: {reason(error)}") from None
     finally:
         with suppress(OSError):
-            os.unlink(partial)
+            os.unlink(temporary)
 
 
 def write_together(contents: Iterable[tuple[str, Iterable[bytes | memoryview]]]) -> None:
-    """All are complete before any takes its place. The first does so last."""
+    """Write several files, each given as a path and its chunks.
+
+    All are complete before any replaces its path. The first file is the last to appear.
+    """
     with ExitStack() as files:
         for path, chunks in contents:
             file = files.enter_context(replacing(path))
@@ -67,9 +79,12 @@ def write_together(contents: Iterable[tuple[str, Iterable[bytes | memoryview]]])
             file.flush()
 
 
-def _nameless_file(folder: str) -> int | None:
-    """Where the system has such files, not even a kill leaves a piece of one behind."""
-    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+def _open_unnamed_file(folder: str) -> int | None:
+    """Open a file that has no name yet, and return its descriptor. None if the system has no such files.
+
+    Not even a killed process leaves a piece of such a file behind.
+    """
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_DESCRIPTOR_FOLDER):
         with suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
     return None

@@ -1,4 +1,4 @@
-"""Making very many objects quickly."""
+"""Pausing the garbage collector while very many objects are made."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """The cycle collector would rescan a growing graph again and again, and find nothing to free."""
+    """Turn the cycle collector off for the block.
+
+    It would rescan a growing graph again and again, and find nothing to free.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,11 +1,12 @@
-"""How work tells of itself: its progress, and its warnings."""
+"""The callbacks through which long work reports its progress and its warnings."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Told what is being done, and how many of how many parts are finished."""
+"""Called with the name of the task, the number of its parts that are done, and the total."""
 Warn = Callable[[str], None]
+"""Called with the text of each warning."""
 
 
 def silently(task: str, done: int, total: int) -> None:
-    """For a caller who did not ask."""
+    """A `Progress` callback that reports nothing."""

@@ -19,16 +19,22 @@ CHUNK_BYTES = 3 << 19
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """No file stays open. One that has changed since it was first seen is refused, not misread."""
+    """The bytes of a file, or bytes in memory.
+
+    No file stays open. One that has changed since it was first seen is refused, not misread.
+    """
 
     name: str
+    """What messages call it."""
     size: int
     path: str | None = None
+    """The file's real path. None if the bytes are in `content`."""
     modified_ns: int = 0
     content: bytes = b""
 
     @staticmethod
     def of_file(path: str) -> Source:
+        """A source for a regular file. Nothing is read yet."""
         try:
             status = os.stat(path)
         except (OSError, ValueError) as error:
@@ -39,10 +45,12 @@ class Source:
 
     @staticmethod
     def of_bytes(content: bytes, name: str = "the given bytes") -> Source:
+        """A source for bytes in memory."""
         return Source(name, len(content), content=content)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
+        """Open the bytes for reading. An `OSError` inside the block becomes an `OpscopeError`."""
         if self.path is None:
             yield io.BytesIO(self.content)
             return
@@ -56,18 +64,19 @@ class Source:
             raise OpscopeError(f"cannot read {self.name}: {reason(error)}") from None
 
     def read(self, start: int, length: int) -> bytes:
-        """Up to `length` bytes from `start`."""
+        """Read up to `length` bytes from `start`."""
         with self.open() as file:
             file.seek(start)
             return file.read(length)
 
     def chunks(self, start: int, length: int) -> Iterator[bytes]:
+        """Read exactly `length` bytes from `start`, `CHUNK_BYTES` at a time."""
         with self.open() as file:
             file.seek(start)
-            for done in range(0, length, CHUNK_BYTES):
-                wanted = min(CHUNK_BYTES, length - done)
-                chunk = file.read(wanted)
-                if len(chunk) < wanted:
+            for offset in range(0, length, CHUNK_BYTES):
+                chunk_size = min(CHUNK_BYTES, length - offset)
+                chunk = file.read(chunk_size)
+                if len(chunk) < chunk_size:
                     raise OpscopeError(f"{self.name} ends before byte {start + length:,}")
                 yield chunk
 

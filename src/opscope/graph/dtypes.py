@@ -39,18 +39,23 @@ BITS = _NUMPY_BITS | _ML_DTYPES_BITS
 def packed_bytes(dtype: str | None, count: int) -> int | None:
     """The bytes that `count` elements take, packed, or None if the type has no fixed size."""
     bits = BITS.get(dtype or "")
-    return None if bits is None else (count * bits + 7) // 8
+    if bits is None:
+        return None
+    return (count * bits + 7) // 8
 
 
 def is_integer(dtype: str | None) -> bool:
+    """Whether it is a signed or unsigned integer type. `bool` is not."""
     return dtype is not None and dtype.startswith(("int", "uint"))
 
 
 def is_float(dtype: str | None) -> bool:
+    """Whether it is a real floating-point type, of any width."""
     return dtype is not None and "float" in dtype
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    """The numpy type for an element type's name. Strings are objects."""
     import numpy as np
 
     if dtype == "string":
@@ -61,12 +66,16 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         raise OpscopeError(f"elements of type {dtype} cannot be decoded")
     import ml_dtypes  # slow to import, so only when such a type turns up
 
-    scalar: type[np.generic] = getattr(ml_dtypes, dtype)
-    return np.dtype(scalar)
+    scalar_type: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar_type)
 
 
 def dtype_of(array: np.ndarray[Any, Any]) -> str:
-    return "string" if array.dtype.kind in "OSUT" else array.dtype.name
+    """The name of an array's element type."""
+    if array.dtype.kind in "OSUT":  # objects, bytes, and strings of fixed or variable width
+        return "string"
+    name: str = array.dtype.name
+    return name
 
 
 def is_native(dtype: str) -> bool:
@@ -75,12 +84,12 @@ def is_native(dtype: str) -> bool:
 
 
 def shortest_float32(number: float) -> float:
-    """1e-05 for the float32 that prints as 9.999999747378752e-06. Both round to the same float32."""
+    """A short decimal that rounds to the same float32: 1e-05 for 9.999999747378752e-06."""
     if not abs(number) < 3.4e38:  # rounding up would overflow
         return number
-    stored = struct.pack("f", number)
+    float32_bytes = struct.pack("f", number)
     for digits in (6, 7, 8):
-        short = float(f"{number:.{digits}g}")
-        if struct.pack("f", short) == stored:
-            return short
+        rounded = float(f"{number:.{digits}g}")
+        if struct.pack("f", rounded) == float32_bytes:
+            return rounded
     return number

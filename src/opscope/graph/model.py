@@ -27,7 +27,7 @@ class Value:
     type: ValueType = UNKNOWN
     weight: Weight | None = None
     consumers: list[Node] = field(default_factory=list)
-    """The nodes that list it as an input, in nested graphs too; once per listing."""
+    """The nodes that have it as an input, in nested graphs too. One that has it twice is here twice."""
     capturing_nodes: Sequence[Node] = ()
     """The nodes of its own graph whose subgraphs capture it."""
 
@@ -38,8 +38,10 @@ class Value:
 
     @property
     def position(self) -> int:
-        """Its producer's place. What has none comes first."""
-        return -1 if self.producer is None else self.producer.position
+        """Its producer's position. -1 if it has no producer, so that it sorts first."""
+        if self.producer is None:
+            return -1
+        return self.producer.position
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.type}>"
@@ -47,6 +49,8 @@ class Value:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
+    """One use of an operator."""
+
     id: int
     """Unique in the model, and the same each time that the file is read."""
     name: str
@@ -59,7 +63,7 @@ class Node:
     position: int = 0
     """Its index in `graph.nodes`."""
     inputs: Sequence[Value | None] = ()
-    """None keeps the place of an omitted optional input; likewise in `outputs`."""
+    """None stands for an omitted optional input; likewise in `outputs`."""
     outputs: Sequence[Value | None] = ()
     subgraphs: Sequence[Graph] = ()
     captures: Sequence[Value] = ()
@@ -71,16 +75,17 @@ class Node:
 
     @property
     def label(self) -> str:
-        """What to call the node: its name, or `Conv#12` if it has none."""
+        """What reports call the node: its name, or `Conv#12` if it has none."""
         return self.name or self.numbered
 
     @property
     def numbered(self) -> str:
-        """What selects the node whatever its name."""
+        """The operator and the id, as in `Conv#12`. This selects the node whatever its name is."""
         return f"{self.op}#{self.id}"
 
     @property
     def attributes(self) -> Mapping[str, AttributeValue]:
+        """The attributes by name. The dialect reads them from `origin` on demand."""
         return self.graph.dialect.attributes(self)
 
     def reads(self) -> list[Value]:
@@ -90,6 +95,7 @@ class Node:
         return values
 
     def writes(self) -> list[Value]:
+        """The outputs, without the omitted ones."""
         return [value for value in self.outputs if value is not None]
 
     def __repr__(self) -> str:
@@ -103,6 +109,7 @@ class Graph:
     name: str
     dialect: Dialect
     origin: Any
+    """The format's own record of the graph."""
     owner: Node | None = None
     """The node that holds a nested graph. The graph's name is then its role there: `then_branch`."""
     nodes: list[Node] = field(default_factory=list)
@@ -114,7 +121,7 @@ class Graph:
     dangling: list[Value] = field(default_factory=list)
     """Values that are read but that nothing defines."""
     is_listed_only: bool = False
-    """A stored function that the main graph has a copy of, or no need for. Its weights do not count."""
+    """Whether it is a function that the main graph has a copy of or never calls. Its weights do not count."""
 
     def walk(self) -> Iterator[Graph]:
         """This graph and every graph nested in it, outer ones first."""
@@ -134,7 +141,7 @@ class Graph:
 
     @property
     def path(self) -> str:
-        """Where a graph is: `Loop_3/body/If_7/then_branch`. Empty for the main graph and functions."""
+        """Where a nested graph is: `Loop_3/body/If_7/then_branch`. Empty for the main graph and functions."""
         steps = []
         graph = self
         while graph.owner is not None:
@@ -162,17 +169,19 @@ class Model:
     """The operator set of nodes that name none."""
     metadata: dict[str, str] = field(default_factory=dict)
     facts: dict[str, str | int | None] = field(default_factory=dict)
-    """What else the format tells of the whole. A number is in bytes; None is unknown."""
+    """Other facts about the model, by title. A number is in bytes, and None means unknown."""
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Rows by title, such as an engine's optimization profiles."""
     overlays: list[Overlay] = field(default_factory=list)
     unknown: frozenset[Literal["ends", "nodes", "weights"]] = frozenset()
-    """What the file does not reveal, though its list is empty. `ends` are the inputs and outputs."""
+    """The lists that are empty only because the file does not reveal them. `ends` are inputs and outputs."""
     warnings: list[str] = field(default_factory=list)
     origin: Any = None
+    """The format's own record of the model."""
 
     @property
     def dialect(self) -> Dialect:
+        """The main graph's dialect."""
         return self.graph.dialect
 
     def graphs(self) -> Iterator[Graph]:
@@ -190,19 +199,21 @@ class Model:
 
 @dataclass(frozen=True, slots=True)
 class Overlay:
+    """A number for each node, such as its time or its error, by which the viewer colours the graph."""
+
     name: str
     values: Mapping[Node, float | None]
     """None where the value is unknown. A node that is left out has none."""
     rollup: Literal["sum", "max"] = "sum"
-    """How a group's value follows from its nodes'. A node's own value stands for all that is inside it."""
+    """How the values of a group's nodes are combined. A node's own value covers all that is inside it."""
     unit: Literal["count", "bytes", "number"] = "number"
     note: str = ""
     remarks: Mapping[Node, str] = field(default_factory=dict)
-    """Words for some nodes, shown when one is selected."""
+    """Text for some nodes, which is shown when one is selected."""
     marks: Mapping[Node, str] = field(default_factory=dict)
-    """In place of a node's number: a sign, which is drawn at its box, a space and a word."""
+    """What some nodes have in place of a number: a sign to draw at the box, then a space and a word."""
     hues: Mapping[str, int] = field(default_factory=dict)
-    """The colour of each such word, in degrees."""
+    """The hue of each word in `marks`, in degrees."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,6 +241,7 @@ class Types:
     """Nodes whose operands do not fit together, or whose result is not what the file declares."""
 
     def of(self, value: Value) -> ValueType:
+        """The value's inferred type, or else the one that the file declares."""
         return self.inferred.get(value, value.type)
 
 
@@ -239,9 +251,11 @@ class DataDependentSize:
 
     node: Node
     cause: Value
+    """The tensor whose values decide the size."""
     argument: str
-    """What `cause` is to the node: `limit`."""
+    """The name of that operand, such as `limit`."""
     bounded: bool
+    """Whether the size has a limit once the inputs' shapes are given."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,14 +264,17 @@ class FloatForm:
 
     op: str
     operands: Sequence[Value | None]
-    """Without scales and zero points."""
+    """The inputs, without scales and zero points."""
     conversion: Literal["none", "keeps", "encodes", "decodes"] = "none"
-    """Other than `none` if it only passes its first operand on: as numbers, to integer codes or from them."""
+    """What a node does that only passes its first operand on, and `none` for any other node.
+
+    It `keeps` the numbers as a cast does, `encodes` them as integer codes, or `decodes` such codes.
+    """
 
 
 @dataclass(frozen=True, slots=True)
 class Flaw:
-    """Something that `check` reports."""
+    """An error or a warning that `check` reports."""
 
     severity: Literal["error", "warning"]
     kind: str
@@ -267,7 +284,10 @@ class Flaw:
 
 
 class Dialect:
-    """A format overrides what it can tell. The defaults say "nothing" or "unknown"."""
+    """What a format's operators mean.
+
+    Each format overrides the methods that it can answer. The defaults say "nothing" or "unknown".
+    """
 
     is_runnable = False
     """Whether the model can be cut and run."""
@@ -275,14 +295,18 @@ class Dialect:
     """Whether `infer_types` finds more than the file states."""
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
+        """The node's attributes by name."""
         return {}
 
     def signature(self, node: Node) -> Hashable:
-        """Equal only where the attributes are, and quicker to get than those. None if there is none."""
+        """A key that is equal only for nodes with equal attributes, and is quicker to get than those.
+
+        None if the format has no such key.
+        """
         return None
 
     def key_attributes(self, node: Node) -> str:
-        """One short line for the node's box, such as `stride 2`."""
+        """The main attributes as one short line for the node's box, such as `stride 2`."""
         return ""
 
     def files(self) -> list[str]:
@@ -298,6 +322,7 @@ class Dialect:
         return value.weight
 
     def float_form(self, node: Node) -> FloatForm:
+        """The node as it was before any change of precision."""
         return FloatForm(node.op, node.inputs)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
@@ -315,9 +340,9 @@ class Dialect:
     def infer_types(
         self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
     ) -> Types:
-        """Types for every value, with `fixed` in place of what the file declares for those.
+        """Infer the type of every value. The types in `fixed` replace those that the file declares.
 
-        With `only`, the main graph's other nodes are passed over.
+        With `only`, the main graph's other nodes are skipped.
         """
         return Types(dict(fixed))
 
@@ -334,7 +359,7 @@ class Dialect:
         return None
 
     def required_size(self, value: Value, axis: int) -> int | None:
-        """The size that a weight demands of an open axis of an input, if one does."""
+        """The size that a weight demands of a dynamic axis of an input, if one does."""
         return None
 
     def macs(self, node: Node, types: Types) -> Quantity:
@@ -346,8 +371,9 @@ class Dialect:
         return False
 
     def data_dependent_sizes(self, model: Model) -> list[DataDependentSize]:
+        """The nodes whose output size depends on values that are only known at run time."""
         return []
 
     def flaws(self, model: Model, types: Types) -> Iterable[Flaw]:
-        """Breaches of the format's own rules."""
+        """Where the model breaks the format's own rules."""
         return ()

@@ -1,4 +1,4 @@
-"""Putting a graph's nodes in dependency order."""
+"""Sorting a graph's nodes into dependency order."""
 
 from __future__ import annotations
 
@@ -18,31 +18,32 @@ def dependencies(node: Node) -> Iterator[Node]:
 def dependency_order(
     roots: Iterable[Node], within: Container[Node] | None = None
 ) -> tuple[list[Node], Node | None]:
-    """The roots and all they depend on, each after its dependencies, and a node on a cycle if any.
+    """Sort the roots and all that they depend on, so that each node comes after its dependencies.
 
-    Nodes that are already in order stay in that order. An edge that closes a cycle is passed over.
+    Nodes that are already in order stay in that order. An edge that closes a cycle is ignored, and so is
+    one from a node that is not `within`. Returns the sorted nodes, and a node on a cycle if there is one.
     """
     order: list[Node] = []
-    finished: dict[Node, bool] = {}
+    is_finished: dict[Node, bool] = {}  # False while the node is on the stack
     on_cycle = None
     for root in roots:
-        if root in finished:
+        if root in is_finished:
             continue
-        finished[root] = False
+        is_finished[root] = False
         stack = [(root, dependencies(root))]
         while stack:
             node, remaining = stack[-1]
-            for needed in remaining:
-                if within is not None and needed not in within:
+            for dependency in remaining:
+                if within is not None and dependency not in within:
                     continue
-                if needed not in finished:
-                    finished[needed] = False
-                    stack.append((needed, dependencies(needed)))
+                if dependency not in is_finished:
+                    is_finished[dependency] = False
+                    stack.append((dependency, dependencies(dependency)))
                     break
-                if not finished[needed]:
-                    on_cycle = on_cycle or needed
+                if not is_finished[dependency] and on_cycle is None:
+                    on_cycle = dependency
             else:
                 stack.pop()
-                finished[node] = True
+                is_finished[node] = True
                 order.append(node)
     return order, on_cycle

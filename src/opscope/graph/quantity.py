@@ -11,24 +11,39 @@ from opscope.graph.types import Dim
 Symbols = tuple[str, ...]
 """A product of symbols, sorted; a squared one is there twice."""
 
+_TYPICAL_SIZE = 64
+
 
 @dataclass(frozen=True, slots=True)
 class Quantity:
-    """A polynomial in the dimensions' symbols, plus a number of contributions that are not known."""
+    """A count, such as of multiply-accumulates or bytes, that may depend on symbolic dimensions.
+
+    It is a polynomial in the dimensions' symbols. Use `value` for the number, if there is one, and
+    `formula()` otherwise. Quantities can be added and multiplied.
+
+    Attributes:
+        terms: The coefficient of each product of symbols. `{("batch",): 384, (): 12}` is `384*batch + 12`.
+        unknown: The number of nodes whose share is not known, and so is missing from `terms`.
+
+    Example:
+        >>> macs = opscope.Quantity({("batch",): 384, (): 12})
+        >>> macs.value, macs.formula()
+        (None, '384*batch + 12')
+    """
 
     terms: Mapping[Symbols, float] = field(default_factory=dict)
     unknown: int = 0
 
     @property
     def value(self) -> int | None:
-        """The number, if it is wholly known and depends on no symbol."""
+        """The count as a number, rounded up. None if it depends on a symbol or is partly unknown."""
         if self.unknown or any(self.terms):
             return None
         return math.ceil(self.terms.get((), 0))
 
     def typical(self) -> float:
-        """The known part at an everyday size of each symbol. Only for ranking."""
-        return sum(count * 64 ** len(symbols) for symbols, count in self.terms.items())
+        """The known part, with an everyday size in place of each symbol. Use it only for ranking."""
+        return sum(coefficient * _TYPICAL_SIZE ** len(symbols) for symbols, coefficient in self.terms.items())
 
     def __bool__(self) -> bool:
         return bool(self.terms or self.unknown)
@@ -40,24 +55,29 @@ class Quantity:
         if not (self and other):
             return ZERO
         terms: dict[Symbols, float] = {}
-        for left, left_count in self.terms.items():
-            for right, right_count in other.terms.items():
-                symbols = tuple(sorted(left + right))
-                terms[symbols] = terms.get(symbols, 0) + left_count * right_count
+        for left_symbols, left_coefficient in self.terms.items():
+            for right_symbols, right_coefficient in other.terms.items():
+                symbols = tuple(sorted(left_symbols + right_symbols))
+                terms[symbols] = terms.get(symbols, 0) + left_coefficient * right_coefficient
         return Quantity(terms, max(self.unknown, other.unknown))
 
     def scaled(self, numerator: int, denominator: int = 1) -> Quantity:
-        """This times a fraction. Counts stay integers wherever the division is exact."""
+        """This quantity times a fraction. Coefficients stay integers wherever the division is exact."""
         terms = {}
-        for symbols, count in self.terms.items():
-            whole, rest = divmod(count * numerator, denominator)
-            terms[symbols] = count * numerator / denominator if rest else whole
-        return Quantity(terms, self.unknown) if numerator else ZERO
+        for symbols, coefficient in self.terms.items():
+            quotient, remainder = divmod(coefficient * numerator, denominator)
+            if remainder:
+                terms[symbols] = coefficient * numerator / denominator
+            else:
+                terms[symbols] = quotient
+        if not numerator:
+            return ZERO
+        return Quantity(terms, self.unknown)
 
     def formula(self) -> str:
-        """The known part, exactly: `384*batch*sequence + 12`."""
-        ranked = sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0]))
-        return " + ".join(_term(symbols, count) for symbols, count in ranked) or "0"
+        """The known part as exact text, highest degree first: `384*batch*sequence + 12`."""
+        ordered = sorted(self.terms, key=lambda symbols: (-len(symbols), symbols))
+        return " + ".join(_format_term(symbols, self.terms[symbols]) for symbols in ordered) or "0"
 
 
 ZERO = Quantity()
@@ -65,12 +85,13 @@ NOT_KNOWN = Quantity(unknown=1)
 
 
 def total(quantities: Iterable[Quantity]) -> Quantity:
+    """The sum of the quantities."""
     terms: dict[Symbols, float] = {}
     unknown = 0
     for quantity in quantities:
         unknown += quantity.unknown
-        for symbols, count in quantity.terms.items():
-            terms[symbols] = terms.get(symbols, 0) + count
+        for symbols, coefficient in quantity.terms.items():
+            terms[symbols] = terms.get(symbols, 0) + coefficient
     return Quantity(terms, unknown)
 
 
@@ -78,25 +99,37 @@ def product(dims: Iterable[Dim] | None) -> Quantity:
     """The number of elements in a shape."""
     if dims is None:
         return NOT_KNOWN
-    count = 1
+    coefficient = 1
     symbols: list[str] = []
-    known = True
+    is_known = True
     for dim in dims:
         if dim is None:
-            known = False
+            is_known = False
         elif isinstance(dim, int):
-            count *= dim
+            coefficient *= dim
         else:
             factors = dim.split("*")
             if not all(factor.isidentifier() or factor.isdecimal() for factor in factors):
-                factors = [dim]  # any other expression counts as one symbol
-            count *= math.prod(int(factor) for factor in factors if factor.isdecimal())
-            symbols += [factor for factor in factors if not factor.isdecimal()]
-    if count == 0:
+                factors = [dim]  # any expression but a plain product counts as one symbol
+            for factor in factors:
+                if factor.isdecimal():
+                    coefficient *= int(factor)
+                else:
+                    symbols.append(factor)
+    if coefficient == 0:
         return ZERO
-    return Quantity({tuple(sorted(symbols)): count}) if known else NOT_KNOWN
+    if not is_known:
+        return NOT_KNOWN
+    return Quantity({tuple(sorted(symbols)): coefficient})
 
 
-def _term(symbols: Symbols, count: float) -> str:
-    factors = [symbol if symbol.isidentifier() else f"({symbol})" for symbol in symbols]
-    return "*".join(factors if factors and count == 1 else [str(count), *factors])
+def _format_term(symbols: Symbols, coefficient: float) -> str:
+    factors = []
+    if coefficient != 1 or not symbols:
+        factors.append(str(coefficient))
+    for symbol in symbols:
+        if symbol.isidentifier():
+            factors.append(symbol)
+        else:
+            factors.append(f"({symbol})")
+    return "*".join(factors)

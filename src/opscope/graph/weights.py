@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Weight(ABC):
-    """Each format subclasses this with its own way to stream the elements."""
+    """A tensor that a model file stores. Each format has a subclass that streams the elements."""
 
     __slots__ = ("dtype", "location", "name", "nbytes", "shape")
 
@@ -26,10 +26,11 @@ class Weight(ABC):
         self.shape = shape
         self.nbytes = nbytes
         self.location: str | None = None
-        """The side file that holds the values, if the model file does not."""
+        """The external data file that holds the values, if the model file does not."""
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -39,6 +40,7 @@ class Weight(ABC):
 
     @property
     def type(self) -> ValueType:
+        """The element type and the shape."""
         return ValueType(self.dtype, self.shape)
 
     def parts(self) -> tuple[Weight, ...]:
@@ -53,18 +55,18 @@ class Weight(ABC):
         """The first `count` elements, flat."""
         import numpy as np
 
-        taken = [np.empty(0, numpy_dtype(self.dtype))]
+        pieces = [np.empty(0, numpy_dtype(self.dtype))]
         for chunk in self.chunks():
-            taken.append(chunk[:count])
+            pieces.append(chunk[:count])
             count -= len(chunk)
             if count <= 0:
                 break
-        return np.concatenate(taken)
+        return np.concatenate(pieces)
 
     def numpy(self) -> NDArray[Any]:
         """All the values, in their shape. Strings come as an array of `str` objects."""
         try:
-            # One more than there is, so that the stream is read to its end and its length checked.
+            # Ask for one element too many, so that the stream is read to its end and its length checked.
             return self.head(self.size + 1).reshape(self.shape)
         except (MemoryError, ValueError) as error:
             raise OpscopeError(f"'{self.name}' ({self.type}) does not fit an array: {error}") from None
