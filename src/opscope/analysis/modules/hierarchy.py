@@ -6,35 +6,39 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import enclosing
-from opscope.analysis.modules.scopes import Basis, Path, common_prefix, find_scopes
-from opscope.analysis.modules.structure import READABLE_NODES, divide
+from opscope.analysis.modules.scopes import Basis, Scope, common_prefix, find_scopes
+from opscope.analysis.modules.structure import MAX_UNDIVIDED_NODES, divide
 from opscope.analysis.roles import Role, find_roles
 from opscope.graph.model import Graph, Node
 
-_DEEPEST = 100
+_MAX_SCOPE_DEPTH = 100
+_MAX_DIVISION_DEPTH = 12
+"""How many times in a row the parts of a divided module are divided again."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Module:
+    """A named group of nodes, such as a layer of the original program, with the groups inside it."""
+
     name: str
     parent: Module | None = None
     nodes: list[Node] = field(default_factory=list)
-    """Those directly inside, in dependency order."""
+    """The nodes directly inside it, in dependency order."""
     children: list[Module] = field(default_factory=list)
     graph: Graph | None = None
     """Set where the module stands for a whole graph: the root, a branch or a loop's body."""
-    invented: bool = False
-    """Whether we made up the name."""
+    has_generated_name: bool = False
+    """Whether the name, such as `block.0`, comes from the graph's structure and not from the file."""
 
     @property
     def path(self) -> str:
-        return "/".join(reversed([module.name for module in self.ancestry() if module.parent]))
-
-    def ancestry(self) -> Iterator[Module]:
-        module: Module | None = self
-        while module is not None:
-            yield module
+        """The names from the root down to this module: `encoder/layer.0`. Empty for the root."""
+        names = []
+        module = self
+        while module.parent is not None:
+            names.append(module.name)
             module = module.parent
+        return "/".join(reversed(names))
 
     def walk(self) -> Iterator[Module]:
         """This module and all below it, parents first."""
@@ -44,16 +48,20 @@ class Module:
             yield module
             pending += reversed(module.children)
 
-    def add(self, name: str) -> Module:
-        self.children.append(Module(name, self))
-        return self.children[-1]
+    def add_child(self, name: str) -> Module:
+        """Add an empty module inside this one, and return it."""
+        child = Module(name, parent=self)
+        self.children.append(child)
+        return child
 
 
 @dataclass(frozen=True, slots=True)
 class Hierarchy:
+    """A graph's tree of modules, and the roles of its nodes."""
+
     root: Module
     basis: Basis
-    """What told the modules of the graph with the most nodes."""
+    """Where the modules come from. Nested graphs may differ, so this is of the one with the most nodes."""
     roles: dict[Node, Role]
 
 
@@ -68,12 +76,15 @@ class ModulePaths:
     def of(self, node: Node) -> str:
         """The path of the node's module, in the main graph or in the function that holds the node."""
         if node not in self._paths:
-            self._add(build_hierarchy(enclosing(node.graph)[-1]))
+            outermost = enclosing(node.graph)[-1]
+            self._add(build_hierarchy(outermost))
         return self._paths[node]
 
     def if_recorded(self, node: Node) -> str:
-        """The same path if the exporter recorded a module apart from the node's name, and else nothing."""
-        return self.of(node) if node.graph.dialect.scope(node) else ""
+        """The path of the node's module, or "" unless the exporter recorded it apart from the node's name."""
+        if not node.graph.dialect.scope(node):
+            return ""
+        return self.of(node)
 
     def _add(self, hierarchy: Hierarchy) -> None:
         for module in hierarchy.root.walk():
@@ -81,67 +92,89 @@ class ModulePaths:
 
 
 def build_hierarchy(main: Graph) -> Hierarchy:
+    """Sort the nodes of a graph, and of all that is nested in it, into a tree of modules."""
     roles = find_roles(main)
     root = Module("", graph=main)
-    bases: list[tuple[int, Basis]] = []
-    pending: list[tuple[Module, Graph, Path]] = [(root, main, ())]
+    bases: dict[Graph, Basis] = {}
+    # Each graph, with the module that stands for it and the scope of the node that holds it.
+    pending: list[tuple[Graph, Module, Scope]] = [(main, root, ())]
     while pending:
-        top, graph, outer = pending.pop()
-        paths, basis = find_scopes(graph, roles)
-        bases.append((len(graph.nodes), basis))
-        _place_by_scope(top, graph, paths, outer, roles)
-        _divide_large(top, roles, even_if_small=not paths)
+        graph, top, outer_scope = pending.pop()
+        scopes, basis = find_scopes(graph, roles)
+        bases[graph] = basis
+        if scopes:
+            _group_by_scope(top, graph, scopes, outer_scope, roles)
+        else:
+            top.nodes = list(graph.nodes)
+        _group_by_structure(top, roles, even_if_small=not scopes)
         for module in list(top.walk()):
             for node in module.nodes:
-                if node.subgraphs:
-                    for inner in node.subgraphs:
-                        body = module.add(f"{node.label.rpartition('/')[2] or node.op}/{inner.name}")
-                        body.graph = inner
-                        pending.append((body, inner, paths.get(node, outer)))
-    return Hierarchy(root, max(bases, key=lambda sized: sized[0])[1], roles)
+                if not node.subgraphs:
+                    continue
+                short_name = node.label.rpartition("/")[2] or node.op
+                for subgraph in node.subgraphs:
+                    body = module.add_child(f"{short_name}/{subgraph.name}")
+                    body.graph = subgraph
+                    pending.append((subgraph, body, scopes.get(node, outer_scope)))
+    largest = max(bases, key=lambda graph: len(graph.nodes))
+    return Hierarchy(root, bases[largest], roles)
 
 
-def _place_by_scope(
-    top: Module, graph: Graph, paths: dict[Node, Path], outer: Path, roles: dict[Node, Role]
+def _group_by_scope(
+    top: Module, graph: Graph, scopes: dict[Node, Scope], outer_scope: Scope, roles: dict[Node, Role]
 ) -> None:
-    if not paths:
-        top.nodes = list(graph.nodes)
-        return
-    modules: dict[Path, Module] = {(): top}
-    homes: dict[Path, Module] = {}
+    """Make a module below `top` for each scope, and put the graph's nodes in them."""
+    module_by_path: dict[Scope, Module] = {(): top}  # by the path from `top`
+    module_by_scope: dict[Scope, Module] = {}
     # Exporters hoist constants to the top of the file, so it is the other nodes that order the modules.
-    for node in [*(node for node in graph.nodes if roles[node] is not Role.CONSTANT), *graph.nodes]:
-        path = paths[node]
-        if path not in homes:
-            # A nested graph's names repeat the scope of the node that holds it.
-            inner = path[len(common_prefix(path, outer)) :][:_DEEPEST]
-            for depth in range(1, len(inner) + 1):
-                if inner[:depth] not in modules:
-                    modules[inner[:depth]] = modules[inner[: depth - 1]].add(inner[depth - 1])
-            homes[path] = modules[inner]
+    non_constants = [node for node in graph.nodes if roles[node] is not Role.CONSTANT]
+    for node in non_constants + graph.nodes:
+        scope = scopes[node]
+        if scope in module_by_scope:
+            continue
+        # A nested graph's names repeat the scope of the node that holds it.
+        repeated = len(common_prefix(scope, outer_scope))
+        path = scope[repeated : repeated + _MAX_SCOPE_DEPTH]
+        module = top
+        for depth, name in enumerate(path, start=1):
+            if path[:depth] not in module_by_path:
+                module_by_path[path[:depth]] = module.add_child(name)
+            module = module_by_path[path[:depth]]
+        module_by_scope[scope] = module
     for node in graph.nodes:
-        homes[paths[node]].nodes.append(node)
+        module_by_scope[scopes[node]].nodes.append(node)
 
 
-def _divide_large(top: Module, roles: dict[Node, Role], even_if_small: bool) -> None:
-    pending = [(module, 0) for module in top.walk() if even_if_small or len(module.nodes) > READABLE_NODES]
+def _group_by_structure(top: Module, roles: dict[Node, Role], even_if_small: bool) -> None:
+    """Divide each module that holds too many nodes directly. `even_if_small` also divides a small `top`."""
+    pending = [
+        (module, 0) for module in top.walk() if even_if_small or len(module.nodes) > MAX_UNDIVIDED_NODES
+    ]
     while pending:
         module, depth = pending.pop()
         computing = [node for node in module.nodes if roles[node] is Role.COMPUTE]
-        homes: dict[Node, Module] = {}
-        for name, members in divide(computing, even_if_small and module is top):
-            child = module.add(name)
-            child.invented = True
-            homes |= dict.fromkeys(members, child)
-            if depth < 12:
+        destinations: dict[Node, Module] = {}
+        for name, members in divide(computing, even_if_small=even_if_small and module is top):
+            child = module.add_child(name)
+            child.has_generated_name = True
+            destinations |= dict.fromkeys(members, child)
+            if depth < _MAX_DIVISION_DEPTH:
                 pending.append((child, depth + 1))
-        if not homes:
-            continue
-        # Constants and shape arithmetic go with the first node that uses them.
-        for node in reversed(module.nodes):
-            if roles[node] is not Role.COMPUTE:
-                users = (homes[user] for value in node.writes() for user in value.consumers if user in homes)
-                homes[node] = next(users, module)
-        nodes, module.nodes = module.nodes, []
-        for node in nodes:
-            homes.get(node, module).nodes.append(node)
+        if destinations:
+            _move_nodes(module, destinations, roles)
+
+
+def _move_nodes(module: Module, destinations: dict[Node, Module], roles: dict[Node, Role]) -> None:
+    """Move a module's computing nodes to their destinations. Those that have none stay.
+
+    Constants and shape arithmetic go with the first node that uses them.
+    """
+    for node in reversed(module.nodes):
+        if roles[node] is not Role.COMPUTE:
+            consumers = (consumer for value in node.writes() for consumer in value.consumers)
+            choices = (destinations[consumer] for consumer in consumers if consumer in destinations)
+            destinations[node] = next(choices, module)
+    nodes = module.nodes
+    module.nodes = []
+    for node in nodes:
+        destinations.get(node, module).nodes.append(node)

@@ -10,111 +10,153 @@ from typing import Literal
 from opscope.analysis.roles import Role
 from opscope.graph.model import Graph, Node
 
-Path = tuple[str, ...]
+Scope = tuple[str, ...]
+"""The names of the modules around a node, outermost first."""
 Basis = Literal["metadata", "names", "structure"]
+"""Where the modules come from."""
+_ScopeReader = Callable[[Node], Scope | None]
 
-_SAMPLE = 200
-_DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
+_SAMPLE_SIZE = 200
+"""At most this many nodes decide which way of reading scopes suits a graph."""
+_MAX_NAME_PARTS = 64
+_DOTTED_NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
+_DOTTED_PART = re.compile(r"[^.]+(?:\.\d+\b)*")
+"""One part of a dotted name, with the numbers that follow it: `layers.0`."""
 
 
-def find_scopes(graph: Graph, roles: dict[Node, Role]) -> tuple[dict[Node, Path], Basis]:
-    """A path for every node, or for none if nothing in the file tells one."""
+def find_scopes(graph: Graph, roles: dict[Node, Role]) -> tuple[dict[Node, Scope], Basis]:
+    """Find a scope for every node of a graph, or for none if nothing in the file gives them."""
     computing = [node for node in graph.nodes if roles[node] is Role.COMPUTE] or graph.nodes
-    sample = computing[:: len(computing) // _SAMPLE + 1]
-    ways: list[tuple[Basis, Callable[[Node], Path | None]]] = [
+    sample = computing[:: len(computing) // _SAMPLE_SIZE + 1]
+    readers: list[tuple[Basis, _ScopeReader]] = [
         ("metadata", graph.dialect.scope),
-        ("names", _Splitter().by_name),
-        ("names", _Splitter().by_result),
-        ("names", _by_dots),
+        ("names", _SlashSplitter().from_node_name),
+        ("names", _SlashSplitter().from_output_name),
+        ("names", _from_dotted_name),
     ]
-    for basis, way in ways:
-        found = [path for path in map(way, sample) if path is not None]
-        if 3 * len(found) >= len(sample) and _tells_apart(found, sample):
-            paths = {node: path for node in graph.nodes if (path := way(node)) is not None}
-            # A scope of constants alone, such as that of a layer's variables, is no module.
-            tops = {path[:1] for node, path in paths.items() if node.category != "constant"}
-            paths = {node: path for node, path in paths.items() if path[:1] in tops}
-            if len(paths) < len(graph.nodes):
-                _adopt_strays(graph, paths, roles)
-            return paths, basis
+    for basis, read_scope in readers:
+        if _is_informative(read_scope, sample):
+            return _read_scopes(graph, read_scope, roles), basis
     return {}, "structure"
 
 
-def common_prefix(first: Path, second: Path) -> Path:
+def common_prefix(first: Scope, second: Scope) -> Scope:
+    """The innermost scope that contains both."""
     if first is second:
         return first
     length = 0
-    for mine, theirs in zip(first, second):
-        if mine != theirs:
+    for first_name, second_name in zip(first, second):
+        if first_name != second_name:
             break
         length += 1
     return first[:length]
 
 
-class _Splitter:
-    """Splits at slashes. Neighbours share a scope, so each different one is split once."""
+class _SlashSplitter:
+    """Reads scopes from names such as `/encoder/layer.0/MatMul`.
+
+    Many nodes share a scope, so each different one is split only once.
+    """
 
     def __init__(self) -> None:
-        self._paths: dict[str, Path] = {}
+        self._scopes: dict[str, Scope] = {}
 
-    def by_name(self, node: Node) -> Path | None:
+    def from_node_name(self, node: Node) -> Scope | None:
+        """The scope in the node's own name."""
         return self._split(node.name)
 
-    def by_result(self, node: Node) -> Path | None:
-        return self._split(node.outputs[0].name) if node.outputs and node.outputs[0] else None
+    def from_output_name(self, node: Node) -> Scope | None:
+        """The scope in the name of the node's first output."""
+        if not node.outputs or node.outputs[0] is None:
+            return None
+        return self._split(node.outputs[0].name)
 
-    def _split(self, name: str) -> Path | None:
+    def _split(self, name: str) -> Scope | None:
         if ";" in name:  # converters join the names of fused nodes
             name = name.partition(";")[0]
-        scope, slash, _ = name.rpartition("/")
+        prefix, slash, _ = name.rpartition("/")
         if not slash:
             return None
-        path = self._paths.get(scope)
-        if path is None:
-            path = self._paths[scope] = _shorten(scope.split("/"))
-        return path
+        scope = self._scopes.get(prefix)
+        if scope is None:
+            scope = self._scopes[prefix] = _drop_redundant_parts(prefix.split("/"))
+        return scope
 
 
-def _shorten(parts: list[str]) -> Path:
-    """torch names the members of a Sequential after it: `layer1/layer1.0` is `layer1.0` once."""
-    named = [part for part in parts if part][:64]
-    return tuple(part for part, after in zip(named, [*named[1:], ""]) if not after.startswith(f"{part}."))
+def _drop_redundant_parts(parts: list[str]) -> Scope:
+    """Drop the empty parts of a name, and each one that the next repeats.
+
+    torch names the members of a Sequential after it, so `layer1/layer1.0` becomes `layer1.0`.
+    """
+    names = [part for part in parts if part][:_MAX_NAME_PARTS]
+    next_names = [*names[1:], ""]
+    return tuple(name for name, next_name in zip(names, next_names) if not next_name.startswith(f"{name}."))
 
 
-def _by_dots(node: Node) -> Path | None:
-    """`layers.0.attention.matmul`, but not a mere numbering such as `Conv.12` or `p2o.Conv.12`."""
-    if not _DOTTED.fullmatch(node.name):
+def _from_dotted_name(node: Node) -> Scope | None:
+    """The scope in a name such as `layers.0.attention.matmul`.
+
+    A mere numbering such as `Conv.12` has none, and `p2o.Conv.12` only the one that all nodes share.
+    """
+    if not _DOTTED_NAME.fullmatch(node.name):
         return None
-    return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", node.name)[:-1][:64]) or None
+    module_names = _DOTTED_PART.findall(node.name)[:-1]
+    return tuple(module_names[:_MAX_NAME_PARTS]) or None
 
 
-def _tells_apart(paths: list[Path], sample: list[Node]) -> bool:
-    """One scope around everything says nothing."""
-    return len(set(paths)) > 1 or (bool(paths) and any(node.subgraphs for node in sample))
+def _is_informative(read_scope: _ScopeReader, sample: list[Node]) -> bool:
+    """Whether a third or more of the nodes have a scope, and those scopes tell nodes apart."""
+    scopes = [scope for scope in map(read_scope, sample) if scope is not None]
+    if not scopes or 3 * len(scopes) < len(sample):
+        return False
+    # One scope around everything says nothing, unless nested graphs may hold others.
+    return len(set(scopes)) > 1 or any(node.subgraphs for node in sample)
 
 
-def _adopt_strays(graph: Graph, paths: dict[Node, Path], roles: dict[Node, Role]) -> None:
-    """Optimizers add nodes with no scope. Each joins the nodes that use it, or else those that feed it."""
-    strays = [node for node in graph.nodes if node not in paths]
-    for node in reversed(strays):
-        users = [paths[user] for value in node.writes() for user in value.consumers if user in paths]
-        if not users:
+def _read_scopes(graph: Graph, read_scope: _ScopeReader, roles: dict[Node, Role]) -> dict[Node, Scope]:
+    """Read each node's scope. A node that has none gets one from its neighbours."""
+    scopes = {}
+    for node in graph.nodes:
+        scope = read_scope(node)
+        if scope is not None:
+            scopes[node] = scope
+    # A scope of constants alone, such as that of a layer's variables, is no module.
+    top_levels = {scope[:1] for node, scope in scopes.items() if node.category != "constant"}
+    scopes = {node: scope for node, scope in scopes.items() if scope[:1] in top_levels}
+    if len(scopes) < len(graph.nodes):
+        _fill_missing_scopes(graph, scopes, roles)
+    return scopes
+
+
+def _fill_missing_scopes(graph: Graph, scopes: dict[Node, Scope], roles: dict[Node, Role]) -> None:
+    """Give each node with no scope that of its consumers, or else of its producers.
+
+    Optimizers add such nodes.
+    """
+    unscoped = [node for node in graph.nodes if node not in scopes]
+    for node in reversed(unscoped):
+        consumer_scopes = [
+            scopes[consumer] for value in node.writes() for consumer in value.consumers if consumer in scopes
+        ]
+        if not consumer_scopes:
             continue
         if roles[node] is Role.CONSTANT:  # like a shared weight, it belongs to the first that uses it
-            paths[node] = users[0]
+            scopes[node] = consumer_scopes[0]
             continue
-        shared = reduce(common_prefix, users)
-        feeders = [
-            value.producer
-            for value in node.reads()
-            if value.producer and roles[value.producer] is Role.COMPUTE
+        shared = reduce(common_prefix, consumer_scopes)
+        inputs = node.reads()
+        producers = [
+            value.producer for value in inputs if value.producer and roles[value.producer] is Role.COMPUTE
         ]
-        if any(value.weight and len(value.weight.shape) > 1 for value in node.reads()):
-            # A fused layer: its parameters must not pass for those of the layer that follows.
-            paths[node] = (*(shared[:-1] if feeders else ()), node.op)
-        elif shared in users or not any(feeder in paths for feeder in feeders):
-            paths[node] = shared
-    for node in strays:
-        if node not in paths:
-            found = [paths[value.producer] for value in node.reads() if value.producer in paths]
-            paths[node] = max(found, key=len, default=())
+        if any(value.weight and len(value.weight.shape) > 1 for value in inputs):
+            # A fused layer gets a module of its own, or its parameters would pass for the next layer's.
+            if producers:
+                scopes[node] = (*shared[:-1], node.op)
+            else:
+                scopes[node] = (node.op,)
+        elif shared in consumer_scopes or not any(producer in scopes for producer in producers):
+            scopes[node] = shared
+    for node in unscoped:
+        if node not in scopes:
+            producer_scopes = [scopes[value.producer] for value in node.reads() if value.producer in scopes]
+            scopes[node] = max(producer_scopes, key=len, default=())

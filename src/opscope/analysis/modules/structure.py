@@ -3,72 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 
-from opscope.analysis.modules.repeats import Repeat, Wiring, find_repeats
+from opscope.analysis.modules.repeats import IndexedNodes, Repeat, find_repeats
 from opscope.graph.model import Node
 from opscope.graph.order import dependency_order
 
-READABLE_NODES = 48
+MAX_UNDIVIDED_NODES = 48
 """How many computing nodes a module may hold directly before it is divided."""
 
-_SMALLEST_PART = 3
-_MOST_PARTS = 6
+_MIN_PART_NODES = 3
+_MAX_PARTS = 6
+_GOOD_COVERAGE = 0.9
+"""If the repeats cover a smaller share of the nodes than this, another order of the nodes is tried."""
 
 Group = tuple[str, list[Node]]
+"""A module's name and its nodes."""
 
 
 def divide(nodes: list[Node], even_if_small: bool) -> list[Group]:
-    """Named groups of computing nodes: repeated blocks, and parts for what lies between them.
+    """Divide computing nodes into named groups: repeated blocks, and parts for what lies between them.
 
     Nodes that are in no group stay with the module that is being divided.
     """
-    if len(nodes) <= READABLE_NODES and not even_if_small:
+    is_small = len(nodes) <= MAX_UNDIVIDED_NODES
+    if is_small and not even_if_small:
         return []
-    wiring = Wiring(nodes)
-    repeats = find_repeats(wiring)
-    if _covered(repeats) < 0.9 * len(nodes):
+    indexed = IndexedNodes(nodes)
+    repeats = find_repeats(indexed)
+    if _covered_nodes(repeats) < _GOOD_COVERAGE * len(nodes):
         # The file's order may interleave the blocks. One that follows the edges does not.
         reordered = _order_by_edges(nodes)
-        if reordered != nodes and _covered(found := find_repeats(Wiring(reordered))) > _covered(repeats):
-            nodes, repeats = reordered, found
-    if not repeats:
-        cuts = _narrow_places(wiring) if len(nodes) > READABLE_NODES else []
-        return [(f"part_{_letters(at)}", nodes[start:end]) for at, (start, end) in enumerate(pairwise(cuts))]
-    groups: list[Group] = []
-    parts = done = 0
-    for family, repeat in enumerate([*repeats, Repeat(len(nodes), 1, 0)]):
-        if repeat.start - done >= _SMALLEST_PART:
-            groups.append((f"part_{_letters(parts)}", nodes[done : repeat.start]))
-            parts += 1
-        stem = "block" if len(repeats) == 1 else f"block_{_letters(family)}"
-        starts = range(repeat.start, repeat.end, repeat.period)
-        groups += [(f"{stem}.{index}", nodes[at : at + repeat.period]) for index, at in enumerate(starts)]
-        done = repeat.end
-    return groups
+        if reordered != nodes:
+            reordered_repeats = find_repeats(IndexedNodes(reordered))
+            if _covered_nodes(reordered_repeats) > _covered_nodes(repeats):
+                return _group_by_repeats(reordered, reordered_repeats)
+    if repeats:
+        return _group_by_repeats(nodes, repeats)
+    if is_small:
+        return []
+    ranges = pairwise(_part_boundaries(indexed))
+    return [(f"part_{_letters(number)}", nodes[start:end]) for number, (start, end) in enumerate(ranges)]
 
 
-def _covered(repeats: Sequence[Repeat]) -> int:
-    return sum(repeat.covered for repeat in repeats)
+def _covered_nodes(repeats: Sequence[Repeat]) -> int:
+    return sum(repeat.node_count for repeat in repeats)
 
 
 def _order_by_edges(nodes: list[Node]) -> list[Node]:
+    """The nodes in depth-first order, from those whose results none of the others reads."""
     members = set(nodes)
-    last = [node for node in nodes if not any(user in members for v in node.writes() for user in v.consumers)]
-    return dependency_order([*last, *nodes], within=members)[0]
+    sinks = [
+        node
+        for node in nodes
+        if not any(consumer in members for value in node.writes() for consumer in value.consumers)
+    ]
+    order, _ = dependency_order([*sinks, *nodes], within=members)
+    return order
 
 
-def _narrow_places(wiring: Wiring) -> list[int]:
-    """Cuts into parts of about equal size, each where the fewest values cross."""
-    widths = wiring.widths()
-    length = len(wiring.ops)
-    count = min(_MOST_PARTS, length // READABLE_NODES + 1)
-    reach = length // count // 3
-    middles = (length * part // count for part in range(1, count))
-    cuts = [min(range(at - reach, at + reach + 1), key=lambda p: (widths[p], abs(p - at))) for at in middles]
-    return [0, *cuts, length]
+def _group_by_repeats(nodes: list[Node], repeats: list[Repeat]) -> list[Group]:
+    """A group for each block, and a part for each stretch around the repeats that is long enough."""
+    groups: list[Group] = []
+    part_numbers = count()
+
+    def add_part(members: list[Node]) -> None:
+        if len(members) >= _MIN_PART_NODES:
+            groups.append((f"part_{_letters(next(part_numbers))}", members))
+
+    previous_end = 0
+    for number, repeat in enumerate(repeats):
+        add_part(nodes[previous_end : repeat.start])
+        stem = "block"
+        if len(repeats) > 1:
+            stem += f"_{_letters(number)}"
+        for index, start in enumerate(repeat.block_starts):
+            groups.append((f"{stem}.{index}", nodes[start : start + repeat.period]))
+        previous_end = repeat.end
+    add_part(nodes[previous_end:])
+    return groups
+
+
+def _part_boundaries(nodes: IndexedNodes) -> list[int]:
+    """The indices that cut the nodes into parts of about equal size, each where the fewest values cross."""
+    live_counts = nodes.live_counts()
+    length = len(nodes.ops)
+    part_count = min(_MAX_PARTS, length // MAX_UNDIVIDED_NODES + 1)
+    max_shift = length // part_count // 3  # a boundary may move by a third of a part
+
+    def best_boundary_near(target: int) -> int:
+        choices = range(target - max_shift, target + max_shift + 1)
+        return min(choices, key=lambda index: (live_counts[index], abs(index - target)))
+
+    inner = [best_boundary_near(length * part // part_count) for part in range(1, part_count)]
+    return [0, *inner, length]
 
 
 def _letters(number: int) -> str:
-    """a to z, then aa. Digits are kept for the members of a repeat."""
-    return (_letters(number // 26 - 1) if number >= 26 else "") + chr(ord("a") + number % 26)
+    """Write a number from 0 as `a` to `z`, then `aa`. Digits are kept for the blocks of a repeat."""
+    letter = chr(ord("a") + number % 26)
+    if number < 26:
+        return letter
+    return _letters(number // 26 - 1) + letter

@@ -12,7 +12,7 @@ from opscope.graph.model import Model, Node, Value
 
 
 class Tier(IntEnum):
-    """Only the first is drawn until the user asks for the others."""
+    """How much a box matters. Only `MAIN` boxes are drawn until the user asks for the others."""
 
     MAIN = 0
     SHAPE = 1
@@ -21,6 +21,8 @@ class Tier(IntEnum):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Box:
+    """One box of a picture: a node, an input or an output, or a group of other boxes."""
+
     kind: Literal["group", "node", "input", "output", "port"]
     """A port is where values enter or leave a nested graph."""
     label: str
@@ -33,33 +35,42 @@ class Box:
     writes: Sequence[Value] = ()
     tier: Tier = Tier.MAIN
     repeats: int = 1
+    """For a stack, which is a group of like blocks or tensors: how many it holds."""
     caption: str = ""
+    """The modules that held only this box and were dropped, or `graph` for the group of a nested graph."""
     is_chore: bool = False
-    """A group of ours around a row of small steps, such as those that prepare a mask."""
+    """Whether it is a group made for a chain of minor steps, such as those that prepare a mask."""
     children: list[Box] = field(default_factory=list)
     call: Node | None = None
-    """Inside a function's body: the model's own node that calls it."""
+    """Inside a function's body: the model's own node that calls the function."""
 
     def add(self, box: Box) -> Box:
-        box.call = self.call or (self.node if self.node and self.node.callee else None)
+        """Add a box, whose `parent` is already this one, and return it."""
+        box.call = self.call
+        if box.call is None and self.node is not None and self.node.callee is not None:
+            box.call = self.node
         self.children.append(box)
         return box
 
     def shown(self) -> list[Box]:
+        """The children that are drawn by default."""
         return [child for child in self.children if child.tier is Tier.MAIN]
 
     def walk(self) -> list[Box]:
         """This box and all inside it, parents first."""
         boxes = [self]
-        for box in boxes:
+        for box in boxes:  # the list grows during the loop
             boxes += box.children
         return boxes
 
 
 @dataclass(slots=True)
 class Scene:
+    """All the boxes of a model, or of a cut of it."""
+
     model: Model
     boxes: list[Box]
     """Parents first. The first is the root, which is never drawn."""
     producers: dict[Value, Box]
+    """The box at which each value's edges start."""
     roles: dict[Node, Role]

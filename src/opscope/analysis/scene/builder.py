@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -17,183 +17,270 @@ from opscope.analysis.scene.tidying import tidy
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.weights import Weight
 
-_MOST_LOOSE_TERMINALS = 6
+_MAX_UNGROUPED_TENSORS = 6
+"""With more inputs or outputs than this, those whose names agree up to the first digit are grouped."""
+_MIN_TENSORS_IN_GROUP = 3
+_MIN_TALL_STACK = 4
+_TIER_BY_ROLE = {Role.COMPUTE: Tier.MAIN, Role.SHAPE: Tier.SHAPE, Role.CONSTANT: Tier.CONSTANT}
 
 
 def build_scene(model: Model, cut: Cut | None = None) -> Scene:
-    """Of the whole model, or of a cut of it."""
-    builder = _Builder(cut)
-    root = Box("group", "", None)
-    builder.terminals(root, "input", cut.inputs if cut else [*model.graph.inputs, *model.graph.dangling])
-    builder.enter(model.graph, root)
-    builder.terminals(root, "output", cut.outputs if cut else model.graph.outputs)
-    while builder.pending:
-        builder.module(*builder.pending.popleft())
+    """Build the scene of the whole model, or of a cut of it."""
+    builder = _SceneBuilder(cut)
+    root = builder.build(model.graph)
     tidy(root)
     boxes = root.walk()
     _add_control_edges(boxes)
-    producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
-    producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
-    # A call's results are those of its body, and the body's inputs are the call's operands.
-    for alias in builder.aliases:
-        if (source := producers.get(_original(alias, builder.aliases))) is not None:
-            producers.setdefault(alias, source)
-    return Scene(model, boxes, producers, builder.roles)
+    return Scene(model, boxes, _find_producers(boxes, builder.aliases), builder.roles)
 
 
-class _Builder:
+class _SceneBuilder:
+    """Makes the boxes for a graph's modules and nodes, level by level."""
+
     def __init__(self, cut: Cut | None) -> None:
-        self.pending: deque[tuple[Module, Box]] = deque()
         self.roles: dict[Node, Role] = {}
         self.aliases: dict[Value, Value] = {}
-        self.bodies: dict[Graph, Module] = {}
-        self.always_shown: set[Node] = set()
-        self.kept = None if cut is None else set(cut.nodes)
-        self.around = (
-            {holder for graph in {n.graph for n in cut.nodes} for holder in enclosing_nodes(graph)}
-            if cut
-            else set()
-        )
-        self.always_shown |= {value.producer for value in cut.outputs if value.producer} if cut else set()
+        """A call's results stand for those of its body, and the body's inputs for the call's operands."""
+        self._cut = cut
+        self._pending: deque[tuple[Module, Box]] = deque()
+        """Each module whose contents are still to be added, with the box that they go into."""
+        self._module_by_graph: dict[Graph, Module] = {}
+        self._always_shown: set[Node] = set()
+        self._cut_nodes: set[Node] = set()
+        self._nodes_around_cut: set[Node] = set()
+        if cut is not None:
+            self._always_shown = {value.producer for value in cut.outputs if value.producer}
+            self._cut_nodes = set(cut.nodes)
+            for graph in {node.graph for node in cut.nodes}:
+                self._nodes_around_cut.update(enclosing_nodes(graph))
 
-    def terminals(self, parent: Box, kind: Literal["input", "output"], values: Sequence[Value]) -> None:
-        families: dict[str, list[Value]] = {}
-        for value in values:
-            stem = re.split(r"\d", value.name)[0] if len(values) > _MOST_LOOSE_TERMINALS else value.name
-            families.setdefault(stem, []).append(value)
-        for stem, family in families.items():
-            home = parent
-            if len(family) > 2:
-                home = parent.add(Box("group", stem.rstrip("._/") or f"{kind}s", parent, repeats=len(family)))
-            for value in family:
-                ends = ((), [value]) if kind == "input" else ([value], ())
-                home.add(Box(kind, value.name, home, None, value.name, *ends))
+    def build(self, main: Graph) -> Box:
+        """Make all the boxes, and return the root."""
+        if self._cut is None:
+            inputs, outputs = [*main.inputs, *main.dangling], main.outputs
+        else:
+            inputs, outputs = self._cut.inputs, self._cut.outputs
+        root = Box("group", "", parent=None)
+        _add_inputs_or_outputs("input", inputs, root)
+        self._queue_graph(main, root)
+        _add_inputs_or_outputs("output", outputs, root)
+        while self._pending:
+            module, box = self._pending.popleft()
+            self._add_module_contents(module, box)
+        return root
 
-    def enter(self, graph: Graph, box: Box) -> None:
+    def _queue_graph(self, graph: Graph, box: Box) -> None:
+        """Find the modules of the main graph or of a function's body, and queue them to go into `box`."""
         hierarchy = build_hierarchy(graph)
         self.roles |= hierarchy.roles
-        self.bodies |= {module.graph: module for module in hierarchy.root.walk() if module.graph}
-        self.always_shown |= _worth_showing(graph, hierarchy)
-        self.pending.append((hierarchy.root, box))
+        self._module_by_graph |= {module.graph: module for module in hierarchy.root.walk() if module.graph}
+        self._always_shown |= _find_always_shown(graph, hierarchy)
+        self._pending.append((hierarchy.root, box))
 
-    def module(self, module: Module, box: Box) -> None:
-        filtered = self.kept is not None and (module.nodes[0].graph if module.nodes else None)
-        whole = not filtered or box.call is not None or (box.node is not None and box.node.callee is not None)
-        whole = whole or any(holder in (self.kept or ()) for holder in enclosing_nodes(module.nodes[0].graph))
+    def _queue_subgraph(self, graph: Graph, box: Box) -> None:
+        self._pending.append((self._module_by_graph[graph], box))
+
+    def _add_module_contents(self, module: Module, box: Box) -> None:
+        keeps_all = self._keeps_all_nodes(module, box)
         for node in module.nodes:
-            if node in self.around:
-                self.pending += [(self.bodies[graph], box) for graph in node.subgraphs]
-            elif node.category != "constant" and (whole or node in (self.kept or ())):
-                self._node(node, box)
-        for run in fold_siblings([child for child in module.children if child.graph is None], self.roles):
-            for chain in _chains(run):
-                self._stack(chain, box, f"{module.path}/".lstrip("/") if len(chain) == len(run) else None)
+            if node in self._nodes_around_cut:  # it is not in the cut, so it gets no box of its own
+                for graph in node.subgraphs:
+                    self._queue_subgraph(graph, box)
+            elif node.category != "constant" and (keeps_all or node in self._cut_nodes):
+                self._add_node(node, box)
+        children = [child for child in module.children if child.graph is None]
+        for run in fold_siblings(children, self.roles):
+            for chain in _split_into_chains(run):
+                path_prefix = None  # only a whole run has a path that selects it
+                if len(chain) == len(run):
+                    path_prefix = f"{module.path}/".lstrip("/")
+                self._add_stack(chain, box, path_prefix)
 
-    def _stack(self, chain: list[Module], parent: Box, prefix: str | None) -> None:
-        """A tall stack opens into its first block and a stack of the rest. `prefix` makes its path."""
-        name = run_name([member.name for member in chain])
-        home = parent
-        if len(chain) > 1:
-            path = "" if prefix is None else prefix + name
-            home = parent.add(Box("group", name, parent, name=path, repeats=len(chain)))
-        is_tall = len(chain) > 3 and parent.repeats == 1
-        for member in chain[:1] if is_tall else chain:
-            self.pending.append((member, home.add(Box("group", member.name, home, name=member.path))))
-        if is_tall:
-            self._stack(chain[1:], home, None)
+    def _keeps_all_nodes(self, module: Module, box: Box) -> bool:
+        """Whether the module's nodes are all shown: there is no cut, or they are inside one of its nodes."""
+        if self._cut is None or not module.nodes:
+            return True
+        if box.call is not None or (box.node is not None and box.node.callee is not None):
+            return True
+        return not self._cut_nodes.isdisjoint(enclosing_nodes(module.nodes[0].graph))
 
-    def _node(self, node: Node, parent: Box) -> None:
-        operands = [value for value in node.inputs if value is not None]
-        body = node.graph.dialect.instance(node) if node.callee else None
-        if body is not None and any(inner.category != "constant" for inner in body.nodes):
-            self.aliases |= {formal: actual for formal, actual in zip(body.inputs, node.inputs) if actual}
-            self.aliases |= {result: inner for result, inner in zip(node.outputs, body.outputs) if result}
-            self.enter(body, parent.add(_group_for(node, parent)))
-        elif node.category == "call" and len(node.subgraphs) == 1:  # its body is its own, and runs once
-            body = node.subgraphs[0]
-            self.aliases |= dict(zip(body.inputs, operands)) | dict(zip(node.writes(), body.outputs))
-            self.pending.append((self.bodies[body], parent.add(_group_for(node, parent))))
-        elif node.subgraphs:
-            self._control(node, operands, parent.add(Box("group", node.op, parent, node, node.label)))
+    def _add_stack(self, chain: list[Module], parent: Box, path_prefix: str | None) -> None:
+        """Add a group for each module, inside one stack if there are several.
+
+        A tall stack opens into its first block and a stack of the rest.
+        """
+        if len(chain) == 1:
+            self._add_module(chain[0], parent)
+            return
+        label = run_name([module.name for module in chain])
+        stack = parent.add(Box("group", label, parent, repeats=len(chain)))
+        if path_prefix is not None:
+            stack.name = path_prefix + label
+        if len(chain) >= _MIN_TALL_STACK and parent.repeats == 1:
+            self._add_module(chain[0], stack)
+            self._add_stack(chain[1:], stack, path_prefix=None)
         else:
-            role = self.roles[node]
-            is_main = role is Role.COMPUTE or node in self.always_shown
-            tier = Tier.MAIN if is_main else Tier.SHAPE if role is Role.SHAPE else Tier.CONSTANT
+            for module in chain:
+                self._add_module(module, stack)
+
+    def _add_module(self, module: Module, parent: Box) -> None:
+        group = parent.add(Box("group", module.name, parent, name=module.path))
+        self._pending.append((module, group))
+
+    def _add_node(self, node: Node, parent: Box) -> None:
+        operands = [value for value in node.inputs if value is not None]
+        body = None
+        if node.callee is not None:
+            body = node.graph.dialect.instance(node)
+        if body is not None and any(inner.category != "constant" for inner in body.nodes):
+            self._add_function_call(node, body, parent)
+        elif node.category == "call" and len(node.subgraphs) == 1:
+            self._add_inline_call(node, operands, parent)
+        elif node.subgraphs:
+            self._add_control_flow(node, operands, parent)
+        else:
+            tier = _TIER_BY_ROLE[self.roles[node]]
+            if node in self._always_shown:
+                tier = Tier.MAIN
             parent.add(Box("node", node.op, parent, node, node.label, operands, node.writes(), tier))
 
-    def _control(self, node: Node, operands: list[Value], group: Box) -> None:
-        results = [value for graph in node.subgraphs for value in graph.outputs]
-        formals = [value for graph in node.subgraphs for value in graph.inputs if value.weight is None]
-        if len(formals) == len(node.inputs):  # each operand enters as the body's input at its place
-            for formal, actual in zip(formals, node.inputs):
-                group.add(
-                    Box("port", formal.name, group, None, formal.name, [actual] if actual else [], [formal])
-                )
-        elif formals:
-            group.add(Box("port", "start", group, None, "", operands, formals))
-        deciding = [] if formals else operands
-        group.add(Box("port", f"end of {node.op}", group, None, "", deciding + results, node.writes()))
+    def _add_function_call(self, call: Node, body: Graph, parent: Box) -> None:
+        """Add a group that holds `body`, this call's own copy of the function."""
+        self.aliases |= {formal: actual for formal, actual in zip(body.inputs, call.inputs) if actual}
+        self.aliases |= {result: inner for result, inner in zip(call.outputs, body.outputs) if result}
+        self._queue_graph(body, _add_call_group(call, parent))
+
+    def _add_inline_call(self, call: Node, operands: list[Value], parent: Box) -> None:
+        """Add a group for a call whose body is its own subgraph, which runs once."""
+        body = call.subgraphs[0]
+        self.aliases.update(zip(body.inputs, operands))
+        self.aliases.update(zip(call.writes(), body.outputs))
+        self._queue_subgraph(body, _add_call_group(call, parent))
+
+    def _add_control_flow(self, node: Node, operands: list[Value], parent: Box) -> None:
+        """Add a group for a node such as an If or a Loop, with its ports and its subgraphs."""
+        group = parent.add(Box("group", node.op, parent, node=node, name=node.label))
+        _add_ports(node, operands, group)
+        if len(node.subgraphs) == 1:
+            self._queue_subgraph(node.subgraphs[0], group)
+            return
         for graph in node.subgraphs:
-            home = (
-                group.add(Box("group", graph.name, group, caption="graph"))
-                if len(node.subgraphs) > 1
-                else group
-            )
-            self.pending.append((self.bodies[graph], home))
+            self._queue_subgraph(graph, group.add(Box("group", graph.name, group, caption="graph")))
 
 
-def _group_for(call: Node, parent: Box) -> Box:
+def _add_inputs_or_outputs(kind: Literal["input", "output"], values: Sequence[Value], root: Box) -> None:
+    """Add a box for each value. Among many, those such as `past.0` and `past.1` share a group."""
+    families: dict[str, list[Value]] = {}
+    for value in values:
+        stem = value.name
+        if len(values) > _MAX_UNGROUPED_TENSORS:
+            stem = re.split(r"\d", value.name)[0]
+        families.setdefault(stem, []).append(value)
+    for stem, family in families.items():
+        parent = root
+        if len(family) >= _MIN_TENSORS_IN_GROUP:
+            label = stem.rstrip("._/") or f"{kind}s"
+            parent = root.add(Box("group", label, root, repeats=len(family)))
+        for value in family:
+            box = parent.add(Box(kind, value.name, parent, name=value.name))
+            if kind == "input":
+                box.writes = [value]
+            else:
+                box.reads = [value]
+
+
+def _add_call_group(call: Node, parent: Box) -> Box:
     label = " · ".join(filter(None, (call.op, call.graph.dialect.key_attributes(call))))
-    return Box("group", label, parent, call, call.label)
+    return parent.add(Box("group", label, parent, node=call, name=call.label))
 
 
-def _worth_showing(root: Graph, hierarchy: Hierarchy) -> set[Node]:
-    """Nodes that depend on no input's values and still belong in the picture: those that make an
-    output, and position embeddings with what follows from them."""
+def _add_ports(node: Node, operands: list[Value], group: Box) -> None:
+    """Add the boxes through which values enter and leave a node's subgraphs."""
+    body_inputs = [value for graph in node.subgraphs for value in graph.inputs if value.weight is None]
+    if len(body_inputs) == len(node.inputs):  # each operand enters as the body's input at its position
+        for formal, actual in zip(body_inputs, node.inputs):
+            port = group.add(Box("port", formal.name, group, name=formal.name, writes=[formal]))
+            if actual is not None:
+                port.reads = [actual]
+    elif body_inputs:
+        group.add(Box("port", "start", group, reads=operands, writes=body_inputs))
+    end_reads = [value for graph in node.subgraphs for value in graph.outputs]
+    if not body_inputs:  # the operands only decide which result is taken, as an If's condition does
+        end_reads = operands + end_reads
+    group.add(Box("port", f"end of {node.op}", group, reads=end_reads, writes=node.writes()))
+
+
+def _find_always_shown(root: Graph, hierarchy: Hierarchy) -> set[Node]:
+    """The nodes that belong in the picture even if they depend on no input's values.
+
+    These are the nodes that make an output, and position embeddings with what follows from them.
+    """
     shown: set[Node] = set()
-    shape = Role.SHAPE
+    shape = Role.SHAPE  # looking up an enum member is slow
     for graph in root.walk():
         for node in graph.nodes:
             if hierarchy.roles[node] is shape and node.category != "shape":
                 for value in node.inputs:
-                    if value and (value.producer in shown or _is_table(value.weight)):
+                    if value and (value.producer in shown or _is_embedding_table(value.weight)):
                         shown.add(node)
         shown |= {value.producer for value in graph.outputs if value.producer}
     return shown
 
 
-def _is_table(weight: Weight | None) -> bool:
-    """Stored positions and masks are not."""
+def _is_embedding_table(weight: Weight | None) -> bool:
+    """Whether the weight has two or more axes, and holds neither positions nor a mask."""
     return weight is not None and len(weight.shape) > 1 and weight.dtype not in ("int64", "bool")
 
 
-def _chains(run: list[Module]) -> Iterable[list[Module]]:
-    """Twins stack only where each feeds the next. Others have something between them."""
-    chain = run[:1]
-    for before, after in pairwise(run):
-        made = {node for part in before.walk() for node in part.nodes}
-        reads = (value for part in after.walk() for node in part.nodes for value in node.inputs)
-        if not any(value and value.producer in made and not value.is_stored for value in reads):
+def _split_into_chains(run: list[Module]) -> Iterator[list[Module]]:
+    """Split a run of repeats where one does not feed the next. Something else lies between those."""
+    chain = [run[0]]
+    for previous, module in pairwise(run):
+        if not _feeds(previous, module):
             yield chain
             chain = []
-        chain.append(after)
+        chain.append(module)
     yield chain
 
 
+def _feeds(source: Module, target: Module) -> bool:
+    """Whether a node in `target` reads a value that one in `source` computes."""
+    source_nodes = {node for module in source.walk() for node in module.nodes}
+    inputs = (value for module in target.walk() for node in module.nodes for value in node.inputs)
+    return any(value and value.producer in source_nodes and not value.is_stored for value in inputs)
+
+
 def _add_control_edges(boxes: list[Box]) -> None:
-    """An edge is drawn for a value, so a node that others wait for gets one of no type."""
-    leaves = {box.node: box for box in boxes if box.node and box.kind == "node"}
-    signals: dict[Node, Value] = {}
-    for node, box in leaves.items():
-        for earlier in (earlier for earlier in node.after if earlier in leaves):
-            if earlier not in signals:
-                signals[earlier] = Value("(runs before)", earlier.graph, earlier)
-                leaves[earlier].writes = [*leaves[earlier].writes, signals[earlier]]
-            box.reads = [*box.reads, signals[earlier]]
+    """Connect each node to those that must run before it.
+
+    An edge is drawn for a value, so a node that others wait for gets one more output, of no type.
+    """
+    box_by_node = {box.node: box for box in boxes if box.node and box.kind == "node"}
+    control_values: dict[Node, Value] = {}
+    for node, box in box_by_node.items():
+        for earlier in node.after:
+            earlier_box = box_by_node.get(earlier)
+            if earlier_box is None:
+                continue
+            if earlier not in control_values:
+                control_values[earlier] = Value("(runs before)", earlier.graph, producer=earlier)
+                earlier_box.writes = [*earlier_box.writes, control_values[earlier]]
+            box.reads = [*box.reads, control_values[earlier]]
 
 
-def _original(value: Value, aliases: dict[Value, Value]) -> Value:
-    for _ in range(len(aliases)):
+def _find_producers(boxes: list[Box], aliases: dict[Value, Value]) -> dict[Value, Box]:
+    """The box that writes each value. An input's box wins over a node that also computes the value."""
+    producers = {value: box for box in boxes if box.kind != "input" for value in box.writes}
+    producers |= {value: box for box in boxes if box.kind == "input" for value in box.writes}
+    for alias in aliases:
+        producer = producers.get(_resolve_alias(alias, aliases))
+        if producer is not None:
+            producers.setdefault(alias, producer)
+    return producers
+
+
+def _resolve_alias(value: Value, aliases: dict[Value, Value]) -> Value:
+    for _ in range(len(aliases)):  # bounded, as a malformed model's aliases may form a cycle
         if value not in aliases:
             break
         value = aliases[value]

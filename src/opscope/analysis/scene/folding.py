@@ -1,4 +1,4 @@
-"""Which of a scene's groups are open, and the boxes and edges that one then sees."""
+"""Which of a scene's groups are open, and the boxes and edges that are then visible."""
 
 from __future__ import annotations
 
@@ -7,78 +7,151 @@ from collections.abc import Container
 from opscope.analysis.scene.boxes import Box, Scene, Tier
 from opscope.graph.model import Value
 
-_FEWEST, _COMFORTABLE, _MOST = 10, 32, 40
-_TELLING_SHARE = 0.12
-_MOST_LOOSE_NODES = 8
-"""A group with more nodes of its own opens into a long chain of operators, which is no architecture."""
+# How many boxes the first picture shows.
+_TARGET_BOXES = 32
+"""Large modules are opened as long as they fit in this."""
+_MIN_BOXES = 10
+"""Below this smaller modules are opened too, as long as they fit in `_MAX_BOXES`."""
+_MAX_BOXES = 40
+_NEARLY_EMPTY_BOXES = 5
+"""Below this even a stack is opened."""
+
+# Shares of the model's computing nodes.
+_LARGE_SHARE = 0.12
+_DOMINANT_SHARE = 0.8
+
+_MAX_DIRECT_NODES = 8
+"""A group with more nodes of its own opens into a long chain of operators, which shows no architecture."""
 
 
 def node_counts(scene: Scene) -> dict[Box, int]:
-    """The computing nodes in each box."""
-    counts = {box: int(box.kind == "node" and box.tier is Tier.MAIN) for box in scene.boxes}
+    """The number of computing nodes in each box."""
+    counts = dict.fromkeys(scene.boxes, 0)
     for box in reversed(scene.boxes):
+        if box.kind == "node" and box.tier is Tier.MAIN:
+            counts[box] += 1
         if box.parent is not None:
             counts[box.parent] += counts[box]
     return counts
 
 
 def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
-    """Down to a depth, or else the large ones level by level, until there is a screenful of boxes."""
+    """Choose the groups that are open at first.
+
+    These are all down to `depth`, or else the large ones, level by level, until the boxes fill a screen.
+    """
+    if depth is None:
+        return _ScreenFiller(scene).fill()
     root = scene.boxes[0]
     opened = {root}
-    closed = [box for box in root.shown() if box.children]
-    if depth is not None:
-        for _ in range(depth - 1):
-            opened.update(closed)
-            closed = [child for box in closed for child in box.shown() if child.children]
-            if not closed:
-                break
-        return opened
-    sizes = node_counts(scene)
-    depths = dict.fromkeys(closed, 0)
-    count = len(root.shown())
-    while True:
-        room = {box: count + len(box.shown()) - 1 for box in closed}
-        # The stack that is most of a model shows one of its blocks. Other stacks say more closed.
-        main_stacks = [
-            box
-            for box in closed
-            if box.repeats > 3 and len(box.shown()) == 2 and 2 * sizes[box] > sizes[root]
-        ]
-        modules = [box for box in closed if box.repeats == 1 and not box.is_chore] + main_stacks
-        fitting = [
-            box
-            for box in modules
-            if room[box] <= _COMFORTABLE
-            and sizes[box] >= _TELLING_SHARE * sizes[root]
-            and sum(not child.children for child in box.shown()) <= _MOST_LOOSE_NODES
-        ]
-        largest = min(fitting, key=lambda box: (depths[box], -sizes[box]), default=None)
-        if largest is None and count < _FEWEST:
-            if count + len(opened) > _FEWEST:  # with its frames the screen has enough to forgo a plain chain
-                modules = [box for box in modules if any(child.children for child in box.shown())]
-            fitting = [box for box in modules if room[box] <= _MOST or sizes[box] > 0.8 * sizes[root]]
-            fitting = fitting or [box for box in closed if room[box] <= _MOST and (count < 5 or box.is_chore)]
-            largest = max(fitting, key=sizes.__getitem__, default=None)
-        if largest is None:
-            return opened
-        depths |= dict.fromkeys(largest.shown(), depths[largest] + 1)
-        opened.add(largest)
-        closed.remove(largest)
-        closed += [child for child in largest.shown() if child.children]
-        count += len(largest.shown()) - 1
+    level = _shown_groups(root)
+    for _ in range(depth - 1):
+        if not level:
+            break
+        opened.update(level)
+        level = [child for group in level for child in _shown_groups(group)]
+    return opened
 
 
 def visible_edges(scene: Scene, opened: Container[Box]) -> dict[tuple[Box, Box], set[Value]]:
     """One edge for each pair of visible boxes, with the values that flow along it."""
-    standing_for: dict[Box, Box] = {}
-    for box in scene.boxes[1:]:
-        if box.tier is Tier.MAIN and box.parent is not None:
-            standing_for[box] = box if box.parent in opened else standing_for[box.parent]
+    visible_box: dict[Box, Box] = {}  # the box itself, or the closed group that hides it
+    for box in scene.boxes:
+        if box.tier is not Tier.MAIN or box.parent is None:
+            continue
+        if box.parent in opened:
+            visible_box[box] = box
+        else:
+            visible_box[box] = visible_box[box.parent]
     edges: dict[tuple[Box, Box], set[Value]] = {}
-    for box, target in standing_for.items():
+    for box, target in visible_box.items():
         for value in box.reads:
-            source = standing_for.get(scene.producers.get(value, box), target)
+            # A value whose producer is missing or not drawn has no edge.
+            source = visible_box.get(scene.producers.get(value, box), target)
             if source is not target:
                 edges.setdefault((source, target), set()).add(value)
     return edges
+
+
+def _shown_groups(box: Box) -> list[Box]:
+    return [child for child in box.shown() if child.children]
+
+
+class _ScreenFiller:
+    """Opens one group after another until there are enough boxes for a screen."""
+
+    def __init__(self, scene: Scene) -> None:
+        root = scene.boxes[0]
+        self._node_counts = node_counts(scene)
+        self._total_nodes = self._node_counts[root]
+        self._opened = {root}
+        self._closed = _shown_groups(root)
+        self._depths = dict.fromkeys(self._closed, 0)
+        self._box_count = len(root.shown())
+
+    def fill(self) -> set[Box]:
+        """Return the groups to open, the root among them."""
+        while True:
+            modules = self._closed_modules()
+            group = self._next_large_module(modules)
+            if group is None and self._box_count < _MIN_BOXES:
+                group = self._next_for_sparse_screen(modules)
+            if group is None:
+                return self._opened
+            self._open(group)
+
+    def _open(self, group: Box) -> None:
+        self._box_count = self._box_count_if_opened(group)
+        self._opened.add(group)
+        self._closed.remove(group)
+        for child in _shown_groups(group):
+            self._closed.append(child)
+            self._depths[child] = self._depths[group] + 1
+
+    def _box_count_if_opened(self, group: Box) -> int:
+        return self._box_count + len(group.shown()) - 1
+
+    def _closed_modules(self) -> list[Box]:
+        """The closed groups that are worth opening: single modules, and the stack that is most of the model.
+
+        That stack opens into one of its blocks and the rest. Other stacks say more when they are closed.
+        """
+        modules = [group for group in self._closed if group.repeats == 1 and not group.is_chore]
+        for group in self._closed:
+            is_tall_stack = group.repeats > 3 and len(group.shown()) == 2
+            if is_tall_stack and 2 * self._node_counts[group] > self._total_nodes:
+                modules.append(group)
+        return modules
+
+    def _next_large_module(self, modules: list[Box]) -> Box | None:
+        """Of the large modules that fit, the outermost and then the largest."""
+        choices = []
+        for module in modules:
+            if self._node_counts[module] < _LARGE_SHARE * self._total_nodes:
+                continue
+            direct_nodes = [child for child in module.shown() if not child.children]
+            if self._box_count_if_opened(module) <= _TARGET_BOXES and len(direct_nodes) <= _MAX_DIRECT_NODES:
+                choices.append(module)
+        return min(
+            choices, key=lambda module: (self._depths[module], -self._node_counts[module]), default=None
+        )
+
+    def _next_for_sparse_screen(self, modules: list[Box]) -> Box | None:
+        """The largest group that may be opened, by looser rules, while the screen has too few boxes."""
+        if self._box_count + len(self._opened) > _MIN_BOXES:
+            # With the frames of its open groups, the screen has enough to do without a plain chain of nodes.
+            modules = [module for module in modules if _shown_groups(module)]
+        choices = [
+            module
+            for module in modules
+            if self._fits(module) or self._node_counts[module] > _DOMINANT_SHARE * self._total_nodes
+        ]
+        if not choices:
+            is_nearly_empty = self._box_count < _NEARLY_EMPTY_BOXES
+            choices = [
+                group for group in self._closed if self._fits(group) and (is_nearly_empty or group.is_chore)
+            ]
+        return max(choices, key=lambda group: self._node_counts[group], default=None)
+
+    def _fits(self, group: Box) -> bool:
+        return self._box_count_if_opened(group) <= _MAX_BOXES

@@ -3,79 +3,115 @@
 from __future__ import annotations
 
 from opscope.analysis.scene.boxes import Box, Tier
-from opscope.graph.model import Node, Value
+from opscope.graph.model import Value
 
-_SHORTEST_CHORE = 4
+_MIN_CHAIN_LENGTH = 4
+_MAX_MINOR_WEIGHT_SIZE = 8
+"""A node that reads a weight with more elements than this is no minor step."""
 
 
 def tidy(root: Box) -> None:
+    """Simplify the tree of boxes in place."""
     for box in reversed(root.walk()):
         if box.kind == "group":
             _simplify(box)
     for box in root.walk():
         if any(child.children for child in box.shown()):
-            _bundle_chores(box)
+            _group_minor_steps(box)
 
 
 def _simplify(group: Box) -> None:
-    """A module around one box gives way to it, an empty one goes, and the rest take their best tier."""
+    """Drop the empty groups inside a group, and replace each module that shows one box by its contents.
+
+    The group then takes the most visible tier among its children.
+    """
     children = []
     for child in group.children:
-        shown = child.shown()
-        is_module = child.kind == "group" and child.node is None and child.caption != "graph"
-        if child.kind == "group" and not child.children:
-            continue
-        if is_module and len(shown) == 1 and not (group.repeats > 1 and shown[0].repeats > 1):
-            only = shown[0]
-            if only.kind == "group" and only.node is None:
-                only.label = f"{child.label}/{only.label}" if child.label else only.label
-            elif child.repeats == 1:
-                only.caption = f"{child.label}/{only.caption}".rstrip("/")
-            for inner in child.children:
-                inner.parent = group
-            children += child.children
-        else:
+        if child.kind != "group":
+            children.append(child)
+        elif _is_needless_wrapper(child, group):
+            children += _unwrap(child, group)
+        elif child.children:
             children.append(child)
     group.children = children
     if group.repeats > 1:
-        group.repeats = max(1, sum(child.repeats for child in group.shown()))
-        if group.repeats == 1 and group.shown():  # a cut kept one block of the stack, which then gives way
+        shown = group.shown()
+        group.repeats = max(1, sum(child.repeats for child in shown))
+        if group.repeats == 1 and shown:  # a cut kept one block of the stack, which is unwrapped next
             group.label = ""
-    group.tier = Tier.MAIN if group.node else min((child.tier for child in children), default=Tier.MAIN)
+    if group.node is None:
+        group.tier = min((child.tier for child in children), default=Tier.MAIN)
 
 
-def _bundle_chores(group: Box) -> None:
-    """Beside real modules, a long row of small steps without weights would take all the room."""
-    rows: dict[Value, list[Box]] = {}
-    finished = []
-    for box in group.shown():
-        if (
-            box.kind != "node"
-            or box.caption
-            or (box.node and box.node.category == "layer")
-            or any(value.weight and value.weight.size > 8 for value in box.reads)
-        ):
+def _is_needless_wrapper(group: Box, parent: Box) -> bool:
+    """Whether the group is a module that shows just one box. In a stack, one around another stack stays."""
+    if group.node is not None or group.caption == "graph":
+        return False
+    shown = group.shown()
+    return len(shown) == 1 and not (parent.repeats > 1 and shown[0].repeats > 1)
+
+
+def _unwrap(wrapper: Box, parent: Box) -> list[Box]:
+    """Pass a wrapper's label on to the one box that it shows, and return its children for `parent`."""
+    [only] = wrapper.shown()
+    if only.kind == "group" and only.node is None:
+        if wrapper.label:
+            only.label = f"{wrapper.label}/{only.label}"
+    elif wrapper.repeats == 1:
+        only.caption = f"{wrapper.label}/{only.caption}".rstrip("/")
+    for child in wrapper.children:
+        child.parent = parent
+    return wrapper.children
+
+
+def _group_minor_steps(group: Box) -> None:
+    """Put each long chain of minor steps in a group. Beside real modules it would take all the room."""
+    for chain in _find_minor_chains(group):
+        if len(chain) < _MIN_CHAIN_LENGTH:
             continue
-        feeding = [
-            value
-            for value in box.reads
-            if value in rows and len(set(value.consumers) - _shape_readers(value)) == 1
-        ]
-        row = rows[feeding[0]] if feeding and not feeding[0].capturing_nodes else []
-        finished += [] if row else [row]
-        row.append(box)
-        rows |= dict.fromkeys(box.writes[:1], row) if len(box.writes) == 1 else {}
-    for row in finished:
-        if len(row) >= _SHORTEST_CHORE:
-            source = next(
-                (value for value in row[0].reads if value.producer is None and not value.is_stored), None
-            )
-            label = f"from {source.name}" if source else f"{row[0].label} … {row[-1].label}"
-            chore = Box("group", label, group, is_chore=True, children=row, call=row[0].call)
-            for box in row:
-                box.parent = chore
-            group.children = [*(box for box in group.children if box.parent is group), chore]
+        chain_group = Box(
+            "group", _chain_label(chain), group, is_chore=True, children=chain, call=chain[0].call
+        )
+        for box in chain:
+            box.parent = chain_group
+        group.children = [box for box in group.children if box.parent is group]
+        group.children.append(chain_group)
 
 
-def _shape_readers(value: Value) -> set[Node]:
-    return {node for node in value.consumers if node.category == "shape"}
+def _find_minor_chains(group: Box) -> list[list[Box]]:
+    """Sort a group's minor steps into chains, in which each is the only consumer of the one before."""
+    chains: list[list[Box]] = []
+    chain_by_output: dict[Value, list[Box]] = {}
+    for box in filter(_is_minor_step, group.shown()):
+        links = [value for value in box.reads if value in chain_by_output and _has_one_consumer(value)]
+        if links and not links[0].capturing_nodes:
+            chain = chain_by_output[links[0]]
+        else:
+            chain = []
+            chains.append(chain)
+        chain.append(box)
+        if len(box.writes) == 1:
+            chain_by_output[box.writes[0]] = chain
+    return chains
+
+
+def _is_minor_step(box: Box) -> bool:
+    """Whether the box is a node that is no layer, has no module of its own, and reads no real weight."""
+    if box.kind != "node" or box.caption:
+        return False
+    if box.node is not None and box.node.category == "layer":
+        return False
+    return not any(value.weight and value.weight.size > _MAX_MINOR_WEIGHT_SIZE for value in box.reads)
+
+
+def _has_one_consumer(value: Value) -> bool:
+    """Whether just one node reads the value, apart from those that read only its shape."""
+    return len({node for node in value.consumers if node.category != "shape"}) == 1
+
+
+def _chain_label(chain: list[Box]) -> str:
+    """Name a chain after the input that it starts from, or else after its first and last operators."""
+    for value in chain[0].reads:
+        if value.producer is None and not value.is_stored:
+            return f"from {value.name}"
+    return f"{chain[0].label} … {chain[-1].label}"

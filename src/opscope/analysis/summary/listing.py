@@ -15,18 +15,35 @@ from opscope.graph.quantity import Quantity
 from opscope.graph.types import Shape, ValueType
 from opscope.graph.weights import Weight
 
+_MAX_INLINE_VALUES = 8
+"""A constant with more elements than this is listed beside its node without them."""
+
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
+    """A tensor's name and type.
+
+    Attributes:
+        name: The name in the file.
+        dtype: The element type, such as `"float32"`. For a sequence, map or optional it is the whole type,
+            such as `"sequence(float32[N])"`. None if it is unknown.
+        shape: For each axis a number, a symbol, or None if it is unknown. None if even the rank is.
+    """
+
     name: str
     dtype: str | None
-    """The element type; for a sequence, map or optional, the whole type. None where unknown."""
     shape: Shape | None
 
 
 @dataclass(frozen=True, slots=True)
 class SavedTensor:
-    """A tensor as a run left it."""
+    """What a tensor held in an earlier run, read from the file that the run saved.
+
+    Attributes:
+        dtype: The saved array's element type.
+        shape: The saved array's shape.
+        statistics: A summary of its elements.
+    """
 
     dtype: str | None
     shape: Shape | None
@@ -35,41 +52,88 @@ class SavedTensor:
 
 @dataclass(frozen=True, slots=True)
 class OperandInfo(TensorInfo):
+    """A tensor that a node reads or writes. It also has the attributes of `TensorInfo`.
+
+    Attributes:
+        kind: `"weight"`, `"constant"` for other stored content, or `"tensor"` for what is fed or computed.
+        values: The elements of a short weight or constant, flat. None for any other tensor.
+        saved: What it held in an earlier run, if saved tensors were given and it is among them.
+    """
+
     kind: str
-    """`weight`, `constant` or `tensor`."""
     values: list[Any] | None
-    """The elements of a short constant."""
     saved: SavedTensor | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class WeightInfo(TensorInfo):
+    """A weight and its values. It also has the attributes of `TensorInfo`.
+
+    Attributes:
+        graph: The path of the nested graph that holds it. Empty in the main graph or a function's body.
+        parameters: The number of elements.
+        bytes: The size as it is stored.
+        stored: The number of elements that are stored, which is less than `parameters` in a sparse tensor.
+        location: The external data file that holds the values. None if the model's own file does.
+        used_by: The names of the nodes that read it.
+        values: The first elements, flat. None if they cannot be read.
+        statistics: A summary of all the elements. None if they cannot be read.
+        problem: Why the values cannot be read, or else None.
+    """
+
     graph: str
     parameters: int
     bytes: int
     stored: int
-    """Fewer than `parameters` in a sparse tensor."""
     location: str | None
     used_by: list[str]
     values: list[Any] | None
-    """The first elements, flat."""
     statistics: Statistics | None
     problem: str | None
-    """Why there are no values."""
 
 
 @dataclass(frozen=True, slots=True)
 class GraphListing:
+    """The nodes of the main graph, of a function's body or of a nested graph.
+
+    Attributes:
+        name: The graph's name. That of a nested graph is its role in its node, such as `"then_branch"`.
+        inputs: The graph's inputs.
+        outputs: The graph's outputs.
+        attributes: The attributes that a function takes, each with its default or None. None for a graph
+            that is no function.
+        layers: The nodes in dependency order. Filters leave those that match, and those around a match.
+    """
+
     name: str
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     attributes: dict[str, Any] | None
-    """Those that a function takes, with their defaults."""
     layers: list[LayerInfo]
 
 
 @dataclass(frozen=True, slots=True)
 class LayerInfo:
+    """One node of a graph.
+
+    Attributes:
+        id: A number that is unique in the model. It is the 12 in `Conv#12`.
+        name: The node's name, or `Conv#12` if it has none.
+        op: The operator, such as `"Conv"`.
+        domain: The operator's set, such as `"com.microsoft"`.
+        inputs: The operands. None stands for an omitted one.
+        outputs: The results. None stands for an omitted one.
+        captures: The tensors from outside the node that its subgraphs read.
+        attributes: The attributes by name. A tensor, graph, type or reference to a function's attribute is
+            a dictionary. None, like the next two, unless `"attrs"` are shown.
+        default_attributes: The names in `attributes` that a call omits, so that the function's default holds.
+        source: The lines of the program that the node was exported from, outermost first.
+        macs: The multiply-accumulates of one run, with those of its subgraphs or function. None unless
+            shapes were inferred.
+        activation_bytes: The size of its results, with those inside it. None unless shapes were inferred.
+        subgraphs: The graphs nested in the node, such as an If's branches.
+    """
+
     id: int
     name: str
     op: str
@@ -79,7 +143,6 @@ class LayerInfo:
     captures: list[TensorInfo]
     attributes: dict[str, Any] | None
     default_attributes: list[str] | None
-    """Those of `attributes` that the call does not give, so that the function's default holds."""
     source: list[str] | None
     macs: Quantity | None
     activation_bytes: Quantity | None
@@ -88,161 +151,191 @@ class LayerInfo:
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """What the name and operator filters leave. None is everything."""
+    """The nodes and weights that the name and operator filters leave. None means all."""
 
     nodes: set[Node] | None = None
     weights: set[Value] | None = None
 
 
 def tensor_info(value: Value, types: Types) -> TensorInfo:
-    held = types.of(value)
-    return TensorInfo(value.name, held.name, held.shape)
+    """Describe a value by its inferred type, or else by its declared one."""
+    value_type = types.of(value)
+    return TensorInfo(value.name, value_type.name, value_type.shape)
 
 
 def apply_filters(model: Model, names: Sequence[str], ops: Sequence[str]) -> Filter:
-    """A name selects a node by its own name or a tensor's; a weight by its own or its node's."""
+    """Find the nodes and weights that match both the names and the operators, where those are given.
+
+    A name selects a node by its own name or a tensor's, and a weight by its own or its node's.
+    """
     if not names and not ops:
         return Filter()
-    nodes = [node for graph in model.graphs() for node in graph.nodes]
-    weights = [value for graph in model.graphs() for value in graph.weights]
+    all_nodes = [node for graph in model.graphs() for node in graph.nodes]
+    nodes = set(all_nodes)
+    weights = {value for graph in model.graphs() for value in graph.weights}
     if ops:
-        wanted_ops = set(resolve(ops, dict.fromkeys(node.op for node in nodes), "operator"))
-        selected = {node for node in nodes if node.op in wanted_ops}
-        weights = [value for value in weights if not selected.isdisjoint([*value.consumers, value.producer])]
-    else:
-        selected = set(nodes)
+        known_ops = dict.fromkeys(node.op for node in all_nodes)
+        wanted_ops = set(resolve(ops, known_ops, "operator"))
+        nodes = {node for node in nodes if node.op in wanted_ops}
+        weights = {
+            value for value in weights if value.producer in nodes or not nodes.isdisjoint(value.consumers)
+        }
     if names:
-        tensors = (value.name for graph in model.graphs() for value in graph.values())
-        wanted = set(
-            resolve(names, dict.fromkeys([*(node.label for node in nodes), *tensors]), "node or tensor")
-        )
-        weights = [
-            v for v in weights if v.name in wanted or any(user.label in wanted for user in v.consumers)
-        ]
-        selected = {node for node in selected if not wanted.isdisjoint(_names_of(node))}
-    return Filter(selected, set(weights))
+        known_names = dict.fromkeys(node.label for node in all_nodes)
+        known_names |= dict.fromkeys(value.name for graph in model.graphs() for value in graph.values())
+        wanted_names = set(resolve(names, known_names, "node or tensor"))
+        nodes = {node for node in nodes if not wanted_names.isdisjoint(_names_selecting_node(node))}
+        weights = {value for value in weights if not wanted_names.isdisjoint(_names_selecting_weight(value))}
+    return Filter(nodes, weights)
 
 
-def _names_of(node: Node) -> Iterator[str]:
+def _names_selecting_node(node: Node) -> Iterator[str]:
     yield node.label
     yield from (value.name for value in node.writes())
     # A tensor with a producer selects that node; an input or a weight selects those that read it.
     yield from (value.name for value in node.reads() if value.producer is None or value.weight)
 
 
+def _names_selecting_weight(value: Value) -> Iterator[str]:
+    yield value.name
+    yield from (consumer.label for consumer in value.consumers)
+
+
 @dataclass(frozen=True, slots=True)
 class Lister:
+    """Turns graphs, nodes and weights into the records above."""
+
     types: Types
     costs: Mapping[Node, Cost]
     keep: Filter
     with_attributes: bool
     max_values: int
+    """How many of a stored tensor's first elements are listed."""
     saved: Mapping[str, SavedTensor] = field(default_factory=dict)
+    """What an earlier run left in the tensors of these names."""
 
     def graph(self, graph: Graph, is_function: bool = False) -> GraphListing:
-        defaults = graph.dialect.default_attributes(graph) if is_function else None
+        """List the nodes of a graph that the filter keeps."""
+        attributes = None
+        if is_function:
+            defaults = graph.dialect.default_attributes(graph)
+            attributes = {name: self._plain_attribute(default) for name, default in defaults.items()}
         return GraphListing(
-            graph.name,
-            [tensor_info(value, self.types) for value in graph.inputs],
-            [tensor_info(value, self.types) for value in graph.outputs],
-            None if defaults is None else {name: self._attribute(held) for name, held in defaults.items()},
-            [layer for node in graph.nodes if (layer := self._layer(node))],
+            name=graph.name,
+            inputs=[tensor_info(value, self.types) for value in graph.inputs],
+            outputs=[tensor_info(value, self.types) for value in graph.outputs],
+            attributes=attributes,
+            layers=[layer for layer in map(self._layer_info, graph.nodes) if layer is not None],
         )
 
     def weights(self, graph: Graph) -> Iterator[WeightInfo]:
+        """List the weights that the filter keeps, in nested graphs too. This reads all their values."""
         for inner in graph.walk():
             for value in inner.weights:
                 if value.weight and (self.keep.weights is None or value in self.keep.weights):
-                    users = list(dict.fromkeys(user.label for user in value.consumers))
-                    yield self._weight(value.weight, inner.path, users)
+                    used_by = list(dict.fromkeys(consumer.label for consumer in value.consumers))
+                    yield self._weight_info(value.weight, inner.path, used_by)
 
     def attributes(self, node: Node) -> tuple[dict[str, Any], list[str]]:
-        """With those that a called function gives by default, and the names of these."""
-        given = node.attributes
-        defaults = node.graph.dialect.default_attributes(node.callee) if node.callee else {}
-        defaulted = [name for name, held in defaults.items() if held is not None and name not in given]
-        stated = {**given, **{name: defaults[name] for name in defaulted}}
-        return {name: self._attribute(held) for name, held in stated.items()}, defaulted
+        """The node's attributes as plain data, and the names of those that are its function's defaults."""
+        attributes = dict(node.attributes)
+        defaulted = []
+        if node.callee is not None:
+            for name, default in node.graph.dialect.default_attributes(node.callee).items():
+                if default is not None and name not in attributes:
+                    attributes[name] = default
+                    defaulted.append(name)
+        return {name: self._plain_attribute(attribute) for name, attribute in attributes.items()}, defaulted
 
-    def _layer(self, node: Node) -> LayerInfo | None:
+    def _layer_info(self, node: Node) -> LayerInfo | None:
+        """Describe a node. None if the filter drops it."""
         subgraphs = [self.graph(graph) for graph in node.subgraphs]
         if self.keep.nodes is not None and node not in self.keep.nodes:
             # The node around a match stays, to show where the match is.
             subgraphs = [listing for listing in subgraphs if listing.layers]
             if not subgraphs:
                 return None
-        dialect = node.graph.dialect
-        attributes = defaulted = source = None
+        attributes = default_attributes = source = None
         if self.with_attributes:
-            attributes, defaulted = self.attributes(node)
-            source = list(dialect.source(node))
+            attributes, default_attributes = self.attributes(node)
+            source = list(node.graph.dialect.source(node))
+        macs = activation_bytes = None
         cost = self.costs.get(node)
-        return LayerInfo(
+        if cost is not None:
+            macs, activation_bytes = cost.macs, cost.activation_bytes
+        return LayerInfo(  # by position, since keywords are slower and this runs for every node
             node.id,
             node.label,
             node.op,
             node.domain,
-            [self._operand(value) if value else None for value in node.inputs],
-            [self._operand(value) if value else None for value in node.outputs],
+            [self._operand_info(value) if value else None for value in node.inputs],
+            [self._operand_info(value) if value else None for value in node.outputs],
             [tensor_info(value, self.types) for value in node.captures],
             attributes,
-            defaulted,
+            default_attributes,
             source,
-            cost.macs if cost else None,
-            cost.activation_bytes if cost else None,
+            macs,
+            activation_bytes,
             subgraphs,
         )
 
-    def _operand(self, value: Value) -> OperandInfo:
+    def _operand_info(self, value: Value) -> OperandInfo:
         literal = value.graph.dialect.literal(value)
         if literal is None:
-            held = self.types.of(value)
-            return OperandInfo(value.name, held.name, held.shape, "tensor", None, self.saved.get(value.name))
-        values = self._head(literal) if literal.size <= min(self.max_values, 8) else None
-        return OperandInfo(
-            value.name, literal.dtype, literal.shape, "weight" if value.weight else "constant", values
-        )
+            value_type = self.types.of(value)
+            saved = self.saved.get(value.name)
+            return OperandInfo(value.name, value_type.name, value_type.shape, "tensor", None, saved)
+        kind = "weight" if value.weight else "constant"
+        values = None
+        if literal.size <= min(self.max_values, _MAX_INLINE_VALUES):
+            values = self._first_values(literal)
+        return OperandInfo(value.name, literal.dtype, literal.shape, kind, values)
 
-    def _attribute(self, held: AttributeValue) -> Any:
-        """As JSON would hold it: a tensor, graph, reference or type becomes a dictionary."""
-        match held:
+    def _plain_attribute(self, attribute: AttributeValue) -> Any:
+        """An attribute as JSON would hold it: a tensor, graph, reference or type becomes a dictionary."""
+        match attribute:
             case Weight():
-                return {"dtype": held.dtype, "shape": held.shape, "values": self._head(held)}
+                return {
+                    "dtype": attribute.dtype,
+                    "shape": attribute.shape,
+                    "values": self._first_values(attribute),
+                }
             case Graph():
-                return {"graph": held.name}
+                return {"graph": attribute.name}
             case AttributeReference():
-                return {"reference": held.name}
+                return {"reference": attribute.name}
             case ValueType():
-                return {"type": str(held)}
-            case list() if held and not isinstance(held[0], int | float | str):
-                return [self._attribute(item) for item in held]
-        return held
+                return {"type": str(attribute)}
+            case list() if attribute and not isinstance(attribute[0], int | float | str):
+                return [self._plain_attribute(item) for item in attribute]
+        return attribute
 
-    def _head(self, weight: Weight) -> list[Any] | None:
+    def _first_values(self, weight: Weight) -> list[Any] | None:
+        """The first `max_values` elements, or None if they cannot be read."""
         try:
             return plain_values(weight.head(self.max_values), weight.dtype)
         except OpscopeError:
             return None
 
-    def _weight(self, weight: Weight, graph: str, users: list[str]) -> WeightInfo:
+    def _weight_info(self, weight: Weight, graph_path: str, used_by: list[str]) -> WeightInfo:
         values = statistics = problem = None
         try:
-            statistics = gather_statistics(
-                weight.chunks(), weight.dtype, max(0, weight.size - weight.stored_size)
-            )
+            implicit_zeros = max(0, weight.size - weight.stored_size)
+            statistics = gather_statistics(weight.chunks(), weight.dtype, implicit_zeros)
             values = plain_values(weight.head(self.max_values), weight.dtype)
         except OpscopeError as error:
             problem = str(error)
-        sizes = (weight.size, weight.nbytes, weight.stored_size)
         return WeightInfo(
-            weight.name,
-            weight.dtype,
-            weight.shape,
-            graph,
-            *sizes,
-            weight.location,
-            users,
-            values,
-            statistics,
-            problem,
+            name=weight.name,
+            dtype=weight.dtype,
+            shape=weight.shape,
+            graph=graph_path,
+            parameters=weight.size,
+            bytes=weight.nbytes,
+            stored=weight.stored_size,
+            location=weight.location,
+            used_by=used_by,
+            values=values,
+            statistics=statistics,
+            problem=problem,
         )
