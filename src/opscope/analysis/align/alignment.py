@@ -1,110 +1,208 @@
-"""Which nodes and tensors of a converted graph stand for which of the original's. No value is computed."""
+"""Which nodes and tensors of a candidate graph stand for which of the reference's. No model is run."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opscope.analysis.align.compute_graph import ComputeGraph, Step
 from opscope.analysis.align.matching import ConversionMatcher
 from opscope.graph.model import Graph, Node, Value
 
 Evidence = Literal["name", "structure", "values"]
+"""What a match rests on."""
+
+_MIN_TENSOR_NAME_AGREEMENT = 0.7
+"""Tensor names are trusted if this share of those in both graphs agree with the matches found so far."""
 
 
 @dataclass(slots=True)
 class Match:
+    """The reference's tensors that one of the candidate's may stand for."""
+
     options: list[Value]
     """The likeliest first. There are several where one graph has nodes that the other lacks."""
     by: Evidence
     sure: bool
+    """Whether the graphs agree around the likeliest option. If not, values should confirm it."""
 
 
 @dataclass(slots=True)
 class Alignment:
-    """From the second graph to the first. Several tensors may stand for one, as before and after a Cast."""
+    """A mapping from the candidate's nodes and tensors to the reference's.
+
+    Several tensors may stand for one, as before and after a Cast.
+    """
 
     first: ComputeGraph
+    """The reference."""
     second: ComputeGraph
+    """The candidate."""
     nodes: dict[Node, Node] = field(default_factory=dict)
     tensors: dict[Value, Match] = field(default_factory=dict)
 
-    def add(self, value: Value, partner: Value, by: Evidence, sure: bool) -> None:
-        """The earliest evidence for a tensor stays the likeliest."""
-        if value.producer is not None:
-            match = self.tensors.setdefault(value, Match([], by, sure))
-            match.options += [partner] * (partner not in match.options)
+    def add(self, candidate: Value, reference: Value, by: Evidence, sure: bool) -> None:
+        """Add an option for a computed tensor of the candidate. The earliest stays the likeliest."""
+        if candidate.producer is None:
+            return
+        match = self.tensors.setdefault(candidate, Match([], by, sure))
+        if reference not in match.options:
+            match.options.append(reference)
+
+
+class _StepPair(NamedTuple):
+    """Two steps that the matcher paired."""
+
+    reference: Step
+    candidate: Step
+    evidence: Evidence
+
+
+class _OperandPair(NamedTuple):
+    """Corresponding operands of two paired steps."""
+
+    reference: Value
+    candidate: Value
+    evidence: Evidence
+    has_paired_sources: bool
 
 
 def align(
-    first: Graph, second: Graph, inputs: Mapping[Value, Value], outputs: Mapping[Value, Value]
+    reference: Graph, candidate: Graph, inputs: Mapping[Value, Value], outputs: Mapping[Value, Value]
 ) -> Alignment:
-    """`inputs` and `outputs` map the second graph's to the first's."""
-    if first is second:
-        return _with_itself(first)
-    found = Alignment(ComputeGraph(first), ComputeGraph(second))
-    matcher = ConversionMatcher(found.first, found.second, inputs, outputs)
-    pairs = [(matcher.partners[b], b) for b in found.second.steps.values() if b in matcher.partners]
-    found.nodes = {b.node: a.node for a, b in pairs}
-    evidence: dict[Step, Evidence] = {b: "name" if b in matcher.by_name else "structure" for _, b in pairs}
-    # What a node reads says more than what one writes: a fused Conv gives the result of the original's Relu.
-    operands = [(*link, evidence[b]) for a, b in pairs for link in _operands(a, b, matcher.twins)]
-    for theirs, ours, agrees, by in sorted(operands, key=lambda link: not link[2]):
-        found.add(theirs, ours, by, agrees)
-    read = {match.options[0] for value, match in found.tensors.items() if not match.sure}
-    for a, b in pairs:
-        results = list(zip(a.node.outputs, b.node.outputs))
-        for original, converted in results if a.node.op == b.node.op else results[:1]:
-            if original and converted:
-                ours = found.first.result(original)
-                found.add(found.second.result(converted), ours, evidence[b], ours not in read)
-    _add_fused(found, matcher)
-    for theirs, ours in outputs.items():
-        if theirs.producer is not None:
-            found.tensors[theirs] = Match([ours], "name" if theirs.name == ours.name else "structure", True)
-    return found
+    """Align a graph with its conversion. `inputs` and `outputs` map the candidate's to the reference's."""
+    if reference is candidate:
+        return _align_with_itself(reference)
+    alignment = Alignment(ComputeGraph(reference), ComputeGraph(candidate))
+    matcher = ConversionMatcher(alignment.first, alignment.second)
+    matcher.match(inputs, outputs)
+    pairs = _step_pairs(alignment.second, matcher)
+    alignment.nodes = {pair.candidate.node: pair.reference.node for pair in pairs}
+    # What a node reads says more than what one writes: a fused Conv gives the result of the reference's Relu.
+    _match_operands(alignment, pairs, matcher.value_partners)
+    _match_results(alignment, pairs)
+    _match_fused_by_name(alignment)
+    _match_fused_by_weights(alignment, matcher.unpaired_sharing_weights())
+    _match_outputs(alignment, outputs)
+    return alignment
 
 
-def _with_itself(graph: Graph) -> Alignment:
-    outline = ComputeGraph(graph)
-    found = Alignment(outline, outline, {node: node for node in graph.nodes})
-    for step in outline.steps.values():
-        for value in (*step.operands, *map(outline.result, step.node.writes())):
-            found.add(value, value, "name", True)
+def _align_with_itself(graph: Graph) -> Alignment:
+    compute_graph = ComputeGraph(graph)
+    alignment = Alignment(compute_graph, compute_graph, nodes={node: node for node in graph.nodes})
+    for step in compute_graph.steps.values():
+        for value in (*step.operands, *map(compute_graph.result, step.node.writes())):
+            alignment.add(value, value, by="name", sure=True)
     for value in graph.outputs:
-        found.add(value, value, "name", True)
-    return found
+        alignment.add(value, value, by="name", sure=True)
+    return alignment
 
 
-def _operands(a: Step, b: Step, twins: Mapping[Value, Value]) -> list[tuple[Value, Value, bool]]:
-    """What two paired steps read, and whether that also comes from paired steps."""
-    ours = list(zip(a.sources, a.operands))
-    links, others = [], []
-    for source, operand in zip(b.sources, b.operands):
-        if same := next((entry for entry in ours if entry[0] is twins.get(source)), None):
-            ours.remove(same)
-            links.append((operand, same[1], True))
+def _step_pairs(candidate_graph: ComputeGraph, matcher: ConversionMatcher) -> list[_StepPair]:
+    """The matcher's pairs, in the candidate's order."""
+    pairs = []
+    for step in candidate_graph.steps.values():
+        if step in matcher.paired_by_name:
+            pairs.append(_StepPair(matcher.partners[step], step, "name"))
+        elif step in matcher.partners:
+            pairs.append(_StepPair(matcher.partners[step], step, "structure"))
+    return pairs
+
+
+def _match_operands(
+    alignment: Alignment, pairs: list[_StepPair], value_partners: Mapping[Value, Value]
+) -> None:
+    """Match the operands of paired steps, starting with those whose sources are paired too."""
+    operand_pairs = [operands for pair in pairs for operands in _pair_operands(pair, value_partners)]
+    operand_pairs.sort(key=lambda operands: not operands.has_paired_sources)
+    for reference, candidate, evidence, has_paired_sources in operand_pairs:
+        alignment.add(candidate, reference, by=evidence, sure=has_paired_sources)
+
+
+def _pair_operands(pair: _StepPair, value_partners: Mapping[Value, Value]) -> list[_OperandPair]:
+    """Pair two steps' operands by their sources, and the rest by position if each has as many left."""
+    operand_pairs = []
+    references_left = list(zip(pair.reference.sources, pair.reference.operands))
+    candidates_left = []
+    for candidate_source, candidate in zip(pair.candidate.sources, pair.candidate.operands):
+        for index, (reference_source, reference) in enumerate(references_left):
+            if reference_source is value_partners.get(candidate_source):
+                operand_pairs.append(
+                    _OperandPair(reference, candidate, pair.evidence, has_paired_sources=True)
+                )
+                del references_left[index]
+                break
         else:
-            others.append((source, operand))
-    for (source, operand), (rival, original) in zip(others, ours) if len(others) == len(ours) else ():
-        if source not in twins or rival not in twins:  # else the node is wired differently
-            links.append((operand, original, False))
-    return links
+            candidates_left.append((candidate_source, candidate))
+    if len(candidates_left) != len(references_left):
+        return operand_pairs
+    for (reference_source, reference), (candidate_source, candidate) in zip(references_left, candidates_left):
+        if candidate_source in value_partners and reference_source in value_partners:
+            continue  # each has another partner, so the node is wired differently
+        operand_pairs.append(_OperandPair(reference, candidate, pair.evidence, has_paired_sources=False))
+    return operand_pairs
 
 
-def _add_fused(found: Alignment, matcher: ConversionMatcher) -> None:
-    """A fused node keeps the name of the last result that it replaces, and the weights of its parts."""
-    originals = {value.name: value for node in found.first.steps for value in node.writes()}
-    telling = [v.name in (o.name for o in m.options) for v, m in found.tensors.items() if v.name in originals]
-    if sum(telling) >= 0.7 * len(telling):
-        for step in found.second.steps.values():
-            for value in map(found.second.result, step.node.writes()):
-                if value.name in originals and value not in found.tensors:
-                    found.add(value, found.first.result(originals[value.name]), "name", False)
-    last: dict[Step, Step] = {}
-    for a, b in sorted(matcher.sharing_weights(), key=lambda pair: pair[0].node.position):
-        last[b] = a
-    for a, b in {a: b for b, a in sorted(last.items(), key=lambda pair: pair[0].node.position)}.items():
-        results = found.second.result(b.node.writes()[0]), found.first.result(a.node.writes()[0])
-        found.add(*results, "structure", False)
+def _match_results(alignment: Alignment, pairs: list[_StepPair]) -> None:
+    """Match the results of paired steps.
+
+    Such a match is not sure if the reference's result is already the unsure match of some operand.
+    """
+    doubtful = {match.options[0] for match in alignment.tensors.values() if not match.sure}
+    for reference, candidate, evidence in pairs:
+        outputs = list(zip(reference.node.outputs, candidate.node.outputs))
+        if reference.node.op != candidate.node.op:  # then only their first outputs mean the same
+            outputs = outputs[:1]
+        for reference_output, candidate_output in outputs:
+            if reference_output and candidate_output:
+                reference_result = alignment.first.result(reference_output)
+                candidate_result = alignment.second.result(candidate_output)
+                alignment.add(
+                    candidate_result, reference_result, by=evidence, sure=reference_result not in doubtful
+                )
+
+
+def _match_fused_by_name(alignment: Alignment) -> None:
+    """Match the other results by name. A fused node keeps the name of the last result that it replaces."""
+    reference_by_name = {value.name: value for node in alignment.first.steps for value in node.writes()}
+    agreements = [
+        any(option.name == value.name for option in match.options)
+        for value, match in alignment.tensors.items()
+        if value.name in reference_by_name
+    ]
+    if agreements.count(True) < _MIN_TENSOR_NAME_AGREEMENT * len(agreements):
+        return
+    for node in alignment.second.steps:
+        for value in map(alignment.second.result, node.writes()):
+            if value.name in reference_by_name and value not in alignment.tensors:
+                reference_result = alignment.first.result(reference_by_name[value.name])
+                alignment.add(value, reference_result, by="name", sure=False)
+
+
+def _match_fused_by_weights(alignment: Alignment, sharing_weights: list[tuple[Step, Step]]) -> None:
+    """Match the results of unpaired steps that share a weight. A fused node keeps the weights of its parts.
+
+    Where a step shares weights with several in the other graph, the last of those gives the result.
+    """
+    last_reference: dict[Step, Step] = {}
+    for reference, candidate in sorted(sharing_weights, key=lambda pair: pair[0].node.position):
+        last_reference[candidate] = reference
+    last_candidate: dict[Step, Step] = {}
+    for candidate in sorted(last_reference, key=lambda step: step.node.position):
+        last_candidate[last_reference[candidate]] = candidate
+    for reference, candidate in last_candidate.items():
+        reference_result = alignment.first.result(reference.node.writes()[0])
+        candidate_result = alignment.second.result(candidate.node.writes()[0])
+        alignment.add(candidate_result, reference_result, by="structure", sure=False)
+
+
+def _match_outputs(alignment: Alignment, outputs: Mapping[Value, Value]) -> None:
+    """Match the graphs' outputs as the caller paired them, in place of any other option."""
+    for candidate, reference in outputs.items():
+        if candidate.producer is None:
+            continue
+        evidence: Evidence = "structure"
+        if candidate.name == reference.name:
+            evidence = "name"
+        alignment.tensors[candidate] = Match([reference], by=evidence, sure=True)

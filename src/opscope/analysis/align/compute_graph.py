@@ -15,37 +15,94 @@ from opscope.graph.dtypes import BITS, is_float
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.weights import Weight
 
-_SMALL = 8
-"""Up to this size a constant is a setting of its node, and above it a weight."""
-_HEAD = 48
+_MAX_SETTING_SIZE = 8
+"""Up to this many elements a constant is a setting of its node, and above it a weight."""
+_HEAD_SIZE = 48
+"""How many of a weight's first elements are compared."""
 
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """A node that computes."""
+    """A node that computes, with the casts and the quantization around it taken away."""
 
     node: Node
     op: str
+    """The operator as it was before any change of precision."""
     operands: list[Value] = field(default_factory=list)
-    """Those that vary, as numbers: in place of integer codes stands what was encoded."""
+    """The operands that vary from run to run. One that is integer codes is replaced by what was encoded."""
     sources: list[Value] = field(default_factory=list)
-    """For each operand the step's result or the input that it is a form of."""
+    """For each operand, the step's result or the graph's input that it is a form of."""
     stored: list[Value] = field(default_factory=list)
+    """The other operands: weights and constants."""
     users: list[Step] = field(default_factory=list)
-    """Without those that read only its shape, which exporters and optimizers share at will."""
-    feeders: list[Step] = field(default_factory=list)
+    """The steps that read its results.
+
+    Those that read only the shape are left out, since exporters and optimizers share them at will.
+    """
+    producers: list[Step] = field(default_factory=list)
+    """The steps whose results it reads."""
 
 
 class ComputeGraph:
+    """The steps of a graph, and the edges between them."""
+
     def __init__(self, graph: Graph) -> None:
         self.steps: dict[Node, Step] = {}
-        self.readers: dict[Value, list[Step]] = {}
-        """By source."""
+        self._consumers: dict[Value, list[Step]] = {}
         self._sources: dict[Value, Value] = {}
-        self._encoded: dict[Value, Value] = {}
-        self._decoded: dict[Value, Value] = {}
-        self._heads: dict[Step, list[tuple[Weight, NDArray[Any]]]] = {}
+        self._before_encoding: dict[Value, Value] = {}
+        self._after_decoding: dict[Value, Value] = {}
+        self._weight_heads: dict[Step, list[tuple[Weight, NDArray[Any]]]] = {}
+        self._add_nodes(graph)
+
+    def source(self, value: Value) -> Value:
+        """The step's result or the graph's input that a value is a cast or a quantized form of."""
+        return self._sources.get(value, value)
+
+    def result(self, value: Value) -> Value:
+        """A step's result as numbers: after its decoding, if it comes as integer codes."""
+        return self._after_decoding.get(value, value)
+
+    def consumers(self, source: Value) -> list[Step]:
+        """The steps that read any form of a source."""
+        return self._consumers.get(source, [])
+
+    def weight_fingerprints(self, step: Step) -> list[Hashable]:
+        """A key for each of the step's float weights. It stays the same in a conversion to float16."""
+        return [
+            (weight.size, _to_key(head, weight.dtype))
+            for weight, head in self._heads_of(step)
+            if is_float(weight.dtype)
+        ]
+
+    def normalized_weights(self, step: Step) -> list[tuple[int, NDArray[Any]]]:
+        """The size of each of the step's weights, and its first elements, centred and of unit length.
+
+        Quantization hardly changes these, and the dot product of two is their correlation.
+        """
+        normalized = []
+        for weight, head in self._heads_of(step):
+            with np.errstate(all="ignore"):
+                numbers = head.astype(np.float64)
+                centred = numbers - numbers.mean()
+                unit_vector = centred / np.linalg.norm(centred)
+            if np.isfinite(unit_vector).all():
+                normalized.append((weight.size, unit_vector))
+        return normalized
+
+    def _heads_of(self, step: Step) -> list[tuple[Weight, NDArray[Any]]]:
+        """The step's weights of real numbers, each with its first elements."""
+        if step not in self._weight_heads:
+            self._weight_heads[step] = [
+                (weight, _read_head(weight))
+                for weight in _stored_tensors(step)
+                if weight.size > _MAX_SETTING_SIZE and weight.dtype in BITS and "complex" not in weight.dtype
+            ]
+        return self._weight_heads[step]
+
+    def _add_nodes(self, graph: Graph) -> None:
         roles = find_roles(graph)
+        # The scales and zero points of dynamic quantization, and all that follows from them alone.
         scales: set[Value] = set()
 
         def varies(value: Value) -> bool:
@@ -54,92 +111,73 @@ class ComputeGraph:
             return value.producer is None or roles.get(value.producer) is not Role.CONSTANT
 
         for node in graph.nodes:
-            plain = graph.dialect.float_form(node)
-            given = [value for value in (*plain.operands, *node.captures) if value is not None]
-            varying = [value for value in given if varies(value)]
+            form = graph.dialect.float_form(node)
             results = node.writes()
             if roles[node] is Role.CONSTANT or not results:
                 continue
-            if not varying and not scales.isdisjoint(given):
+            operands = [value for value in (*form.operands, *node.captures) if value is not None]
+            varying = [value for value in operands if varies(value)]
+            if not varying and not scales.isdisjoint(operands):
                 scales.update(results)
-            elif varying and plain.conversion != "none":
-                self._convert(varying[0], results[0], plain.conversion)
+            elif varying and form.conversion != "none":
+                self._add_conversion(varying[0], results[0], form.conversion)
                 scales.update(results[1:])
             else:
-                self._add(Step(node, plain.op, stored=[v for v in given if not varies(v)]), varying)
+                stored = [value for value in operands if not varies(value)]
+                self._add_step(Step(node, form.op, stored=stored), varying)
 
-    def source(self, value: Value) -> Value:
-        return self._sources.get(value, value)
+    def _add_conversion(self, operand: Value, result: Value, conversion: str) -> None:
+        """Record that `result` is another form of `operand`."""
+        source = self.source(operand)
+        self._sources[result] = source
+        is_encoded = operand in self._before_encoding
+        if conversion == "encodes" or (conversion == "keeps" and is_encoded):
+            self._before_encoding[result] = self._before_encoding.get(operand, operand)
+            return
+        # Codes that no node encoded come from a step. Their decoding may take several nodes in a row.
+        is_latest_form = self._after_decoding.get(source, operand) is operand
+        if conversion == "decodes" and not is_encoded and is_latest_form:
+            self._after_decoding[source] = result
 
-    def result(self, value: Value) -> Value:
-        """A step's result as numbers: after its decoding, if it comes as integer codes."""
-        return self._decoded.get(value, value)
-
-    def fingerprints(self, step: Step) -> list[Hashable]:
-        """Of its float weights. They survive a conversion to float16."""
-        return [
-            (w.size, _rounded(head, w.dtype)) for w, head in self._weight_heads(step) if is_float(w.dtype)
-        ]
-
-    def profiles(self, step: Step) -> list[tuple[int, NDArray[Any]]]:
-        """Its weights' sizes and first values, centred and of unit length. Those survive quantization."""
-        found = []
-        for weight, head in self._weight_heads(step):
-            with np.errstate(all="ignore"):
-                centred = head.astype(np.float64) - head.astype(np.float64).mean()
-                unit = centred / np.linalg.norm(centred)
-            found += [(weight.size, unit)] * bool(np.isfinite(unit).all())
-        return found
-
-    def _weight_heads(self, step: Step) -> list[tuple[Weight, NDArray[Any]]]:
-        if step not in self._heads:
-            weights = [
-                w for w in map(weight_behind, step.stored) if w and w.size > _SMALL and w.dtype in BITS
-            ]
-            self._heads[step] = [
-                (weight, _head(weight)) for weight in weights if "complex" not in weight.dtype
-            ]
-        return self._heads[step]
-
-    def _convert(self, given: Value, result: Value, conversion: str) -> None:
-        self._sources[result] = self.source(given)
-        if conversion == "encodes" or (conversion == "keeps" and given in self._encoded):
-            self._encoded[result] = self._encoded.get(given, given)
-        elif conversion == "decodes" and given not in self._encoded:
-            source = self.source(given)
-            if self._decoded.get(source, given) is given:  # decoding may take several nodes
-                self._decoded[source] = result
-
-    def _add(self, step: Step, varying: list[Value]) -> None:
+    def _add_step(self, step: Step, varying_operands: list[Value]) -> None:
         self.steps[step.node] = step
-        for value in varying:
+        for value in varying_operands:
             source = self.source(value)
-            step.operands.append(self._encoded.get(value, value))
+            step.operands.append(self._before_encoding.get(value, value))
             step.sources.append(source)
-            self.readers.setdefault(source, []).append(step)
+            self._consumers.setdefault(source, []).append(step)
             if source.producer in self.steps:
-                feeder = self.steps[source.producer]
-                step.feeders.append(feeder)
+                producer = self.steps[source.producer]
+                step.producers.append(producer)
                 if step.node.category != "shape":
-                    feeder.users.append(step)
+                    producer.users.append(step)
 
 
 def step_label(step: Step) -> Hashable:
-    """What a conversion keeps of a step: its operator, its weights' sizes, and its small constants."""
-    weights = filter(None, map(weight_behind, step.stored))
-    stored = tuple(
-        weight.size if weight.size > _SMALL else _rounded(_head(weight), weight.dtype) for weight in weights
-    )
-    return step.op, stored, step.node.graph.dialect.key_attributes(step.node)
+    """What a conversion keeps of a step: its operator and attributes, its weights' sizes and its settings."""
+    stored: list[Hashable] = []
+    for tensor in _stored_tensors(step):
+        if tensor.size > _MAX_SETTING_SIZE:
+            stored.append(tensor.size)
+        else:
+            stored.append(_to_key(_read_head(tensor), tensor.dtype))
+    return step.op, tuple(stored), step.node.graph.dialect.key_attributes(step.node)
 
 
-def _head(weight: Weight) -> NDArray[Any]:
+def _stored_tensors(step: Step) -> list[Weight]:
+    return [tensor for tensor in map(weight_behind, step.stored) if tensor is not None]
+
+
+def _read_head(weight: Weight) -> NDArray[Any]:
     try:
-        return weight.head(_HEAD)
-    except OpscopeError:  # its data is missing, which running it will tell
+        return weight.head(_HEAD_SIZE)
+    except OpscopeError:  # its data is missing, which is reported when the model is run
         return np.zeros(1)
 
 
-def _rounded(head: NDArray[Any], dtype: str) -> Hashable:
+def _to_key(elements: NDArray[Any], dtype: str) -> Hashable:
+    """The elements in a hashable form, with floats rounded to float16."""
+    if not is_float(dtype):
+        return tuple(elements.tolist())
     with np.errstate(all="ignore"):
-        return head.astype(np.float16).tobytes() if is_float(dtype) else tuple(head.tolist())
+        return elements.astype(np.float16).tobytes()
