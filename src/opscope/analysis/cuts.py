@@ -1,4 +1,4 @@
-"""The least part of a model that computes some values from others."""
+"""Cuts: the smallest part of a model that computes some values from others."""
 
 from __future__ import annotations
 
@@ -11,48 +11,56 @@ from opscope.graph.model import Graph, Node, Value
 
 @dataclass(frozen=True, slots=True)
 class Cut:
+    """A part of a model: the nodes that compute `outputs` from `inputs` and `weights`."""
+
     nodes: list[Node]
     """In dependency order. A cut inside a nested graph may also hold nodes of the graphs around it."""
     inputs: list[Value]
     outputs: list[Value]
     weights: list[Value]
-    """Those that it reads and that no node of its own holds."""
+    """The weights that it reads and that no node of its own holds."""
 
 
 @dataclass(frozen=True, slots=True)
 class ValuesWhere:
-    """The values for which a test holds, as stops that are too many to list."""
+    """A container of the values for which a predicate is true. It is for stops that are too many to list."""
 
-    holds: Callable[[Value], bool]
+    predicate: Callable[[Value], bool]
 
     def __contains__(self, value: object) -> bool:
-        return isinstance(value, Value) and self.holds(value)
+        return isinstance(value, Value) and self.predicate(value)
 
 
 def enclosing(graph: Graph) -> list[Graph]:
     """The graph and those around it, innermost first."""
     graphs = [graph]
-    while (owner := graphs[-1].owner) is not None:
-        graphs.append(owner.graph)
+    while graph.owner is not None:
+        graph = graph.owner.graph
+        graphs.append(graph)
     return graphs
 
 
 def graph_location(graph: Graph, main: Graph) -> str:
-    """The graph's path, and the function that it is in, if any."""
+    """The graph's path, after the name of the function that it is in, if any."""
     root = enclosing(graph)[-1]
-    return graph.path if root is main else f"function {root.name}/{graph.path}".rstrip("/")
+    if root is main:
+        return graph.path
+    return f"function {root.name}/{graph.path}".rstrip("/")
 
 
 def enclosing_nodes(graph: Graph) -> list[Node]:
-    """The nodes that the graph is inside of, innermost first."""
-    return [around.owner for around in enclosing(graph) if around.owner is not None]
+    """The nodes that the graph is nested in, innermost first."""
+    return [outer.owner for outer in enclosing(graph) if outer.owner is not None]
 
 
 def cut_between(
     stops: Container[Value], outputs: Sequence[Value], within: Container[Node] | None = None
 ) -> Cut:
-    """Walks back from the outputs. What it cannot pass becomes an input: a stop, a graph's input, or
-    the result of a node that is not `within`."""
+    """Find the cut that computes the outputs, by walking back from them.
+
+    What the walk cannot pass becomes an input: a stop, a graph's input, or the result of a node that is
+    not `within`.
+    """
     nodes: set[Node] = set()
     inputs: list[Value] = []
     weights: list[Value] = []
@@ -73,31 +81,37 @@ def cut_between(
         elif producer not in nodes:
             nodes.add(producer)
             pending += reversed(producer.reads())
-    _check_one_place(nodes, outputs)
-    return Cut(in_order(nodes), inputs, list(dict.fromkeys(outputs)), weights)
+    _check_nesting(nodes, outputs)
+    return Cut(nodes=in_order(nodes), inputs=inputs, outputs=list(dict.fromkeys(outputs)), weights=weights)
 
 
 def in_order(nodes: Collection[Node]) -> list[Node]:
-    """Outer graphs first, and each graph's nodes in its own order."""
-    ranks = {
-        graph: [holder.position for holder in enclosing_nodes(graph)]
-        for graph in {node.graph for node in nodes}
-    }
-    return sorted(nodes, key=lambda node: (len(ranks[node.graph]), ranks[node.graph], node.position, node.id))
+    """Sort nodes so that outer graphs come first, and each graph's nodes are in its own order."""
+    graph_keys = {}
+    for graph in {node.graph for node in nodes}:
+        owner_positions = [owner.position for owner in enclosing_nodes(graph)]
+        graph_keys[graph] = (len(owner_positions), owner_positions)
+    return sorted(nodes, key=lambda node: (graph_keys[node.graph], node.position, node.id))
 
 
-def _check_one_place(nodes: set[Node], outputs: Iterable[Value]) -> None:
-    graphs = sorted(
-        {value.graph for value in outputs}, key=lambda graph: (-len(enclosing(graph)), graph.path)
-    )
-    for graph in graphs[1:]:
-        if graph not in enclosing(graphs[0]):
-            raise OpscopeError(f"one model cannot be cut from both '{graphs[0].path}' and '{graph.path}'")
-    for holder in enclosing_nodes(graphs[0]) if graphs else ():
-        if holder in nodes:
+def _check_nesting(nodes: set[Node], outputs: Iterable[Value]) -> None:
+    """Raise an error unless the cut can be one flat graph.
+
+    Each output must be in the innermost output's graph or around it, and the cut must not hold a node
+    that this graph is nested in.
+    """
+    graphs = {value.graph for value in outputs}
+    if not graphs:
+        return
+    innermost, *others = sorted(graphs, key=lambda graph: (-len(enclosing(graph)), graph.path))
+    for graph in others:
+        if graph not in enclosing(innermost):
+            raise OpscopeError(f"one model cannot be cut from both '{innermost.path}' and '{graph.path}'")
+    for owner in enclosing_nodes(innermost):
+        if owner in nodes:
             raise OpscopeError(
-                f"the cut needs both a tensor inside '{graphs[0].path}' and the result of "
-                f"{holder.op} '{holder.label}' around it. Cut either inside or outside"
+                f"the cut needs both a tensor inside '{innermost.path}' and the result of "
+                f"{owner.op} '{owner.label}' around it. Cut either inside or outside"
             )
 
 
@@ -117,4 +131,5 @@ def split_by_nesting(wanted: Sequence[Value], graph: Graph) -> tuple[list[Value]
 def needed_in_graph(wanted: Sequence[Value], graph: Graph) -> list[Value]:
     """The values that `graph` itself has to compute, so that the wanted ones can be observed."""
     direct, nested = split_by_nesting(wanted, graph)
-    return [*direct, *(value for owner in nested for value in owner.reads() if not value.is_stored)]
+    owner_inputs = [value for owner in nested for value in owner.reads() if not value.is_stored]
+    return direct + owner_inputs

@@ -13,84 +13,110 @@ from opscope.graph.model import Model, Value
 from opscope.graph.types import Dim, Shape, ValueType, format_shape
 
 InputShapes = Mapping[str, Sequence[Dim]]
-"""By input name or glob."""
+"""Shapes by input name or glob."""
+
+_SIGNED_TERM = re.compile(r"(^|[+-])([^+-]*)")
+"""One term of a sum such as `past + 1`: its sign, which the first lacks, and its text."""
+_NUMBER = re.compile(r"\s*[0-9]{1,18}\s*")
 
 
 def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Value, ValueType]:
-    """The type of every input. A size given for a symbol also holds for other inputs that use it."""
+    """The type of every input, with the user's shapes in place of the declared ones.
+
+    A size that is given for a symbol also holds for the other inputs that use the symbol.
+    """
     by_name = {value.name: value for value in inputs}
-    by_pattern = {pattern: _dims(pattern, shape) for pattern, shape in shapes.items()}
-    given = {by_name[name]: shape for name, shape in by_input(by_pattern, by_name).items()}
-    sizes: dict[str, Dim] = {}
-    for value, shape in given.items():
-        _check(value, shape)
+    by_pattern = {pattern: _normalize_shape(pattern, shape) for pattern, shape in shapes.items()}
+    user_shapes = {by_name[name]: shape for name, shape in by_input(by_pattern, by_name).items()}
+    symbol_sizes: dict[str, Dim] = {}
+    for value, shape in user_shapes.items():
+        _check_fits(value, shape)
         for declared, size in zip(value.type.shape or (), shape):
             if isinstance(declared, str) and size is not None:
-                sizes.setdefault(declared, size)
-    types = {}
-    for value in inputs:
-        declared_shape = value.type.shape
-        if declared_shape is None:
-            types[value] = replace(value.type, shape=given.get(value))
-        else:
-            pairs = zip(given.get(value, [None] * len(declared_shape)), declared_shape)
-            filled = tuple(substitute(declared, sizes) if size is None else size for size, declared in pairs)
-            types[value] = replace(value.type, shape=filled)
-    return types
+                symbol_sizes.setdefault(declared, size)
+    return {
+        value: replace(
+            value.type, shape=_merge_shapes(value.type.shape, user_shapes.get(value), symbol_sizes)
+        )
+        for value in inputs
+    }
 
 
 def shape_warnings(model: Model, shapes: InputShapes) -> list[str]:
-    """What is doubtful about shapes that are not plainly wrong."""
-    inputs = apply_input_shapes(model.graph.inputs, shapes)
-    clashes = symbol_clashes({value: held.shape for value, held in inputs.items()})
-    return clashes + model.dialect.refused_shapes(model, inputs)
+    """Warnings about input shapes that are doubtful, though not plainly wrong."""
+    input_types = apply_input_shapes(model.graph.inputs, shapes)
+    clashes = symbol_clashes({value: value_type.shape for value, value_type in input_types.items()})
+    return clashes + model.dialect.refused_shapes(model, input_types)
 
 
 def symbol_clashes(shapes: Mapping[Value, Shape | None]) -> list[str]:
-    """Where the inputs' sizes contradict their symbols. Runtimes allow that, and exporters misname axes."""
-    given = [
-        (value, symbol, size)
-        for value, shape in shapes.items()
-        for symbol, size in zip(value.type.shape or (), shape or ())
-        if isinstance(symbol, str) and isinstance(size, int)
-    ]
-    first = {symbol: (size, value.name) for value, symbol, size in reversed(given)}
-    sizes = {symbol: size for symbol, (size, _) in first.items() if "+" not in symbol}
+    """A message for each symbol that the inputs' sizes contradict.
+
+    These are no errors, since runtimes allow it and exporters misname axes.
+    """
+    uses: list[tuple[str, int, str]] = []  # a symbol, its size, and the input that has it
+    first_uses: dict[str, tuple[int, str]] = {}
+    for value, shape in shapes.items():
+        for symbol, size in zip(value.type.shape or (), shape or ()):
+            if isinstance(symbol, str) and isinstance(size, int):
+                uses.append((symbol, size, value.name))
+                first_uses.setdefault(symbol, (size, value.name))
+    # Sums are left out, so that `substitute` works them out from their terms.
+    symbol_sizes = {symbol: size for symbol, (size, _) in first_uses.items() if "+" not in symbol}
     clashes = {}
-    for value, symbol, size in given:
-        if size != first[symbol][0]:
-            clashes[symbol] = (
-                f"{symbol} is {first[symbol][0]} in '{first[symbol][1]}' but {size} in '{value.name}'"
-            )
-        elif isinstance(total := substitute(symbol, sizes), int) and total != size:
-            clashes[symbol] = f"{symbol} works out as {total} but is {size} in '{value.name}'"
+    for symbol, size, name in uses:
+        first_size, first_name = first_uses[symbol]
+        if size != first_size:
+            clashes[symbol] = f"{symbol} is {first_size} in '{first_name}' but {size} in '{name}'"
+            continue
+        expected = substitute(symbol, symbol_sizes)
+        if isinstance(expected, int) and expected != size:
+            clashes[symbol] = f"{symbol} works out as {expected} but is {size} in '{name}'"
     return list(clashes.values())
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
-    """A symbol's size, or that of a sum such as `past + 1` if all its symbols have one."""
-    if not isinstance(dim, str) or dim in sizes:
-        return sizes[dim] if isinstance(dim, str) else dim
+    """Replace a symbol by its size, and a sum such as `past + 1` by its total if all its symbols have one."""
+    if not isinstance(dim, str):
+        return dim
+    if dim in sizes:
+        return sizes[dim]
     total = 0
-    for sign, word in re.findall(r"(^|[+-])([^+-]*)", dim):
-        size = int(word) if re.fullmatch(r"\s*[0-9]{1,18}\s*", word) else sizes.get(word.strip())
+    for sign, term in _SIGNED_TERM.findall(dim):
+        size = int(term) if _NUMBER.fullmatch(term) else sizes.get(term.strip())
         if not isinstance(size, int):
             return dim
-        total += -size if sign == "-" else size
-    return total if total >= 0 else dim
+        if sign == "-":
+            total -= size
+        else:
+            total += size
+    if total < 0:
+        return dim
+    return total
 
 
-def _dims(name: str, shape: Sequence[Dim]) -> Shape:
+def _normalize_shape(name: str, shape: Sequence[Dim]) -> Shape:
+    """Check that a user's shape is a list of sizes, and make it a `Shape`."""
     try:
         if isinstance(shape, str):
             raise TypeError
-        dims = [dim if dim is None or isinstance(dim, str) else operator.index(dim) for dim in shape]
+        return tuple(_normalize_dim(dim) for dim in shape)
     except TypeError:
         raise OpscopeError(f"the shape for '{name}' must be a list of sizes, not {shape!r}") from None
-    return tuple(None if isinstance(dim, int) and dim < 0 else dim for dim in dims)
 
 
-def _check(value: Value, shape: Shape) -> None:
+def _normalize_dim(dim: Dim) -> Dim:
+    """Turn any integer, such as numpy's, into an `int`, and a negative one into None."""
+    if dim is None or isinstance(dim, str):
+        return dim
+    size = operator.index(dim)
+    if size < 0:
+        return None
+    return size
+
+
+def _check_fits(value: Value, shape: Shape) -> None:
+    """Raise an error if the shape contradicts what the input declares."""
     declared = value.type.shape
     if not value.type.is_tensor:
         raise OpscopeError(f"input '{value.name}' is a {value.type}, which has no shape")
@@ -99,6 +125,19 @@ def _check(value: Value, shape: Shape) -> None:
     problem = f"input '{value.name}' is {format_shape(declared)}, so it cannot be {format_shape(shape)}"
     if len(shape) != len(declared):
         raise OpscopeError(f"{problem}: it has {len(declared)} dimensions, not {len(shape)}")
-    for axis, (fixed, size) in enumerate(zip(declared, shape)):
-        if isinstance(fixed, int) and size is not None and size != fixed:
-            raise OpscopeError(f"{problem}: axis {axis} is fixed at {fixed}")
+    for axis, (declared_size, size) in enumerate(zip(declared, shape)):
+        if isinstance(declared_size, int) and size is not None and size != declared_size:
+            raise OpscopeError(f"{problem}: axis {axis} is fixed at {declared_size}")
+
+
+def _merge_shapes(
+    declared: Shape | None, user_shape: Shape | None, symbol_sizes: Mapping[str, Dim]
+) -> Shape | None:
+    """The user's size on each axis that has one, and else the declared size with its symbols filled in."""
+    if declared is None:
+        return user_shape
+    dims = [substitute(dim, symbol_sizes) for dim in declared]
+    for axis, size in enumerate(user_shape or ()):
+        if size is not None:
+            dims[axis] = size
+    return tuple(dims)
