@@ -15,8 +15,10 @@ from opscope.graph.model import AttributeValue, Dialect, Graph, Node, Types, Val
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
 from opscope.graph.weights import Weight
 
-_LONGEST_LITERAL = 16
-_CATEGORIES: dict[Category, str] = {
+_MAX_LITERAL_SIZE = 16
+"""A constant of up to this many integers is taken for a shape, axes or the like."""
+
+_CATEGORY_PATTERNS: dict[Category, str] = {
     "quantization": "quant",
     "layer": "conv(?!ert)|gemm|matmul|matrixmul|dense|correlation|fullyconnected|einsum|attention|"
     "rnn|lstm|gru|bidirectional|^moe|^fc$|^linear$",
@@ -34,34 +36,42 @@ _CATEGORIES: dict[Category, str] = {
     "^(sub|mul|neg|pow|sq|exp|log|abs|erf|sin|cos|floor|ceil|round|sign|average|reciprocal)|div|rsqrt|imum$",
     "container": "tuple|tensorlist|tensorarray",
 }
-"""Patterns for operators' names in small letters, without their prefix and underscores. The first wins."""
+"""Patterns for operator names in lower case, without their prefix and underscores. The first match wins."""
 
 
 @lru_cache(maxsize=4096)
 def guess_category(op: str) -> Category:
-    """Frameworks call the same operators by much the same names."""
-    plain = op.rpartition(".")[2].lower().replace("_", "")
-    return next((category for category, pattern in _CATEGORIES.items() if re.search(pattern, plain)), "other")
+    """An operator's category, judged by its name. Frameworks name their operators much alike."""
+    bare_name = op.rpartition(".")[2].lower().replace("_", "")
+    for category, pattern in _CATEGORY_PATTERNS.items():
+        if re.search(pattern, bare_name):
+            return category
+    return "other"
 
 
 @dataclass(slots=True)
 class Description:
-    """A node's `origin`."""
+    """What a reader records about a node. It is the node's `origin`, and `DescribedDialect` reads it."""
 
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
     key: str = ""
+    """The key attributes, as one short line for the node's box."""
     literal: Weight | None = None
+    """The content of a constant node."""
     source: Sequence[str] = ()
+    """The lines of the program that the node came from."""
     products_per_result: int | None = None
     """How many multiply-accumulates each element of its result takes."""
     loops_back: bool = False
-    """Whether its result is for a loop's next iteration, so that its readers come before it."""
+    """Whether its result is for a loop's next iteration, so that its consumers come before it."""
 
 
 class DescribedDialect(Dialect):
+    """A dialect that creates a model's nodes, and answers questions from each node's `Description`."""
+
     def __init__(self, files: Iterable[str | None]) -> None:
         self.paths = [path for path in files if path]
-        self._ids = count()
+        self._node_ids = count()
 
     def files(self) -> list[str]:
         return self.paths
@@ -73,63 +83,75 @@ class DescribedDialect(Dialect):
         return _description(node).key
 
     def literal(self, value: Value) -> Weight | None:
-        return value.weight or (_description(value.producer).literal if value.producer else None)
+        if value.weight is None and value.producer is not None:
+            return _description(value.producer).literal
+        return value.weight
 
     def source(self, node: Node) -> Sequence[str]:
         return _description(node).source
 
     def macs(self, node: Node, types: Types) -> Quantity:
-        if (each := _description(node).products_per_result) is not None and node.writes():
-            return product(types.of(node.writes()[0]).shape).scaled(each)
+        macs_per_element = _description(node).products_per_result
+        if macs_per_element is not None and node.writes():
+            return product(types.of(node.writes()[0]).shape).scaled(macs_per_element)
         is_leaf = not node.subgraphs and node.callee is None
-        return NOT_KNOWN if is_leaf and node.category in ("layer", "other") else ZERO
+        if is_leaf and node.category in ("layer", "other"):
+            return NOT_KNOWN
+        return ZERO
 
     def add_node(self, graph: Graph, name: str, op: str, category: Category, described: Description) -> Node:
-        graph.nodes.append(Node(next(self._ids), name, op, "", category, graph, described))
-        check_node_count(graph.nodes[-1].id + 1)
-        return graph.nodes[-1]
+        """Append a node to a graph. The caller sets its inputs and outputs."""
+        node = Node(next(self._node_ids), name, op, "", category, graph, described)
+        graph.nodes.append(node)
+        check_node_count(node.id + 1)
+        return node
 
     def add_subgraph(self, holder: Node, role: str) -> Graph:
-        holder.subgraphs = [*holder.subgraphs, Graph(role, self, None, holder)]
-        return holder.subgraphs[-1]
+        """Nest an empty graph in a node. `role` becomes its name, such as `body`."""
+        subgraph = Graph(role, self, origin=None, owner=holder)
+        holder.subgraphs = [*holder.subgraphs, subgraph]
+        return subgraph
 
 
 def add_weight(graph: Graph, weight: Weight) -> Value:
-    graph.weights.append(Value(weight.name, graph, None, weight.type, weight))
-    return graph.weights[-1]
+    """Add a weight that no node produces, and return its value."""
+    value = Value(weight.name, graph, type=weight.type, weight=weight)
+    graph.weights.append(value)
+    return value
 
 
 def is_setting(constant: Weight) -> bool:
-    """Scalars and short lists of sizes are no weights."""
-    return constant.size <= (_LONGEST_LITERAL if constant.dtype in ("int32", "int64", "bool") else 1)
+    """Whether a constant is a scalar or a short list of sizes, and so does not count as a weight."""
+    if constant.dtype in ("int32", "int64", "bool"):
+        return constant.size <= _MAX_LITERAL_SIZE
+    return constant.size <= 1
 
 
 def window_words(pool: object, strides: object) -> list[str]:
-    """For a node's box: `pool 3×3`, `stride 2×2`. Ones are not worth a word."""
-    listed = (("pool", pool), ("stride", strides))
-    return [
-        f"{label} {'×'.join(map(str, sizes))}"
-        for label, sizes in listed
-        if isinstance(sizes, list) and any(size != 1 for size in sizes)
-    ]
+    """A sliding window's labels for a node's box: `pool 3×3`, `stride 2×2`. All ones are left out."""
+    labels = []
+    for name, sizes in (("pool", pool), ("stride", strides)):
+        if isinstance(sizes, list) and any(size != 1 for size in sizes):
+            labels.append(f"{name} {'×'.join(map(str, sizes))}")
+    return labels
 
 
 def hold_constant(value: Value, weight: Weight) -> None:
-    """Makes it a constant node's result."""
+    """Set the content of a constant node's output. Unless `is_setting`, it also counts as a weight."""
     assert value.producer is not None
-    _description(value.producer).literal, value.type = weight, weight.type
+    _description(value.producer).literal = weight
+    value.type = weight.type
     if not is_setting(weight):
         value.weight = weight
         value.graph.weights.append(value)
 
 
 def finish(root: Graph) -> Graph:
-    """Works out consumers, captures and the order from the nodes' operands."""
-    return link(
-        root, {node for graph in root.walk() for node in graph.nodes if _description(node).loops_back}
-    )
+    """Work out consumers, captures and the node order from the nodes' inputs. Returns `root`."""
+    looping_back = {node for graph in root.walk() for node in graph.nodes if _description(node).loops_back}
+    return link(root, looping_back)
 
 
 def _description(node: Node) -> Description:
-    described: Description = node.origin
-    return described
+    description: Description = node.origin
+    return description

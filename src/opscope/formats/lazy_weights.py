@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class FetchedWeight(Weight):
+    """A weight that calls `fetch` for its elements each time they are read. That gives flat arrays."""
+
     __slots__ = ("_fetch",)
 
     def __init__(
@@ -33,23 +35,26 @@ class FetchedWeight(Weight):
 def raw_weight(
     name: str, dtype: str, shape: Iterable[int], source: Source, start: int, length: int
 ) -> Weight:
-    """Little-endian elements in a byte range."""
+    """A weight whose elements lie, little-endian, in a byte range of a source."""
 
     def fetch() -> Iterator[NDArray[Any]]:
         from opscope.formats.packing import from_raw
 
         if dtype not in BITS or length != weight.nbytes:
             raise OpscopeError(f"the {length:,} bytes of '{name}' cannot be read as {weight.type}")
-        left = weight.size  # packed types may end in padding
+        remaining = weight.size  # packed types may end in padding
         for chunk in source.chunks(start, length):
-            yield (elements := from_raw(chunk, dtype)[:left])
-            left -= len(elements)
+            elements = from_raw(chunk, dtype)[:remaining]
+            yield elements
+            remaining -= len(elements)
 
     weight = FetchedWeight(name, dtype, shape, fetch)
     return weight
 
 
 def absent_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weight:
+    """A weight with a type but no values. Reading it raises an error with `why` as its message."""
+
     def fetch() -> Iterator[NDArray[Any]]:
         raise OpscopeError(why)
 
@@ -57,15 +62,17 @@ def absent_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weig
 
 
 def listed_weight(name: str, dtype: str, shape: Iterable[int], elements: Iterable[Any]) -> Weight:
+    """A weight whose elements are Python numbers, in row-major order."""
+    numbers = list(elements)
+
     def fetch() -> Iterator[NDArray[Any]]:
         import numpy as np
 
         from opscope.graph.dtypes import numpy_dtype
 
         try:
-            yield np.array(listed, numpy_dtype(dtype))
+            yield np.array(numbers, numpy_dtype(dtype))
         except (OverflowError, ValueError) as error:
             raise OpscopeError(f"'{name}' does not hold {dtype} values: {error}") from None
 
-    listed = list(elements)
     return FetchedWeight(name, dtype, shape, fetch)

@@ -9,8 +9,8 @@ import re
 
 from opscope.base.source import Source, decode_text
 
-_EXPORT = "Export the model to ONNX first, for instance with torch.onnx.export"
-_MAGIC = (
+_EXPORT_ADVICE = "Export the model to ONNX first, for instance with torch.onnx.export"
+_SIGNATURES = (
     (0, b"GGUF", "a GGUF file (llama.cpp). It holds weights but no graph"),
     (4, b"TFL3", "a TensorFlow Lite model. Convert it to ONNX first, for instance with tf2onnx"),
     (4, b"ORTM", "an ONNX Runtime .ort file. Use the .onnx file that it was made from"),
@@ -20,36 +20,46 @@ _MAGIC = (
     (0, b"\x28\xb5\x2f\xfd", "a Zstandard archive. Unpack it first"),
     (257, b"ustar", "a tar archive. Unpack it first"),
 )
+"""An offset, the magic bytes there, and the description."""
+
+_TORCH_LEGACY_MAGIC = b"\x80\x02\x8a\x0al\xfc\x9cF"
+"""The pickled number with which `torch.save` starts a file that is not a zip archive."""
+_ZIP_TAIL_BYTES = 65536
 
 
 def identify(source: Source, head: bytes) -> str | None:
-    """Completes the sentence "FILE is …" for files with a sure signature. Nothing is unpickled."""
+    """Describe a file that has a sure signature, to follow "FILE is". Nothing is unpickled."""
     if not head:
         return "empty (0 bytes)"
-    for offset, magic, description in _MAGIC:
+    for offset, magic, description in _SIGNATURES:
         if head.startswith(magic, offset):
             return description
     if head.startswith(b"PK\x03\x04"):
         return _identify_zip(source, head)
-    if head.startswith(b"\x80\x02\x8a\x0al\xfc\x9cF"):
-        return f"a PyTorch checkpoint, which opscope never unpickles. {_EXPORT}"
+    if head.startswith(_TORCH_LEGACY_MAGIC):
+        return f"a PyTorch checkpoint, which opscope never unpickles. {_EXPORT_ADVICE}"
+    # A pickle's protocol, 2 to 5, and then an opcode that starts a frame, a global or a container.
     if re.match(rb"\x80[\x02-\x05][\x95c}\](]", head):
-        return f"a Python pickle, such as a PyTorch checkpoint, which opscope never unpickles. {_EXPORT}"
+        return (
+            f"a Python pickle, such as a PyTorch checkpoint, which opscope never unpickles. {_EXPORT_ADVICE}"
+        )
+    # A 64-bit length that is under 4 GB, and then a JSON object.
     if head[4:8] == bytes(4) and re.match(rb'\{\s*["}]', head[8:]):
-        return f"a safetensors file. It holds weights but no graph. {_EXPORT}"
+        return f"a safetensors file. It holds weights but no graph. {_EXPORT_ADVICE}"
     if not head.strip(b"\0"):
         return "filled with zero bytes at its start, as an unfinished download is"
     return _identify_text(decode_text(head).lstrip())
 
 
 def describe_unknown(head: bytes) -> str:
-    """The same, as far as it can be told, for a file that no reader took."""
+    """Describe a file that no reader took, to follow "FILE is"."""
     text = decode_text(head).strip()
     if not text:
         return "empty but for white space"
     # Raw floats have zero bytes as UTF-16 has, and decode to printable CJK characters.
     is_raw_data = b"\0" in head and not text[0].isascii()
-    if is_raw_data or "\ufffd" in text[:-1] or not "".join(text.split()).isprintable():
+    is_undecodable = "\ufffd" in text[:-1]  # `head` may end in the middle of the last character
+    if is_raw_data or is_undecodable or not "".join(text.split()).isprintable():
         return f"not a model that opscope can read (it starts with the bytes {head[:8].hex(' ')})"
     if re.search(r"^def load_network\b", text, re.MULTILINE):
         return "a Python script, which is run only with `model_type='trt-network-script'`"
@@ -59,28 +69,32 @@ def describe_unknown(head: bytes) -> str:
 
 def zip_names(source: Source, head: bytes) -> bytes:
     """The parts of a zip archive that hold its members' names: the first header and the directory."""
-    return head + source.read(max(0, source.size - 65536), 65536)
+    return head + source.read(max(0, source.size - _ZIP_TAIL_BYTES), _ZIP_TAIL_BYTES)
 
 
 def _identify_zip(source: Source, head: bytes) -> str:
     names = zip_names(source, head)
     if re.search(rb"/data\.pkl|/archive_format|serialized_exported_program", names):
-        return f"a PyTorch file, which opscope never unpickles. {_EXPORT}"
+        return f"a PyTorch file, which opscope never unpickles. {_EXPORT_ADVICE}"
     if b".npy" in names:
         return "a NumPy .npz archive of arrays, not a model"
     return "a zip archive. Unpack it first"
 
 
 def _identify_text(text: str) -> str | None:
+    """Describe the texts that a failed download leaves in place of a model."""
     if text.startswith(("version https://git-lfs.", "version https://hawser.")):
-        size = re.search(r"^size (\d{1,20})$", text, re.MULTILINE)
-        real = f"the {int(size[1]):,}-byte file" if size else "the file"
-        return f"a Git LFS pointer, not {real} itself. Fetch that with: git lfs pull"
+        real_file = "the file"
+        if size := re.search(r"^size (\d{1,20})$", text, re.MULTILINE):
+            real_file = f"the {int(size[1]):,}-byte file"
+        return f"a Git LFS pointer, not {real_file} itself. Fetch that with: git lfs pull"
+    # One of HTML's opening tags, perhaps after a comment or an XML declaration.
     if re.match(r"(<!--.*?-->\s*|<\?xml[^>]*>\s*)?<(!doctype\s+html|html|head|body)\b", text, re.I | re.S):
-        title = re.search(r"<title[^>]*>([^<]{1,100})", text, re.IGNORECASE)
-        named = f' ("{" ".join(title[1].split())}")' if title else ""
+        page = "an HTML page"
+        if title := re.search(r"<title[^>]*>([^<]{1,100})", text, re.IGNORECASE):
+            page += f' ("{" ".join(title[1].split())}")'
         return (
-            f"an HTML page{named}, not a model. Download the file itself: "
+            f"{page}, not a model. Download the file itself: "
             "on Hugging Face use /resolve/ in place of /blob/, on GitHub /raw/"
         )
     return None
