@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap, deque
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from opscope.base.limits import check_node_count
 from opscope.formats.onnx.attributes import constant_tensor, counts_as_weight, graphs_in
@@ -20,104 +21,123 @@ from opscope.graph.weights import Weight
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""
 
+_UnresolvedInput = tuple[Node, list[Value | None], int, str]
+"""An input that nothing before its node defines: the node, its inputs, the index there, and the name."""
+
+_Captures = dict[Node, dict[Value, None]]
+"""For each node with subgraphs, the outer values that those read, as an ordered set."""
+
 
 @dataclass(slots=True)
-class Oddities:
+class SpecViolations:
     """What the file does against the specification. Each is read in the way that runtimes read it."""
 
-    unsorted: bool = False
-    on_cycle: Node | None = None
-    redefined: list[str] = field(default_factory=list)
+    is_unsorted: bool = False
+    node_on_cycle: Node | None = None
+    redefined_names: list[str] = field(default_factory=list)
 
 
 class Builder:
+    """Builds all the graphs of one model, and numbers their nodes.
+
+    In its methods, `local` has a graph's own values by name, and `outer` those of the graphs around it.
+    The keys are names as protobuf gives them, so they are bytes where they are not valid UTF-8.
+    """
+
     def __init__(self, dialect: Dialect, storage: Storage) -> None:
-        self.dialect = dialect
-        self.storage = storage
-        self.functions: dict[FunctionKey, Graph] = {}
-        self.oddities = Oddities()
+        self.violations = SpecViolations()
         self.node_count = 0
-        self._types: dict[bytes, ValueType] = {}
+        self._dialect = dialect
+        self._storage = storage
+        self._functions: dict[FunctionKey, Graph] = {}
+        self._type_cache: dict[bytes, ValueType] = {}
+
+    def declare_function(self, proto: Proto) -> Graph:
+        """Create an empty graph for a FunctionProto. Nodes that are built afterwards can call it."""
+        name = text(proto.name)
+        if proto.overload:
+            name += f":{text(proto.overload)}"
+        function = Graph(name, self._dialect, proto)
+        self._functions[text(proto.domain), text(proto.name), proto.overload] = function
+        return function
 
     def build(self, root: Graph) -> None:
-        """Fills a graph, and those nested in it, from its `origin`."""
-        to_sort: set[Graph] = set()
-        captures: dict[Node, dict[Value, None]] = {}
+        """Fill a graph, and those nested in it, from its `origin`."""
+        unsorted: set[Graph] = set()
+        captures: _Captures = {}
         pending: deque[tuple[Graph, ChainMap[str, Value]]] = deque([(root, ChainMap())])
         while pending:
             graph, outer = pending.popleft()
             local: dict[str, Value] = {}
-            self._define_sources(graph, local)
-            enclosing_nodes, in_order = self._add_nodes(graph, local, outer)
-            self._finish(graph, local, outer)
-            if not in_order:
-                to_sort.add(graph)
+            self._add_weights_and_inputs(graph, local)
+            owners, unresolved = self._add_nodes(graph, local, outer)
+            is_sorted = _resolve_inputs(unresolved, graph, local)
+            if not is_sorted:
+                unsorted.add(graph)
+            _add_outputs(graph, local, outer)
+            self._apply_declared_types(graph, local)
             if graph.owner is not None:
-                to_sort.update(_note_captures(graph, captures))
-            for node in enclosing_nodes:
-                pending += [(inner, outer.new_child(local)) for inner in node.subgraphs]
-        for node, values in captures.items():
-            node.captures = list(values)
-            for value in values:
-                if value.graph is node.graph:
-                    value.capturing_nodes = [*value.capturing_nodes, node]
-        for graph in to_sort:
-            graph.nodes, on_cycle = dependency_order(graph.nodes)
-            for place, node in enumerate(graph.nodes):
-                node.position = place
-            self.oddities.unsorted |= on_cycle is None
-            self.oddities.on_cycle = self.oddities.on_cycle or on_cycle
+                unsorted.update(_collect_captures(graph, captures))
+            for node in owners:
+                pending += [(subgraph, outer.new_child(local)) for subgraph in node.subgraphs]
+        _apply_captures(captures)
+        for graph in unsorted:
+            self._sort_nodes(graph)
 
-    def _define_sources(self, graph: Graph, local: dict[str, Value]) -> None:
+    def _add_weights_and_inputs(self, graph: Graph, local: dict[str, Value]) -> None:
         proto = graph.origin
         if is_function(proto):
             graph.inputs = [local.setdefault(name, Value(text(name), graph)) for name in proto.input]
             return
-        weights: list[tuple[str, Weight]] = [
-            (t.name, DenseWeight(t, self.storage)) for t in proto.initializer
-        ]
-        weights += [(t.values.name, SparseWeight(t, self.storage)) for t in proto.sparse_initializer]
+        weights: list[tuple[str, Weight]] = []
+        for tensor in proto.initializer:
+            weights.append((tensor.name, DenseWeight(tensor, self._storage)))
+        for sparse in proto.sparse_initializer:
+            weights.append((sparse.values.name, SparseWeight(sparse, self._storage)))
         for name, weight in weights:
             if name in local:
-                self.oddities.redefined.append(weight.name)
+                self.violations.redefined_names.append(weight.name)
             local[name] = Value(weight.name, graph, None, weight.type, weight)
             graph.weights.append(local[name])
         for info in proto.input:
             if info.name not in local:
-                local[info.name] = Value(text(info.name), graph, None, self._read_type(info.type))
+                local[info.name] = Value(text(info.name), graph, type=self._read_type(info.type))
             elif graph.owner is None:
                 continue  # a weight listed as an input, as IR 3 requires; a body's inputs go by position
             graph.inputs.append(local[info.name])
 
     def _add_nodes(
         self, graph: Graph, local: dict[str, Value], outer: Mapping[str, Value]
-    ) -> tuple[list[Node], bool]:
-        """Returns the nodes that hold graphs, and whether every value was defined before its use.
+    ) -> tuple[list[Node], list[_UnresolvedInput]]:
+        """Add the nodes in the file's order. Returns those with subgraphs, and the inputs left unresolved.
 
-        This loop is where the time of reading a model goes.
+        This loop is where the time of reading a model goes, so it calls as little as it can.
         """
         check_node_count(self.node_count + len(graph.origin.node))
-        enclosing_nodes = []
-        late: list[tuple[Node, list[Value | None], int, str]] = []
+        owners = []
+        unresolved: list[_UnresolvedInput] = []
         nodes = graph.nodes
-        functions = self.functions
-        for number, proto in enumerate(graph.origin.node, self.node_count):
+        functions = self._functions
+        for node_id, proto in enumerate(graph.origin.node, self.node_count):
             name, op, domain = proto.name, proto.op_type, proto.domain
             category = CATEGORIES.get(op, "other") if domain in KNOWN_DOMAINS else "other"
-            if category == "other" or type(name) is not str:
+            if category == "other" or type(name) is not str:  # a known operator and domain are not bytes
                 name, op, domain = text(name), text(op), text(domain)
-            node = Node(number, name, op, domain, category, graph, proto, len(nodes))
+            node = Node(node_id, name, op, domain, category, graph, proto, len(nodes))
             nodes.append(node)
             if functions and (callee := functions.get((domain, op, proto.overload))):
-                node.callee, node.category = callee, "call"
+                node.callee = callee
+                node.category = "call"
 
             inputs: list[Value | None] = []
-            for key in proto.input[:]:
-                value = local.get(key) if key else None
-                if value is None and key and (value := _from_outside(key, graph, outer)) is None:
-                    late.append((node, inputs, len(inputs), key))
-                if value is not None:
-                    value.consumers.append(node)
+            for key in proto.input[:]:  # a slice is quicker to iterate than protobuf's container
+                value = None
+                if key:
+                    value = local.get(key) or _find_outer_value(key, graph, outer)
+                    if value is None:
+                        unresolved.append((node, inputs, len(inputs), key))
+                    else:
+                        value.consumers.append(node)
                 inputs.append(value)
             node.inputs = inputs
 
@@ -126,92 +146,137 @@ class Builder:
                 value = None
                 if key:
                     if key in local:
-                        self.oddities.redefined.append(text(key))
+                        self.violations.redefined_names.append(text(key))
                     value = local[key] = Value(key if type(key) is str else text(key), graph, node)
                 outputs.append(value)
             node.outputs = outputs
 
             if node.category == "constant":
-                self._read_constant(node)
+                self._add_constant_weight(node)
             elif category == "other" or op not in WITHOUT_GRAPHS:
-                roles = [role for attribute in proto.attribute for role in graphs_in(attribute)]
-                if roles:
-                    node.subgraphs = [Graph(role, self.dialect, inner, node) for role, inner in roles]
-                    enclosing_nodes.append(node)
+                nested = [entry for attribute in proto.attribute for entry in graphs_in(attribute)]
+                if nested:
+                    node.subgraphs = [Graph(role, self._dialect, origin, node) for role, origin in nested]
+                    owners.append(node)
         self.node_count += len(nodes)
+        return owners, unresolved
 
-        in_order = True
-        for node, inputs, position, key in late:
-            value = inputs[position] = local.get(key) or _dangle(key, graph, local)
-            value.consumers.append(node)
-            in_order &= value.producer is None
-        return enclosing_nodes, in_order
-
-    def _read_constant(self, node: Node) -> None:
+    def _add_constant_weight(self, node: Node) -> None:
+        """List a Constant node's tensor among the graph's weights, if it counts as one."""
         attributes = node.origin.attribute
-        value = node.outputs[0] if node.outputs else None
-        if value is None or not attributes:
+        if not attributes or not node.outputs:
             return
-        # Nearly all are one number or a short list of sizes: tell those without making an object.
+        value = node.outputs[0]
+        if value is None:
+            return
+        # Nearly all have a single element: recognise those without making a Weight.
         attribute = attributes[0]
         tensor = attribute.t
-        code = tensor.data_type
-        if code and not tensor.data_location:
+        if tensor.data_type and not tensor.data_location:
             dims = tensor.dims[:]
             if not dims or (len(dims) == 1 and 0 <= dims[0] <= 1):
                 return
-        weight = constant_tensor(attribute, self.storage, value.name)
+        weight = constant_tensor(attribute, self._storage, value.name)
         if weight is not None and counts_as_weight(weight):
-            value.weight, value.type = weight, weight.type
+            value.weight = weight
+            value.type = weight.type
             node.graph.weights.append(value)
 
-    def _finish(self, graph: Graph, local: dict[str, Value], outer: Mapping[str, Value]) -> None:
+    def _apply_declared_types(self, graph: Graph, local: Mapping[str, Value]) -> None:
+        """Type values from the outputs and `value_info`. The first declaration with a shape wins."""
         proto = graph.origin
-        in_function = is_function(proto)
-        for key in proto.output if in_function else [info.name for info in proto.output]:
-            value = local.get(key) or _from_outside(key, graph, outer) or _dangle(key, graph, local)
-            graph.outputs.append(value)
-        for infos in [proto.value_info] if in_function else [proto.output, proto.value_info]:
-            for info in infos:
-                described = local.get(info.name)
-                if described is not None and described.type.shape is None:
-                    declared = self._read_type(info.type)
-                    if described.type is UNKNOWN or declared.shape is not None:
-                        described.type = declared
+        declarations = proto.value_info
+        if not is_function(proto):
+            declarations = chain(proto.output, declarations)
+        for info in declarations:
+            value = local.get(info.name)
+            if value is not None and value.type.shape is None:
+                declared = self._read_type(info.type)
+                if value.type is UNKNOWN or declared.shape is not None:
+                    value.type = declared
 
     def _read_type(self, proto: Proto) -> ValueType:
         # A model has thousands of declarations and few different ones.
         key = proto.SerializeToString()
-        if key not in self._types:
-            self._types[key] = read_type(proto)
-        return self._types[key]
+        if key not in self._type_cache:
+            self._type_cache[key] = read_type(proto)
+        return self._type_cache[key]
+
+    def _sort_nodes(self, graph: Graph) -> None:
+        """Put the nodes in dependency order, and record that they were not, or that there is a cycle."""
+        graph.nodes, node_on_cycle = dependency_order(graph.nodes)
+        for position, node in enumerate(graph.nodes):
+            node.position = position
+        if node_on_cycle is None:
+            self.violations.is_unsorted = True
+        elif self.violations.node_on_cycle is None:
+            self.violations.node_on_cycle = node_on_cycle
 
 
-def _from_outside(key: str, graph: Graph, outer: Mapping[str, Value]) -> Value | None:
-    value = outer.get(key) if graph.owner is not None else None
-    # A branch may name its result like the result of the node that holds it.
-    return None if value is None or value.producer is graph.owner else value
+def _resolve_inputs(unresolved: list[_UnresolvedInput], graph: Graph, local: dict[str, Value]) -> bool:
+    """Connect each input to a later node's output or a dangling value. Returns whether all are dangling."""
+    is_sorted = True
+    for node, inputs, index, key in unresolved:
+        value = local.get(key) or _add_dangling_value(key, graph, local)
+        inputs[index] = value
+        value.consumers.append(node)
+        if value.producer is not None:
+            is_sorted = False
+    return is_sorted
 
 
-def _dangle(key: str, graph: Graph, local: MutableMapping[str, Value]) -> Value:
-    local[key] = Value(text(key), graph)
-    graph.dangling.append(local[key])
-    return local[key]
+def _add_outputs(graph: Graph, local: dict[str, Value], outer: Mapping[str, Value]) -> None:
+    proto = graph.origin
+    keys = proto.output
+    if not is_function(proto):
+        keys = [info.name for info in proto.output]
+    for key in keys:
+        value = local.get(key) or _find_outer_value(key, graph, outer)
+        if value is None:
+            value = _add_dangling_value(key, graph, local)
+        graph.outputs.append(value)
 
 
-def _note_captures(graph: Graph, captures: dict[Node, dict[Value, None]]) -> set[Graph]:
-    """Charges each outer value that a nested graph reads to the nodes around it.
+def _find_outer_value(key: str, graph: Graph, outer: Mapping[str, Value]) -> Value | None:
+    if graph.owner is None:
+        return None
+    value = outer.get(key)
+    # A branch may name its result like the result of the node that owns it.
+    if value is None or value.producer is graph.owner:
+        return None
+    return value
 
-    Returns the graphs in which that shows a value being used before it is made.
+
+def _add_dangling_value(key: str, graph: Graph, local: dict[str, Value]) -> Value:
+    value = local[key] = Value(text(key), graph)
+    graph.dangling.append(value)
+    return value
+
+
+def _collect_captures(graph: Graph, captures: _Captures) -> set[Graph]:
+    """Record each outer value that a nested graph reads as a capture of the nodes around that graph.
+
+    Returns the outer graphs in which a value is captured before the node that produces it.
     """
     unsorted = set()
-    read = [value for node in graph.nodes for value in node.inputs] + graph.outputs
-    for value in read:
-        inner = graph
-        while value is not None and value.graph is not inner and inner.owner is not None:
-            holder = inner.owner
-            captures.setdefault(holder, {})[value] = None
-            inner = holder.graph
-            if value.graph is inner and value.producer is not None and value.producer.id >= holder.id:
-                unsorted.add(inner)
+    used_values = [value for node in graph.nodes for value in node.inputs] + graph.outputs
+    for value in used_values:
+        if value is None:
+            continue
+        scope = graph
+        while value.graph is not scope and scope.owner is not None:
+            owner = scope.owner
+            captures.setdefault(owner, {})[value] = None
+            scope = owner.graph
+            if value.graph is scope and value.producer is not None and value.producer.id >= owner.id:
+                unsorted.add(scope)
     return unsorted
+
+
+def _apply_captures(captures: _Captures) -> None:
+    """Set `Node.captures` and `Value.capturing_nodes`."""
+    for node, values in captures.items():
+        node.captures = list(values)
+        for value in values:
+            if value.graph is node.graph:
+                value.capturing_nodes = [*value.capturing_nodes, node]

@@ -9,57 +9,64 @@ from opscope.formats.onnx.schema import Proto
 from opscope.graph.model import Graph, Node
 
 
-class Calls:
+class FunctionInstances:
+    """Builds and caches the copy of a function's body that belongs to each call."""
+
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._instances: dict[Node, Graph | None] = {}
-        self._enclosing: dict[Graph, tuple[Graph | None, ...]] = {}
+        self._call_stacks: dict[Graph, tuple[Graph | None, ...]] = {}
         """For a copy: the functions that it is inside of, with None for each nested graph on the way."""
         self._copied_nodes = 0
 
     def instance(self, call: Node) -> Graph | None:
-        """None for a recursive call, and past the limits."""
+        """The body for this call. None for a recursive call, and past the limits on depth and size."""
         if call not in self._instances:
-            self._instances[call] = self._copy(call)
+            self._instances[call] = self._instantiate(call)
         return self._instances[call]
 
-    def _copy(self, call: Node) -> Graph | None:
-        root = call.graph
+    def _instantiate(self, call: Node) -> Graph | None:
+        call_stack = self._call_stack(call)
+        function = call.callee
+        if function is None or function in call_stack:
+            return None
+        if len(call_stack) > DEEPEST_CALL or self._copied_nodes > MOST_COPIED_NODES:
+            return None
+        body = Graph(function.name, function.dialect, _bind_attributes(function.origin, call.origin))
+        count_before = self._builder.node_count
+        self._builder.build(body)
+        self._copied_nodes += self._builder.node_count - count_before + 1  # an empty body counts too
+        self._call_stacks[body] = (*call_stack, function)
+        return body
+
+    def _call_stack(self, node: Node) -> tuple[Graph | None, ...]:
+        """The functions that a node is inside of, with None for each nested graph on the way."""
+        root = node.graph
         nesting = 0
         while root.owner is not None:
-            root, nesting = root.owner.graph, nesting + 1
-        enclosing = self._enclosing.get(root, ()) + (None,) * nesting
-        function = call.callee
-        if function is None or function in enclosing:
-            return None
-        if len(enclosing) > DEEPEST_CALL or self._copied_nodes > MOST_COPIED_NODES:
-            return None
-        graph = Graph(function.name, function.dialect, _bound(function.origin, call.origin))
-        before = self._builder.node_count
-        self._builder.build(graph)
-        self._copied_nodes += self._builder.node_count - before + 1
-        self._enclosing[graph] = (*enclosing, function)
-        return graph
+            root = root.owner.graph
+            nesting += 1
+        return self._call_stacks.get(root, ()) + (None,) * nesting
 
 
-def _bound(function: Proto, call: Proto) -> Proto:
+def _bind_attributes(function: Proto, call: Proto) -> Proto:
     """The function with the call's attributes, or its own defaults, in place of references to them."""
     if not (function.attribute or function.attribute_proto):
         return function
-    given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
+    arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     body = type(function)()
     body.CopyFrom(function)
     pending = list(body.node)
     while pending:
         attributes = pending.pop().attribute
-        for position in reversed(range(len(attributes))):
-            attribute = attributes[position]
+        for index in reversed(range(len(attributes))):
+            attribute = attributes[index]
             if not attribute.ref_attr_name:
                 pending += [node for _, graph in graphs_in(attribute) for node in graph.node]
-            elif attribute.ref_attr_name in given:
+            elif attribute.ref_attr_name in arguments:
                 name = attribute.name
-                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.CopyFrom(arguments[attribute.ref_attr_name])
                 attribute.name = name
             else:
-                del attributes[position]
+                del attributes[index]
     return body

@@ -6,16 +6,11 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
 from opscope.base.errors import OpscopeError
 from opscope.formats.onnx import provenance
-from opscope.formats.onnx.attributes import (
-    SELF_CONTAINED,
-    TENSOR,
-    constant_tensor,
-    read_attribute,
-)
+from opscope.formats.onnx.attributes import SELF_CONTAINED, TENSOR, constant_tensor, read_attribute
 from opscope.formats.onnx.builder import Builder
-from opscope.formats.onnx.calls import Calls
+from opscope.formats.onnx.calls import FunctionInstances
 from opscope.formats.onnx.operators.key_attributes import key_attributes
-from opscope.formats.onnx.operators.quantized import plain_form
+from opscope.formats.onnx.operators.quantized import float_form
 from opscope.formats.onnx.schema import text
 from opscope.formats.onnx.tensors.weights import Storage
 from opscope.formats.registry import format_of
@@ -37,29 +32,35 @@ from opscope.graph.weights import Weight
 
 
 class OnnxDialect(Dialect):
+    """The dialect of one ONNX model. Each node's `origin` is its NodeProto."""
+
     is_runnable = True
     infers_shapes = True
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.builder = Builder(self, storage)
-        self._calls = Calls(self.builder)
+        self._instances = FunctionInstances(self.builder)
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
         subgraphs = {graph.name: graph for graph in node.subgraphs}
         return {
-            text(item.name): read_attribute(item, self.storage, subgraphs) for item in node.origin.attribute
+            text(attribute.name): read_attribute(attribute, self.storage, subgraphs)
+            for attribute in node.origin.attribute
         }
 
     def signature(self, node: Node) -> Hashable:
         if node.subgraphs:
             return None
         parts = []
-        for item in node.origin.attribute:
+        for attribute in node.origin.attribute:
             # The message of a large tensor only tells where its values are.
-            if item.type not in SELF_CONTAINED and (item.type != TENSOR or item.t.external_data):
+            if attribute.type in SELF_CONTAINED or (
+                attribute.type == TENSOR and not attribute.t.external_data
+            ):
+                parts.append(attribute.SerializeToString())
+            else:
                 return None
-            parts.append(item.SerializeToString())
         return tuple(parts)
 
     def files(self) -> list[str]:
@@ -71,22 +72,21 @@ class OnnxDialect(Dialect):
 
     def default_attributes(self, function: Graph) -> Mapping[str, AttributeValue]:
         proto = function.origin
-        defaults = {text(item.name): read_attribute(item, self.storage, {}) for item in proto.attribute_proto}
-        return dict.fromkeys(map(text, proto.attribute)) | defaults
+        defaults: dict[str, AttributeValue] = dict.fromkeys(map(text, proto.attribute))
+        for attribute in proto.attribute_proto:
+            defaults[text(attribute.name)] = read_attribute(attribute, self.storage, {})
+        return defaults
 
     def literal(self, value: Value) -> Weight | None:
+        if value.weight is not None:
+            return value.weight
         node = value.producer
-        if (
-            value.weight is None
-            and node is not None
-            and node.category == "constant"
-            and node.origin.attribute
-        ):
+        if node is not None and node.category == "constant" and node.origin.attribute:
             return constant_tensor(node.origin.attribute[0], self.storage, value.name)
-        return value.weight
+        return None
 
     def float_form(self, node: Node) -> FloatForm:
-        return plain_form(node)
+        return float_form(node)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
         return provenance.module_path(node.origin)
@@ -95,7 +95,7 @@ class OnnxDialect(Dialect):
         return provenance.source_lines(node.origin)
 
     def instance(self, call: Node) -> Graph | None:
-        return self._calls.instance(call)
+        return self._instances.instance(call)
 
     def infer_types(
         self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
@@ -105,8 +105,8 @@ class OnnxDialect(Dialect):
         return infer_types(model, fixed, only)
 
     def overridable_weights(self, graph: Graph) -> list[Value]:
-        listed = {text(info.name) for info in graph.origin.input}
-        return [value for value in graph.weights if value.producer is None and value.name in listed]
+        input_names = {text(info.name) for info in graph.origin.input}
+        return [value for value in graph.weights if value.producer is None and value.name in input_names]
 
     def table_size(self, indices: Value) -> int | None:
         from opscope.formats.onnx.operators.input_hints import table_size
@@ -132,12 +132,13 @@ class OnnxDialect(Dialect):
         return find_data_dependent_sizes(model)
 
     def flaws(self, model: Model, types: Types) -> Iterable[Flaw]:
-        from opscope.formats.onnx.validity import schema_flaws
+        from opscope.formats.onnx.validity import find_flaws
 
-        return schema_flaws(model, types)
+        return find_flaws(model, types)
 
 
 def onnx_storage(model: Model) -> Storage:
+    """Where an ONNX model's tensors are stored. For any other model, raises an error with advice."""
     if not isinstance(model.dialect, OnnxDialect):
         advice = format_of(model.format).conversion_advice
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")

@@ -9,19 +9,25 @@ from opscope.formats.onnx.schema import Proto, text
 
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 """What torch records for a node that one of its own passes added."""
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
-_TRACED_FRAME = re.compile(r"(.+)\((\d+)\): (.+)")
+_QUOTED_STRING = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_PYTHON_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
+_TORCHSCRIPT_FRAME = re.compile(r"(.+)\((\d+)\): (.+)")
+"""`model.py(12): forward`"""
+_TORCH_INTERNALS = r"torch[/\\](nn[/\\]modules[/\\]module|jit|onnx)\b"
+"""The files of torch's own call and export machinery, whose frames say nothing about the model."""
 
 
 def module_path(node: Proto) -> tuple[str, ...] | None:
+    """The modules that a NodeProto's metadata puts it in, outermost first. None if it records none."""
     namespace = None
     for entry in node.metadata_props:
         key = entry.key
         if key == "pkg.torch.onnx.name_scopes":
             # "['', 'encoder', 'encoder.layer.0', 'add_7']": the last is the node itself.
-            listed = text(entry.value)
-            return None if _NO_MODULE in listed else _from_name_scopes(listed.rpartition(",")[0])
+            name_scopes = text(entry.value)
+            if _NO_MODULE in name_scopes:
+                return None
+            return _parse_name_scopes(name_scopes.rpartition(",")[0])
         if key == "namespace":
             namespace = entry
     if namespace is None:
@@ -29,45 +35,50 @@ def module_path(node: Proto) -> tuple[str, ...] | None:
     # "encoder: Encoder/encoder.layer.0: Layer/add_7: aten.add.Tensor", or a plain "encoder/layer.0".
     parts = text(namespace.value).split("/")
     if ": " in parts[-1]:
-        return _relative([part.partition(": ")[0] for part in parts[:-1]])
+        return _relative_names([part.partition(": ")[0] for part in parts[:-1]])
     return tuple(part for part in parts if part)
 
 
 def source_lines(node: Proto) -> list[str]:
-    """Frames as `file:line in function: code`, outermost first."""
+    """A NodeProto's stack trace, with frames as `file:line in function: code`, outermost first."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.stack_trace":
-            return _python_frames(text(entry.value))
+            return _parse_python_trace(text(entry.value))
     # The TorchScript exporter writes its trace as the node's doc string, innermost first.
-    frames = [_TRACED_FRAME.fullmatch(line) for line in text(node.doc_string).splitlines()]
-    traced = [f"{frame[1]}:{frame[2]} in {frame[3]}" for frame in reversed(frames) if frame]
-    return [
-        line for line in traced if not re.search(r"torch[/\\](nn[/\\]modules[/\\]module|jit|onnx)\b", line)
-    ]
+    frames = []
+    for line in reversed(text(node.doc_string).splitlines()):
+        if match := _TORCHSCRIPT_FRAME.fullmatch(line):
+            frame = f"{match[1]}:{match[2]} in {match[3]}"
+            if not re.search(_TORCH_INTERNALS, frame):
+                frames.append(frame)
+    return frames
 
 
-def _python_frames(trace: str) -> list[str]:
+def _parse_python_trace(trace: str) -> list[str]:
+    """The frames of a traceback as Python prints it, where a frame's code is on the line after it."""
     frames: list[str] = []
-    wants_code = False
+    follows_frame = False
     for line in map(str.strip, trace.splitlines()):
-        if frame := _FRAME.fullmatch(line):
-            frames.append(f"{frame[1]}:{frame[2]} in {frame[3]}")
-        elif wants_code and line:
+        match = _PYTHON_FRAME.fullmatch(line)
+        if match:
+            frames.append(f"{match[1]}:{match[2]} in {match[3]}")
+        elif follows_frame and line:
             frames[-1] += f": {line}"
-        wants_code = frame is not None
+        follows_frame = match is not None
     return frames
 
 
 @lru_cache(maxsize=4096)
-def _from_name_scopes(listed: str) -> tuple[str, ...]:
-    return _relative([single or double for single, double in _QUOTED.findall(listed)])
+def _parse_name_scopes(name_scopes: str) -> tuple[str, ...]:
+    matches = _QUOTED_STRING.findall(name_scopes)
+    return _relative_names([single_quoted or double_quoted for single_quoted, double_quoted in matches])
 
 
-def _relative(qualified: list[str]) -> tuple[str, ...]:
-    """`encoder`, `encoder.layer.0` becomes `encoder`, `layer.0`."""
+def _relative_names(qualified_names: list[str]) -> tuple[str, ...]:
+    """Name each module relative to its parent: `encoder`, `encoder.layer.0` gives `encoder`, `layer.0`."""
     path = []
     parent = ""
-    for name in qualified:
+    for name in qualified_names:
         if name and name != parent:
             path.append(name.removeprefix(f"{parent}."))
             parent = name

@@ -11,48 +11,60 @@ from opscope.base.errors import OpscopeError, quoted
 from opscope.base.source import Source
 from opscope.formats import wire
 from opscope.formats.format import ReadOptions
+from opscope.formats.onnx.builder import SpecViolations
 from opscope.formats.onnx.dialect import OnnxDialect
 from opscope.formats.onnx.schema import ModelProto, Proto, text
 from opscope.formats.onnx.tensors.external import ExternalFiles
 from opscope.formats.onnx.tensors.skeleton import read_skeleton
 from opscope.formats.onnx.tensors.weights import Storage
-from opscope.formats.onnx.text_forms import parse_text, text_form
+from opscope.formats.onnx.text_forms import detect_text_form, parse_text
 from opscope.graph.model import Graph, Model
 
-_GRAPH = 7
-_MODEL_FIELDS = {
+_GRAPH_FIELD = 7
+_IR_VERSION_TAG = 0x08
+"""The first byte of nearly every model: the tag of `ir_version`."""
+_MODEL_WIRE_TYPES = {
     field.number: wire.VARINT if field.type == field.TYPE_INT64 else wire.LENGTH
     for field in ModelProto.DESCRIPTOR.fields
 }
+"""The wire type of each field of a ModelProto, by its number."""
+_MAX_SNIFFED_FIELDS = 10_000
 
 
 def sniff(source: Source, head: bytes) -> bool:
-    """Nearly any protobuf message parses as an empty model, so look for a model's fields and a graph."""
-    if text_form(head):
+    """Whether the content is an ONNX model, whole or damaged.
+
+    Nearly any protobuf message parses as an empty model, so this looks for a model's fields and a graph.
+    """
+    if detect_text_form(head):
         return True
     if head[0] & 7 == wire.GROUP_START:  # `{` and `#` read as that, and all that follows as its inside
         return False
+    starts_like_a_model = head[0] == _IR_VERSION_TAG
     with source.open() as file:
-        seen = 0
+        fields = islice(wire.Reader(file).fields(0, source.size), _MAX_SNIFFED_FIELDS)
         try:
-            for number, wire_type, *_ in islice(wire.Reader(file).fields(0, source.size), 10_000):
-                if _MODEL_FIELDS.get(number, wire_type if seen else None) != wire_type:
+            for index, (number, wire_type, *_) in enumerate(fields):
+                if number in _MODEL_WIRE_TYPES:
+                    if wire_type != _MODEL_WIRE_TYPES[number]:
+                        return False
+                elif index == 0:  # a newer ONNX may have more fields, but would not start with one
                     return False
-                if number == _GRAPH:
+                if number == _GRAPH_FIELD:
                     return True
-                seen += 1
         except wire.OverrunError as error:
-            return head[0] == 0x08 and error.number in (0, *_MODEL_FIELDS)
+            return starts_like_a_model and error.number in (0, *_MODEL_WIRE_TYPES)
         except wire.WireError:
             return False
     # No graph: a download cut off very early, unless a large field shows that it is something else.
-    return head[0] == 0x08 and source.size < 256
+    return starts_like_a_model and source.size < 256
 
 
 def read(source: Source, head: bytes, options: ReadOptions) -> Model:
+    """Read a binary or text model. A binary one's large tensors stay in the file."""
     path = source.name if source.path else None
     storage = Storage(ExternalFiles(path, options), source)
-    if form := text_form(head):
+    if form := detect_text_form(head):
         proto = parse_text(source, form)
     else:
         try:
@@ -62,14 +74,16 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     if not proto.HasField("graph"):
         raise OpscopeError(f"{source.name} has no graph: it is truncated, or not an ONNX model")
     model = _build_model(proto, storage)
-    model.path, model.file_size = path, source.size
+    model.path = path
+    model.file_size = source.size
     return model
 
 
 def read_object(live: object, options: ReadOptions) -> Model | None:
-    """Reads a ModelProto in place: nothing is copied, so it may be above protobuf's 2 GB."""
+    """Read a ModelProto in place. Nothing is copied, so it may be above protobuf's 2 GB."""
     proto: Proto = live
-    if getattr(getattr(live, "DESCRIPTOR", None), "full_name", None) != "onnx.ModelProto":
+    descriptor = getattr(proto, "DESCRIPTOR", None)
+    if getattr(descriptor, "full_name", None) != "onnx.ModelProto":
         return None
     if not proto.HasField("graph"):
         raise OpscopeError("the ModelProto has no graph")
@@ -77,21 +91,24 @@ def read_object(live: object, options: ReadOptions) -> Model | None:
 
 
 def _describe_damage(source: Source, error: Exception) -> str:
-    if isinstance(error, wire.OverrunError) and error.end > source.size and _is_outermost(source, error):
-        if error.number not in _MODEL_FIELDS:
+    """The message for a binary file that does not parse. It tells truncation from other damage."""
+    if isinstance(error, wire.OverrunError) and error.end > source.size and _is_top_level(source, error):
+        if error.number not in _MODEL_WIRE_TYPES:
             return f"{source.name} is truncated, or has stray bytes after byte {error.offset:,}"
         return (
             f"{source.name} is truncated: it has {source.size:,} bytes of at least {error.end:,}. "
             "Download or copy it again"
         )
-    if not source.read(max(0, source.size - 64), 64).strip(b"\0"):
+    last_bytes = source.read(max(0, source.size - 64), 64)
+    if not last_bytes.strip(b"\0"):
         return f"{source.name} is truncated: it ends in zero bytes, as an unfinished download does"
     if isinstance(error, wire.WireError):
         return f"{source.name} is damaged or not an ONNX model: {error}"
     return f"{source.name} is damaged, nested more than 30 graphs deep, or not an ONNX model ({error})"
 
 
-def _is_outermost(source: Source, error: wire.OverrunError) -> bool:
+def _is_top_level(source: Source, error: wire.OverrunError) -> bool:
+    """Whether the overlong field is the ModelProto's own, so that only whole fields precede it."""
     with source.open() as file:
         try:
             for _ in wire.Reader(file).fields(0, error.offset):
@@ -103,15 +120,11 @@ def _is_outermost(source: Source, error: wire.OverrunError) -> bool:
 
 def _build_model(proto: Proto, storage: Storage) -> Model:
     dialect = OnnxDialect(storage)
-    builder = dialect.builder
-    functions = []
-    for function in proto.functions:
-        name = text(function.name) + (f":{text(function.overload)}" if function.overload else "")
-        functions.append(Graph(name, dialect, function))
-        builder.functions[text(function.domain), text(function.name), function.overload] = functions[-1]
+    # All functions are declared before any graph is built, since any graph may call any of them.
+    functions = [dialect.builder.declare_function(function) for function in proto.functions]
     graph = Graph(text(proto.graph.name), dialect, proto.graph)
     for root in (graph, *functions):
-        builder.build(root)
+        dialect.builder.build(root)
     producer = " ".join(text(part) for part in (proto.producer_name, proto.producer_version) if part)
     model = Model(
         "onnx",
@@ -121,44 +134,46 @@ def _build_model(proto: Proto, storage: Storage) -> Model:
         producer=producer or None,
         opsets={text(opset.domain) or "ai.onnx": opset.version for opset in proto.opset_import},
         default_domain="ai.onnx",
-        metadata=_metadata(proto),
+        metadata=_read_metadata(proto),
         origin=proto,
     )
-    model.warnings = storage.external.warnings() + _warnings(model, dialect)
+    model.warnings = storage.external.warnings() + _structure_warnings(model, dialect.builder.violations)
     return model
 
 
-def _metadata(proto: Proto) -> dict[str, str]:
-    described = {
+def _read_metadata(proto: Proto) -> dict[str, str]:
+    """The model's descriptive fields that are set, and then its `metadata_props`."""
+    fields = {
         "doc_string": text(proto.doc_string or proto.graph.doc_string),
         "domain": text(proto.domain),
         "model_version": str(proto.model_version or ""),
     }
-    stated = {key: value for key, value in described.items() if value}
-    return stated | {text(entry.key): text(entry.value) for entry in proto.metadata_props}
+    metadata = {key: value for key, value in fields.items() if value}
+    for entry in proto.metadata_props:
+        metadata[text(entry.key)] = text(entry.value)
+    return metadata
 
 
-def _warnings(model: Model, dialect: OnnxDialect) -> list[str]:
-    oddities = dialect.builder.oddities
-    clashes: list[str] = []
-    dangling: list[str] = []
+def _structure_warnings(model: Model, violations: SpecViolations) -> list[str]:
+    duplicate_names: list[str] = []
+    dangling_names: list[str] = []
     for graph in model.graphs():
         names = [node.name for node in graph.nodes if node.name]
         if len(set(names)) < len(names):
-            clashes += [name for name, count in Counter(names).items() if count > 1]
-        dangling += [value.name for value in graph.dangling]
-    found = []
+            duplicate_names += [name for name, count in Counter(names).items() if count > 1]
+        dangling_names += [value.name for value in graph.dangling]
+
+    warnings = []
     if not model.opsets and model.origin.ir_version >= 3:
-        found.append("the model imports no operator set; the file may be truncated")
-    if oddities.unsorted:
-        found.append("the nodes are not in topological order; they are shown sorted")
-    if oddities.on_cycle:
-        found.append(f"the graph has a cycle through node '{oddities.on_cycle.label}'")
-    for problem, names in (
-        ("duplicate node names", clashes),
-        ("tensors that are defined more than once", oddities.redefined),
-        ("tensors that are used but never defined", dangling),
-    ):
-        if names:
-            found.append(f"{problem}: {quoted(names, 3)}")
-    return found
+        warnings.append("the model imports no operator set; the file may be truncated")
+    if violations.is_unsorted:
+        warnings.append("the nodes are not in topological order; they are shown sorted")
+    if violations.node_on_cycle:
+        warnings.append(f"the graph has a cycle through node '{violations.node_on_cycle.label}'")
+    if duplicate_names:
+        warnings.append(f"duplicate node names: {quoted(duplicate_names, 3)}")
+    if violations.redefined_names:
+        warnings.append(f"tensors that are defined more than once: {quoted(violations.redefined_names, 3)}")
+    if dangling_names:
+        warnings.append(f"tensors that are used but never defined: {quoted(dangling_names, 3)}")
+    return warnings

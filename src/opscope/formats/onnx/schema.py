@@ -20,6 +20,7 @@ with open(os.path.join(os.path.dirname(__file__), "schema.binpb"), "rb") as _fil
 
 
 def message_class(name: str) -> Any:
+    """The class of one of ONNX's messages, such as `ModelProto`, from the private pool."""
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"onnx.{name}"))
 
 
@@ -28,15 +29,22 @@ TensorProto = message_class("TensorProto")
 
 
 def text(field: str | bytes) -> str:
-    """protobuf hands over bytes where a string is not valid UTF-8."""
-    return field if isinstance(field, str) else field.decode("utf-8", "backslashreplace")
+    """A string field as `str`. protobuf hands over bytes where a string is not valid UTF-8."""
+    if isinstance(field, str):
+        return field
+    return field.decode("utf-8", "backslashreplace")
 
 
 def is_function(graph: Proto) -> bool:
-    """A FunctionProto stands in for a GraphProto, but has no weights, and only names for its ends."""
+    """Whether a graph's message is a FunctionProto.
+
+    Unlike a GraphProto, that has no weights, and only names for its inputs and outputs.
+    """
     return bool(graph.DESCRIPTOR.name == "FunctionProto")
 
 
 def plain_domain(domain: str | bytes) -> str:
-    """The standard operators' domain has two spellings, and most tools know only the empty one."""
-    return "" if domain == "ai.onnx" else text(domain)
+    """The domain, with `ai.onnx` spelled as the empty string. Most tools know only that spelling."""
+    if domain == "ai.onnx":
+        return ""
+    return text(domain)

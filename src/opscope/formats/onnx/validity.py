@@ -1,4 +1,7 @@
-"""Nodes against their schemas. onnx's checker stops at the first fault, so it is asked node by node."""
+"""Checking a model against ONNX's specification and its operator schemas.
+
+onnx's checker stops at the first fault, so it is asked node by node.
+"""
 
 from __future__ import annotations
 
@@ -8,115 +11,121 @@ import onnx
 
 from opscope.formats.onnx.schema import plain_domain, text
 from opscope.formats.onnx.types import CODES
-from opscope.graph.model import Flaw, Model, Node, Types
+from opscope.graph.model import Flaw, Model, Node, Types, Value
+from opscope.graph.types import ValueType
 
-_REMEDY = "Export the model again, or correct the node to fit its operator in this opset."
-_CAST = "Insert a Cast, or convert the weight."
+_OPSET_REMEDY = "Add the opset that it was exported for."
+_SCHEMA_REMEDY = "Export the model again, or correct the node to fit its operator in this opset."
+_TYPE_REMEDY = "Insert a Cast, or convert the weight."
+_NONSTANDARD_NODE_REMEDY = "ONNX Runtime accepts it, and other runtimes may not."
+_OMISSION_REMEDY = "onnx's checker refuses this; `opscope extract` mends it."
 
 
-def schema_flaws(model: Model, types: Types) -> Iterator[Flaw]:
+def find_flaws(model: Model, types: Types) -> Iterator[Flaw]:
+    """The model's breaches of the specification: those of the whole, and then at most one for each node."""
     if model.origin.ir_version >= 3 and not model.opsets:
-        yield Flaw(
-            "error",
-            "invalid",
-            None,
-            "the model imports no operator set",
-            "Add the opset that it was exported for.",
-        )
+        yield Flaw("error", "invalid", None, "the model imports no operator set", _OPSET_REMEDY)
         return
-    for value in (value for value in model.graph.inputs if value.type.name is None):
-        yield Flaw("error", "invalid", None, f"the input '{value.name}' has no type", "Declare its type.")
-    yield from _formalities(model)
+    for value in model.graph.inputs:
+        if value.type.name is None:
+            yield Flaw("error", "invalid", None, f"the input '{value.name}' has no type", "Declare its type.")
+    for message in _tolerated_omissions(model):
+        yield Flaw("warning", "not_standard", None, message, _OMISSION_REMEDY)
+
     for root in (model.graph, *model.functions):
-        imports = model.origin.opset_import if root is model.graph else root.origin.opset_import
-        opsets = {plain_domain(entry.domain): entry.version for entry in imports}
+        importer = model.origin if root is model.graph else root.origin
+        opsets = {plain_domain(entry.domain): entry.version for entry in importer.opset_import}
         context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = (
-            min(model.origin.ir_version, onnx.IR_VERSION),
-            opsets or {"": 1},
-        )
-        for node in (node for graph in root.walk() for node in graph.nodes):
-            if flaw := _flaw(node, context) or _type_flaw(node, opsets.get("", 1), types):
-                yield flaw
+        context.ir_version = min(model.origin.ir_version, onnx.IR_VERSION)
+        context.opset_imports = opsets or {"": 1}
+        for graph in root.walk():
+            for node in graph.nodes:
+                flaw = _check_schema(node, context) or _check_input_types(node, opsets.get("", 1), types)
+                if flaw is not None:
+                    yield flaw
 
 
-def _flaw(node: Node, context: onnx.checker.C.CheckerContext) -> Flaw | None:
+def _tolerated_omissions(model: Model) -> Iterator[str]:
+    """A message for each omission that onnx's checker refuses and runtimes let pass."""
+    graph = model.graph
+    for value in (*graph.inputs, *graph.outputs):
+        if value.type.is_tensor and value.type.shape is None:
+            yield f"'{value.name}' has no declared shape"
+    if not graph.name:
+        yield "the graph has no name"
+    if 0 < model.origin.ir_version < 4:
+        input_names = {text(info.name) for info in graph.origin.input}
+        for value in graph.weights:
+            if value.producer is None and value.name not in input_names:
+                yield f"the weight '{value.name}' is not listed as an input, as IR 3 demands"
+
+
+def _check_schema(node: Node, context: onnx.checker.C.CheckerContext) -> Flaw | None:
+    """Ask onnx's checker about one node. What ONNX Runtime accepts anyway is only a warning."""
     try:
-        onnx.checker.check_node(_hollow(node), context)
+        onnx.checker.check_node(_copy_without_contents(node), context)
     except (onnx.checker.ValidationError, ValueError) as error:
-        why = " ".join(str(error).partition("==> Context")[0].split())
-        is_runtimes_own = node.category != "other" and (
-            node.domain.startswith("com.microsoft")
-            or (why.startswith("No Op") and not onnx.defs.has(node.op))
-        )
-        if is_runtimes_own or "is deprecated" in why:
-            return Flaw(
-                "warning", "not_standard", node, why, "ONNX Runtime accepts it, and other runtimes may not."
-            )
-        return Flaw("error", "invalid", node, why.replace(f"({node.name})", ""), _REMEDY)
+        message = " ".join(str(error).partition("==> Context")[0].split())
+        if _is_onnx_runtime_operator(node, message) or "is deprecated" in message:
+            return Flaw("warning", "not_standard", node, message, _NONSTANDARD_NODE_REMEDY)
+        return Flaw("error", "invalid", node, message.replace(f"({node.name})", ""), _SCHEMA_REMEDY)
     return None
 
 
-def _formalities(model: Model) -> Iterator[Flaw]:
-    """What onnx's checker refuses and runtimes let pass."""
-    graph = model.graph
-    lacking = [
-        f"'{value.name}' has no declared shape"
-        for value in (*graph.inputs, *graph.outputs)
-        if value.type.is_tensor and value.type.shape is None
-    ]
-    lacking += ["the graph has no name"] * (not graph.name)
-    if 0 < model.origin.ir_version < 4:
-        listed = {text(info.name) for info in graph.origin.input}
-        unlisted = (value for value in graph.weights if value.producer is None and value.name not in listed)
-        lacking += [
-            f"the weight '{value.name}' is not listed as an input, as IR 3 demands" for value in unlisted
-        ]
-    for message in lacking:
-        yield Flaw(
-            "warning",
-            "not_standard",
-            None,
-            message,
-            "onnx's checker refuses this; `opscope extract` mends it.",
-        )
+def _is_onnx_runtime_operator(node: Node, checker_message: str) -> bool:
+    """Whether the operator is one of ONNX Runtime's own. A few of those use the standard domain."""
+    if node.category == "other":
+        return False
+    if node.domain.startswith("com.microsoft"):
+        return True
+    return checker_message.startswith("No Op") and not onnx.defs.has(node.op)
 
 
-def _type_flaw(node: Node, opset: int, types: Types) -> Flaw | None:
+def _check_input_types(node: Node, opset: int, types: Types) -> Flaw | None:
+    """Check the element types of a standard operator's inputs against its type constraints."""
     if plain_domain(node.domain) or not onnx.defs.has(node.op, opset):
         return None
     schema = onnx.defs.get_schema(node.op, opset)
     formals = schema.inputs
+    if not formals:
+        return None
     # A formal's own `types` cannot be read in onnx 1.20.
-    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
-    bound: dict[str, str] = {}
-    for place, value in enumerate(node.inputs if formals else ()):
-        literal = node.graph.dialect.literal(value) if value else None
-        held = literal.type if literal else types.of(value) if value else None
-        if value is None or held is None or held.kind != "tensor" or held.dtype not in CODES:
+    allowed_types = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
+    bound_dtypes: dict[str, str] = {}  # by type parameter, such as `T`
+    for index, value in enumerate(node.inputs):
+        if value is None:
             continue
-        formal = formals[min(place, len(formals) - 1)]
-        spelled = f"tensor({onnx.TensorProto.DataType.Name(CODES[held.dtype]).lower()})"
-        if spelled not in allowed.get(formal.type_str, [formal.type_str]):
-            return Flaw(
-                "error", "invalid", node, f"its {formal.name}, '{value.name}', cannot be {held.dtype}", _CAST
-            )
-        if formal.is_homogeneous and bound.setdefault(formal.type_str, held.dtype) != held.dtype:
-            message = f"it mixes {bound[formal.type_str]} with the {held.dtype} of '{value.name}'"
-            return Flaw("error", "invalid", node, message, _CAST)
+        value_type = _type_of(value, types)
+        dtype = value_type.dtype
+        if value_type.kind != "tensor" or dtype not in CODES:
+            continue
+        formal = formals[min(index, len(formals) - 1)]  # the last may be variadic
+        type_string = f"tensor({onnx.TensorProto.DataType.Name(CODES[dtype]).lower()})"
+        if type_string not in allowed_types.get(formal.type_str, [formal.type_str]):
+            message = f"its {formal.name}, '{value.name}', cannot be {dtype}"
+            return Flaw("error", "invalid", node, message, _TYPE_REMEDY)
+        if formal.is_homogeneous:
+            bound_dtype = bound_dtypes.setdefault(formal.type_str, dtype)
+            if bound_dtype != dtype:
+                message = f"it mixes {bound_dtype} with the {dtype} of '{value.name}'"
+                return Flaw("error", "invalid", node, message, _TYPE_REMEDY)
     return None
 
 
-def _hollow(node: Node) -> onnx.NodeProto:
-    """With empty tensors and graphs in place of its own, which are checked elsewhere."""
-    origin = node.origin
-    domain = plain_domain(node.domain)
-    inputs, outputs = (
-        [value.name if value else "" for value in side] for side in (node.inputs, node.outputs)
-    )
-    hollow = onnx.helper.make_node(node.op, inputs, outputs, name=node.name, domain=domain)
-    for attribute in origin.attribute:
-        copy = hollow.attribute.add(name=text(attribute.name), type=attribute.type)
+def _type_of(value: Value, types: Types) -> ValueType:
+    literal = value.graph.dialect.literal(value)
+    if literal is not None:
+        return literal.type
+    return types.of(value)
+
+
+def _copy_without_contents(node: Node) -> onnx.NodeProto:
+    """A NodeProto with empty tensors and graphs in place of the node's own, which are checked elsewhere."""
+    inputs = [value.name if value else "" for value in node.inputs]
+    outputs = [value.name if value else "" for value in node.outputs]
+    proto = onnx.helper.make_node(node.op, inputs, outputs, name=node.name, domain=plain_domain(node.domain))
+    for attribute in node.origin.attribute:
+        copy = proto.attribute.add(name=text(attribute.name), type=attribute.type)
         if attribute.ref_attr_name:
             copy.ref_attr_name = text(attribute.ref_attr_name)
         elif attribute.type == copy.TENSOR:
@@ -128,4 +137,4 @@ def _hollow(node: Node) -> onnx.NodeProto:
             copy.g.name = "checked apart"
         elif attribute.type not in (copy.TENSORS, copy.GRAPHS, copy.SPARSE_TENSORS):
             copy.ParseFromString(attribute.SerializeToString())
-    return hollow
+    return proto

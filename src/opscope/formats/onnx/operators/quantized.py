@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from opscope.formats.onnx.operators.operands import operand
 from opscope.graph.model import FloatForm, Node, Value
 
-_FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
+_FLOAT_FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "ConvInteger": ("Conv", (0, 1)),
     "DynamicQuantizeMatMul": ("MatMul", (0, 1, 4)),
     "FusedConv": ("Conv", (0, 1, 2, 3)),
@@ -19,27 +21,47 @@ _FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "MatMulNBits": ("MatMul", (0, 1, 5)),
     "QGemm": ("MatMul", (0, 3, 6)),
     "QLinearAdd": ("Add", (0, 3)),
+    "QLinearAveragePool": ("AveragePool", (0,)),
     "QLinearConv": ("Conv", (0, 3, 8)),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", (0,)),
+    "QLinearLeakyRelu": ("LeakyRelu", (0,)),
     "QLinearMatMul": ("MatMul", (0, 3)),
     "QLinearMul": ("Mul", (0, 3)),
-    **{
-        f"QLinear{op}": (op, (0,))
-        for op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
-    },
+    "QLinearReduceMean": ("ReduceMean", (0,)),
+    "QLinearSigmoid": ("Sigmoid", (0,)),
+    "QLinearSoftmax": ("Softmax", (0,)),
 }
-"""The plain operator, and the positions of the operands that it has too."""
+"""For each operator, the float operator that it stands for, and the positions of that one's inputs."""
 
-_RESULT_SCALES = {"QuantizeLinear": 1, "QLinearConcat": 0, "QGemm": 7}
-"""Where the result's scale is. Its zero point follows."""
-_RESULT_SCALES |= {
-    op: 6 if len(kept) > 1 else 3 for op, (_, kept) in _FORMS.items() if op.startswith("QLinear")
+_OUTPUT_SCALE_POSITIONS = {
+    "QGemm": 7,
+    "QLinearAdd": 6,
+    "QLinearAveragePool": 3,
+    "QLinearConcat": 0,
+    "QLinearConv": 6,
+    "QLinearGlobalAveragePool": 3,
+    "QLinearLeakyRelu": 3,
+    "QLinearMatMul": 6,
+    "QLinearMul": 6,
+    "QLinearReduceMean": 3,
+    "QLinearSigmoid": 3,
+    "QLinearSoftmax": 3,
+    "QuantizeLinear": 1,
 }
+"""Which input is the output's scale. Its zero point is the next."""
 
-ACCUMULATING = ("ConvInteger", "MatMulInteger")
-_MOVING_CODES = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
+"""Their results are int32 sums, which a Cast and a Mul then scale."""
+_DATA_MOVING_OPS = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+"""Their output has the scale of their input."""
+_MAX_DATA_MOVES = 16
+"""How many of those `scale_of_codes` looks through. It needs a bound, as the graph may have a cycle."""
+
+ScaleAndZeroPoint = tuple[Value, Value | None]
 
 
-def plain_form(node: Node) -> FloatForm:
+def float_form(node: Node) -> FloatForm:
+    """The node as it was before quantization, fusion or a change of precision."""
     op = node.op
     if node.category in ("other", "call"):
         return FloatForm(op, node.inputs)
@@ -49,60 +71,102 @@ def plain_form(node: Node) -> FloatForm:
         return FloatForm(op, node.inputs[:1], "encodes")
     if op == "DequantizeLinear":
         return FloatForm(op, node.inputs[:1], "decodes")
-    if op == "Mul" and (sums := next(filter(_is_accumulated, node.inputs), None)):
-        return FloatForm(op, [sums], "decodes")
-    if op == "Add" and _is_convolution_bias(node):
+    if op == "Mul":
+        for value in node.inputs:
+            if _is_unscaled_product(value):
+                return FloatForm(op, [value], "decodes")
+    if op == "Add" and _adds_convolution_bias(node):
         return FloatForm(op, node.inputs[:1], "decodes")
     if op == "QLinearConcat":
+        # After the output's scale and zero point, each tensor is followed by its own.
         return FloatForm("Concat", node.inputs[2::3])
-    if op in _FORMS:
-        plain, positions = _FORMS[op]
-        return FloatForm(plain, [operand(node, position) for position in positions])
+    if op in _FLOAT_FORMS:
+        float_op, positions = _FLOAT_FORMS[op]
+        return FloatForm(float_op, [operand(node, position) for position in positions])
     return FloatForm(op, node.inputs)
 
 
-def scale_of_codes(value: Value) -> tuple[Value, Value | None] | None:
-    """The stored scale and zero point that turn a tensor of integer codes into numbers."""
+def scale_of_codes(value: Value) -> ScaleAndZeroPoint | None:
+    """The scale and zero point of a quantized activation. None unless they are stored single numbers."""
     node = value.producer
-    for _ in range(16):
-        if node is None or node.op not in _MOVING_CODES or (source := operand(node, 0)) is None:
+    for _ in range(_MAX_DATA_MOVES):
+        if node is None or node.op not in _DATA_MOVING_OPS:
+            break
+        source = operand(node, 0)
+        if source is None:
             break
         node = source.producer
-    if node is None or node.op not in _RESULT_SCALES:
+    if node is None or node.op not in _OUTPUT_SCALE_POSITIONS:
         return None
-    scale, zero = (operand(node, _RESULT_SCALES[node.op] + step) for step in (0, 1))
-    stored = [node.graph.dialect.literal(given) for given in (scale, zero) if given]
-    return (scale, zero) if scale and all(held is not None and held.size == 1 for held in stored) else None
+    position = _OUTPUT_SCALE_POSITIONS[node.op]
+    scale = operand(node, position)
+    zero_point = operand(node, position + 1)
+    if scale is None or not _is_stored_scalar(scale):
+        return None
+    if zero_point is not None and not _is_stored_scalar(zero_point):
+        return None
+    return scale, zero_point
 
 
-def weight_scale(node: Node, codes: Value) -> tuple[Value, Value | None] | None:
-    """The scale and zero point for stored integer codes that the node reads as they are."""
-    place = node.inputs.index(codes)
+def weight_scale(node: Node, codes: Value) -> ScaleAndZeroPoint | None:
+    """The scale and zero point of a quantized weight that the node reads without dequantizing it."""
+    position = node.inputs.index(codes)
     if node.op in ("DynamicQuantizeMatMul", "QGemm") or node.op.startswith("QLinear"):
-        scale = operand(node, place + 1) if place <= 3 else None  # a bias has no scale of its own
-        return (scale, operand(node, place + 2)) if scale else None
-    readers = node.writes()[0].consumers
-    if node.op in ACCUMULATING:
-        scaling = [mul for cast in readers for value in cast.writes() for mul in value.consumers]
-        factors = [
-            v for mul in scaling for both in mul.reads() if both.producer for v in both.producer.reads()
-        ]
-        return next(((value, operand(node, 3)) for value in factors if value.is_stored), None)
-    decoder = next((reader for reader in readers if reader.op == "DequantizeLinear"), None)
-    scale = operand(decoder, 1) if decoder else None
-    return (scale, operand(decoder, 2)) if decoder and scale else None
+        if position > 3:  # a bias has no scale of its own
+            return None
+        return _scale_and_zero_point(node, position + 1)
+    consumers = node.writes()[0].consumers
+    if node.op in _INTEGER_PRODUCTS:
+        for factor in _scale_factors(consumers):
+            if factor.is_stored:
+                return factor, operand(node, 3)
+        return None
+    for consumer in consumers:
+        if consumer.op == "DequantizeLinear":
+            return _scale_and_zero_point(consumer, 1)
+    return None
 
 
-def _is_accumulated(value: Value | None) -> bool:
-    """Whether it is the integer sums of a product, cast to floats and not yet scaled."""
-    cast = value.producer if value else None
-    sums = operand(cast, 0) if cast and cast.op == "Cast" else None
-    return sums is not None and sums.producer is not None and sums.producer.op in ACCUMULATING
+def _scale_and_zero_point(node: Node, scale_position: int) -> ScaleAndZeroPoint | None:
+    scale = operand(node, scale_position)
+    if scale is None:
+        return None
+    return scale, operand(node, scale_position + 1)
 
 
-def _is_convolution_bias(add: Node) -> bool:
-    """ConvInteger has no bias, so a Conv's is reshaped and added once the sums are scaled."""
-    scaled, bias = (value.producer if value else None for value in (operand(add, 0), operand(add, 1)))
-    if scaled is None or bias is None or (scaled.op, bias.op) != ("Mul", "Reshape"):
+def _scale_factors(casts: list[Node]) -> Iterator[Value]:
+    """The values that may be scales in `Mul(Cast(integer product), Mul(input scale, weight scale))`."""
+    multiplications = [mul for cast in casts for output in cast.writes() for mul in output.consumers]
+    for mul in multiplications:
+        for value in mul.reads():
+            if value.producer is not None:
+                yield from value.producer.reads()
+
+
+def _is_stored_scalar(value: Value) -> bool:
+    literal = value.graph.dialect.literal(value)
+    return literal is not None and literal.size == 1
+
+
+def _is_unscaled_product(value: Value | None) -> bool:
+    """Whether the value is the result of an integer product, cast to floats and not yet scaled."""
+    if value is None or value.producer is None or value.producer.op != "Cast":
         return False
-    return any(map(_is_accumulated, scaled.inputs)) and all(value.is_stored for value in bias.reads())
+    sums = operand(value.producer, 0)
+    return sums is not None and sums.producer is not None and sums.producer.op in _INTEGER_PRODUCTS
+
+
+def _adds_convolution_bias(add: Node) -> bool:
+    """Whether an Add applies the bias of a Conv that became a ConvInteger.
+
+    That has no bias input, so the bias is reshaped and added once the sums are scaled.
+    """
+    scaled = operand(add, 0)
+    bias = operand(add, 1)
+    if scaled is None or bias is None:
+        return False
+    mul = scaled.producer
+    reshape = bias.producer
+    if mul is None or reshape is None or mul.op != "Mul" or reshape.op != "Reshape":
+        return False
+    return any(map(_is_unscaled_product, mul.inputs)) and all(value.is_stored for value in reshape.reads())

@@ -1,7 +1,8 @@
 """Parsing a model file without its large tensor payloads.
 
 The walk goes down the wire format only into large messages that can hold a tensor. It drops each
-large payload, notes where it was, and leaves a mark in the tensor. protobuf's own parser reads the rest.
+large payload, notes where it was, and leaves a mark in the tensor. protobuf's own parser reads the rest,
+which is the model's skeleton.
 """
 
 from __future__ import annotations
@@ -29,80 +30,103 @@ HOLDERS: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
-"""For each message, the fields through which a tensor can be reached."""
+"""For each kind of message, the fields that lead to a tensor: their numbers and their own kinds."""
 
-FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
+# The numbers of TensorProto's fields.
+FLOAT_DATA = 4
+INT32_DATA = 5
+STRING_DATA = 6
+INT64_DATA = 7
+RAW_DATA = 9
+DOUBLE_DATA = 10
+UINT64_DATA = 11
 EXTERNAL_DATA = 13
-_ELEMENT_TYPES = {
+
+_ELEMENT_WIRE_TYPES = {
     FLOAT_DATA: wire.FIXED32,
     DOUBLE_DATA: wire.FIXED64,
-    **dict.fromkeys((INT32_DATA, INT64_DATA, UINT64_DATA), wire.VARINT),
-    **dict.fromkeys((STRING_DATA, RAW_DATA), wire.LENGTH),
+    INT32_DATA: wire.VARINT,
+    INT64_DATA: wire.VARINT,
+    UINT64_DATA: wire.VARINT,
+    STRING_DATA: wire.LENGTH,
+    RAW_DATA: wire.LENGTH,
 }
-_ATTRIBUTE_LISTS = (7, 8, 9)
+"""For each data field, the wire type of an element that is not packed."""
+_LIST_FIELDS = {"attribute": (7, 8, 9)}
+"""AttributeProto's `floats`, `ints` and `strings`."""
 
 
 @dataclass(slots=True)
 class Span:
-    """A stretch of the file that held one of a tensor's data fields."""
+    """A byte range of the model file that holds one of a tensor's data fields, or a part of one."""
 
     number: int
+    """The field's number in TensorProto."""
     start: int
     end: int
     packed: bool
     """True for the body of one field; False for a run of whole fields, one element each."""
     content_bytes: int
+    """Its size without tags and lengths."""
 
 
 Payload = list[Span]
+"""Where all the data fields of one tensor are."""
 
 
 def read_skeleton(source: Source, large_bytes: int = LARGE_BYTES) -> tuple[Proto, list[Payload]]:
-    """The model without its large payloads, and those payloads' places, by the numbers in the marks."""
+    """Parse a model without its large payloads. Returns the ModelProto, and the payloads that marks index."""
     with source.open() as file:
         reader = wire.Reader(file)
-        payloads = _Payloads(reader)
-        stripper = Stripper(reader, HOLDERS, payloads.note, large_bytes, {"attribute": _ATTRIBUTE_LISTS})
+        collector = _PayloadCollector(reader)
+        stripper = Stripper(reader, HOLDERS, collector.strip_tensor, large_bytes, _LIST_FIELDS)
         content = stripper.message("model", 0, source.size)
-    return ModelProto.FromString(content), payloads.payloads
+    return ModelProto.FromString(content), collector.payloads
 
 
-class _Payloads:
+class _PayloadCollector:
+    """Takes the data fields out of tensors, and records where they are in the file."""
+
     def __init__(self, reader: wire.Reader) -> None:
-        self.reader = reader
+        self._reader = reader
         self.payloads: list[Payload] = []
 
-    def note(self, start: int, end: int) -> bytes:
+    def strip_tensor(self, start: int, end: int) -> bytes:
+        """The TensorProto in a byte range, with a mark in place of its data fields."""
         pieces = []
         spans: Payload = []
-        copied = start
-        for number, wire_type, field_start, body, field_end in self.reader.fields(start, end):
-            if number not in _ELEMENT_TYPES or wire_type not in (wire.LENGTH, _ELEMENT_TYPES[number]):
+        copied_to = start
+        for number, wire_type, field_start, body_start, field_end in self._reader.fields(start, end):
+            if number not in _ELEMENT_WIRE_TYPES:
                 continue
-            if copied < field_start:
-                pieces.append(self.reader.read(copied, field_start))
-            copied = field_end
-            length = field_end - body
+            if wire_type not in (wire.LENGTH, _ELEMENT_WIRE_TYPES[number]):
+                continue  # protobuf keeps this as an unknown field
+            if copied_to < field_start:
+                pieces.append(self._reader.read(copied_to, field_start))
+            copied_to = field_end
+            length = field_end - body_start
             if wire_type == wire.LENGTH and number != STRING_DATA:
-                spans.append(Span(number, body, field_end, True, length))
-            elif spans and _continues(spans[-1], number, field_start):
+                spans.append(Span(number, body_start, field_end, packed=True, content_bytes=length))
+            elif spans and _can_extend(spans[-1], number, field_start):
                 spans[-1].end = field_end
                 spans[-1].content_bytes += length
             else:
-                spans.append(Span(number, field_start, field_end, False, length))
-        pieces.append(self.reader.read(copied, end))
+                spans.append(Span(number, field_start, field_end, packed=False, content_bytes=length))
+        pieces.append(self._reader.read(copied_to, end))
         if spans:
-            pieces.append(mark_field(len(self.payloads)))
+            pieces.append(_encode_mark(len(self.payloads)))
             self.payloads.append(spans)
         return b"".join(pieces)
 
 
-def mark_field(index: int) -> bytes:
-    entry = wire.delimited(1, MARK.encode()) + wire.delimited(2, b"%d" % index)
-    return wire.delimited(EXTERNAL_DATA, entry)
+def _encode_mark(payload_index: int) -> bytes:
+    """An `external_data` field whose key is `MARK` and whose value is the index."""
+    key = wire.delimited(1, MARK.encode())
+    value = wire.delimited(2, b"%d" % payload_index)
+    return wire.delimited(EXTERNAL_DATA, key + value)
 
 
-def _continues(span: Span, number: int, start: int) -> bool:
-    return (
-        span.number == number and span.end == start and not span.packed and start - span.start < CHUNK_BYTES
-    )
+def _can_extend(span: Span, number: int, field_start: int) -> bool:
+    """Whether a one-element field continues a run of them that is still small enough to parse at once."""
+    is_adjacent = span.number == number and span.end == field_start and not span.packed
+    return is_adjacent and field_start - span.start < CHUNK_BYTES
