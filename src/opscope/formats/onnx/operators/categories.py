@@ -7,7 +7,7 @@ from opscope.graph.categories import Category
 KNOWN_DOMAINS = frozenset(
     ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "com.microsoft", "com.microsoft.nchwc")
 )
-"""In any other domain a familiar name may mean anything."""
+"""The domains that `CATEGORIES` applies to. In any other, a familiar name may mean anything."""
 
 _OPERATORS: dict[Category, str] = {
     "layer": """
@@ -72,10 +72,10 @@ _OPERATORS: dict[Category, str] = {
     "shape": "EyeLike Shape Size",
 }
 CATEGORIES: dict[str, Category] = {
-    op: category for category, listed in _OPERATORS.items() for op in listed.split()
+    op: category for category, names in _OPERATORS.items() for op in names.split()
 }
 
-WITHOUT_GRAPHS = frozenset(op for op, category in CATEGORIES.items() if category != "control") - {
-    "FlexAttention"
-}
-"""These never hold a graph, which spares the reader a look at their attributes."""
+WITHOUT_GRAPHS = frozenset(
+    op for op, category in CATEGORIES.items() if category != "control" and op != "FlexAttention"
+)
+"""The operators that never have a subgraph, so that the reader need not look at their attributes."""

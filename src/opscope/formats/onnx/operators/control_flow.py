@@ -8,73 +8,98 @@ from opscope.formats.onnx.operators.operands import (
     int_attribute,
     ints_attribute,
     operand,
-    original,
+    skip_copies,
     stored_numbers,
 )
 from opscope.graph.model import Graph, Node, Value
 
 NO_LIMIT = 2**31 - 1
-"""Exporters write the largest integer where they mean "no limit"."""
+"""A number from here up means "no limit": exporters write the largest integer for that."""
 
 
 @dataclass(frozen=True, slots=True)
-class Carried:
-    """A value that each iteration hands to the next."""
+class CarriedValue:
+    """A loop-carried dependency: a value that each iteration hands to the next."""
 
     initial: Value | None
+    """The node's input."""
     before: Value
+    """The body's input."""
     after: Value
+    """The body's output."""
     final: Value | None
+    """The node's output."""
 
 
 @dataclass(frozen=True, slots=True)
-class Stacked:
-    """A tensor outside the body, of which each iteration reads or writes one slice."""
+class ScannedValue:
+    """A scan input or output: a tensor outside the body, of which each iteration reads or writes a slice."""
 
     whole: Value | None
+    """The node's input or output."""
     piece: Value
+    """The slice: the body's input or output."""
     axis: int
 
 
 @dataclass(frozen=True, slots=True)
 class Iteration:
+    """The body of a Loop or Scan, and how its inputs and outputs connect to the node's."""
+
     body: Graph
-    carried: list[Carried]
-    read: list[Stacked]
-    written: list[Stacked]
+    carried: list[CarriedValue]
+    read: list[ScannedValue]
+    """The scan inputs."""
+    written: list[ScannedValue]
+    """The scan outputs."""
 
 
 def iteration_of(node: Node) -> Iteration | None:
-    """None for any other node, and for the Scan of opset 8, which has an extra input and a batch axis."""
+    """Pair a Loop's or Scan's values with those of its body.
+
+    None for any other node, and for the Scan of opset 8, which has an extra input and a batch axis.
+    """
     if node.category != "control" or len(node.subgraphs) != 1:
         return None
     body = node.subgraphs[0]
     if node.op == "Loop":
-        initial, before, after = node.inputs[2:], body.inputs[2:], body.outputs[1:]
-        count = len(initial)
+        # Leave out the trip count, the iteration number and the conditions.
+        inputs = node.inputs[2:]
+        body_inputs = body.inputs[2:]
+        body_outputs = body.outputs[1:]
+        carried_count = len(inputs)
     elif node.op == "Scan" and len(node.inputs) == len(body.inputs):
-        initial, before, after = node.inputs, body.inputs, body.outputs
-        count = max(0, len(initial) - int_attribute(node, "num_scan_inputs"))
+        inputs = node.inputs
+        body_inputs = body.inputs
+        body_outputs = body.outputs
+        carried_count = max(0, len(inputs) - int_attribute(node, "num_scan_inputs"))
     else:
         return None
-    finals = [*node.outputs, *[None] * len(after)]
-    padding = [0] * (len(before) + len(after))
-    read_axes = ints_attribute(node, "scan_input_axes") + padding
-    written_axes = ints_attribute(node, "scan_output_axes") + padding
+
+    # Pad what may be omitted, so that `zip` drops none of the body's values.
+    outputs = [*node.outputs, *[None] * len(body_outputs)]
+    input_axes = ints_attribute(node, "scan_input_axes") + [0] * len(body_inputs)
+    output_axes = ints_attribute(node, "scan_output_axes") + [0] * len(body_outputs)
+    carried = zip(inputs[:carried_count], body_inputs, body_outputs, outputs)
+    scan_inputs = zip(inputs[carried_count:], body_inputs[carried_count:], input_axes)
+    scan_outputs = zip(outputs[carried_count:], body_outputs[carried_count:], output_axes)
     return Iteration(
         body,
-        [Carried(*values) for values in zip(initial[:count], before, after, finals)],
-        [Stacked(*values) for values in zip(initial[count:], before[count:], read_axes)],
-        [Stacked(*values) for values in zip(finals[count:], after[count:], written_axes)],
+        carried=[CarriedValue(*fields) for fields in carried],
+        read=[ScannedValue(*fields) for fields in scan_inputs],
+        written=[ScannedValue(*fields) for fields in scan_outputs],
     )
 
 
 def may_stop_early(loop: Node) -> bool:
     """Whether a Loop's condition can end it before its trip count does."""
     body = loop.subgraphs[0]
-    start = operand(loop, 1)
-    if start is not None and stored_numbers(start) not in ([True], [1]):
+    initial_condition = operand(loop, 1)
+    if initial_condition is not None and stored_numbers(initial_condition) != [True]:
         return True
     if not body.outputs or len(body.inputs) < 2:
         return True
-    return original(body.outputs[0]) is not body.inputs[1] and stored_numbers(body.outputs[0]) != [True]
+    next_condition = body.outputs[0]
+    if skip_copies(next_condition) is body.inputs[1]:  # the body passes the condition on unchanged
+        return False
+    return stored_numbers(next_condition) != [True]

@@ -7,69 +7,96 @@ from collections.abc import Iterator
 from opscope.formats.onnx.operators.operands import int_attribute, operand
 from opscope.graph.model import Node, Value
 
-_KEEPS_VALUES = frozenset(
+_VALUE_PRESERVING_OPS = frozenset(
     """Cast Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze
     Where""".split()  # noqa: SIM905
 )
-_KEEPS_SHAPE = frozenset(("Cast", "DequantizeLinear", "Identity", "QuantizeLinear"))
-_GATHERS = {"Gather": "axis", "GatherElements": "axis", "GatherBlockQuantized": "gather_axis"}
+_SHAPE_PRESERVING_OPS = frozenset(("Cast", "DequantizeLinear", "Identity", "QuantizeLinear"))
+_GATHER_AXIS_ATTRIBUTES = {"Gather": "axis", "GatherElements": "axis", "GatherBlockQuantized": "gather_axis"}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
-"""In EmbedLayerNormalization: the table for each operand of ids."""
+"""In EmbedLayerNormalization: the position of the table, by the position of the ids that index it."""
+_MAX_CONVERSIONS = 8
+"""How many values `_axis_size` looks at. It needs a bound, as the graph may have a cycle."""
 
 
 def table_size(value: Value) -> int | None:
     """The rows of the smallest table that the value indexes, if it indexes any."""
     sizes = []
-    for node, position in _uses(value, _KEEPS_VALUES):
-        if node.op in _GATHERS and position == 1:
-            sizes.append(_size(operand(node, 0), int_attribute(node, _GATHERS[node.op])))
+    for node, position in _find_uses(value, through=_VALUE_PRESERVING_OPS):
+        if node.op in _GATHER_AXIS_ATTRIBUTES and position == 1:
+            axis = int_attribute(node, _GATHER_AXIS_ATTRIBUTES[node.op])
+            sizes.append(_axis_size(operand(node, 0), axis))
         elif node.op.endswith("EmbedLayerNormalization") and position in _EMBEDDING_TABLES:
-            sizes.append(_size(operand(node, _EMBEDDING_TABLES[position]), 0))
-    return min(filter(None, sizes), default=None)
+            sizes.append(_axis_size(operand(node, _EMBEDDING_TABLES[position]), 0))
+    return min((size for size in sizes if size), default=None)
 
 
 def required_size(value: Value, axis: int) -> int | None:
     """The size that a convolution's or a matrix product's weight demands of an open axis."""
-    rank = len(value.type.shape or ())
-    for node, position in _uses(value, _KEEPS_SHAPE):
+    last_axis = len(value.type.shape or ()) - 1
+    for node, position in _find_uses(value, through=_SHAPE_PRESERVING_OPS):
+        if position != 0:
+            continue
         weight = operand(node, 1)
-        if position == 0 and node.op in ("Conv", "ConvInteger") and axis == 1 and (size := _size(weight, 1)):
-            return size * int_attribute(node, "group", 1)
-        if (
-            position == 0
-            and node.op in ("Gemm", "MatMul")
-            and axis == rank - 1
-            and not int_attribute(node, "transA")
-        ):
-            return _size(weight, -1 if int_attribute(node, "transB") else -2)
+        if node.op in ("Conv", "ConvInteger") and axis == 1:
+            channels_per_group = _axis_size(weight, 1)
+            if channels_per_group:
+                return channels_per_group * int_attribute(node, "group", 1)
+        elif node.op in ("Gemm", "MatMul") and axis == last_axis and not int_attribute(node, "transA"):
+            if int_attribute(node, "transB"):
+                return _axis_size(weight, -1)
+            return _axis_size(weight, -2)
     return None
 
 
-def _uses(start: Value, passing: frozenset[str]) -> Iterator[tuple[Node, int]]:
-    """Each node that reads the value or a rearrangement of it, in nested graphs and functions too."""
-    pending, seen = [start], {start}
+def _find_uses(start: Value, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
+    """Each node that reads the value, with the input's position, in nested graphs and functions too.
+
+    The results of the operators in `through` count as the value itself.
+    """
+    pending = [start]
+    seen = {start}
     while pending:
         value = pending.pop()
         for node in dict.fromkeys(value.consumers):
-            for position in (at for at, given in enumerate(node.inputs) if given is value):
+            for position, node_input in enumerate(node.inputs):
+                if node_input is not value:
+                    continue
                 yield node, position
-                further: list[Value] = []
-                if node.callee is not None and (body := node.graph.dialect.instance(node)) is not None:
-                    further = body.inputs[position : position + 1]
-                elif node.op in passing and (
-                    position > 0 if node.op == "Where" else position == 0 or node.op == "Concat"
-                ):
-                    further = node.writes()
-                pending += [found for found in further if found not in seen]
-                seen.update(further)
+                forwarded = _forwarded_values(node, position, through)
+                pending += [successor for successor in forwarded if successor not in seen]
+                seen.update(forwarded)
 
 
-def _size(table: Value | None, axis: int) -> int | None:
-    for _ in range(8):
-        if table is None:
+def _forwarded_values(node: Node, position: int, through: frozenset[str]) -> list[Value]:
+    """The values that a node passes one of its inputs on to: a function's parameter, or its own outputs."""
+    if node.callee is not None:
+        body = node.graph.dialect.instance(node)
+        if body is not None:
+            return body.inputs[position : position + 1]
+    if node.op in through and _is_data_input(node, position):
+        return node.writes()
+    return []
+
+
+def _is_data_input(node: Node, position: int) -> bool:
+    """Whether an input's elements end up in the result, unlike a shape, indices or a condition."""
+    if node.op == "Where":
+        return position > 0
+    return position == 0 or node.op == "Concat"
+
+
+def _axis_size(weight: Value | None, axis: int) -> int | None:
+    """The declared size of an axis of a weight, which may be behind casts or quantization."""
+    for _ in range(_MAX_CONVERSIONS):
+        if weight is None:
             break
-        shape = table.type.shape or ()
-        if -len(shape) <= axis < len(shape) and isinstance(size := shape[axis], int):
-            return size
-        table = operand(table.producer, 0) if table.producer and table.producer.op in _KEEPS_SHAPE else None
+        shape = weight.type.shape or ()
+        if -len(shape) <= axis < len(shape):
+            size = shape[axis]
+            if isinstance(size, int):
+                return size
+        if weight.producer is None or weight.producer.op not in _SHAPE_PRESERVING_OPS:
+            break
+        weight = operand(weight.producer, 0)
     return None

@@ -7,26 +7,39 @@ from typing import Any
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Node, Value
 
-_LONGEST_READ = 4096
-_PASS_THROUGH = ("Identity", "Cast")
+_MAX_CONSTANT_SIZE = 4096
+_COPYING_OPS = ("Identity", "Cast")
+_MAX_COPIES = 16
+"""How far `skip_copies` goes. It needs a bound, as the graph may have a cycle."""
 
 
 def operand(node: Node, position: int) -> Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
+    """The node's input at a position, or None if it is omitted."""
+    if position < len(node.inputs):
+        return node.inputs[position]
+    return None
 
 
 def int_attribute(node: Node, name: str, default: int = 0) -> int:
-    return next((int(item.i) for item in node.origin.attribute if item.name == name), default)
+    """The value of an integer attribute, read without converting the node's others."""
+    for attribute in node.origin.attribute:
+        if attribute.name == name:
+            return int(attribute.i)
+    return default
 
 
 def ints_attribute(node: Node, name: str) -> list[int]:
-    return next((list(item.ints) for item in node.origin.attribute if item.name == name), [])
+    """The value of an attribute that is a list of integers. Empty if the node lacks it."""
+    for attribute in node.origin.attribute:
+        if attribute.name == name:
+            return list(attribute.ints)
+    return []
 
 
-def original(value: Value | None) -> Value | None:
-    """The value of which this one is a copy or a cast."""
-    for _ in range(16):  # a bound, as the graph may have a cycle
-        if value is None or value.producer is None or value.producer.op not in _PASS_THROUGH:
+def skip_copies(value: Value | None) -> Value | None:
+    """Follow a value back through Identity and Cast nodes, to the value of which it is a copy."""
+    for _ in range(_MAX_COPIES):
+        if value is None or value.producer is None or value.producer.op not in _COPYING_OPS:
             break
         value = operand(value.producer, 0)
     return value
@@ -34,9 +47,13 @@ def original(value: Value | None) -> Value | None:
 
 def stored_numbers(value: Value | None) -> list[Any] | None:
     """The elements of a small constant, or None if it is not one or cannot be read."""
-    value = original(value)
-    literal = value.graph.dialect.literal(value) if value else None
-    if literal is None or literal.size > _LONGEST_READ or literal.dtype.startswith(("string", "complex")):
+    value = skip_copies(value)
+    if value is None:
+        return None
+    literal = value.graph.dialect.literal(value)
+    if literal is None or literal.size > _MAX_CONSTANT_SIZE:
+        return None
+    if literal.dtype.startswith(("string", "complex")):
         return None
     try:
         return list(literal.numpy().ravel().tolist())

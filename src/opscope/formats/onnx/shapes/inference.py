@@ -1,4 +1,4 @@
-"""Types for a whole model: walks the graphs and asks for each node's results in turn.
+"""Types for a whole model: walks the graphs and infers each node's outputs in turn.
 
 We walk, and not the inference library, so that a node that it rejects costs only that node's shapes,
 each call of a function gets its own, and a size that grows in a loop is not taken from the first pass.
@@ -11,239 +11,333 @@ from dataclasses import replace
 
 from opscope.formats.onnx.operators.control_flow import NO_LIMIT, Iteration, iteration_of, may_stop_early
 from opscope.formats.onnx.operators.operands import operand
-from opscope.formats.onnx.shapes.node_inference import ConflictError, Fact, NodeInference
-from opscope.formats.onnx.shapes.symbols import Symbols
+from opscope.formats.onnx.shapes.node_inference import ConflictError, InferredValue, NodeInference
+from opscope.formats.onnx.shapes.symbols import SymbolAliases
 from opscope.graph.model import Graph, Model, Node, Types, Value
 from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, fill_unknown
 
-_DEEPEST_RETRIED_LOOP = 4
-"""A loop's body may be walked several times, so the cost multiplies with nesting."""
+_MAX_LOOP_DEPTH = 4
+"""Inside this many loops, a loop's carried values get no shapes.
+
+Finding them may take several passes over the body, so the cost multiplies with nesting.
+"""
 
 
 def infer_types(model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None) -> Types:
-    walk = _Walk(model)
-    for value in [*fixed, *(value for value in model.graph.inputs if value not in fixed)]:
-        walk.start_from(value, fixed.get(value, value.type))
-    walk.fixed = {value: walk.facts[value] for value in fixed}
-    walk.graph(model.graph, only)
-    return walk.result()
+    """Infer every value's type. See `Dialect.infer_types`."""
+    inference = _ModelInference(model, fixed)
+    inference.infer_graph(model.graph, only)
+    return inference.collect_types()
 
 
-class _Walk:
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        imported = {opset.domain: opset.version for f in model.functions for opset in f.origin.opset_import}
-        self.nodes = NodeInference(imported | model.opsets)
-        self.symbols = Symbols()
-        self.facts: dict[Value, Fact] = {}
-        self.fixed: dict[Value, Fact] = {}
-        self.conflicts: dict[Node, str] = {}
-        self.taken: dict[Node, Graph] = {}
-        self.trips: dict[Node, Dim] = {}
-        self.input_sizes: dict[str, Dim] = {}
+class _ModelInference:
+    """The state of one run of inference. Until `collect_types`, all symbols in it are aliases."""
+
+    def __init__(self, model: Model, fixed: Mapping[Value, ValueType]) -> None:
+        self._model = model
+        self._node_inference = NodeInference(_all_opsets(model))
+        self._aliases = SymbolAliases()
+        self._values: dict[Value, InferredValue] = {}
+        self._conflicts: dict[Node, str] = {}
+        self._taken_branches: dict[Node, Graph] = {}
+        self._trip_counts: dict[Node, Dim] = {}
+        self._input_symbols: dict[str, Dim] = {}
         """What each of the inputs' declared symbols stands for."""
-        self.instances: list[tuple[Graph, Graph]] = []
-        self.loop_depth = 0
-        self.stale = False
-        """Whether a given type overrules a declared size, so that no declared size can be trusted."""
+        self._instances: list[tuple[Graph, Graph]] = []
+        """For each call: the function, and the copy of its body that was inferred."""
+        self._loop_depth = 0
+        self._declared_sizes_are_stale = False
+        """Whether a fixed type overrules a declared size, so that no declared size can be trusted."""
 
-    def start_from(self, value: Value, given: ValueType) -> None:
-        hidden = _map_dims(given, self.symbols.hide)
-        sizes = zip(value.type.shape or (), given.shape or ())
-        self.stale |= any(isinstance(declared, int) and declared != size for declared, size in sizes)
-        self.facts[value] = self.nodes.fact(hidden)
-        for declared, size in zip(value.type.shape or (), hidden.shape or ()):
-            if isinstance(declared, str):
-                self.input_sizes.setdefault(declared, size)
+        for value, value_type in fixed.items():
+            self._set_starting_type(value, value_type)
+        for value in model.graph.inputs:
+            if value not in fixed:
+                self._set_starting_type(value, value.type)
+        self._fixed = {value: self._values[value] for value in fixed}
 
-    def graph(self, graph: Graph, only: Container[Node] | None = None) -> None:
+    def infer_graph(self, graph: Graph, only: Container[Node] | None = None) -> None:
+        """Infer the outputs of a graph's nodes, or of those in `only`, and record their conflicts."""
         for node in graph.nodes:
-            if node.category == "constant" or (only is not None and node not in only):
+            if node.category == "constant":
                 continue  # constants are read on first use
-            self.conflicts.pop(node, None)
+            if only is not None and node not in only:
+                continue
+            self._conflicts.pop(node, None)  # from an earlier pass over a loop's body
             try:
-                results = self._results(node)
+                outputs = self._infer_node(node)
             except ConflictError as conflict:
-                self.conflicts[node] = self.symbols.reveal_text(str(conflict))
-                results = []
-            for position, value in enumerate(node.outputs):
-                if value is not None:
-                    found = results[position] if position < len(results) else self.nodes.fact(UNKNOWN)
-                    self.facts[value] = self._with_declared(value, found)
+                self._conflicts[node] = self._aliases.restore_in_text(str(conflict))
+                outputs = []
+            for index, value in enumerate(node.outputs):
+                if value is None:
+                    continue
+                if index < len(outputs):
+                    inferred = outputs[index]
+                else:
+                    inferred = self._node_inference.make_value(UNKNOWN)
+                self._values[value] = self._merge_with_declared(value, inferred)
 
-    def fact(self, value: Value) -> Fact:
-        if value in self.fixed:
-            return self.fixed[value]
-        if value not in self.facts:
-            literal = value.graph.dialect.literal(value)
-            self.facts[value] = (
-                self.nodes.constant(literal) if literal else self.nodes.fact(self._declared(value))
-            )
-        return self.facts[value]
-
-    def result(self) -> Types:
-        for graph in self.model.graph.walk():
+    def collect_types(self) -> Types:
+        """The result, with the model's own symbols in place of the aliases."""
+        for graph in self._model.graph.walk():
             for value in graph.values():
                 if value.weight is None:
-                    self.facts[value] = self.fact(value)
-        revealed: dict[ValueType, ValueType] = {}
-        inferred = {}
-        for value, fact in self.facts.items():
-            if fact.type not in revealed:
-                revealed[fact.type] = _map_dims(fact.type, self.symbols.reveal)
-            inferred[value] = revealed[fact.type]
+                    self._values[value] = self._look_up(value)
+        restored: dict[ValueType, ValueType] = {}
+        types = {}
+        for value, inferred in self._values.items():
+            if inferred.type not in restored:
+                restored[inferred.type] = _map_dims(inferred.type, self._aliases.restore)
+            types[value] = restored[inferred.type]
         # A name that the file gives to an output's size says more than "unknown".
-        inferred |= {
-            value: fill_unknown(inferred.get(value, UNKNOWN), value.type)
-            for value in self.model.graph.outputs
-        }
-        self._share_with_functions(inferred)
-        trips = {node: self.symbols.reveal(count) for node, count in self.trips.items()}
-        return Types(inferred, trips, self.taken, list(self.conflicts.items()))
+        for value in dict.fromkeys(self._model.graph.outputs):
+            types[value] = fill_unknown(types.get(value, UNKNOWN), value.type)
+        self._add_function_types(types)
+        trips = {node: self._aliases.restore(count) for node, count in self._trip_counts.items()}
+        return Types(types, trips, self._taken_branches, list(self._conflicts.items()))
 
-    def _share_with_functions(self, inferred: dict[Value, ValueType]) -> None:
-        """A function's own body shows what all its calls agree on."""
-        for function, instance in self.instances:
-            for shared_graph, own_graph in zip(function.walk(), instance.walk()):
-                own_values = {value.name: value for value in own_graph.values()}
-                for shared in shared_graph.values():
-                    own = inferred.get(own_values.get(shared.name, shared), UNKNOWN)
-                    inferred[shared] = common_type(inferred.get(shared, own), own)
+    def _set_starting_type(self, value: Value, value_type: ValueType) -> None:
+        """Type an input or a fixed value, and learn what its declared symbols stand for."""
+        aliased = _map_dims(value_type, self._aliases.alias)
+        self._values[value] = self._node_inference.make_value(aliased)
+        declared_shape = value.type.shape or ()
+        for declared, size in zip(declared_shape, value_type.shape or ()):
+            if isinstance(declared, int) and declared != size:
+                self._declared_sizes_are_stale = True
+        for declared, size in zip(declared_shape, aliased.shape or ()):
+            if isinstance(declared, str):
+                self._input_symbols.setdefault(declared, size)
 
-    def _results(self, node: Node) -> list[Fact]:
+    def _look_up(self, value: Value) -> InferredValue:
+        """What is known of a value so far. If nothing was inferred, that is what the file has."""
+        if value in self._fixed:
+            return self._fixed[value]
+        if value not in self._values:
+            literal = value.graph.dialect.literal(value)
+            if literal is not None:
+                self._values[value] = self._node_inference.make_constant(literal)
+            else:
+                self._values[value] = self._node_inference.make_value(self._declared_type(value))
+        return self._values[value]
+
+    def _type_of(self, value: Value | None) -> ValueType:
+        if value is None:
+            return UNKNOWN
+        return self._look_up(value).type
+
+    def _add_function_types(self, types: dict[Value, ValueType]) -> None:
+        """Give the values in each function's own body the types that all its calls agree on."""
+        for function, instance in self._instances:
+            for function_graph, instance_graph in zip(function.walk(), instance.walk()):
+                instance_values = {value.name: value for value in instance_graph.values()}
+                for value in function_graph.values():
+                    type_in_call = types.get(instance_values.get(value.name, value), UNKNOWN)
+                    types[value] = common_type(types.get(value, type_in_call), type_in_call)
+
+    def _infer_node(self, node: Node) -> list[InferredValue]:
+        """The node's outputs. There may be fewer than it has, or none, if the rest are unknown."""
         if node.callee is not None:
-            return self._call(node, node.callee)
-        if not node.subgraphs:
-            return self.nodes.results(node, [self.fact(value) if value else None for value in node.inputs])
-        if (iteration := iteration_of(node)) is not None:
-            return self._iterate(node, iteration)
-        for inner in node.subgraphs:
-            self.graph(inner)
-        if node.op == "If" and len(node.subgraphs) == 2:
-            return self._branch(node)
-        return self.nodes.results(node, [self.fact(value) if value else None for value in node.inputs])
+            return self._infer_call(node, node.callee)
+        if node.subgraphs:
+            iteration = iteration_of(node)
+            if iteration is not None:
+                return self._infer_loop(node, iteration)
+            for subgraph in node.subgraphs:
+                self.infer_graph(subgraph)
+            if node.op == "If" and len(node.subgraphs) == 2:
+                return self._infer_if(node)
+        operands = [self._look_up(value) if value else None for value in node.inputs]
+        return self._node_inference.infer_outputs(node, operands)
 
-    def _call(self, node: Node, function: Graph) -> list[Fact]:
+    def _infer_call(self, node: Node, function: Graph) -> list[InferredValue]:
         body = node.graph.dialect.instance(node)
         if body is None:
             return []
-        for position, formal in enumerate(body.inputs):
-            if (actual := operand(node, position)) is not None:
-                self.facts[formal] = self.fact(actual)
-        self.graph(body)
-        self.instances.append((function, body))
-        return [self.fact(value) for value in body.outputs]
+        for parameter, argument in zip(body.inputs, node.inputs):
+            if argument is not None:
+                self._values[parameter] = self._look_up(argument)
+        self.infer_graph(body)
+        self._instances.append((function, body))
+        return [self._look_up(value) for value in body.outputs]
 
-    def _branch(self, node: Node) -> list[Fact]:
-        self.taken.pop(node, None)
+    def _infer_if(self, node: Node) -> list[InferredValue]:
+        """The outputs of the branch that runs, if that is known, or else what both branches agree on."""
+        self._taken_branches.pop(node, None)
+        taken = self._find_taken_branch(node)
+        if taken is not None:
+            self._taken_branches[node] = taken
+            # The other branch never runs, and need not make sense for these shapes.
+            for branch in node.subgraphs:
+                if branch is not taken:
+                    self._forget_conflicts_in(branch)
+            return [self._look_up(value) for value in taken.outputs]
+        first_branch, second_branch = node.subgraphs
+        outputs = []
+        for first, second in zip(first_branch.outputs, second_branch.outputs):
+            output_type = common_type(self._type_of(first), self._type_of(second))
+            outputs.append(self._node_inference.make_value(output_type))
+        return outputs
+
+    def _find_taken_branch(self, node: Node) -> Graph | None:
         condition = operand(node, 0)
-        taken = self.nodes.content(self.fact(condition)) if condition else None
-        for branch in node.subgraphs:
-            if isinstance(taken, int) and branch.name == ("then_branch" if taken else "else_branch"):
-                self.taken[node] = branch
-                # The other branch never runs, and need not make sense for these shapes.
-                skipped = {inner for other in node.subgraphs if other is not branch for inner in other.walk()}
-                self.conflicts = {at: why for at, why in self.conflicts.items() if at.graph not in skipped}
-                return [self.fact(value) for value in branch.outputs]
-        pairs = zip(*(branch.outputs for branch in node.subgraphs))
-        return [self.nodes.fact(common_type(self.fact(a).type, self.fact(b).type)) for a, b in pairs]
+        if condition is None:
+            return None
+        outcome = self._node_inference.single_element(self._look_up(condition))
+        if not isinstance(outcome, int):
+            return None
+        role = "then_branch" if outcome else "else_branch"
+        return next((branch for branch in node.subgraphs if branch.name == role), None)
 
-    def _iterate(self, node: Node, iteration: Iteration) -> list[Fact]:
-        trips = self.trips[node] = self._enter_body(node, iteration)
-        carried = [self.fact(item.initial).type if item.initial else UNKNOWN for item in iteration.carried]
-        if self.loop_depth >= _DEEPEST_RETRIED_LOOP:
-            carried = [replace(held, shape=None) for held in carried]
-        self.loop_depth += 1
-        while True:  # each further pass knows less than the one before, so this ends
-            for item, held in zip(iteration.carried, carried):
-                self.facts[item.before] = self.nodes.fact(_fill_dtype(held, item.before.type))
-            self.graph(iteration.body)
-            stable = [
-                common_type(held, self.fact(item.after).type)
-                for item, held in zip(iteration.carried, carried)
-            ]
-            if stable == carried:
-                break
-            carried = stable
-        self.loop_depth -= 1
-        finals = [
-            _fill_dtype(held, self.fact(item.after).type) for item, held in zip(iteration.carried, carried)
-        ]
-        varying = {dim for item in iteration.carried for dim in self.fact(item.before).type.shape or ()}
-        varying -= {dim for held in carried for dim in held.shape or ()}
-        for stacked in iteration.written:
-            piece = _map_dims(self.fact(stacked.piece).type, lambda dim: None if dim in varying else dim)
-            finals.append(_with_axis(piece, stacked.axis, trips))
-        return [self.nodes.fact(held) for held in finals]
+    def _forget_conflicts_in(self, branch: Graph) -> None:
+        graphs = set(branch.walk())
+        self._conflicts = {
+            node: message for node, message in self._conflicts.items() if node.graph not in graphs
+        }
+
+    def _infer_loop(self, node: Node, iteration: Iteration) -> list[InferredValue]:
+        """The outputs of a Loop or Scan: its carried values, and then its scan outputs."""
+        trip_count = self._enter_body(node, iteration)
+        self._trip_counts[node] = trip_count
+        carried_types = self._infer_body(iteration)
+
+        output_types = []
+        # The symbols that the body got for carried sizes that change mean nothing outside it.
+        varying_dims: set[Dim] = set()
+        for carried, carried_type in zip(iteration.carried, carried_types):
+            output_types.append(_fill_dtype(carried_type, self._type_of(carried.after)))
+            varying_dims.update(self._type_of(carried.before).shape or ())
+        for carried_type in carried_types:
+            varying_dims.difference_update(carried_type.shape or ())
+
+        for scanned in iteration.written:
+            slice_type = self._type_of(scanned.piece)
+            slice_type = _map_dims(slice_type, lambda dim: None if dim in varying_dims else dim)
+            output_types.append(_insert_axis(slice_type, scanned.axis, trip_count))
+        return [self._node_inference.make_value(output_type) for output_type in output_types]
 
     def _enter_body(self, node: Node, iteration: Iteration) -> Dim:
-        """Types the body's inputs that are not carried, and returns the number of iterations."""
-        trips: Dim = None
-        for stacked in iteration.read:
-            whole = self.fact(stacked.whole).type if stacked.whole else UNKNOWN
-            shape = list(whole.shape or ())
-            if -len(shape) <= stacked.axis < len(shape):
-                trips = shape.pop(stacked.axis)
-                self.facts[stacked.piece] = self.nodes.fact(replace(whole, shape=tuple(shape)))
+        """Type the body's inputs that are not carried. Returns the number of iterations."""
+        trip_count: Dim = None
+        for scanned in iteration.read:
+            input_type = self._type_of(scanned.whole)
+            shape = list(input_type.shape or ())
+            if -len(shape) <= scanned.axis < len(shape):
+                trip_count = shape.pop(scanned.axis)
+                slice_type = replace(input_type, shape=tuple(shape))
+                self._values[scanned.piece] = self._node_inference.make_value(slice_type)
         if node.op == "Loop":
+            # The iteration number and the condition are scalars, unless the file says otherwise.
             for value, dtype in zip(iteration.body.inputs, ("int64", "bool")):
-                self.facts[value] = self.nodes.fact(fill_unknown(value.type, ValueType(dtype, ())))
-            if (limit := operand(node, 0)) is not None and not may_stop_early(node):
-                trips = self.nodes.content(self.fact(limit))
-        return None if isinstance(trips, int) and not 0 <= trips < NO_LIMIT else trips
+                value_type = fill_unknown(value.type, ValueType(dtype, ()))
+                self._values[value] = self._node_inference.make_value(value_type)
+            max_trip_count = operand(node, 0)
+            if max_trip_count is not None and not may_stop_early(node):
+                trip_count = self._node_inference.single_element(self._look_up(max_trip_count))
+        if isinstance(trip_count, int) and not 0 <= trip_count < NO_LIMIT:
+            return None
+        return trip_count
 
-    def _declared(self, value: Value) -> ValueType:
-        # Tools invent symbols such as `unk__12` for inner tensors. Only the inputs' mean anything.
-        return _map_dims(value.type, lambda dim: self.input_sizes.get(dim) if isinstance(dim, str) else dim)
+    def _infer_body(self, iteration: Iteration) -> list[ValueType]:
+        """Infer a loop's body until the carried values' types hold for every iteration. Returns those."""
+        carried_types = [self._type_of(carried.initial) for carried in iteration.carried]
+        if self._loop_depth >= _MAX_LOOP_DEPTH:
+            carried_types = [replace(carried_type, shape=None) for carried_type in carried_types]
+        self._loop_depth += 1
+        while True:  # each further pass knows less than the one before, so this ends
+            for carried, carried_type in zip(iteration.carried, carried_types):
+                input_type = _fill_dtype(carried_type, carried.before.type)
+                self._values[carried.before] = self._node_inference.make_value(input_type)
+            self.infer_graph(iteration.body)
+            next_types = [
+                common_type(carried_type, self._type_of(carried.after))
+                for carried, carried_type in zip(iteration.carried, carried_types)
+            ]
+            if next_types == carried_types:
+                break
+            carried_types = next_types
+        self._loop_depth -= 1
+        return carried_types
 
-    def _with_declared(self, value: Value, found: Fact) -> Fact:
-        """Completes what was inferred from what the file declares. Inference wins where they differ."""
+    def _declared_type(self, value: Value) -> ValueType:
+        """The type that the file declares, with only those symbols that an input has too.
+
+        Tools invent symbols such as `unk__12` for inner tensors, and those mean nothing.
+        """
+        return _map_dims(value.type, self._resolve_declared_dim)
+
+    def _resolve_declared_dim(self, dim: Dim) -> Dim:
+        if isinstance(dim, str):
+            return self._input_symbols.get(dim)
+        return dim
+
+    def _drop_unnamed_dim(self, dim: Dim) -> Dim:
+        """None for a size that involves one of the library's unnamed symbols, or else the size."""
+        if self._aliases.restore(dim) is None:
+            return None
+        return dim
+
+    def _merge_with_declared(self, value: Value, inferred: InferredValue) -> InferredValue:
+        """Complete what was inferred from what the file declares. Inference wins where they differ."""
         if value.type is UNKNOWN or value.producer is None:
-            return found
-        declared = self._declared(value)
-        known = _map_dims(found.type, lambda dim: dim if self.symbols.reveal(dim) is not None else None)
-        if self.stale:
-            declared = replace(
-                declared, shape=None if declared.shape is None else (None,) * len(declared.shape)
-            )
-        if _contradicts(known, declared):
-            result = _map_dims(known, self.symbols.reveal)
-            self.conflicts[value.producer] = (
-                f"'{value.name}' is declared {value.type} but works out as {result}"
-            )
-            return found
-        completed = fill_unknown(known, declared)
-        return (
-            found
-            if completed == known
-            else self.nodes.fact(fill_unknown(completed, found.type), found.record)
-        )
+            return inferred
+        declared_type = self._declared_type(value)
+        if self._declared_sizes_are_stale and declared_type.shape is not None:
+            declared_type = replace(declared_type, shape=(None,) * len(declared_type.shape))
+        known_type = _map_dims(inferred.type, self._drop_unnamed_dim)
+        if _contradicts(known_type, declared_type):
+            shown_type = _map_dims(known_type, self._aliases.restore)
+            message = f"'{value.name}' is declared {value.type} but works out as {shown_type}"
+            self._conflicts[value.producer] = message
+            return inferred
+        completed_type = fill_unknown(known_type, declared_type)
+        if completed_type == known_type:
+            return inferred
+        return self._node_inference.make_value(fill_unknown(completed_type, inferred.type), inferred.ir_value)
 
 
-def _map_dims(held: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
-    if held.shape is None and not held.parts:
-        return held
-    shape = None if held.shape is None else tuple(map(change, held.shape))
-    return ValueType(held.dtype, shape, held.kind, tuple(_map_dims(part, change) for part in held.parts))
+def _all_opsets(model: Model) -> dict[str, int]:
+    """The model's opsets, and those that only its functions import."""
+    opsets = {}
+    for function in model.functions:
+        for opset in function.origin.opset_import:
+            opsets[opset.domain] = opset.version
+    return opsets | model.opsets
 
 
-def _fill_dtype(first: ValueType, second: ValueType) -> ValueType:
-    return fill_unknown(first, replace(second, shape=None))
+def _map_dims(value_type: ValueType, convert: Callable[[Dim], Dim]) -> ValueType:
+    """The type with `convert` applied to each size, inside containers too."""
+    if value_type.shape is None and not value_type.parts:
+        return value_type
+    shape = None
+    if value_type.shape is not None:
+        shape = tuple(map(convert, value_type.shape))
+    parts = tuple(_map_dims(part, convert) for part in value_type.parts)
+    return ValueType(value_type.dtype, shape, value_type.kind, parts)
 
 
-def _with_axis(piece: ValueType, axis: int, size: Dim) -> ValueType:
-    if piece.shape is None:
-        return piece
-    at = axis if axis >= 0 else axis + len(piece.shape) + 1
-    return replace(piece, shape=(*piece.shape[:at], size, *piece.shape[at:]))
+def _fill_dtype(value_type: ValueType, fallback: ValueType) -> ValueType:
+    """The type with what it leaves unknown, other than its shape, taken from `fallback`."""
+    return fill_unknown(value_type, replace(fallback, shape=None))
+
+
+def _insert_axis(value_type: ValueType, axis: int, size: Dim) -> ValueType:
+    shape = value_type.shape
+    if shape is None:
+        return value_type
+    if axis < 0:
+        axis += len(shape) + 1
+    return replace(value_type, shape=(*shape[:axis], size, *shape[axis:]))
 
 
 def _contradicts(first: ValueType, second: ValueType) -> bool:
+    """Whether two types differ in element type, rank or a numeric size. Symbols contradict nothing."""
     if first.dtype and second.dtype and first.dtype != second.dtype:
         return True
     if first.shape is None or second.shape is None:
         return False
-    sizes = zip(first.shape, second.shape)
-    return len(first.shape) != len(second.shape) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
+    if len(first.shape) != len(second.shape):
+        return True
+    return any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first.shape, second.shape)
     )

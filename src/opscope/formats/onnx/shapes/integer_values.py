@@ -15,32 +15,46 @@ from opscope.graph.weights import Weight
 OPERATORS = frozenset(
     ("Cast", "ConstantOfShape", "Equal", "Expand", "Identity", "Mul", "Not", "Reshape", "Where")
 )
-LONGEST = 64
+MAX_LENGTH = 64
 
 Contents = list[Dim]
+"""The elements of a tensor of rank 0 or 1, as numbers or symbols. Booleans are 0 and 1."""
 
 
-def result_contents(node: Node, operands: Sequence[Contents | None], length: int) -> Contents | None:
-    """The `length` elements of a result of rank 0 or 1, with booleans as 0 and 1, if all are known."""
+def evaluate(node: Node, operands: Sequence[Contents | None], length: int) -> Contents | None:
+    """The `length` elements of the output of one of `OPERATORS`, if all of them are known."""
     if node.op == "ConstantOfShape":
         fill = node.attributes.get("value")
-        return [int(fill.head(1)[0])] * length if isinstance(fill, Weight) else None
-    needed = operands[:1] if node.op in ("Expand", "Reshape") else operands
-    spread = [held * length if len(held) == 1 else held for held in needed if held is not None]
-    if len(spread) < len(needed) or any(len(held) != length for held in spread):
+        if not isinstance(fill, Weight):
+            return None
+        return [int(fill.head(1)[0])] * length
+    if node.op in ("Expand", "Reshape"):
+        operands = operands[:1]  # the other is only a shape
+    broadcast = []
+    for contents in operands:
+        if contents is None:
+            return None
+        if len(contents) == 1:
+            contents = contents * length
+        if len(contents) != length:
+            return None
+        broadcast.append(contents)
+    output = [_evaluate_element(node.op, *elements) for elements in zip(*broadcast)]
+    if None in output:
         return None
-    contents = [_element(node.op, *elements) for elements in zip(*spread)]
-    return None if None in contents else contents
+    return output
 
 
-def _element(op: str, first: Dim, second: Dim = None, third: Dim = None) -> Dim:
+def _evaluate_element(op: str, first: Dim, second: Dim = None, third: Dim = None) -> Dim:
+    """One element of the output, from that element of each input. None if it is unknown."""
     match op, first, second:
         case "Equal", int(), int():
             return int(first == second)
         case ("Equal", str() as symbol, int() as number) | ("Equal", int() as number, str() as symbol):
-            return 0 if number < 0 and "-" not in symbol else None  # sizes are not negative
-        case "Equal", _, _:
-            return 1 if first == second else None
+            if number < 0 and "-" not in symbol:  # sizes are not negative
+                return 0
+        case "Equal", _, _ if first == second:
+            return 1
         case "Where", int(), _:
             return second if first else third
         case "Mul", int(), int():

@@ -1,4 +1,4 @@
-"""Stand-ins for dimension names during inference.
+"""Aliases for dimension names during inference.
 
 The inference library parses every name as arithmetic. Names are untrusted text (`batch size`,
 `9**9**9`), so it only ever sees names that we made.
@@ -11,47 +11,61 @@ import re
 from opscope.graph.types import Dim
 
 _ALIAS = re.compile(r"\bv(\d+)_")
+"""An alias, such as `v3_`, and its index."""
 _UNNAMED = re.compile(r"\b_d\d+\b")
-_SUM = re.compile(r"\w+(?:(?:\s*[+*]\s*| - )\w+){1,8}")
+"""A symbol that the library made for an unknown size."""
+_SIMPLE_ARITHMETIC = re.compile(r"\w+(?:(?:\s*[+*]\s*| - )\w+){1,8}")
+"""Up to nine words joined by `+`, `*` or ` - `. A `-` without spaces is part of a name."""
+_SUM = re.compile(r"\w+( \+ \w+)+")
+_MAX_DIGITS = 18
+"""A number of up to this many digits fits in an int64."""
 
 
-class Symbols:
+class SymbolAliases:
+    """Gives each dimension name a safe alias, and translates expressions of aliases back."""
+
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        self._indices: dict[str, int] = {}
         self._names: list[str] = []
 
-    def hide(self, dim: Dim) -> Dim:
+    def alias(self, dim: Dim) -> Dim:
+        """The size as the library may see it."""
         if not isinstance(dim, str):
             return dim
-        if _SUM.fullmatch(dim):  # `past + sequence` stays a sum, so that it can equal a Concat's result
-            return re.sub(r"\w+", lambda word: self._alias(word[0]), dim)
-        return self._alias(dim)
+        # `past + sequence` stays a sum, so that it can equal a Concat's result.
+        if _SIMPLE_ARITHMETIC.fullmatch(dim):
+            return re.sub(r"\w+", lambda word: self._alias_name(word[0]), dim)
+        return self._alias_name(dim)
 
-    def reveal(self, dim: Dim) -> Dim:
-        """A size that involves one of the library's own unnamed symbols is unknown."""
+    def restore(self, dim: Dim) -> Dim:
+        """The size in the model's own names. None if it involves one of the library's unnamed symbols."""
         if not isinstance(dim, str):
             return dim
         if _UNNAMED.search(dim):
             return None
-        if whole := _ALIAS.fullmatch(dim):
-            return self._names[int(whole[1])]
-        if re.fullmatch(r"\w+( \+ \w+)+", dim):  # one spelling for one sum
-            return " + ".join(
-                sorted(map(self.reveal_text, dim.split(" + ")), key=lambda t: (t.isdecimal(), t))
-            )
-        return self.reveal_text(dim)
+        if alias := _ALIAS.fullmatch(dim):
+            return self._names[int(alias[1])]
+        if _SUM.fullmatch(dim):
+            # One spelling for one sum: names in order, and then numbers.
+            terms = [self.restore_in_text(term) for term in dim.split(" + ")]
+            return " + ".join(sorted(terms, key=lambda term: (term.isdecimal(), term)))
+        return self.restore_in_text(dim)
 
-    def reveal_text(self, text: str) -> str:
-        return _ALIAS.sub(lambda alias: self._factor(int(alias[1])), _UNNAMED.sub("?", text))
+    def restore_in_text(self, text: str) -> str:
+        """An expression or a message in the model's own names, with `?` for each unnamed symbol."""
+        return _ALIAS.sub(self._name_as_factor, _UNNAMED.sub("?", text))
 
-    def _alias(self, name: str) -> str:
-        if name.isascii() and name.isdecimal() and len(name) < 19:
+    def _alias_name(self, name: str) -> str:
+        if name.isascii() and name.isdecimal() and len(name) <= _MAX_DIGITS:
             return name
-        if name not in self._numbers:
-            self._numbers[name] = len(self._names)
+        if name not in self._indices:
+            self._indices[name] = len(self._names)
             self._names.append(name)
-        return f"v{self._numbers[name]}_"
+        return f"v{self._indices[name]}_"
 
-    def _factor(self, number: int) -> str:
-        name = self._names[number]
-        return name if name.isidentifier() else f"({name})"
+    def _name_as_factor(self, alias: re.Match[str]) -> str:
+        """The name behind an alias, in brackets if it would not read as one word in an expression."""
+        name = self._names[int(alias[1])]
+        if name.isidentifier():
+            return name
+        return f"({name})"
