@@ -5,278 +5,367 @@ from __future__ import annotations
 import json
 import re
 from collections import ChainMap
+from collections.abc import Callable
 
 from opscope.formats.lazy_weights import listed_weight
-from opscope.formats.tvm.expressions import Expression, Module
-from opscope.formats.tvm.relay.from_json import RelayJson
-from opscope.formats.tvm.relay.tokens import RelaySyntaxError, Tokens, read_number, read_setting, read_type
+from opscope.formats.tvm.expressions import Expression, Module, tuple_get_item
+from opscope.formats.tvm.relay.from_json import RelayJsonParser
+from opscope.formats.tvm.relay.tokens import (
+    END_KINDS,
+    RelaySyntaxError,
+    Tokens,
+    parse_number,
+    read_attribute_value,
+    read_type,
+)
 from opscope.graph.types import UNKNOWN, ValueType
 
-_INFIX = [
-    {"==": "equal", "!=": "not_equal"},
-    {"<": "less", ">": "greater", "<=": "less_equal", ">=": "greater_equal"},
-    {"+": "add", "-": "subtract"},
-    {"*": "multiply", "/": "divide"},
-]
-_PRECEDENCE = {sign: (level, name) for level, signs in enumerate(_INFIX) for sign, name in signs.items()}
-_REFS = {"ref": "RefCreate", "ref_read": "RefRead", "ref_write": "RefWrite"}
+_INFIX_OPERATORS = {
+    "==": ("equal", 0),
+    "!=": ("not_equal", 0),
+    "<": ("less", 1),
+    ">": ("greater", 1),
+    "<=": ("less_equal", 1),
+    ">=": ("greater_equal", 1),
+    "+": ("add", 2),
+    "-": ("subtract", 2),
+    "*": ("multiply", 3),
+    "/": ("divide", 3),
+}
+"""The operator that each symbol stands for, and its precedence."""
+_REF_BUILTINS = {"ref": "RefCreate", "ref_read": "RefRead", "ref_write": "RefWrite"}
 
 
 def parse_relay(text: str) -> Module:
-    return _Parser(text).module()
+    """Parse a module or a lone expression. Raises RelaySyntaxError."""
+    return _Parser(text).parse_module()
 
 
 class _Parser:
+    """A recursive descent parser. Each `_parse` method starts at the next token."""
+
     def __init__(self, text: str) -> None:
         self._tokens = Tokens(text)
-        self._names: ChainMap[str, Expression] = ChainMap()
-        self._free: list[Expression] = []
+        self._scope: ChainMap[str, Expression] = ChainMap()
+        self._free_variables: list[Expression] = []
         self._constants: dict[int, Expression] = {}
+        """By their index in the metadata, which comes last and gives them their values."""
 
-    def module(self) -> Module:
-        tokens, module = self._tokens, Module("Relay", {})
-        while tokens.kind not in ("end", "metadata"):
+    def parse_module(self) -> Module:
+        """Parse the whole text."""
+        tokens = self._tokens
+        module = Module("Relay", {})
+        while tokens.kind not in END_KINDS:
             if tokens.accept("extern") or tokens.text == "type":
-                tokens.expect("type")
-                tokens.take()
-                while tokens.text in ("[", "{"):
-                    tokens.skip_brackets()
+                self._skip_type_definition()
             elif tokens.accept("def"):
                 if tokens.kind != "global":
                     tokens.fail("a name such as @main")
                 name = tokens.take()[1:]
-                module.functions[name] = self._function()
+                module.functions[name] = self._parse_function()
             elif "main" in module.functions:
                 tokens.fail("'def'")
-            else:  # a lone expression
-                body = self._statements()
-                is_function = body.kind == "function" and not self._free
-                module.functions["main"] = (
-                    body if is_function else Expression("function", "", [body], self._free)
-                )
+            else:
+                module.functions["main"] = self._as_function(self._parse_statements())
         if tokens.kind == "metadata":
-            self._read_metadata(module)
+            self._parse_metadata(module)
         return module
 
-    def _read_metadata(self, module: Module) -> None:
+    def _skip_type_definition(self) -> None:
+        tokens = self._tokens
+        tokens.expect("type")
+        tokens.take()
+        while tokens.text in ("[", "{"):
+            tokens.skip_brackets()
+
+    def _as_function(self, expression: Expression) -> Expression:
+        """A lone expression as a function of its free variables."""
+        if expression.kind == "function" and not self._free_variables:
+            return expression
+        return Expression("function", children=[expression], variables=self._free_variables)
+
+    def _parse_metadata(self, module: Module) -> None:
+        """Take TVM's version and the constants' values from the JSON that ends the text."""
         tokens = self._tokens
         try:
-            table = RelayJson(json.loads(tokens.source[tokens.end :]))
+            metadata = RelayJsonParser(json.loads(tokens.source[tokens.end :]))
         except json.JSONDecodeError as error:
             line = tokens.source.count("\n", 0, tokens.end) + error.lineno
             raise RelaySyntaxError(
                 f"line {line}, column {error.colno}: in the metadata: {error.msg}"
             ) from None
-        module.version = table.version
-        for number, stored in enumerate(table.listed_constants()):
-            if number in self._constants:
-                self._constants[number].weight, self._constants[number].type = stored.weight, stored.type
+        module.version = metadata.version
+        for index, stored in enumerate(metadata.parse_constants()):
+            if index in self._constants:
+                self._constants[index].weight = stored.weight
+                self._constants[index].type = stored.type
 
-    def _variable(self) -> Expression:
+    def _parse_variable(self) -> Expression:
+        """Parse a variable's declaration, `%x: type`. The caller brings it into scope."""
         tokens = self._tokens
         if tokens.kind != "local":
             tokens.fail("a variable such as %x")
         variable = Expression("var", tokens.take()[1:])
         if tokens.text == "{":  # its device
             tokens.skip_brackets()
-        variable.type = read_type(tokens) if tokens.accept(":") else tokens.stated
+        if tokens.accept(":"):
+            variable.type = read_type(tokens)
+        else:
+            variable.type = tokens.commented_type
         return variable
 
-    def _function(self) -> Expression:
-        tokens, function = self._tokens, Expression("function")
-        if tokens.text == "[":
+    def _parse_function(self) -> Expression:
+        """Parse what follows `fn` or `def @name`."""
+        tokens = self._tokens
+        function = Expression("function")
+        if tokens.text == "[":  # its type parameters
             tokens.skip_brackets()
         tokens.expect("(")
-        while tokens.more(")"):
+        while tokens.next_item(")"):
             if tokens.kind == "name":
-                self._attribute(function)
+                self._parse_attribute(function)
             else:
-                function.variables.append(self._variable())
-        result = read_type(tokens) if tokens.accept("->") else UNKNOWN
-        function.parts = [self._braced(function.variables)]
-        last = function.parts[0]
-        while last.kind == "block":
-            last = last.parts[-1]
-        last.type = result if last.type == UNKNOWN else last.type
+                function.variables.append(self._parse_variable())
+        return_type = UNKNOWN
+        if tokens.accept("->"):
+            return_type = read_type(tokens)
+        body = self._parse_braces(function.variables)
+        function.children = [body]
+
+        result = body
+        while result.kind == "block":
+            result = result.children[-1]
+        if result.type == UNKNOWN:
+            result.type = return_type
         return function
 
-    def _attribute(self, owner: Expression) -> None:
+    def _parse_attribute(self, owner: Expression) -> None:
+        """Parse `name=value`, and add it to a function's or call's attributes."""
         name = self._tokens.take()
         self._tokens.expect("=")
-        owner.attributes[name] = read_setting(self._tokens)
+        owner.attributes[name] = read_attribute_value(self._tokens)
 
-    def _braced(self, variables: list[Expression]) -> Expression:
+    def _parse_braces(self, variables: list[Expression]) -> Expression:
+        """Parse statements in braces, with the variables in scope."""
         self._tokens.expect("{")
-        body = self._scoped(variables, True)
+        body = self._parse_in_new_scope(variables, self._parse_statements)
         self._tokens.expect("}")
         return body
 
-    def _scoped(self, variables: list[Expression], is_block: bool) -> Expression:
-        outer, self._names = self._names, self._names.new_child({v.name: v for v in variables})
-        body = self._statements() if is_block else self._expression()
+    def _parse_in_new_scope(self, variables: list[Expression], parse: Callable[[], Expression]) -> Expression:
+        outer = self._scope
+        local_names = {variable.name: variable for variable in variables}
+        self._scope = outer.new_child(local_names)
+        body = parse()
         # The printer's numbered names are unique in the module, and may be used outside their braces.
-        outer.update({name: held for name, held in self._names.maps[0].items() if name.isdecimal()})
-        self._names = outer
+        outer.update({name: bound for name, bound in local_names.items() if name.isdecimal()})
+        self._scope = outer
         return body
 
-    def _statements(self) -> Expression:
-        tokens, block = self._tokens, Expression("block")
+    def _parse_statements(self) -> Expression:
+        """Parse any bindings, and then the expression that is their result."""
+        tokens = self._tokens
+        block = Expression("block")
         while True:
             if tokens.accept("free_var"):
-                self._free.append(variable := self._variable())
-                self._names[variable.name] = variable
+                variable = self._parse_variable()
+                self._free_variables.append(variable)
+                self._scope[variable.name] = variable
                 tokens.accept(";")
-                continue
-            if tokens.kind == "local" and tokens.is_followed_by("=(?![=>])"):
+            elif tokens.kind == "local" and tokens.is_followed_by("=(?![=>])"):  # but not == or =>
+                # `%0 = …` declares no variable: the name stands for the expression itself.
                 name = tokens.take()[1:]
                 tokens.take()
-                self._names[name] = self._expression()
+                self._scope[name] = self._parse_expression()
                 tokens.accept(";")
-                continue
-            if is_let := tokens.accept("let"):
-                variable = self._variable()
+            elif tokens.accept("let"):
+                variable = self._parse_variable()
                 tokens.expect("=")
                 if tokens.text == "fn":  # it may call itself
-                    self._names[variable.name] = variable
-            value = self._expression()
-            if is_let:
+                    self._scope[variable.name] = variable
+                block.variables.append(variable)
+                block.children.append(self._parse_expression())
                 tokens.expect(";")
-                self._names[variable.name] = variable
-            elif tokens.accept(";") and (tokens.accept(";") or (tokens.text != "}" and tokens.kind != "end")):
-                variable = Expression("var")
+                self._scope[variable.name] = variable
             else:
-                block.parts.append(value)
-                return block if block.variables else value
-            block.variables.append(variable)
-            block.parts.append(value)
+                expression = self._parse_expression()
+                block.children.append(expression)
+                if not self._accept_separator():
+                    return block if block.variables else expression
+                block.variables.append(Expression("var"))  # nothing reads the result
 
-    def _expression(self, least: int = 0) -> Expression:
-        tokens, left = self._tokens, self._postfix()
-        while tokens.kind == "sign" and _PRECEDENCE.get(tokens.text, (-1, ""))[0] >= least:
-            level, name = _PRECEDENCE[tokens.take()]
-            left = Expression("call", "", [Expression("operator", name), left, self._expression(level + 1)])
+    def _accept_separator(self) -> bool:
+        """Take the `;` or `;;` after an expression, if any, and return whether a statement follows."""
+        tokens = self._tokens
+        if not tokens.accept(";"):
+            return False
+        return tokens.accept(";") or (tokens.text != "}" and tokens.kind != "end")
+
+    def _parse_expression(self, min_precedence: int = 0) -> Expression:
+        """Parse operands that are joined by infix operators of at least this precedence."""
+        tokens = self._tokens
+        left = self._parse_postfix()
+        while tokens.text in _INFIX_OPERATORS:
+            name, precedence = _INFIX_OPERATORS[tokens.text]
+            if precedence < min_precedence:
+                break
+            tokens.take()
+            right = self._parse_expression(precedence + 1)
+            left = Expression("call", children=[Expression("operator", name), left, right])
         return left
 
-    def _postfix(self) -> Expression:
-        tokens, found = self._tokens, self._primary()
+    def _parse_postfix(self) -> Expression:
+        """Parse a primary expression, and the tuple indices and calls that follow it."""
+        tokens = self._tokens
+        expression = self._parse_primary()
         while True:
-            if found.type == UNKNOWN and found.kind != "function":
-                found.type = tokens.stated
-            if tokens.kind == "item":
-                found = _item(found, int(tokens.take()[1:20]))
-            elif tokens.text == "(" and found.kind != "constant" and "\n" not in self._gap():
-                found = self._call(found)
+            if expression.type == UNKNOWN and expression.kind != "function":
+                expression.type = tokens.commented_type
+            if tokens.kind == "tuple_index":
+                digits = tokens.take()[1:20]  # after the dot, and no more than 64 bits need
+                expression = tuple_get_item(expression, int(digits))
+            elif tokens.text == "(" and expression.kind != "constant" and not tokens.starts_line():
+                expression = self._parse_call(expression)
             else:
-                return found
+                return expression
 
-    def _gap(self) -> str:
-        """The white space before the next token."""
-        before = self._tokens.source[max(0, self._tokens.start - 200) : self._tokens.start]
-        return before[len(before.rstrip()) :]
-
-    def _call(self, callee: Expression) -> Expression:
-        tokens, call = self._tokens, Expression("call", "", [callee])
+    def _parse_call(self, callee: Expression) -> Expression:
+        """Parse the arguments and attributes that follow a callee."""
+        tokens = self._tokens
+        call = Expression("call", children=[callee])
         tokens.expect("(")
-        while tokens.more(")"):
+        while tokens.next_item(")"):
             if tokens.kind == "name" and tokens.is_followed_by("=(?!=)"):
-                self._attribute(call)
+                self._parse_attribute(call)
             else:
-                call.parts.append(self._expression())
+                call.children.append(self._parse_expression())
                 if tokens.text not in (",", ")"):
                     tokens.fail("',' or ')'")
-        if callee.kind == "operator" and callee.name in _REFS:
-            return Expression("built in", _REFS[callee.name], call.parts[1:])
+        if callee.kind == "operator" and callee.name in _REF_BUILTINS:
+            return Expression("builtin", _REF_BUILTINS[callee.name], call.children[1:])
         return call
 
-    def _primary(self) -> Expression:
+    def _parse_primary(self) -> Expression:
         tokens = self._tokens
         if tokens.kind == "local":
-            return self._local()
+            return self._parse_local()
         if tokens.kind == "global":
             return Expression("global", tokens.take()[1:])
         if tokens.kind == "number" or tokens.text in ("-", "True", "False"):
-            return self._scalar()
+            return self._parse_scalar()
         if tokens.text == "{":
-            return self._braced([])
-        if tokens.accept("("):
-            parts, is_tuple = [], False
-            while tokens.more(")"):
-                parts.append(self._statements() if tokens.text == "let" else self._expression())
-                is_tuple |= tokens.text == ","
-            return Expression("built in", "Tuple", parts) if is_tuple or not parts else parts[0]
-        if tokens.kind != "name":
+            return self._parse_braces([])
+        if tokens.kind == "name":
+            return self._parse_keyword_or_name()
+        if not tokens.accept("("):
             tokens.fail("an expression")
-        return self._named(tokens.take())
 
-    def _named(self, word: str) -> Expression:
+        # A tuple, or one expression in parentheses.
+        items = []
+        has_comma = False
+        while tokens.next_item(")"):
+            if tokens.text == "let":
+                items.append(self._parse_statements())
+            else:
+                items.append(self._parse_expression())
+            has_comma = has_comma or tokens.text == ","
+        if has_comma or not items:
+            return Expression("builtin", "Tuple", items)
+        return items[0]
+
+    def _parse_keyword_or_name(self) -> Expression:
         tokens = self._tokens
+        word = tokens.take()
         if word == "fn":
-            return self._function()
+            return self._parse_function()
         if word == "if":
-            parts = [self._primary(), self._braced([])]
+            condition = self._parse_primary()
+            then_branch = self._parse_braces([])
             tokens.expect("else")
-            return Expression("if", "", [*parts, self._primary()])
+            else_branch = self._parse_primary()  # braces, or another if
+            return Expression("if", children=[condition, then_branch, else_branch])
         if word == "match":
-            return self._match()
+            return self._parse_match()
         if word == "meta" and tokens.text == "[":
-            tokens.skip_brackets()
-            if tokens.text != "[" or not tokens.is_followed_by(r"[0-9]{1,9}\]"):
-                tokens.fail("a number in brackets")
-            return self._constants.setdefault(int(tokens.skip_brackets()), Expression("constant"))
-        return Expression("constructor" if word[0].isupper() else "operator", word)
+            return self._parse_constant_reference()
+        if word[0].isupper():
+            return Expression("constructor", word)
+        return Expression("operator", word)
 
-    def _scalar(self) -> Expression:
+    def _parse_constant_reference(self) -> Expression:
+        """Parse what follows the word `meta`: `[relay.Constant][0]`."""
+        tokens = self._tokens
+        tokens.skip_brackets()
+        if tokens.text != "[" or not tokens.is_followed_by(r"[0-9]{1,9}\]"):
+            tokens.fail("a number in brackets")
+        index = int(tokens.skip_brackets())
+        return self._constants.setdefault(index, Expression("constant"))
+
+    def _parse_scalar(self) -> Expression:
+        """Parse a number or a boolean, or the negation of any other expression."""
         tokens = self._tokens
         sign = -1 if tokens.accept("-") else 1
-        if tokens.kind != "number" and sign < 0:
-            return Expression("call", "", [Expression("operator", "negative"), self._postfix()])
-        number, dtype = (
-            read_number(tokens.take()) if tokens.kind == "number" else (tokens.take() == "True", "bool")
-        )
-        return Expression(
-            "constant", type=ValueType(dtype, ()), weight=listed_weight("", dtype, (), [sign * number])
-        )
+        if tokens.kind == "number":
+            magnitude, dtype = parse_number(tokens.take())
+            scalar = sign * magnitude
+        elif sign < 0:
+            return Expression("call", children=[Expression("operator", "negative"), self._parse_postfix()])
+        else:
+            scalar = tokens.take() == "True"
+            dtype = "bool"
+        weight = listed_weight("", dtype, (), [scalar])
+        return Expression("constant", type=ValueType(dtype, ()), weight=weight)
 
-    def _local(self) -> Expression:
-        """A name may hold dots, so `%a.1` is an item of `%a` only if there is no such name."""
+    def _parse_local(self) -> Expression:
+        """Parse a use of a local name.
+
+        A name may hold dots, so `%a.1` is an item of `%a` only if there is no such name.
+        """
         name = self._tokens.text[1:]
-        items: list[int] = []
-        while name not in self._names and (split := re.fullmatch(r"(.+)\.([0-9]{1,9})", name)):
-            name, items = split[1], [int(split[2]), *items]
-        if name not in self._names:
-            self._tokens.fail("a variable that has been defined")
+        indices: list[int] = []
+        while name not in self._scope:
+            indexed = re.fullmatch(r"(.+)\.([0-9]{1,9})", name)
+            if indexed is None:
+                self._tokens.fail("a variable that has been defined")
+            name = indexed[1]
+            indices.insert(0, int(indexed[2]))
         self._tokens.take()
-        found = self._names[name]
-        for index in items:
-            found = _item(found, index)
-        return found
+        expression = self._scope[name]
+        for index in indices:
+            expression = tuple_get_item(expression, index)
+        return expression
 
-    def _match(self) -> Expression:
+    def _parse_match(self) -> Expression:
+        """Parse what follows the word `match`."""
         tokens = self._tokens
-        tokens.accept("?")
-        match = Expression("match", "", [self._primary()])
+        tokens.accept("?")  # its clauses need not cover every case
+        match = Expression("match", children=[self._parse_primary()])
         tokens.expect("{")
-        while tokens.more("}"):
+        while tokens.next_item("}"):
             clause = Expression("clause")
-            clause.name = self._pattern(clause.variables)
+            clause.name = self._parse_pattern(clause.variables)
             tokens.expect("=>")
-            clause.parts = [self._scoped(clause.variables, False)]
-            match.parts.append(clause)
+            clause.children = [self._parse_in_new_scope(clause.variables, self._parse_expression)]
+            match.children.append(clause)
         return match
 
-    def _pattern(self, variables: list[Expression]) -> str:
+    def _parse_pattern(self, variables: list[Expression]) -> str:
+        """Parse a pattern and return its text. The variables that it binds are added to the list."""
         tokens = self._tokens
         if tokens.kind == "local":
-            variables.append(self._variable())
-            return variables[-1].name
-        if tokens.kind != "name" and tokens.text != "(":
+            variable = self._parse_variable()
+            variables.append(variable)
+            return variable.name
+
+        name = ""
+        if tokens.kind == "name":
+            name = tokens.take()
+        elif tokens.text != "(":
             tokens.fail("a pattern")
-        name, parts = tokens.take() if tokens.kind == "name" else "", []
+        subpatterns = []
         if tokens.accept("("):
-            while tokens.more(")"):
-                parts.append(self._pattern(variables))
-        return f"{name}({', '.join(parts)})" if parts else name
-
-
-def _item(whole: Expression, index: int) -> Expression:
-    return Expression("built in", "TupleGetItem", [whole], attributes={"index": index})
+            while tokens.next_item(")"):
+                subpatterns.append(self._parse_pattern(variables))
+        if subpatterns:
+            return f"{name}({', '.join(subpatterns)})"
+        return name

@@ -1,4 +1,7 @@
-"""The words of Relay's text, and its types and attribute values."""
+"""The tokens of Relay's text, and the types and attribute values that are read from them.
+
+They share a file because a comment may hold a type, which the tokenizer reads.
+"""
 
 from __future__ import annotations
 
@@ -10,158 +13,211 @@ from opscope.formats.tvm.expressions import FUNCTION_TYPE, dtype_name
 from opscope.graph.types import UNKNOWN, Dim, ValueType, tuple_type
 
 _TOKEN = re.compile(
-    r"""(?:\s+|//[^\n]*|/\*(?!\s*ty=).*?\*/|\#\[version[^\]]*\]|\Av\d+\.\d+\.\d+)*+
-    (?: (?P<comment>/\*.*?\*/)
+    r"""
+    # Skipped: white space, comments that hold no type, and either kind of version header.
+    (?:\s+|//[^\n]*|/\*(?!\s*ty=).*?\*/|\#\[version[^\]]*\]|\Av\d+\.\d+\.\d+)*+
+    (?: (?P<type_comment>/\*.*?\*/)
       | (?P<metadata>\#\[metadata\]|METADATA:)
-      | (?P<local>%[\w/]+(?:(?:\.|::|:(?=\d))[\w/]+)*)
+      | (?P<local>%[\w/]+(?:(?:\.|::|:(?=\d))[\w/]+)*)  # %x, %fc1.weight, %onnx::Conv_1, %dense/bias:0
       | (?P<global>@[\w.]+)
       | (?P<number>(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)(?:[fiuh]\d*)?\b)
-      | (?P<item>\.\d+)
+      | (?P<tuple_index>\.\d+)
       | (?P<name>[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)
       | (?P<string>"(?:[^"\\]|\\.)*")
-      | (?P<sign>->|=>|[<>=!]=|\S)
+      | (?P<punctuation>->|=>|[<>=!]=|\S)
       | (?P<end>\Z) )""",
     re.VERBOSE | re.DOTALL,
 )
+_NUMBER = re.compile(r"(inf|nan|.*?)(?:([fiuh])(\d*))?")
+"""A number's digits, and the letter and bits of its type if it has a suffix."""
 _DTYPE = re.compile(r"(b?float|u?int)\d+\w*|bool")
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
-_WORDS = {"True": True, "False": False, "None": None, "nullptr": None}
+_CLOSING_BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_KEYWORD_VALUES = {"True": True, "False": False, "None": None, "nullptr": None}
+_MAX_INTEGER_DIGITS = 30
+
+END_KINDS = ("end", "metadata")
+"""The kinds of token at which the program ends. What follows the metadata's marker is JSON."""
 
 
 class RelaySyntaxError(Exception):
-    """The message starts with the line and column."""
+    """The text is not valid Relay. The message starts with the line and column."""
 
 
 class Tokens:
-    """One token ahead. A type comment is not a token; it is kept in `stated`, for what came before it."""
+    """A cursor on the next token of a text."""
 
-    def __init__(self, text: str) -> None:
-        self.source, self.end = text, 0
-        self.kind, self.text, self.start = "", "", 0
-        self.stated = UNKNOWN
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.kind = ""
+        """The name of the group in `_TOKEN` that the token matches."""
+        self.text = ""
+        self.start = 0
+        self.end = 0
+        self.commented_type = UNKNOWN
+        """The type in a `/* ty=… */` just before the token. It is that of what precedes the comment."""
         self.take()
 
     def take(self) -> str:
-        taken, self.stated = self.text, UNKNOWN
-        while self.kind not in ("end", "metadata"):
-            found = _TOKEN.match(self.source, self.end)
-            assert found is not None and found.lastgroup is not None
-            self.kind, self.text = found.lastgroup, found[found.lastgroup]
-            self.start, self.end = found.span(self.kind)
-            if self.kind != "comment":
+        """Return the token's text, and move to the next token."""
+        taken = self.text
+        self.commented_type = UNKNOWN
+        while self.kind not in END_KINDS:
+            token = _TOKEN.match(self.source, self.end)
+            assert token is not None and token.lastgroup is not None
+            self.kind = token.lastgroup
+            self.text = token[self.kind]
+            self.start, self.end = token.span(self.kind)
+            if self.kind != "type_comment":
                 break
-            self.stated = _stated_type(self.text[2:-2].partition("ty=")[2].partition(" span=")[0])
+            type_text = self.text[2:-2].partition("ty=")[2].partition(" span=")[0]
+            self.commented_type = _parse_commented_type(type_text)
         return taken
 
     def accept(self, text: str) -> bool:
-        return self.text == text and bool(self.take())
+        """Take the token if it is this one, and return whether it was."""
+        if self.text != text:
+            return False
+        self.take()
+        return True
 
     def expect(self, text: str) -> None:
+        """Take the token, which must be this one."""
         if not self.accept(text):
             self.fail(f"'{text}'")
 
     def fail(self, expected: str) -> NoReturn:
-        line, column = (
-            self.source.count("\n", 0, self.start) + 1,
-            self.start - self.source.rfind("\n", 0, self.start),
-        )
-        found = "the end of the file" if self.kind == "end" else f"'{self.text[:40]}'"
-        raise RelaySyntaxError(f"line {line}, column {column}: expected {expected}, but found {found}")
+        """Raise a RelaySyntaxError that says what was expected in place of the token."""
+        line = self.source.count("\n", 0, self.start) + 1
+        column = self.start - self.source.rfind("\n", 0, self.start)
+        actual = "the end of the file" if self.kind == "end" else f"'{self.text[:40]}'"
+        raise RelaySyntaxError(f"line {line}, column {column}: expected {expected}, but found {actual}")
 
     def is_followed_by(self, pattern: str) -> bool:
+        """Whether the text after the token, and any white space, matches a regular expression."""
         return re.compile(rf"\s*{pattern}").match(self.source, self.end) is not None
 
-    def more(self, closing: str) -> bool:
-        """Whether a list goes on. It may end in a comma."""
+    def starts_line(self) -> bool:
+        """Whether there is a line break in the white space before the token, at most 200 characters back."""
+        before = self.source[max(0, self.start - 200) : self.start]
+        return "\n" in before[len(before.rstrip()) :]
+
+    def next_item(self, closing: str) -> bool:
+        """Move to a list's next item. If it has no more, take its closing bracket and return False.
+
+        The list may end in a comma.
+        """
         self.accept(",")
-        if self.kind in ("end", "metadata"):
+        if self.kind in END_KINDS:
             self.fail(f"'{closing}'")
         return not self.accept(closing)
 
     def skip_brackets(self) -> str:
-        """Passes over what is in the bracket that opens here, and returns it."""
-        start, expected = self.end, [_CLOSING[self.take()]]
-        while expected:
-            if self.kind in ("end", "metadata"):
-                self.fail(f"'{expected[-1]}'")
-            end, word = self.start, self.take()
-            expected = expected[:-1] if word == expected[-1] else [*expected, *_CLOSING.get(word, "")]
+        """Move past the pair of brackets that opens here, and return the text between them."""
+        start = self.end
+        unclosed = [_CLOSING_BRACKETS[self.take()]]
+        while unclosed:
+            if self.kind in END_KINDS:
+                self.fail(f"'{unclosed[-1]}'")
+            end = self.start
+            text = self.take()
+            if text == unclosed[-1]:
+                unclosed.pop()
+            elif text in _CLOSING_BRACKETS:
+                unclosed.append(_CLOSING_BRACKETS[text])
         return self.source[start:end]
 
 
 def read_type(tokens: Tokens) -> ValueType:
+    """Read a type. One that is no tensor, scalar or tuple is opaque."""
     if tokens.accept("("):
-        parts = []
-        while tokens.more(")"):
-            parts.append(read_type(tokens))
-        return tuple_type(parts)
+        item_types = []
+        while tokens.next_item(")"):
+            item_types.append(read_type(tokens))
+        return tuple_type(item_types)
     if tokens.accept("?") or tokens.accept("_"):
         return UNKNOWN
     if tokens.kind != "name":
         tokens.fail("a type")
+
     name = tokens.take()
     if name == "Tensor":
-        tokens.expect("[")
-        if tokens.text != "(":
-            tokens.fail("a shape")
-        dims = [
-            word.strip()
-            for word in re.sub(r"/\*.*?\*/", "", tokens.skip_brackets()).split(",")
-            if word.strip()
-        ]
-        tokens.expect(",")
-        dtype = dtype_name(tokens.take())
-        tokens.expect("]")
-        return ValueType(dtype, tuple(map(_dim, dims)))
+        return _read_tensor_type(tokens)
     while tokens.text in ("(", "["):
         tokens.skip_brackets()
-    if name == "fn" and tokens.accept("->"):
-        read_type(tokens)
     if name == "fn":
+        if tokens.accept("->"):
+            read_type(tokens)
         return FUNCTION_TYPE
-    return ValueType(dtype_name(name), ()) if _DTYPE.fullmatch(name) else ValueType(name, kind="opaque")
+    if _DTYPE.fullmatch(name):
+        return ValueType(dtype_name(name), ())
+    return ValueType(name, kind="opaque")
 
 
-def read_setting(tokens: Tokens) -> Any:
-    """An attribute's value. What is none of the plain kinds stays text."""
+def read_attribute_value(tokens: Tokens) -> Any:
+    """Read a list, number, string, boolean or None. Any other value is returned as its text."""
     if tokens.text in ("[", "("):
-        closing, items = _CLOSING[tokens.take()], []
-        while tokens.more(closing):
-            items.append(read_setting(tokens))
+        closing = _CLOSING_BRACKETS[tokens.take()]
+        items = []
+        while tokens.next_item(closing):
+            items.append(read_attribute_value(tokens))
         return items
-    negative = tokens.accept("-")
+
+    is_negative = tokens.accept("-")
     if tokens.kind == "number":
-        number = read_number(tokens.take())[0]
-        return -number if negative else number
+        number, _ = parse_number(tokens.take())
+        return -number if is_negative else number
     if tokens.text == "{":
         return tokens.skip_brackets()
     if tokens.kind not in ("name", "string", "local", "global") and tokens.text != "?":
         tokens.fail("a value")
-    start, word = tokens.start, tokens.take()
-    while tokens.text in ("[", "(") and not word.startswith('"'):
+
+    start = tokens.start
+    text = tokens.take()
+    if text.startswith('"'):
+        return text[1:-1]
+    while tokens.text in ("[", "("):
         tokens.skip_brackets()
-        word = tokens.source[start : tokens.start].strip()
-    return word[1:-1] if word.startswith('"') else _WORDS.get(word, word)
+        text = tokens.source[start : tokens.start].strip()
+    return _KEYWORD_VALUES.get(text, text)
 
 
-def read_number(word: str) -> tuple[int | float, str]:
-    """With its type: `1f` is float32, `1h` float16 and `1i64` int64."""
-    found = re.fullmatch(r"(inf|nan|.*?)(?:([fiuh])(\d*))?", word)
-    assert found is not None
-    digits, letter, bits = found.groups()
-    if letter in ("f", "h") or not digits.isdecimal():
-        return float(digits), f"float{bits or (16 if letter == 'h' else 32)}"
-    return int(digits[:30]), f"{'u' * (letter == 'u')}int{bits or 32}"
+def parse_number(text: str) -> tuple[int | float, str]:
+    """A number's value and its element type: `1f` is float32, `1h` float16 and `1i64` int64."""
+    number = _NUMBER.fullmatch(text)
+    assert number is not None
+    digits, letter, bits = number.groups()
+    if letter == "h":
+        return float(digits), f"float{bits or 16}"
+    if letter == "f" or not digits.isdecimal():
+        return float(digits), f"float{bits or 32}"
+    prefix = "uint" if letter == "u" else "int"
+    return int(digits[:_MAX_INTEGER_DIGITS]), f"{prefix}{bits or 32}"
 
 
-def _dim(word: str) -> Dim:
-    if size := re.fullmatch(r"([0-9]{1,18})(i\d+)?", word):
+def _read_tensor_type(tokens: Tokens) -> ValueType:
+    """Read what follows the word `Tensor`: `[(1, ?, 3), float32]`."""
+    tokens.expect("[")
+    if tokens.text != "(":
+        tokens.fail("a shape")
+    without_comments = re.sub(r"/\*.*?\*/", "", tokens.skip_brackets())
+    dims = [dim.strip() for dim in without_comments.split(",") if dim.strip()]
+    tokens.expect(",")
+    dtype = dtype_name(tokens.take())
+    tokens.expect("]")
+    return ValueType(dtype, tuple(map(_parse_dim, dims)))
+
+
+def _parse_dim(text: str) -> Dim:
+    """A size such as `3` or `3i64`, or a symbol. Anything else is unknown."""
+    if size := re.fullmatch(r"([0-9]{1,18})(i\d+)?", text):
         return int(size[1])
-    return word if word.isidentifier() else None
+    if text.isidentifier():
+        return text
+    return None
 
 
 @lru_cache(maxsize=4096)
-def _stated_type(text: str) -> ValueType:
+def _parse_commented_type(text: str) -> ValueType:
     try:
         return read_type(Tokens(text))
     except RelaySyntaxError:
