@@ -1,144 +1,218 @@
-"""The results' shapes of common layers. Keras 2 stores none, and Keras 3 none for a model's outputs."""
+"""The results' shapes of common layers. Keras 2 stores none, and Keras 3 none for a model's outputs.
+
+A rule raises one of `MALFORMED` if the layer's configuration has a form that it does not know.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opscope.graph.types import Dim, Shape, ValueType, format_shape
 
-RECURRENT = ("GRU", "LSTM", "SimpleRNN")
-_SAME_SHAPE = re.compile(
+RECURRENT_LAYERS = ("GRU", "LSTM", "SimpleRNN")
+_SHAPE_PRESERVING_LAYERS = re.compile(
     r"Activation|.*Dropout.*|.?ELU|Gaussian.*|Identity|Masking|.*Normalization|.*ReLU|Rescaling|Softmax"
 )
-_MERGING = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
+_MERGING_LAYERS = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 
 
-class MisfitError(ValueError):
+class ShapeMismatchError(ValueError):
     """A layer cannot take operands of these shapes."""
 
 
-def result_type(kind: str, config: Any, operands: list[ValueType]) -> ValueType:
-    """Unknown for any layer that has no rule here. Raises MisfitError."""
-    policy = config.get("dtype")
-    policy = policy.get("config", {}).get("name") if isinstance(policy, dict) else policy
-    shapes = [held.shape for held in operands if held.shape]
-    shape = _shape(kind, config, shapes) if shapes and len(shapes) == len(operands) else None
-    dtype = policy.removeprefix("mixed_") if isinstance(policy, str) and shape is not None else None
+def infer_result_type(class_name: str, config: Any, operand_types: list[ValueType]) -> ValueType:
+    """The type of a layer's first result. Unknown for any layer that has no rule here.
+
+    Raises ShapeMismatchError.
+    """
+    dtype_policy = config.get("dtype")
+    if isinstance(dtype_policy, dict):
+        dtype_policy = dtype_policy.get("config", {}).get("name")
+    shapes = [operand_type.shape for operand_type in operand_types if operand_type.shape]
+    shape = None
+    if shapes and len(shapes) == len(operand_types):
+        shape = _result_shape(class_name, config, shapes)
+    dtype = None
+    if isinstance(dtype_policy, str) and shape is not None:
+        dtype = dtype_policy.removeprefix("mixed_")
     return ValueType(dtype, shape)
 
 
-def _shape(kind: str, config: Any, shapes: list[Shape]) -> Shape | None:
-    given = shapes[0]
-    if _SAME_SHAPE.fullmatch(kind) or (kind == "MultiHeadAttention" and _is_plain_attention(config, shapes)):
-        return given
-    if kind in _MERGING:
+def _result_shape(class_name: str, config: Any, shapes: list[Shape]) -> Shape | None:
+    shape = shapes[0]
+    batch = shape[0]
+    if _SHAPE_PRESERVING_LAYERS.fullmatch(class_name):
+        return shape
+    if class_name == "MultiHeadAttention" and _attention_preserves_shape(config, shapes):
+        return shape
+    if class_name in _MERGING_LAYERS:
         return _broadcast(shapes)
-    if kind == "Dense":
-        return (*given[:-1], int(config["units"]))
-    if kind == "Embedding":
-        return (*given, int(config["output_dim"]))
-    if kind == "Flatten":
-        return (given[0], _combined(math.prod, given[1:]))
-    if kind == "Reshape":
-        return (given[0], *_reshaped(given[1:], [int(size) for size in _listed(config["target_shape"])]))
-    if kind == "Permute":
-        return (given[0], *(given[axis] for axis in _listed(config["dims"])))
-    if kind in RECURRENT:
-        return (*given[: 2 if config.get("return_sequences") else 1], int(config["units"]))
-    if kind in ("Bidirectional", "TimeDistributed"):
-        return _wrapped(kind, config, given)
-    if kind == "Concatenate":
-        axis = config.get("axis", -1) % len(given)
-        return (*given[:axis], _combined(sum, (shape[axis] for shape in shapes)), *given[axis + 1 :])
+    if class_name == "Dense":
+        return (*shape[:-1], int(config["units"]))
+    if class_name == "Embedding":
+        return (*shape, int(config["output_dim"]))
+    if class_name == "Flatten":
+        return (batch, _combine_dims(math.prod, shape[1:]))
+    if class_name == "Reshape":
+        target = [int(size) for size in _as_list(config["target_shape"])]
+        return (batch, *_resolve_target_shape(shape[1:], target))
+    if class_name == "Permute":
+        return (batch, *(shape[axis] for axis in _as_list(config["dims"])))
+    if class_name in RECURRENT_LAYERS:
+        if config.get("return_sequences"):
+            return (*shape[:2], int(config["units"]))
+        return (batch, int(config["units"]))
+    if class_name == "Bidirectional":
+        return _bidirectional_shape(config, shape)
+    if class_name == "TimeDistributed":
+        return _time_distributed_shape(config, shape)
+    if class_name == "Concatenate":
+        axis = config.get("axis", -1) % len(shape)
+        size = _combine_dims(sum, [operand[axis] for operand in shapes])
+        return (*shape[:axis], size, *shape[axis + 1 :])
     if config.get("data_format") == "channels_first":
-        moved = _image(kind, config, (given[0], *given[2:], given[1]))
-        return moved and (moved[0], moved[-1], *moved[1:-1])
-    return _image(kind, config, given)
+        return _channels_first_shape(class_name, config, shape)
+    return _channels_last_shape(class_name, config, shape)
 
 
-def _is_plain_attention(config: Any, shapes: list[Shape]) -> bool:
-    """The file may list query and value in either order, so only where that does not matter."""
+def _attention_preserves_shape(config: Any, shapes: list[Shape]) -> bool:
+    """Whether the result surely has the first operand's shape.
+
+    The file may list query and value in either order, so this holds only where the order does not matter.
+    """
     return len(set(shapes)) == 1 and not config.get("output_shape")
 
 
 def _broadcast(shapes: list[Shape]) -> Shape | None:
+    """The shape that operands of one rank broadcast to. Unknown if their ranks differ."""
     if len(set(map(len, shapes))) > 1:
         return None
-    merged: list[Dim] = []
+    result: list[Dim] = []
     for dims in zip(*shapes):
+        candidates = set(dims) - {1}
         sizes = {dim for dim in dims if isinstance(dim, int)} - {1}
         if len(sizes) > 1:
-            raise MisfitError(f"it cannot merge {' with '.join(map(format_shape, shapes))}")
-        others = set(dims) - {1}
-        merged.append(sizes.pop() if sizes else others.pop() if len(others) == 1 else None if others else 1)
-    return tuple(merged)
+            raise ShapeMismatchError(f"it cannot merge {' with '.join(map(format_shape, shapes))}")
+        if sizes:
+            result.append(sizes.pop())
+        elif not candidates:
+            result.append(1)
+        elif len(candidates) == 1:
+            result.append(candidates.pop())
+        else:
+            result.append(None)
+    return tuple(result)
 
 
-def _reshaped(given: Shape, target: list[int]) -> list[Dim]:
-    elements, stated = _combined(math.prod, given), math.prod(size for size in target if size >= 0)
-    rest = elements // stated if isinstance(elements, int) and stated else None
-    return [size if size >= 0 else rest for size in target]
+def _resolve_target_shape(shape: Shape, target: list[int]) -> list[Dim]:
+    """A Reshape's target, with its -1 worked out. Both shapes are without the batch."""
+    elements = _combine_dims(math.prod, shape)
+    fixed_elements = math.prod(size for size in target if size >= 0)
+    remaining = None
+    if isinstance(elements, int) and fixed_elements:
+        remaining = elements // fixed_elements
+    return [size if size >= 0 else remaining for size in target]
 
 
-def _wrapped(kind: str, config: Any, given: Shape) -> Shape | None:
-    inner, settings = config["layer"]["class_name"], config["layer"]["config"]
-    if kind == "TimeDistributed":
-        step = _shape(inner, settings, [(given[0], *given[2:])])
-        return step and (*given[:2], *step[1:])
-    one = _shape(inner, settings, [given])
-    return one and (*one[:-1], _combined(sum, one[-1:] * (2 if config.get("merge_mode") == "concat" else 1)))
+def _bidirectional_shape(config: Any, shape: Shape) -> Shape | None:
+    inner = config["layer"]
+    one_direction = _result_shape(inner["class_name"], inner["config"], [shape])
+    if one_direction is None:
+        return None
+    copies = 2 if config.get("merge_mode") == "concat" else 1
+    return (*one_direction[:-1], _combine_dims(math.prod, (one_direction[-1], copies)))
 
 
-def _image(kind: str, config: Any, given: Shape) -> Shape | None:
-    """With the channels last."""
-    spatial, channels = given[1:-1], given[-1]
-    sizes: Iterable[Dim]
-    if re.fullmatch(r"Global\w+Pooling\dD", kind):
-        sizes = (1 for _ in spatial if config.get("keepdims"))
-    elif kind == "Resizing":
-        sizes = int(config["height"]), int(config["width"])
-    elif re.fullmatch(r"UpSampling\dD", kind):
-        sizes = (_combined(math.prod, pair) for pair in zip(spatial, _listed(config["size"])))
-    elif re.fullmatch(r"(ZeroPadding|Cropping)\dD", kind):
-        sign, amounts = (1, config["padding"]) if "Zero" in kind else (-1, config["cropping"])
-        pairs = [amounts] if len(spatial) == 1 else _listed(amounts)
-        sizes = (_combined(sum, (size, sign * sum(_listed(ends)))) for size, ends in zip(spatial, pairs))
-    elif re.fullmatch(r"(Depthwise|Separable)?Conv\dD(Transpose)?|(Average|Max)Pooling\dD", kind):
-        sizes = _windowed(config, spatial, kind.endswith("Transpose"))
-        channels = config.get("filters") or _combined(
-            math.prod, (channels, config.get("depth_multiplier", 1))
-        )
+def _time_distributed_shape(config: Any, shape: Shape) -> Shape | None:
+    inner = config["layer"]
+    without_time = (shape[0], *shape[2:])
+    one_step = _result_shape(inner["class_name"], inner["config"], [without_time])
+    if one_step is None:
+        return None
+    return (*shape[:2], *one_step[1:])
+
+
+def _channels_first_shape(class_name: str, config: Any, shape: Shape) -> Shape | None:
+    """As `_channels_last_shape`, with the channels on axis 1."""
+    result = _channels_last_shape(class_name, config, (shape[0], *shape[2:], shape[1]))
+    if result is None:
+        return None
+    return (result[0], result[-1], *result[1:-1])
+
+
+def _channels_last_shape(class_name: str, config: Any, shape: Shape) -> Shape | None:
+    """The result's shape for a layer that works on spatial axes. None for any other layer."""
+    spatial = shape[1:-1]
+    channels = shape[-1]
+    sizes: list[Dim]
+    if re.fullmatch(r"Global\w+Pooling\dD", class_name):
+        sizes = []
+        if config.get("keepdims"):
+            sizes = [1] * len(spatial)
+    elif class_name == "Resizing":
+        sizes = [int(config["height"]), int(config["width"])]
+    elif re.fullmatch(r"UpSampling\dD", class_name):
+        factors = _as_list(config["size"])
+        sizes = [_combine_dims(math.prod, (size, factor)) for size, factor in zip(spatial, factors)]
+    elif re.fullmatch(r"ZeroPadding\dD", class_name):
+        sizes = _padded_sizes(spatial, config["padding"], sign=1)
+    elif re.fullmatch(r"Cropping\dD", class_name):
+        sizes = _padded_sizes(spatial, config["cropping"], sign=-1)
+    elif re.fullmatch(r"(Depthwise|Separable)?Conv\dD(Transpose)?|(Average|Max)Pooling\dD", class_name):
+        sizes = _windowed_sizes(config, spatial, is_transposed=class_name.endswith("Transpose"))
+        multiplier = config.get("depth_multiplier", 1)
+        channels = config.get("filters") or _combine_dims(math.prod, (channels, multiplier))
     else:
         return None
-    shape = (given[0], *sizes, channels)
-    if any(isinstance(size, int) and size <= 0 for size in shape[1:-1]):
-        raise MisfitError(f"its window is larger than its input, {format_shape(given)}")
-    return shape
+    if any(isinstance(size, int) and size <= 0 for size in sizes):
+        raise ShapeMismatchError(f"its window is larger than its input, {format_shape(shape)}")
+    return (shape[0], *sizes, channels)
 
 
-def _windowed(config: Any, spatial: Shape, is_transposed: bool) -> Iterable[Dim]:
-    windows = _listed(config.get("kernel_size") or config["pool_size"])
-    settings = zip(windows, _listed(config["strides"]), _listed(config.get("dilation_rate") or [1] * 3))
-    for size, (window, stride, rate) in zip(spatial, settings):
-        reach = rate * (window - 1) if config["padding"] == "valid" else 0
+def _padded_sizes(spatial: Shape, amounts: Any, sign: int) -> list[Dim]:
+    """The sizes after padding, or after cropping if `sign` is -1.
+
+    `amounts` has a pair of before and after for each axis. For a single axis it is that pair.
+    """
+    pairs = [amounts] if len(spatial) == 1 else _as_list(amounts)
+    return [_combine_dims(sum, (size, sign * sum(_as_list(pair)))) for size, pair in zip(spatial, pairs)]
+
+
+def _windowed_sizes(config: Any, spatial: Shape, is_transposed: bool) -> list[Dim]:
+    """The spatial sizes after a convolution or pooling."""
+    windows = _as_list(config.get("kernel_size") or config["pool_size"])
+    strides = _as_list(config["strides"])
+    dilations = _as_list(config.get("dilation_rate") or [1, 1, 1])
+    sizes: list[Dim] = []
+    for size, window, stride, dilation in zip(spatial, windows, strides, dilations):
+        # How far a window reaches past its first element. Padding makes up for that.
+        reach = 0
+        if config["padding"] == "valid":
+            reach = dilation * (window - 1)
         if not isinstance(size, int) or (is_transposed and config.get("output_padding") is not None):
-            yield None
+            sizes.append(None)
         elif is_transposed:
-            yield size * stride + max(0, reach + 1 - stride)
+            sizes.append(size * stride + max(0, reach + 1 - stride))
         else:
-            yield -((reach - size) // max(1, stride))
+            sizes.append(-((reach - size) // max(1, stride)))  # (size - reach) / stride, rounded up
+    return sizes
 
 
-def _listed(held: Any) -> list[Any]:
-    """A setting may be one number, a list, or a tuple as Keras marks it."""
-    held = held.get("items", held.get("config")) if isinstance(held, dict) else held
-    return held if isinstance(held, list) else [held]
+def _as_list(setting: Any) -> list[Any]:
+    """A setting as a list. It may be one number, a list, or a tuple, which Keras writes as a dict."""
+    if isinstance(setting, dict):
+        setting = setting.get("items", setting.get("config"))
+    if isinstance(setting, list):
+        return setting
+    return [setting]
 
 
-def _combined(combine: Callable[[list[int]], int], dims: Iterable[Dim]) -> Dim:
-    listed = list(dims)
-    sizes = [dim for dim in listed if isinstance(dim, int)]
-    return combine(sizes) if len(sizes) == len(listed) else None
+def _combine_dims(combine: Callable[[list[int]], int], dims: Sequence[Dim]) -> Dim:
+    """The sum or product of dimensions. Unknown unless all are numbers."""
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    if len(sizes) != len(dims):
+        return None
+    return combine(sizes)
