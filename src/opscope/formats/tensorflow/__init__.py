@@ -1,7 +1,7 @@
 """TensorFlow: GraphDef, MetaGraph with its checkpoint, and SavedModel."""
 
 from opscope.formats.format import Format, ReadOption
-from opscope.formats.tensorflow.locating import main_file
+from opscope.formats.tensorflow.locating import find_graph_file
 
 FORMAT = Format(
     titles={"tensorflow": "TensorFlow"},
@@ -9,7 +9,7 @@ FORMAT = Format(
         ReadOption("signature", "NAME", "of a SavedModel (default: serving_default)"),
         ReadOption("tags", "TAG", "of its graph (default: serve)", many=True),
     ],
-    locate=main_file,
+    locate=find_graph_file,
     conversion_advice="Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
     "(or --graphdef, --checkpoint)",
 )

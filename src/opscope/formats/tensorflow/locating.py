@@ -1,4 +1,4 @@
-"""The one file that a SavedModel's folder or a checkpoint's folder or prefix stands for."""
+"""Finding the graph's file from a SavedModel's folder, or from a checkpoint's folder or prefix."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import re
 from opscope.base.errors import OpscopeError
 
 
-def main_file(path: str) -> str | None:
-    """The file with the graph. None if the path is neither a SavedModel nor a checkpoint."""
+def find_graph_file(path: str) -> str | None:
+    """The file that holds the graph. None if the path is neither a SavedModel nor a checkpoint."""
     if os.path.isdir(path):
-        return _in_folder(path)
+        return _find_in_folder(path)
+    # `model.index` and `model.data-00000-of-00001` both stand for the checkpoint `model`.
     prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
     is_other_file = prefix == path and os.path.exists(path)
     if is_other_file or not os.path.isfile(f"{prefix}.index"):
@@ -21,23 +22,33 @@ def main_file(path: str) -> str | None:
     return f"{prefix}.meta"
 
 
-def _in_folder(folder: str) -> str | None:
+def _find_in_folder(folder: str) -> str | None:
+    """A SavedModel's file, else the latest checkpoint's MetaGraph, else the folder's only MetaGraph."""
     try:
         names = os.listdir(folder)
     except OSError:
         return None
-    choices = ["saved_model.pb", "saved_model.pbtxt", _latest(folder)]
-    metas = [name for name in names if name.endswith(".meta")]
-    if len(metas) == 1:
-        choices += metas
-    return next((os.path.join(folder, name) for name in choices if name in names), None)
+    candidates = ["saved_model.pb", "saved_model.pbtxt"]
+    if latest := _latest_meta_file(folder):
+        candidates.append(latest)
+    meta_files = [name for name in names if name.endswith(".meta")]
+    if len(meta_files) == 1:
+        candidates += meta_files
+    for name in candidates:
+        if name in names:
+            return os.path.join(folder, name)
+    return None
 
 
-def _latest(folder: str) -> str:
-    """Only the name counts, as the stated folder is often that of another machine."""
+def _latest_meta_file(folder: str) -> str | None:
+    """The name of the MetaGraph that the folder's `checkpoint` file points to."""
     try:
         with open(os.path.join(folder, "checkpoint"), encoding="utf-8", errors="replace") as file:
-            stated = re.search(r'^model_checkpoint_path: "(?:.*[/\\])?(.*)"', file.read(8192), re.MULTILINE)
+            text = file.read(8192)
     except OSError:
-        return ""
-    return f"{stated[1]}.meta" if stated else ""
+        return None
+    # Only the last part of the path is taken, as its folder is often on another machine.
+    match = re.search(r'^model_checkpoint_path: "(?:.*[/\\])?(.*)"', text, re.MULTILINE)
+    if match is None:
+        return None
+    return f"{match[1]}.meta"

@@ -12,43 +12,49 @@ from google.protobuf import descriptor_pool, message_factory
 from opscope.formats import wire
 
 Proto = Any
-Result = tuple[str, str, str, int]
-"""An output's name, the attributes that tell its count and its type, and its usual type."""
+"""One of TensorFlow's protobuf messages. Their classes are made at run time."""
+
+ResultSpec = tuple[str, str, str, int]
+"""An operator's output: its name, the attributes that give its count and its type, and its default type."""
 
 _FOLDER = os.path.dirname(__file__)
 
 
 @cache
-def _pool() -> descriptor_pool.DescriptorPool:
+def _descriptor_pool() -> descriptor_pool.DescriptorPool:
+    """A private pool, which cannot clash with that of an imported TensorFlow."""
     pool = descriptor_pool.DescriptorPool()
     with open(os.path.join(_FOLDER, "schema.binpb"), "rb") as file:
         reader = wire.Reader(file)
-        for *_, body, end in list(reader.fields(0, os.fstat(file.fileno()).st_size)):
-            pool.AddSerializedFile(reader.read(body, end))
+        size = os.fstat(file.fileno()).st_size
+        for *_, body_start, end in list(reader.fields(0, size)):
+            pool.AddSerializedFile(reader.read(body_start, end))
     return pool
 
 
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"tensorflow.{name}"))
+    """The class of one of TensorFlow's messages, such as `GraphDef`."""
+    return message_factory.GetMessageClass(_descriptor_pool().FindMessageTypeByName(f"tensorflow.{name}"))
 
 
 @cache
-def operator_results() -> dict[str, list[Result]]:
-    """A file lists only the operators of its top-level graph, not those in its functions."""
+def operator_results() -> dict[str, list[ResultSpec]]:
+    """The outputs of each built-in operator.
+
+    The table is needed because a file defines only the operators of its top-level graph, not those in its
+    functions.
+    """
     with open(os.path.join(_FOLDER, "results.json"), encoding="utf-8") as file:
-        table: dict[str, list[Result]] = json.load(file)
+        table: dict[str, list[ResultSpec]] = json.load(file)
     return table
 
 
-def results_of(definition: Proto) -> list[Result]:
-    """From an OpDef."""
-    defaults = {attribute.name: attribute.default_value.type for attribute in definition.attr}
-    return [
-        (
-            arg.name,
-            arg.number_attr or arg.type_list_attr,
-            arg.type_attr,
-            arg.type or defaults.get(arg.type_attr, 0),
-        )
-        for arg in definition.output_arg
-    ]
+def results_of(definition: Proto) -> list[ResultSpec]:
+    """The outputs that an OpDef declares."""
+    default_types = {attribute.name: attribute.default_value.type for attribute in definition.attr}
+    results = []
+    for output in definition.output_arg:
+        count_attribute = output.number_attr or output.type_list_attr
+        default_type = output.type or default_types.get(output.type_attr, 0)
+        results.append((output.name, count_attribute, output.type_attr, default_type))
+    return results

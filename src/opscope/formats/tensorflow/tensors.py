@@ -21,98 +21,143 @@ from opscope.graph.weights import Weight
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_NAMES = """- float32 float64 int32 uint8 int16 int8 string complex64 int64 bool int8 uint8 int32 bfloat16
-    int16 uint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn
+_DTYPE_NAMES = """- float32 float64 int32 uint8 int16 int8 string complex64 int64 bool int8 uint8 int32
+    bfloat16 int16 uint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn
     float8_e4m3fnuz - float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn"""
-_DTYPES = {code: name for code, name in enumerate(_NAMES.split()) if name != "-"}
-_REFERENCE = 100
+"""In the order of the DataType enum, with `-` for no name. A quantized type is named as its integer type."""
+_DTYPES = {code: name for code, name in enumerate(_DTYPE_NAMES.split()) if name != "-"}
+_REF_TYPE_OFFSET = 100
 """Added to a type's code for a mutable tensor."""
-_FIELDS = {
+_TYPED_FIELDS = {
     "float32": "float_val",
     "float64": "double_val",
     "complex64": "scomplex_val",
     "complex128": "dcomplex_val",
-    **dict.fromkeys(("float16", "bfloat16"), "half_val"),
-    **{name: f"{name}_val" for name in ("string", "int64", "bool", "uint32", "uint64")},
+    "float16": "half_val",
+    "bfloat16": "half_val",
+    "int64": "int64_val",
+    "bool": "bool_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
 }
-_CONTENT, _FLOATS, _DOUBLES = 4, 5, 6
-_MARK = os.urandom(12)
-"""Starts a `tensor_content` that only tells where the real one lies. Random, so no file can forge it."""
-_RANGE = struct.Struct("<QQ")
-_CHUNK = 1 << 18
+"""The field of a TensorProto that lists numbers of each type. The other types use `int_val`."""
+
+# Field numbers in a TensorProto.
+_TENSOR_CONTENT = 4
+_FLOAT_VAL = 5
+_DOUBLE_VAL = 6
+
+_MAX_INLINE_BYTES = 1024
+_POINTER_MARK = os.urandom(12)
+"""Starts a `tensor_content` that only points to the real one in the file. Random, so no file can forge it."""
+_POINTER = struct.Struct("<QQ")
+"""What follows the mark: an offset and a length."""
+_CHUNK_ELEMENTS = 1 << 18
 
 
 def dtype_name(code: int) -> str | None:
-    return _DTYPES.get(code % _REFERENCE)
+    """The name of a DataType, or None if it has none."""
+    return _DTYPES.get(code % _REF_TYPE_OFFSET)
 
 
 def shape_of(proto: Proto) -> Shape | None:
-    return None if proto.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+    """The shape in a TensorShapeProto, or None if its rank is unknown."""
+    if proto.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
 
 
-def without_payload(reader: wire.Reader, start: int, end: int) -> bytes:
-    """A large TensorProto with a mark in place of its raw or packed floats."""
-    payloads = [
-        f for f in reader.fields(start, end) if f[0] in (_CONTENT, _FLOATS, _DOUBLES) and f[4] - f[3] > 1024
-    ]
+def strip_payload(reader: wire.Reader, start: int, end: int) -> bytes:
+    """Copy the TensorProto in a byte range, with a pointer in place of its raw content or packed floats."""
+    payloads = []
+    for number, _, field_start, body_start, field_end in reader.fields(start, end):
+        is_payload = number in (_TENSOR_CONTENT, _FLOAT_VAL, _DOUBLE_VAL)
+        if is_payload and field_end - body_start > _MAX_INLINE_BYTES:
+            payloads.append((field_start, body_start, field_end))
     if len(payloads) != 1:
         return reader.read(start, end)
-    _, _, field_start, body, field_end = payloads[0]
-    mark = wire.delimited(_CONTENT, _MARK + _RANGE.pack(body, field_end - body))
-    return reader.read(start, field_start) + reader.read(field_end, end) + mark
+    field_start, body_start, field_end = payloads[0]
+    pointer = _POINTER_MARK + _POINTER.pack(body_start, field_end - body_start)
+    other_fields = reader.read(start, field_start) + reader.read(field_end, end)
+    return other_fields + wire.delimited(_TENSOR_CONTENT, pointer)
 
 
-def constant(name: str, proto: Proto, source: Source) -> Weight:
-    dtype, shape = dtype_name(proto.dtype) or "unknown", [dim.size for dim in proto.tensor_shape.dim]
-    content = proto.tensor_content
-    weight = FetchedWeight(name, dtype, shape, lambda: _padded(weight, _listed(proto, dtype, source)))
+def constant_weight(name: str, proto: Proto, source: Source) -> Weight:
+    """A TensorProto as a weight, whose elements are decoded when they are asked for."""
+    dtype = dtype_name(proto.dtype) or "unknown"
+    shape = [dim.size for dim in proto.tensor_shape.dim]
+
+    def fetch() -> Iterator[NDArray[Any]]:
+        return _pad_elements(weight, _read_elements(proto, dtype, source))
+
+    weight = FetchedWeight(name, dtype, shape, fetch)
     if dtype == "string":
         weight.nbytes = sum(map(len, proto.string_val))
-    if content.startswith(_MARK) and (place := _RANGE.unpack(content[len(_MARK) :]))[1] == weight.nbytes:
-        return raw_weight(name, dtype, shape, source, *place)
+    content = proto.tensor_content
+    if content.startswith(_POINTER_MARK):
+        offset, length = _POINTER.unpack(content[len(_POINTER_MARK) :])
+        if length == weight.nbytes:
+            return raw_weight(name, dtype, shape, source, offset, length)
     return weight
 
 
-def _listed(proto: Proto, dtype: str, source: Source) -> NDArray[Any]:
+def _read_elements(proto: Proto, dtype: str, source: Source) -> NDArray[Any]:
+    """The elements that a TensorProto stores, which may be fewer than its shape has."""
     import numpy as np
 
     from opscope.graph.dtypes import numpy_dtype
 
-    target, content = numpy_dtype(dtype), proto.tensor_content or proto.float8_val
+    element_type = numpy_dtype(dtype)
     if dtype == "string":
         return np.array([item.decode("utf-8", "backslashreplace") for item in proto.string_val], object)
-    if content:
-        content = source.read(*_RANGE.unpack(content[len(_MARK) :])) if content.startswith(_MARK) else content
-        return np.frombuffer(content, target, len(content) // target.itemsize)
-    field = _FIELDS.get(dtype, "int_val")
-    listed = list(getattr(proto, field))
-    if field == "half_val":
-        return np.array(listed, np.int64).astype(np.uint16).view(target)
-    if target.kind == "c":
-        return np.array(listed[: len(listed) // 2 * 2], f"f{target.itemsize // 2}").view(target)
-    return np.array(listed, np.int64).astype(target) if field == "int_val" else np.array(listed, target)
+
+    if content := proto.tensor_content or proto.float8_val:
+        if content.startswith(_POINTER_MARK):
+            offset, length = _POINTER.unpack(content[len(_POINTER_MARK) :])
+            content = source.read(offset, length)
+        return np.frombuffer(content, element_type, len(content) // element_type.itemsize)
+
+    field = _TYPED_FIELDS.get(dtype, "int_val")
+    numbers = list(getattr(proto, field))
+    if field == "half_val":  # each integer holds the bits of one float
+        return np.array(numbers, np.int64).astype(np.uint16).view(element_type)
+    if element_type.kind == "c":  # real and imaginary parts alternate
+        whole_pairs = numbers[: len(numbers) // 2 * 2]
+        return np.array(whole_pairs, f"f{element_type.itemsize // 2}").view(element_type)
+    if field == "int_val":
+        return np.array(numbers, np.int64).astype(element_type)
+    return np.array(numbers, element_type)
 
 
-def _padded(weight: Weight, listed: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """The last element stands for all that follow, and none for zeros."""
+def _pad_elements(weight: Weight, elements: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Yield the stored elements, then repeat the last until the shape is full. With none, all are zero."""
     import numpy as np
 
-    if len(listed) > weight.size:
-        raise OpscopeError(f"'{weight.name}' holds {len(listed):,} values, too many for {weight.type}")
-    check_expansion(f"the constant '{weight.name}'", listed.nbytes, weight.size * listed.itemsize)
-    yield listed
-    last = listed[-1:] if len(listed) else np.array(["" if weight.dtype == "string" else 0], listed.dtype)
-    for done in range(len(listed), weight.size, _CHUNK):
-        yield np.repeat(last, min(_CHUNK, weight.size - done))
+    if len(elements) > weight.size:
+        raise OpscopeError(f"'{weight.name}' holds {len(elements):,} values, too many for {weight.type}")
+    check_expansion(f"the constant '{weight.name}'", elements.nbytes, weight.size * elements.itemsize)
+    yield elements
+    if len(elements):
+        padding = elements[-1:]
+    elif weight.dtype == "string":
+        padding = np.array([""], elements.dtype)
+    else:
+        padding = np.array([0], elements.dtype)
+    for start in range(len(elements), weight.size, _CHUNK_ELEMENTS):
+        yield np.repeat(padding, min(_CHUNK_ELEMENTS, weight.size - start))
 
 
 class Attributes(Mapping[str, AttributeValue]):
-    """A node's attributes, decoded when asked for. Those that start with `_` are TensorFlow's own notes."""
+    """A NodeDef's attributes, decoded when they are asked for.
+
+    Those whose name starts with `_` are internal to TensorFlow, and are not listed.
+    """
 
     __slots__ = ("_node", "_source")
 
     def __init__(self, node: Proto, source: Source) -> None:
-        self._node, self._source = node, source
+        self._node = node
+        self._source = source
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(name for name in self._node.attr if not name.startswith("_")))
@@ -123,26 +168,34 @@ class Attributes(Mapping[str, AttributeValue]):
     def __getitem__(self, name: str) -> AttributeValue:
         if name not in self._node.attr:
             raise KeyError(name)
-        held = self._node.attr[name]
-        kind = held.WhichOneof("value")
+        attribute = self._node.attr[name]
+        kind = attribute.WhichOneof("value")
+        if kind is None:
+            return None
         if kind != "list":
-            return kind and self._decoded(kind, getattr(held, kind))
-        return [self._decoded(part.name, item) for part, items in held.list.ListFields() for item in items]
+            return self._decode(kind, getattr(attribute, kind))
+        fields = attribute.list.ListFields()
+        return [self._decode(field.name, item) for field, items in fields for item in items]
 
-    def _decoded(self, kind: str, held: Any) -> AttributeValue:
+    def _decode(self, kind: str, item: Any) -> AttributeValue:
+        """Decode an attribute or one item of a list. `kind` is the name of its field in AttrValue."""
         match kind:
+            case "i":
+                return int(item)
             case "s":
-                return str(held.decode("utf-8", "backslashreplace"))
+                return str(item.decode("utf-8", "backslashreplace"))
             case "f":
-                return shortest_float32(held)
+                return shortest_float32(item)
             case "type":
-                return dtype_name(held)
+                return dtype_name(item)
             case "shape":
-                return None if held.unknown_rank else [dim.size for dim in held.dim]
+                if item.unknown_rank:
+                    return None
+                return [dim.size for dim in item.dim]
             case "tensor":
-                return constant(self._node.name, held, self._source)
+                return constant_weight(self._node.name, item, self._source)
             case "func":
-                return str(held.name)
+                return str(item.name)
             case "placeholder":
-                return AttributeReference(held)
-        return int(held) if kind == "i" else bool(held)
+                return AttributeReference(item)
+        return bool(item)
