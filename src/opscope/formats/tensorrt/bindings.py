@@ -22,7 +22,8 @@ Trt = Any
 """The module `tensorrt` or `tensorrt_rtx`."""
 
 _MODULES = ("tensorrt", "tensorrt_rtx")
-_CHOICE = "OPSCOPE_TENSORRT"
+_MODULE_VARIABLE = "OPSCOPE_TENSORRT"
+"""The environment variable that chooses between the modules."""
 _DTYPES = {
     "FLOAT": "float32",
     "HALF": "float16",
@@ -31,21 +32,46 @@ _DTYPES = {
     "FP4": "float4_e2m1fn",
     "E8M0": "float8_e8m0fnu",
 }
+_MESSAGE_CLUTTER = (
+    # The parser's heading, up to the error itself.
+    r"^Invalid Node - .*?(?=\[\w+\.cpp|\w+::\w+: Error|$)",
+    # `[file.cpp::function::12] `, `Class::method: ` and `Error Code 3: `.
+    r"\[\w+\.cpp::\w+::\d+\] |\w+::\w+: (?=Error Code)|Error Code \d+: ",
+    # `In function at /path/file.cpp:12`.
+    r" ?In \w+ at /\S+:\d+",
+    # An appended CUDA error, the details of an initializer's error, and `#3: `.
+    r" Cuda Runtime \(.*cudaError.*|(?<=initializer): In node -1.*|#\d+: ",
+    # The C++ condition of an assertion, if words follow it.
+    r"^Assertion failed: .*?[^:]: (?=[A-Za-z_-]+ )",
+)
+"""What is removed from TensorRT's messages, in this order."""
+_MAX_REPORTED_ERRORS = 3
+
 _loggers: dict[str, Any] = {}
 
 
 def installed() -> str | None:
-    """The module to use: the one chosen, else one that is already imported, else classic before RTX."""
-    if chosen := os.environ.get(_CHOICE):
+    """The name of the module to use, or None if there is none.
+
+    That is the one that the user chose, else one that is already imported, else classic TensorRT before RTX.
+    """
+    if chosen := os.environ.get(_MODULE_VARIABLE):
         if chosen not in _MODULES:
-            raise OpscopeError(f"${_CHOICE} must be one of: {', '.join(_MODULES)}")
+            raise OpscopeError(f"${_MODULE_VARIABLE} must be one of: {', '.join(_MODULES)}")
         return chosen
-    imported = (name for name in _MODULES if sys.modules.get(name))
-    return next(imported, None) or next((name for name in _MODULES if find_spec(name)), None)
+    for name in _MODULES:
+        if sys.modules.get(name):
+            return name
+    for name in _MODULES:
+        if find_spec(name):
+            return name
+    return None
 
 
 def load_tensorrt() -> Trt:
-    if (name := installed()) is None:
+    """Import TensorRT, or raise an error that says what to install."""
+    name = installed()
+    if name is None:
         raise OpscopeError("this needs TensorRT: pip install tensorrt-rtx (which needs no GPU), or tensorrt")
     try:
         return import_module(name)
@@ -54,21 +80,33 @@ def load_tensorrt() -> Trt:
 
 
 def module_of(live: object) -> Trt:
-    """Both may be imported, and their objects do not mix."""
-    home = type(live).__module__
-    name = "tensorrt_rtx" if "rtx" in home else "tensorrt"
-    return import_module(name) if home.startswith("tensorrt") else load_tensorrt()
+    """The module that an object belongs to. Both may be imported, and their objects do not mix."""
+    class_module = type(live).__module__
+    if not class_module.startswith("tensorrt"):
+        return load_tensorrt()
+    if "rtx" in class_module:
+        return import_module("tensorrt_rtx")
+    return import_module("tensorrt")
 
 
 def version_of(trt: Trt) -> str:
-    return f"TensorRT{'-RTX' * ('rtx' in trt.__name__)} {trt.__version__}"
+    """The product and its version, such as `TensorRT 10.3.0`."""
+    if "rtx" in trt.__name__:
+        return f"TensorRT-RTX {trt.__version__}"
+    return f"TensorRT {trt.__version__}"
 
 
 def logger_of(trt: Trt) -> Any:
-    """TensorRT keeps the first logger that it is given, so there is one, for good. It collects `errors`."""
+    """The module's one logger, which collects messages in its list `errors`.
+
+    It lives as long as the process, because TensorRT keeps the first logger that it is given. The first call
+    also registers the standard plugins.
+    """
     if trt.__name__ not in _loggers:
 
         class Logger(trt.ILogger):  # type: ignore[misc]
+            """Keeps errors, and drops all other messages."""
+
             def __init__(self) -> None:
                 trt.ILogger.__init__(self)
                 self.errors: list[str] = []
@@ -83,30 +121,29 @@ def logger_of(trt: Trt) -> Any:
 
 
 def take_errors(trt: Trt) -> str:
-    """What has been logged since the last call. With no GPU, every error is followed by one about CUDA."""
-    logged = logger_of(trt).errors
-    messages = list(dict.fromkeys(map(tidy, logged)))
-    logged.clear()
-    return "; ".join([m for m in messages if "cudaError" not in m][:3] or messages[:1]) or "it gave no reason"
+    """Return the errors that were logged since the last call, as one line, and forget them."""
+    errors = logger_of(trt).errors
+    messages = list(dict.fromkeys(map(_clean_message, errors)))
+    errors.clear()
+    # With no GPU, every error is followed by one about CUDA.
+    reported = [message for message in messages if "cudaError" not in message]
+    if not reported:
+        reported = messages[:1]
+    return "; ".join(reported[:_MAX_REPORTED_ERRORS]) or "it gave no reason"
 
 
-def tidy(message: str) -> str:
-    """Without C++ conditions, places and error codes."""
+def _clean_message(message: str) -> str:
+    """Remove C++ conditions, source locations and error codes from one of TensorRT's messages."""
     message = " ".join(message.split())
-    for noise in (
-        r"^Invalid Node - .*?(?=\[\w+\.cpp|\w+::\w+: Error|$)",
-        r"\[\w+\.cpp::\w+::\d+\] |\w+::\w+: (?=Error Code)|Error Code \d+: ",
-        r" ?In \w+ at /\S+:\d+",
-        r" Cuda Runtime \(.*cudaError.*|(?<=initializer): In node -1.*|#\d+: ",
-        r"^Assertion failed: .*?[^:]: (?=[A-Za-z_-]+ )",
-    ):
-        message = re.sub(noise, "", message).strip() or message
-    stated = re.search(r'&& "([^"]+)"$', message)
-    return (stated[1] if stated else message).rstrip(". ")
+    for pattern in _MESSAGE_CLUTTER:
+        message = re.sub(pattern, "", message).strip() or message
+    if explanation := re.search(r'&& "([^"]+)"$', message):  # `condition && "explanation"`
+        message = explanation[1]
+    return message.rstrip(". ")
 
 
 def load_plugins(trt: Trt, paths: Iterable[str]) -> None:
-    """Older libraries register themselves when loaded; newer ones are asked by the registry."""
+    """Load plugin libraries. Older ones register themselves, and newer ones go through the registry."""
     logger_of(trt)
     for path in map(os.path.abspath, paths):
         try:
@@ -117,137 +154,205 @@ def load_plugins(trt: Trt, paths: Iterable[str]) -> None:
             trt.get_plugin_registry().load_library(path)
 
 
-def new_network(trt: Trt) -> tuple[Any, Any]:
-    """A builder, and a network as trtexec makes it by default."""
+def create_network(trt: Trt) -> tuple[Any, Any]:
+    """Create a builder, and an empty network with the flags that trtexec uses by default."""
     try:
         builder = trt.Builder(logger_of(trt))
     except (TypeError, RuntimeError):  # what pybind11 makes of a null pointer
         raise OpscopeError(
             f"{version_of(trt)} did not start: {take_errors(trt)}. "
-            f"With no GPU, install tensorrt-rtx and set {_CHOICE}=tensorrt_rtx"
+            f"With no GPU, install tensorrt-rtx and set {_MODULE_VARIABLE}=tensorrt_rtx"
         ) from None
-    flags = trt.NetworkDefinitionCreationFlag
-    if not hasattr(trt.BuilderFlag, "FP16"):
-        return builder, builder.create_network(1 << int(flags.STRONGLY_TYPED))
-    return builder, builder.create_network(
-        0 if hasattr(flags, "STRONGLY_TYPED") else 1 << int(flags.EXPLICIT_BATCH)
-    )
+    creation_flag = trt.NetworkDefinitionCreationFlag
+    if not _can_choose_precision(trt):
+        flags = 1 << int(creation_flag.STRONGLY_TYPED)
+    elif hasattr(creation_flag, "STRONGLY_TYPED"):
+        flags = 0
+    else:
+        flags = 1 << int(creation_flag.EXPLICIT_BATCH)
+    return builder, builder.create_network(flags)
 
 
-def new_parser(trt: Trt, network: Any, flags: Iterable[str]) -> Any:
+def _can_choose_precision(trt: Trt) -> bool:
+    """Whether the builder may pick types for the layers. If not, every network is strongly typed."""
+    return hasattr(trt.BuilderFlag, "FP16")
+
+
+def create_parser(trt: Trt, network: Any, flags: Iterable[str]) -> Any:
+    """Create an ONNX parser. `flags` are names from OnnxParserFlag, in either case."""
     parser = trt.OnnxParser(network, logger_of(trt))
-    known = getattr(getattr(trt, "OnnxParserFlag", None), "__members__", {})
+    available = getattr(getattr(trt, "OnnxParserFlag", None), "__members__", {})
     for flag in flags:
-        if flag.upper() not in known:
+        if flag.upper() not in available:
             raise OpscopeError(
-                f"unknown parser flag '{flag}'. {version_of(trt)} has: {', '.join(known) or 'none'}"
+                f"unknown parser flag '{flag}'. {version_of(trt)} has: {', '.join(available) or 'none'}"
             )
-        parser.set_flag(known[flag.upper()])
+        parser.set_flag(available[flag.upper()])
     return parser
 
 
 @dataclass(frozen=True, slots=True)
 class ParserError:
+    """Something in an ONNX model that TensorRT's parser rejects."""
+
     index: int
-    """Of the node in its graph; -1 for an input, a weight or an output."""
+    """The node's index in its graph; -1 for an input, a weight or an output."""
     node: str
     op: str
     message: str
     holder: str | None
-    """The outermost node around a nested one."""
+    """If the node is in a subgraph, the name of the outermost node around it."""
 
 
 def parser_errors(parser: Any) -> list[ParserError]:
-    """8.6 tells only the index."""
+    """The errors of the last parse. TensorRT 8.6 gives only a node's index, not its name or operator."""
     errors = []
     for error in map(parser.get_error, range(parser.num_errors)):
-        name, op, stack = (
-            getattr(error, part, str)() for part in ("node_name", "node_operator", "local_function_stack")
-        )
-        message = "the operator is not supported" if error.desc() == "false" else tidy(error.desc())
-        errors.append(
-            ParserError(error.node(), name, op, message, stack[0].rpartition(" (")[0] if stack else None)
-        )
+        name = _call_if_present(error, "node_name")
+        op = _call_if_present(error, "node_operator")
+        outermost_node = None
+        if stack := _call_if_present(error, "local_function_stack"):
+            outermost_node = stack[0].rpartition(" (")[0]  # from `name (If)`
+        message = _clean_message(error.desc())
+        if error.desc() == "false":
+            message = "the operator is not supported"
+        errors.append(ParserError(error.node(), name, op, message, outermost_node))
     return errors
 
 
-def set_targets(trt: Trt, config: Any, capabilities: list[str], fp16: bool) -> None:
-    if fp16 and not hasattr(trt.BuilderFlag, "FP16"):
+def _call_if_present(error: Any, method: str) -> Any:
+    """What a method returns, or an empty string if this version lacks the method."""
+    if hasattr(error, method):
+        return getattr(error, method)()
+    return ""
+
+
+def enable_fp16(trt: Trt, config: Any) -> None:
+    """Let the builder choose float16."""
+    if not _can_choose_precision(trt):
         raise OpscopeError(
             f"{version_of(trt)} keeps the model's own types, so convert the model to float16 instead"
         )
-    if fp16:
-        config.set_flag(trt.BuilderFlag.FP16)
-    if capabilities and not hasattr(config, "set_compute_capability"):
+    config.set_flag(trt.BuilderFlag.FP16)
+
+
+def set_compute_capabilities(trt: Trt, config: Any, capabilities: list[str]) -> None:
+    """Choose the GPUs to build for, each spelled as `8.9`, `89`, `sm_89` or a name in ComputeCapability."""
+    if not hasattr(config, "set_compute_capability"):
         raise OpscopeError(
             f"{version_of(trt)} builds only for the GPU at hand. TensorRT-RTX can target others"
         )
-    for place, given in enumerate(capabilities):
-        known = {name: held for name, held in trt.ComputeCapability.__members__.items() if name != "NONE"}
-        name = re.sub(r"^(SM_?)?(\d+)\.?(\d)$", r"SM\2\3", given.upper())
-        if name not in known:
+    available = {name: member for name, member in trt.ComputeCapability.__members__.items() if name != "NONE"}
+    for index, capability in enumerate(capabilities):
+        name = re.sub(r"^(SM_?)?(\d+)\.?(\d)$", r"SM\2\3", capability.upper())
+        if name not in available:
             raise OpscopeError(
-                f"unknown compute capability '{given}'. Choose from: {', '.join(known).lower()}"
+                f"unknown compute capability '{capability}'. Choose from: {', '.join(available).lower()}"
             )
         config.num_compute_capabilities = len(capabilities)
-        if not config.set_compute_capability(known[name], place):
-            raise OpscopeError(f"cannot target '{given}': {take_errors(trt)}")
+        if not config.set_compute_capability(available[name], index):
+            raise OpscopeError(f"cannot target '{capability}': {take_errors(trt)}")
 
 
 def dtype_name(dtype: Any) -> str:
+    """opscope's name for a DataType, which is given as such or by its name."""
     name = str(getattr(dtype, "name", dtype)).upper()
     return _DTYPES.get(name, name.lower())
 
 
 def dims_of(dims: Any) -> tuple[int, ...] | None:
-    """None where the rank is unknown, which the bindings tell by a negative length."""
-    return None if dims is None or dims.__len__() < 0 else tuple(map(int, dims))
+    """A Dims as a tuple, or None if its rank is unknown."""
+    # An unknown rank shows as a negative length, on which `len` would raise.
+    if dims is None or dims.__len__() < 0:
+        return None
+    return tuple(map(int, dims))
 
 
 def device_memory(engine: Any) -> int:
-    return int(
-        engine.device_memory_size_v2
-        if hasattr(engine, "device_memory_size_v2")
-        else engine.device_memory_size
-    )
+    """The bytes of device memory that an execution context needs."""
+    if hasattr(engine, "device_memory_size_v2"):
+        return int(engine.device_memory_size_v2)
+    return int(engine.device_memory_size)
 
 
 def implicit_batch(engine: Any) -> int | None:
-    """8.x reports a `max_batch_size` of 1 for engines whose shapes hold the batch."""
-    is_implicit = hasattr(engine, "max_batch_size") and getattr(engine, "has_implicit_batch_dimension", True)
-    return int(engine.max_batch_size) if is_implicit else None
+    """The largest batch of an engine with an implicit batch dimension. None for any other engine."""
+    # 8.x also reports a `max_batch_size`, of 1, for engines whose shapes include the batch.
+    if hasattr(engine, "max_batch_size") and getattr(engine, "has_implicit_batch_dimension", True):
+        return int(engine.max_batch_size)
+    return None
 
 
 def engine_tensors(engine: Any) -> tuple[list[TensorRecord], list[TensorRecord], list[ProfileRow]]:
-    """Inputs, outputs and profiles: through bindings on 8.x, and through tensors' names from 10."""
-    ends: dict[bool, list[TensorRecord]] = {True: [], False: []}
-    rows = []
-    profiles = max(1, getattr(engine, "num_optimization_profiles", 1))
-    by_index = hasattr(engine, "num_bindings")
-    count = (
-        engine.num_bindings // profiles if by_index else engine.num_io_tensors
-    )  # bindings repeat by profile
-    for index in range(count):
-        name = engine.get_binding_name(index) if by_index else engine.get_tensor_name(index)
-        key, kind = (index, "binding") if by_index else (name, "tensor")
-        shape, dtype, layout = (
-            getattr(engine, f"get_{kind}_{part}")(key) for part in ("shape", "dtype", "format")
+    """An engine's inputs, outputs and optimization profiles."""
+    profile_count = max(1, getattr(engine, "num_optimization_profiles", 1))
+    api = _BindingApi(engine, profile_count) if hasattr(engine, "num_bindings") else _TensorNameApi(engine)
+    inputs, outputs, rows = [], [], []
+    for index in range(api.tensor_count):
+        tensor, is_input = api.read_tensor(index)
+        if not is_input:
+            outputs.append(tensor)
+            continue
+        inputs.append(tensor)
+        if tensor.needs_range:
+            for profile in range(profile_count):
+                bounds = [tuple(map(int, bound)) for bound in api.read_range(index, tensor, profile)]
+                rows.append(ProfileRow(profile, tensor.name, *bounds))
+    return inputs, outputs, sorted(rows, key=lambda row: row.profile)
+
+
+class _BindingApi:
+    """How 8.x reaches inputs and outputs: by the index of a binding. Each profile repeats all bindings."""
+
+    def __init__(self, engine: Any, profile_count: int) -> None:
+        self._engine = engine
+        self.tensor_count = engine.num_bindings // profile_count
+
+    def read_tensor(self, index: int) -> tuple[TensorRecord, bool]:
+        """The tensor, and whether it is an input."""
+        engine = self._engine
+        is_input = engine.binding_is_input(index)
+        tensor = TensorRecord(
+            name=engine.get_binding_name(index),
+            shape=dims_of(engine.get_binding_shape(index)),
+            dtype=dtype_name(engine.get_binding_dtype(index)),
+            format=engine.get_binding_format(index).name,
+            is_shape_tensor=is_input and engine.is_shape_binding(index),
         )
-        is_input = (
-            engine.binding_is_input(index) if by_index else engine.get_tensor_mode(name).name == "INPUT"
+        return tensor, is_input
+
+    def read_range(self, index: int, tensor: TensorRecord, profile: int) -> Any:
+        """An input's min, opt and max in one profile."""
+        binding = index + profile * self.tensor_count
+        if tensor.is_shape_tensor:
+            return self._engine.get_profile_shape_input(profile, binding)
+        return self._engine.get_profile_shape(profile, binding)
+
+
+class _TensorNameApi:
+    """How TensorRT 10 and later reach inputs and outputs: by name."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+        self.tensor_count = engine.num_io_tensors
+
+    def read_tensor(self, index: int) -> tuple[TensorRecord, bool]:
+        """The tensor, and whether it is an input."""
+        engine = self._engine
+        name = engine.get_tensor_name(index)
+        is_input = engine.get_tensor_mode(name).name == "INPUT"
+        tensor = TensorRecord(
+            name=name,
+            shape=dims_of(engine.get_tensor_shape(name)),
+            dtype=dtype_name(engine.get_tensor_dtype(name)),
+            format=engine.get_tensor_format(name).name,
+            is_shape_tensor=is_input and engine.is_shape_inference_io(name),
         )
-        holds_shape = is_input and (
-            engine.is_shape_binding(index) if by_index else engine.is_shape_inference_io(name)
-        )
-        record = TensorRecord(name, dims_of(shape), dtype_name(dtype), layout.name, holds_shape)
-        ends[bool(is_input)].append(record)
-        for profile in range(profiles) if holds_shape or (is_input and -1 in (record.shape or ())) else ():
-            if by_index:
-                ask = engine.get_profile_shape_input if holds_shape else engine.get_profile_shape
-                bounds = ask(profile, index + profile * count)
-            elif holds_shape:
-                bounds = engine.get_tensor_profile_values(profile, name)
-            else:
-                bounds = engine.get_tensor_profile_shape(name, profile)
-            rows.append(ProfileRow(profile, name, *(tuple(map(int, bound)) for bound in bounds)))
-    return ends[True], ends[False], sorted(rows, key=lambda row: row.profile)
+        return tensor, is_input
+
+    def read_range(self, index: int, tensor: TensorRecord, profile: int) -> Any:
+        """An input's min, opt and max in one profile."""
+        # The two methods take their arguments in opposite orders.
+        if tensor.is_shape_tensor:
+            return self._engine.get_tensor_profile_values(profile, tensor.name)
+        return self._engine.get_tensor_profile_shape(tensor.name, profile)

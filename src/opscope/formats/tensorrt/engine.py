@@ -1,11 +1,14 @@
-"""Gathering what is known of an engine from its sources, best first."""
+"""Gathering what is known of an engine.
+
+The sources are, best first: TensorRT itself, trtexec's layer information, opscope's sidecar, and the header.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source, decode_text
@@ -15,140 +18,188 @@ from opscope.formats.tensorrt.plan import Header, plan_start, read_header
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
 
 Loader = Callable[[Source, int, Sequence[str]], EngineRecord]
+"""Loads an engine with TensorRT, given its file, where the plan starts in it, and plugin libraries."""
 
-_LAYERS = r"([._-]?(layers?|layer_?info|graph))?\.json"
-_TIMES = r"[._-]?(profile|times)\.json"
-_HEAD = 2048
+_LAYER_INFO_ENDING = r"([._-]?(layers?|layer_?info|graph))?\.json"
+"""How the name of a file of layer information ends: `.layers.json`, `_graph.json`, or just `.json`."""
+_TIMES_ENDING = r"[._-]?(profile|times)\.json"
+_HEAD_BYTES = 2048
+_STALE_AFTER_NS = 60 * 10**9
+"""Layer information that is older than its engine by more than this is worth a warning."""
 
 
 @dataclass(slots=True)
 class Engine:
+    """All that is known of an engine, and where from."""
+
     known: EngineRecord
+    """The records of all sources, merged."""
     header: Header | None = None
     times: list[tuple[str, float]] = field(default_factory=list)
+    """Each timed layer's name and mean time in milliseconds."""
     is_unfused: bool = False
     """Whether the layers are the network's, from before TensorRT optimized it."""
-    not_loaded: str | None = None
-    """Why TensorRT itself could not be asked."""
+    load_error: str | None = None
+    """Why TensorRT itself could not load it."""
     files: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def max_batch_size(self) -> int | None:
-        """The first input's leading dimension; if that is dynamic, the most that a profile allows."""
-        known = self.known
-        if known.implicit_batch is not None or not known.inputs or not known.inputs[0].shape:
-            return known.implicit_batch
-        first = known.inputs[0]
-        allowed = [row.max[0] for row in known.profiles or () if row.input == first.name and row.max]
-        return max(allowed, default=None) if known.inputs[0].shape[0] < 0 else known.inputs[0].shape[0]
-
-
-def is_sidecar(head: str) -> bool:
-    return re.match(rf'\s*\{{\s*"{sidecar.KEY}"', head) is not None
+        """The first input's leading dimension; if that is dynamic, the largest that a profile allows."""
+        record = self.known
+        if record.implicit_batch is not None:
+            return record.implicit_batch
+        if not record.inputs:
+            return None
+        first = record.inputs[0]
+        if not first.shape:
+            return None
+        if first.shape[0] >= 0:
+            return first.shape[0]
+        limits = [row.max[0] for row in record.profiles or () if row.input == first.name and row.max]
+        return max(limits, default=None)
 
 
 def gather(source: Source, head: bytes, options: ReadOptions, load_live: Loader) -> Engine:
-    """`source` is an engine or one of the JSON files about one."""
-    engine = Engine(EngineRecord(""), files=[source.path] if source.path else [])
-    text, start = decode_text(head), plan_start(source, head)
-    is_times = start is None and layer_info.is_layer_times(text)
+    """Read an engine or one of the JSON files about one, and the other such files that lie beside it."""
+    engine = Engine(EngineRecord(""))
+    if source.path:
+        engine.files.append(source.path)
+    text = decode_text(head)
+    start = plan_start(source, head)
     records = []
+    times_file = None
     if start is not None:
-        engine.header = read_header(source, start)
-        records += _live(source, start, options, load_live, engine)
-    if start is None and is_sidecar(text):
-        records.append(sidecar.read_sidecar(source)[0])
+        records = _read_plan(engine, source, start, options, load_live)
+    elif sidecar.is_sidecar(text):
+        record, _ = sidecar.read_sidecar(source)
+        records.append(record)
         engine.is_unfused = True
-    elif start is None and not is_times:
+    elif layer_info.is_layer_times(text):
+        times_file = source
+        if layer_file := _find_layer_info(engine, source, options):
+            records.append(layer_info.read_layer_info(layer_file))
+    else:
         records.append(layer_info.read_layer_info(source))
-    elif beside := _find(source, options.get("layer_info"), _LAYERS, layer_info.is_layer_info, engine):
-        records.append(layer_info.read_layer_info(beside))
-        if start is not None and beside.modified_ns < source.modified_ns - 60 * 10**9:
-            engine.notes.append(f"{beside.name} is older than the engine, so it may describe another")
-    if start is not None and (own := _own_record(source, engine)):
-        engine.is_unfused = not any(record.layers for record in records)
-        records.append(own)
-    if (
-        times := source
-        if is_times
-        else _find(source, options.get("layer_times"), _TIMES, layer_info.is_layer_times, engine)
-    ):
-        engine.times = layer_info.read_layer_times(times)
-        if not any(record.layers for record in records) or engine.is_unfused:
+
+    if times_file is None:
+        times_file = _find_times(engine, source, options)
+    if times_file is not None:
+        engine.times = layer_info.read_layer_times(times_file)
+        if engine.is_unfused or not _has_layers(records):
+            # The times at least name the layers that the engine really runs.
+            layers = [LayerRecord(name, "Layer") for name, _ in engine.times]
             records.insert(
-                0,
-                EngineRecord(
-                    f"the times in {os.path.basename(times.name)}",
-                    layers=[LayerRecord(name, "Layer") for name, _ in engine.times],
-                ),
+                0, EngineRecord(f"the times in {os.path.basename(times_file.name)}", layers=layers)
             )
             engine.is_unfused = False
-    engine.known = _merged(records)
+    engine.known = _merge_records(records)
     return engine
 
 
-def _live(
-    source: Source, start: int, options: ReadOptions, load: Loader, engine: Engine
+def _read_plan(
+    engine: Engine, source: Source, start: int, options: ReadOptions, load_live: Loader
 ) -> list[EngineRecord]:
+    """Read a serialized engine's header into `engine`, and return the records about it, best first."""
+    engine.header = read_header(source, start)
+    records = []
     if bindings.installed() is None:
-        engine.not_loaded = "TensorRT is not installed"
-        return []
-    try:
-        return [load(source, start, options.get("plugins", ()))]
-    except OpscopeError as error:
-        engine.not_loaded = str(error)
-        return []
-
-
-def _find(
-    source: Source, named: str | None, ending: str, fits: Callable[[str], bool], engine: Engine
-) -> Source | None:
-    """The named file, or one beside the source that shares its name up to an ending."""
-    found = Source.of_file(named) if named else None
-    if found is None and source.path is not None:
-        folder, name = os.path.split(source.name)
-        stems = {name, os.path.splitext(name)[0], re.sub(f"({_TIMES}|{_LAYERS})$", "", name)}
-        pattern = re.compile(f"({'|'.join(map(re.escape, stems))})({ending})", re.IGNORECASE)
+        engine.load_error = "TensorRT is not installed"
+    else:
         try:
-            paths = [
-                os.path.join(folder, other)
-                for other in sorted(os.listdir(folder or "."))
-                if pattern.fullmatch(other)
-            ]
-        except OSError:
-            paths = []
-        files = (Source.of_file(path) for path in paths if os.path.isfile(path))
-        found = next((file for file in files if fits(decode_text(file.read(0, _HEAD)))), None)
-    engine.files += [found.path] if found and found.path else []
-    return found
+            records.append(load_live(source, start, options.get("plugins", ())))
+        except OpscopeError as error:
+            engine.load_error = str(error)
+    if layer_file := _find_layer_info(engine, source, options):
+        records.append(layer_info.read_layer_info(layer_file))
+        if layer_file.modified_ns < source.modified_ns - _STALE_AFTER_NS:
+            engine.warnings.append(f"{layer_file.name} is older than the engine, so it may describe another")
+    if sidecar_record := _read_matching_sidecar(engine, source):
+        engine.is_unfused = not _has_layers(records)
+        records.append(sidecar_record)
+    return records
 
 
-def _own_record(source: Source, engine: Engine) -> EngineRecord | None:
-    paths = (f"{path}{sidecar.SUFFIX}" for path in (source.name, source.path) if source.path)
-    if (path := next(filter(os.path.isfile, paths), None)) is None:
+def _has_layers(records: list[EngineRecord]) -> bool:
+    return any(record.layers for record in records)
+
+
+def _find_layer_info(engine: Engine, source: Source, options: ReadOptions) -> Source | None:
+    path = options.get("layer_info")
+    return _find_companion(engine, source, path, _LAYER_INFO_ENDING, layer_info.is_layer_info)
+
+
+def _find_times(engine: Engine, source: Source, options: ReadOptions) -> Source | None:
+    path = options.get("layer_times")
+    return _find_companion(engine, source, path, _TIMES_ENDING, layer_info.is_layer_times)
+
+
+def _find_companion(
+    engine: Engine, source: Source, user_path: str | None, ending: str, accepts_head: Callable[[str], bool]
+) -> Source | None:
+    """The file that the user named, or else a fitting one beside the source. It joins the engine's files."""
+    companion = None
+    if user_path:
+        companion = Source.of_file(user_path)
+    elif source.path is not None:
+        for path in _paths_with_same_stem(source.name, ending):
+            candidate = Source.of_file(path)
+            if accepts_head(decode_text(candidate.read(0, _HEAD_BYTES))):
+                companion = candidate
+                break
+    if companion is not None and companion.path:
+        engine.files.append(companion.path)
+    return companion
+
+
+def _paths_with_same_stem(path: str, ending: str) -> list[str]:
+    """The files in a path's folder that share its name up to an ending, which is a regular expression."""
+    folder, name = os.path.split(path)
+    stems = {name, os.path.splitext(name)[0], re.sub(f"({_TIMES_ENDING}|{_LAYER_INFO_ENDING})$", "", name)}
+    any_stem = "|".join(map(re.escape, stems))
+    pattern = re.compile(f"({any_stem})({ending})", re.IGNORECASE)
+    try:
+        names = sorted(os.listdir(folder or "."))
+    except OSError:
+        return []
+    paths = [os.path.join(folder, other) for other in names if pattern.fullmatch(other)]
+    return list(filter(os.path.isfile, paths))
+
+
+def _read_matching_sidecar(engine: Engine, source: Source) -> EngineRecord | None:
+    """Read the engine's sidecar, if it has one. A damaged one, or another engine's, only gets a warning."""
+    if not source.path:
+        return None
+    path = source.name + sidecar.SUFFIX
+    if not os.path.isfile(path):
+        path = source.path + sidecar.SUFFIX  # the name may be a link's
+    if not os.path.isfile(path):
         return None
     try:
-        record, sha256 = sidecar.read_sidecar(Source.of_file(path))
+        record, engine_sha256 = sidecar.read_sidecar(Source.of_file(path))
     except OpscopeError as error:
-        engine.notes.append(str(error))
+        engine.warnings.append(str(error))
         return None
-    if sha256 != sidecar.sha256_of(source.chunks(0, source.size)):
-        engine.notes.append(f"{path} describes another engine, and is passed over")
+    if engine_sha256 != sidecar.sha256_of(source.chunks(0, source.size)):
+        engine.warnings.append(f"{path} describes another engine, and is passed over")
         return None
     engine.files.append(path)
     return record
 
 
-def _merged(records: list[EngineRecord]) -> EngineRecord:
-    """Each fact from the best source that has it. The result names the sources that were used."""
-    merged, used = EngineRecord(""), []
+def _merge_records(records: list[EngineRecord]) -> EngineRecord:
+    """Take each fact from the first record that has it. The result names the sources that were used."""
+    fact_names = [fact.name for fact in fields(EngineRecord) if fact.name != "source"]
+    merged = EngineRecord("")
+    used_sources = []
     for record in records:
-        gained = {
-            part.name: held
-            for part in fields(record)[1:]
-            if getattr(merged, part.name) is None and (held := getattr(record, part.name)) is not None
-        }
-        merged = replace(merged, **gained)
-        used += [record.source] * bool(gained)
-    return replace(merged, source=", then ".join(used) or "the header alone")
+        is_used = False
+        for name in fact_names:
+            if getattr(merged, name) is None and getattr(record, name) is not None:
+                setattr(merged, name, getattr(record, name))
+                is_used = True
+        if is_used:
+            used_sources.append(record.source)
+    merged.source = ", then ".join(used_sources) or "the header alone"
+    return merged

@@ -5,87 +5,126 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opscope.formats.tensorrt.dialect import LayerDialect
 from opscope.formats.tensorrt.engine import Engine
 from opscope.formats.tensorrt.layer_graph import build_graph
-from opscope.graph.model import Model, Node, Overlay
+from opscope.formats.tensorrt.records import EngineRecord
+from opscope.graph.model import Graph, Model, Node, Overlay
 
-_HOW_TO_GET_MORE = (
+_HEADER_ONLY_WARNING = (
     "only the header can be read. For the layers, inspect it where TensorRT can load it, "
     "or put beside it the file of: trtexec --loadEngine=NAME.engine --exportLayerInfo=NAME.layers.json"
 )
-_HOW_TO_GET_DETAIL = "only the layers' names are known. Build with --profilingVerbosity=detailed for more"
+_NAMES_ONLY_WARNING = "only the layers' names are known. Build with --profilingVerbosity=detailed for more"
+_MAX_SLOWEST_LAYERS = 5
+
+_NodeTimes = list[tuple[Node | None, float]]
+"""Each timed layer's node, or None if the graph lacks it, and its time in milliseconds."""
 
 
 def engine_model(engine: Engine) -> Model:
-    known, header = engine.known, engine.header
-    graph = build_graph(known.layers or [], known.inputs or [], known.outputs or [], engine.files)
+    """Build a model whose nodes are the engine's layers, with its other facts and its times."""
+    record = engine.known
+    dialect = LayerDialect(engine.files)
+    graph = build_graph(record.layers or [], record.inputs or [], record.outputs or [], dialect)
     model = Model(
-        "tensorrt-engine", graph, producer=known.version, warnings=list(engine.notes), origin=engine
+        "tensorrt-engine", graph, producer=record.version, warnings=list(engine.warnings), origin=engine
     )
-    model.unknown = frozenset({"weights"})
-    if known.inputs is None:
-        model.unknown |= {"ends"}
-    if known.layers is None:
-        model.unknown |= {"nodes"}
-        model.warnings += [_HOW_TO_GET_MORE] * (known.inputs is None)
-    elif known.layers and not any(layer.outputs for layer in known.layers):
-        model.warnings.append(_HOW_TO_GET_DETAIL)
-    model.facts["source"] = known.source
-    model.facts |= {"not_loaded": engine.not_loaded} if engine.not_loaded else {}
-    if header is not None:
+    _mark_unknown(model, record)
+    if (header := engine.header) is not None:
         model.metadata = header.metadata
         model.format_version = f"magic {header.magic}"
-        if known.version is None and header.version:
+        if record.version is None and header.version:
             model.producer = f"TensorRT {header.version}, as observed in the undocumented header"
-    model.facts |= {"layers": "the network's, from before TensorRT fused them"} if engine.is_unfused else {}
-    model.facts |= {"bindings": ", ".join(known.bindings)} if known.bindings and known.inputs is None else {}
-    model.facts["device_memory"] = known.device_memory
-    ends = [*(known.inputs or ()), *(known.outputs or ())]
-    if unusual := [tensor for tensor in ends if tensor.format not in (None, "LINEAR")]:
-        model.tables["formats"] = [{"tensor": tensor.name, "format": tensor.format} for tensor in unusual]
-    if known.profiles is not None:
-        model.tables["profiles"] = [row._asdict() for row in known.profiles]
-    _add_times(model, engine.times)
+    _add_facts(model, engine)
+    _add_tables(model, record)
+    if engine.times:
+        _add_times(model, engine.times)
     return model
 
 
+def _mark_unknown(model: Model, record: EngineRecord) -> None:
+    """Record what no source reveals, with a warning that says how to get it."""
+    model.unknown = frozenset({"weights"})
+    if record.inputs is None:
+        model.unknown |= {"ends"}
+    if record.layers is None:
+        model.unknown |= {"nodes"}
+        if record.inputs is None:
+            model.warnings.append(_HEADER_ONLY_WARNING)
+    elif record.layers and not any(layer.outputs for layer in record.layers):
+        model.warnings.append(_NAMES_ONLY_WARNING)
+
+
+def _add_facts(model: Model, engine: Engine) -> None:
+    record = engine.known
+    model.facts["source"] = record.source
+    if engine.load_error:
+        model.facts["not_loaded"] = engine.load_error
+    if engine.is_unfused:
+        model.facts["layers"] = "the network's, from before TensorRT fused them"
+    if record.bindings and record.inputs is None:
+        model.facts["bindings"] = ", ".join(record.bindings)
+    model.facts["device_memory"] = record.device_memory
+
+
+def _add_tables(model: Model, record: EngineRecord) -> None:
+    """Add tables of the inputs and outputs that are not in linear format, and of the profiles."""
+    inputs_and_outputs = [*(record.inputs or ()), *(record.outputs or ())]
+    if nonlinear := [tensor for tensor in inputs_and_outputs if tensor.format not in (None, "LINEAR")]:
+        model.tables["formats"] = [{"tensor": tensor.name, "format": tensor.format} for tensor in nonlinear]
+    if record.profiles is not None:
+        model.tables["profiles"] = [row._asdict() for row in record.profiles]
+
+
 def _add_times(model: Model, times: list[tuple[str, float]]) -> None:
-    """Layers may share a name. Each then takes the next time of that name."""
-    waiting: dict[str, list[Node]] = {}
-    for node in sorted(model.graph.nodes, key=lambda node: -node.id):
-        waiting.setdefault(node.name, []).append(node)
-    timed = [(waiting[name].pop() if waiting.get(name) else None, ms) for name, ms in times]
-    if not timed:
-        return
-    if strays := sum(node is None for node, _ in timed):
+    """Add the layers' times as an overlay, a total and tables."""
+    node_times = _match_times(model.graph, times)
+    if unmatched := [ms for node, ms in node_times if node is None]:
         model.warnings.append(
-            f"{strays:,} of the {len(timed):,} timed layers are not in the engine's description"
+            f"{len(unmatched):,} of the {len(times):,} timed layers are not in the engine's description"
         )
-    model.overlays.append(
-        Overlay("Time (ms)", {node: ms for node, ms in timed if node}, note="The mean of trtexec's runs.")
-    )
-    total = sum(ms for _, ms in timed)
-    model.facts["time"] = f"{total:.4g} ms in all layers"
+    ms_by_node = {node: ms for node, ms in node_times if node is not None}
+    model.overlays.append(Overlay("Time (ms)", ms_by_node, note="The mean of trtexec's runs."))
+    total_ms = sum(ms for _, ms in times)
+    model.facts["time"] = f"{total_ms:.4g} ms in all layers"
 
-    def totals(column: str, key_of: Callable[[Node], str]) -> list[dict[str, Any]]:
-        groups: dict[str, list[float]] = {}
-        for node, ms in timed:
-            groups.setdefault(key_of(node) if node else "(not described)", []).append(ms)
-        ranked = sorted(groups.items(), key=lambda group: -sum(group[1]))
-        return [
-            {
-                column: key,
-                "layers": len(group),
-                "ms": sum(group),
-                "percent": round(100 * sum(group) / (total or 1), 1),
-            }
-            for key, group in ranked
-        ]
-
-    if any(node.outputs for node in model.graph.nodes):
-        model.tables["time_by_layer_type"] = totals("type", lambda node: node.op)
-        model.tables["time_by_precision"] = totals(
-            "precision", lambda node: str(node.attributes.get("precision", "unknown"))
-        )
-    slowest = sorted(times, key=lambda entry: -entry[1])[:5]
+    has_layer_details = any(node.outputs for node in model.graph.nodes)
+    if has_layer_details:
+        model.tables["time_by_layer_type"] = _group_times(node_times, total_ms, "type", lambda node: node.op)
+        model.tables["time_by_precision"] = _group_times(node_times, total_ms, "precision", _precision)
+    slowest = sorted(times, key=lambda entry: -entry[1])[:_MAX_SLOWEST_LAYERS]
     model.tables["slowest_layers"] = [{"layer": name, "ms": ms} for name, ms in slowest]
+
+
+def _match_times(graph: Graph, times: list[tuple[str, float]]) -> _NodeTimes:
+    """Find each time's node. Layers may share a name, and each then takes the next time of that name."""
+    untimed_nodes: dict[str, list[Node]] = {}
+    for node in sorted(graph.nodes, key=lambda node: -node.id):  # so that `pop` gives the first
+        untimed_nodes.setdefault(node.name, []).append(node)
+    node_times: _NodeTimes = []
+    for name, ms in times:
+        if nodes := untimed_nodes.get(name):
+            node_times.append((nodes.pop(), ms))
+        else:
+            node_times.append((None, ms))
+    return node_times
+
+
+def _group_times(
+    node_times: _NodeTimes, total_ms: float, column: str, group_of: Callable[[Node], str]
+) -> list[dict[str, Any]]:
+    """A table with a row for each group of nodes, slowest first. `column` heads the groups' names."""
+    times_by_group: dict[str, list[float]] = {}
+    for node, ms in node_times:
+        group = "(not described)" if node is None else group_of(node)
+        times_by_group.setdefault(group, []).append(ms)
+    rows: list[dict[str, Any]] = []
+    for group, times in times_by_group.items():
+        percent = round(100 * sum(times) / (total_ms or 1), 1)
+        rows.append({column: group, "layers": len(times), "ms": sum(times), "percent": percent})
+    return sorted(rows, key=lambda row: -row["ms"])
+
+
+def _precision(node: Node) -> str:
+    return str(node.attributes.get("precision", "unknown"))

@@ -14,154 +14,204 @@ from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
 
 _DTYPE = re.compile(r"\b(FP\d+|BF16|BFloat16|U?Int\d+|Bool|Float|Half|Double|E8M0)\b", re.IGNORECASE)
-_SPELLINGS = {"FP32": "FLOAT", "FP16": "HALF", "BFLOAT16": "BF16", "DOUBLE": "FLOAT64", "FP64": "FLOAT64"}
-_WIDTHS = {"two": 2, "four": 4, "sixteen": 16, "thirty-two": 32}
-_STRUCTURAL = ("Name", "LayerType", "Inputs", "Outputs", "Metadata")
+"""A data type's name in a description such as `Row major linear FP32`."""
+_DTYPE_ALIASES = {"FP32": "FLOAT", "FP16": "HALF", "BFLOAT16": "BF16", "DOUBLE": "FLOAT64", "FP64": "FLOAT64"}
+_VECTOR_WIDTHS = {"two": 2, "four": 4, "sixteen": 16, "thirty-two": 32}
+_NON_ATTRIBUTE_KEYS = ("Name", "LayerType", "Inputs", "Outputs", "Metadata")
+_BACKSLASH = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
+"""A backslash, and as a group the rest of the JSON escape that it starts, if it starts one."""
 
 
 def is_layer_info(head: str) -> bool:
+    """Whether a file starts as those of --exportLayerInfo do."""
     return re.match(r'\s*\{\s*"(Layers|Bindings|I/O Tensors)"\s*:\s*\[', head) is not None
 
 
 def is_layer_times(head: str) -> bool:
-    return re.match(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}', head) is not None or bool(
-        re.match(r'\s*\[\s*\{[^{}]*"averageMs"', head)
-    )
+    """Whether a file starts as those of --exportProfile do: with the count of runs, or a layer's times."""
+    starts_with_count = re.match(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}', head)
+    return bool(starts_with_count or re.match(r'\s*\[\s*\{[^{}]*"averageMs"', head))
 
 
 def read_layer_info(source: Source) -> EngineRecord:
+    """Read a file of --exportLayerInfo."""
     record = parse_layer_info(decode_text(source.read(0, source.size)), source.name)
     return replace(record, source=f"the layer information in {os.path.basename(source.name)}")
 
 
-def parse_layer_info(text: str, origin: str) -> EngineRecord:
+def parse_layer_info(text: str, source_name: str) -> EngineRecord:
+    """Parse the JSON of an EngineInspector."""
     try:
-        parsed = _loads(text)
-        layers = [_layer(entry) for entry in parsed["Layers"]]
-        record = EngineRecord(origin, layers=layers)
-        if "I/O Tensors" in parsed:
-            _read_io_tensors(parsed["I/O Tensors"], record)
+        document = _parse_json(text)
+        layers = [_read_layer(entry) for entry in document["Layers"]]
+        record = EngineRecord(source_name, layers=layers)
+        if "I/O Tensors" in document:
+            _read_io_tensors(document["I/O Tensors"], record)
         else:
-            _read_bindings([_text(name) for name in parsed.get("Bindings", ())], layers, record)
+            _read_bindings([_expect_text(name) for name in document.get("Bindings", ())], layers, record)
     except MALFORMED as error:
         raise OpscopeError(
-            f"{origin} is not layer information as trtexec writes it: {describe_malformed(error)}"
+            f"{source_name} is not layer information as trtexec writes it: {describe_malformed(error)}"
         ) from None
-    known = {tensor.name for layer in layers for tensor in layer.outputs} | {
-        t.name for t in record.inputs or ()
-    }
-    for layer in layers:
-        if internal := [tensor.name for tensor in layer.inputs if tensor and tensor.name not in known]:
-            layer.attributes["internal_inputs"] = internal
+    _note_internal_inputs(layers, record.inputs or [])
     return record
 
 
 def read_layer_times(source: Source) -> list[tuple[str, float]]:
-    """Each layer's name and mean time in milliseconds."""
+    """Read each layer's name and mean time in milliseconds from a file of --exportProfile."""
+    times = []
     try:
-        entries = _loads(decode_text(source.read(0, source.size)))
-        return [
-            (_text(entry["name"]), float(entry["averageMs"])) for entry in entries if "count" not in entry
-        ]
+        for entry in _parse_json(decode_text(source.read(0, source.size))):
+            if "count" not in entry:
+                times.append((_expect_text(entry["name"]), float(entry["averageMs"])))
     except MALFORMED as error:
         raise OpscopeError(
             f"{source.name} is not a profile as trtexec writes it: {describe_malformed(error)}"
         ) from None
+    return times
 
 
-def _loads(text: str) -> Any:
-    """8.6 leaves control characters and backslashes in names as they are."""
-    return json.loads(
-        re.sub(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?', lambda m: m[0] if m[1] else r"\\", text), strict=False
-    )
+def _parse_json(text: str) -> Any:
+    """Parse leniently, as TensorRT 8.6 does not escape control characters and backslashes in names."""
+    return json.loads(_BACKSLASH.sub(_escape_lone_backslash, text), strict=False)
 
 
-def _text(held: Any) -> str:
-    if not isinstance(held, str):
-        raise TypeError(f"{str(held)[:40]} should be text")
-    return held
+def _escape_lone_backslash(match: re.Match[str]) -> str:
+    if match[1]:
+        return match[0]
+    return r"\\"
 
 
-def _layer(entry: Any) -> LayerRecord:
+def _expect_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{str(value)[:40]} should be text")
+    return value
+
+
+def _read_layer(entry: Any) -> LayerRecord:
     if isinstance(entry, str):  # built without --profilingVerbosity=detailed
         return LayerRecord(entry, "Layer")
-    inputs, outputs = ([_tensor(tensor) for tensor in entry.get(key, ())] for key in ("Inputs", "Outputs"))
+    inputs = [_read_tensor(tensor) for tensor in entry.get("Inputs", ())]
+    outputs = [_read_tensor(tensor) for tensor in entry.get("Outputs", ())]
+
     attributes: dict[str, Any] = {}
     if dtypes := [tensor.dtype for tensor in (*inputs[:1], *outputs[:1]) if tensor.dtype]:
         attributes["precision"] = " → ".join(dict.fromkeys(dtypes))
     for key, tensors in (("input_formats", inputs), ("output_formats", outputs)):
-        attributes |= {key: [t.format or "?" for t in tensors]} if any(t.format for t in tensors) else {}
-    attributes |= {
-        key: _attribute(held)
-        for key, held in entry.items()
-        if key not in _STRUCTURAL and held not in ("", [])
-    }
-    kind, metadata = _text(entry.get("LayerType", "Layer")), _text(entry.get("Metadata", ""))
-    return LayerRecord(_text(entry["Name"]), kind, [*inputs], outputs, attributes, metadata)
+        if any(tensor.format for tensor in tensors):
+            attributes[key] = [tensor.format or "?" for tensor in tensors]
+    for key, value in entry.items():
+        if key not in _NON_ATTRIBUTE_KEYS and value not in ("", []):
+            attributes[key] = _read_attribute(value)
+
+    layer_type = _expect_text(entry.get("LayerType", "Layer"))
+    metadata = _expect_text(entry.get("Metadata", ""))
+    return LayerRecord(_expect_text(entry["Name"]), layer_type, [*inputs], outputs, attributes, metadata)
 
 
-def _attribute(held: Any) -> Any:
-    if isinstance(held, list):
-        return [_attribute(item) for item in held]
-    if not isinstance(held, dict):
-        return held
-    if "Count" in held:
-        return f"{_dtype(str(held.get('Type')))}[{held['Count']}]"
-    if "Dimensions" in held:
-        return f"{(tensor := _tensor(held)).dtype}{list(tensor.shape or ())}"
-    return json.dumps(held)
+def _read_attribute(value: Any) -> Any:
+    """A JSON value as an attribute. Objects become text: `float16[864]` for weights or a tensor."""
+    if isinstance(value, list):
+        return [_read_attribute(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "Count" in value:
+        dtype = _find_dtype(str(value.get("Type")))
+        return f"{dtype}[{value['Count']}]"
+    if "Dimensions" in value:
+        tensor = _read_tensor(value)
+        return f"{tensor.dtype}{list(tensor.shape or ())}"
+    return json.dumps(value)
 
 
-def _tensor(entry: Any) -> TensorRecord:
-    both = _text(entry.get("Format/Datatype", ""))
+def _read_tensor(entry: Any) -> TensorRecord:
+    # Some versions describe the format and the type in one text, and others give each a key.
+    format_and_dtype = _expect_text(entry.get("Format/Datatype", ""))
     dims = entry.get("Dimensions")
-    shape = None if dims is None else tuple(size if type(size) is int and size >= 0 else -1 for size in dims)
-    dtype = _dtype(_text(entry.get("Datatype") or entry.get("DataType") or both))
-    return TensorRecord(_text(entry["Name"]), shape, dtype, _format(_text(entry.get("Format", both))))
+    shape = None
+    if dims is not None:
+        shape = tuple(size if type(size) is int and size >= 0 else -1 for size in dims)
+    dtype = _find_dtype(_expect_text(entry.get("Datatype") or entry.get("DataType") or format_and_dtype))
+    name = _expect_text(entry["Name"])
+    tensor_format = _format_name(_expect_text(entry.get("Format", format_and_dtype)))
+    return TensorRecord(name, shape, dtype, tensor_format)
 
 
-def _dtype(text: str) -> str | None:
-    found = _DTYPE.search(text)
-    return dtype_name(_SPELLINGS.get(found[1].upper(), found[1])) if found else None
+def _find_dtype(description: str) -> str | None:
+    """The data type that a description mentions, if any."""
+    match = _DTYPE.search(description)
+    if match is None:
+        return None
+    return dtype_name(_DTYPE_ALIASES.get(match[1].upper(), match[1]))
 
 
-def _format(text: str) -> str | None:
-    """The name in TensorFormat for a description. One that is not known stays as it is."""
-    plain = text.lower()
-    if named := re.search(r"\(k(\w+)\)", text):
-        return named[1]
-    if "row major linear" in plain:
+def _format_name(description: str) -> str | None:
+    """The name in TensorFormat for a format's description.
+
+    An unknown description stays as it is. One that names only a data type gives None.
+    """
+    if enum_name := re.search(r"\(k(\w+)\)", description):  # such as `(kLINEAR)`
+        return enum_name[1]
+    lowercase = description.lower()
+    if "row major linear" in lowercase:
         return "LINEAR"
-    if (wide := re.search(r"([\w-]+) wide channel vectorized row major", plain)) and wide[1] in _WIDTHS:
-        return f"CHW{_WIDTHS[wide[1]]}"
-    if "channel major" in plain:
-        multiple = re.search(r"channel % (\d+) == 0", plain)
-        return f"HWC{multiple[1] if multiple else ''}"
-    return text if _DTYPE.sub("", text).strip() else None
+    width = re.search(r"([\w-]+) wide channel vectorized row major", lowercase)
+    if width and width[1] in _VECTOR_WIDTHS:
+        return f"CHW{_VECTOR_WIDTHS[width[1]]}"
+    if "channel major" in lowercase:
+        if multiple := re.search(r"channel % (\d+) == 0", lowercase):
+            return f"HWC{multiple[1]}"
+        return "HWC"
+    if _DTYPE.sub("", description).strip():
+        return description
+    return None
 
 
 def _read_io_tensors(entries: Any, record: EngineRecord) -> None:
-    record.inputs, record.outputs, record.profiles = [], [], []
+    """Set the record's inputs, outputs and profiles from the list `I/O Tensors`."""
+    record.inputs = []
+    record.outputs = []
+    record.profiles = []
     for entry in entries:
         profiles = entry.get("ProfileInfo") or [{}]
-        tensor = _tensor(profiles[0] | entry)._replace(is_shape_tensor=bool(entry.get("IsShapeInferenceIO")))
-        (record.inputs if entry["IOMode"] == "Input" else record.outputs).append(tensor)
-        for number, profile in enumerate(profiles):
+        tensor = _read_tensor(profiles[0] | entry)  # what the entry lacks, its first profile may have
+        tensor = tensor._replace(is_shape_tensor=bool(entry.get("IsShapeInferenceIO")))
+        if entry["IOMode"] == "Input":
+            record.inputs.append(tensor)
+        else:
+            record.outputs.append(tensor)
+        for index, profile in enumerate(profiles):
             if "MinShape" in profile and -1 in (tensor.shape or ()):
-                bounds = (tuple(map(int, profile[key])) for key in ("MinShape", "OptShape", "MaxShape"))
-                record.profiles.append(ProfileRow(number, tensor.name, *bounds))
+                bounds = [tuple(map(int, profile[key])) for key in ("MinShape", "OptShape", "MaxShape")]
+                record.profiles.append(ProfileRow(index, tensor.name, *bounds))
     record.profiles.sort(key=lambda row: row.profile)
 
 
 def _read_bindings(names: list[str], layers: list[LayerRecord], record: EngineRecord) -> None:
-    """The list does not say which are outputs. Those are the ones that a layer writes."""
+    """Set the record's inputs and outputs from the list `Bindings`, which does not say which are which.
+
+    The outputs are those that a layer writes. If no layer lists its outputs, only the names are kept.
+    """
+    # Each further profile repeats the bindings, as `x [profile 1]`.
     names = [name for name in names if not re.search(r" \[profile \d+\]$", name)]
-    written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}
-    read = {tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs if tensor}
-    if not written or not names:
+    last_written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}
+    first_read = {tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs if tensor}
+    if not last_written or not names:
         record.bindings = names
         return
-    record.inputs = [
-        read.get(name) or TensorRecord(name, None, None) for name in names if name not in written
-    ]
-    record.outputs = [written[name] for name in names if name in written]
+    record.inputs = []
+    record.outputs = []
+    for name in names:
+        if name in last_written:
+            record.outputs.append(last_written[name])
+        else:
+            record.inputs.append(first_read.get(name) or TensorRecord(name, None, None))
+
+
+def _note_internal_inputs(layers: list[LayerRecord], engine_inputs: list[TensorRecord]) -> None:
+    """List, as an attribute, the tensors that a layer reads but that no layer or input defines."""
+    defined = {tensor.name for layer in layers for tensor in layer.outputs}
+    defined.update(tensor.name for tensor in engine_inputs)
+    for layer in layers:
+        if internal := [tensor.name for tensor in layer.inputs if tensor and tensor.name not in defined]:
+            layer.attributes["internal_inputs"] = internal

@@ -15,50 +15,56 @@ from opscope.formats.tensorrt.layer_info import parse_layer_info
 from opscope.formats.tensorrt.records import EngineRecord
 from opscope.formats.tensorrt.sidecar import row_from, tensor_from
 
-_SOURCE = "the live engine"
-_CAUSES = {
+_SOURCE_NAME = "the live engine"
+_PLAIN_REASONS = {
     "CUDA driver": "there is no usable GPU",
     "CUDA init": "there is no usable GPU",
     "incompatible serialization version": "it was built by another version of TensorRT",
 }
-_PATIENCE = 300
-_ANSWER = "opscope answer: "
+"""What to say in place of TensorRT's errors, by a phrase that they contain."""
+_TIMEOUT_SECONDS = 300
+_ANSWER_PREFIX = "opscope answer: "
+"""Sets the child's line of JSON apart from whatever TensorRT or a plugin prints."""
 
 
 def is_engine(live: object) -> bool:
+    """Whether an object is an ICudaEngine, of any version."""
     return hasattr(live, "num_io_tensors") or hasattr(live, "num_bindings")
 
 
 def read_engine(engine: Any, with_layers: bool = True) -> EngineRecord:
-    return _record(_ask(engine, with_layers))
+    """Read an ICudaEngine that is already loaded."""
+    return _to_record(_query(engine, with_layers))
 
 
 def load_here(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
-    return _record(_load_and_ask(source, start, plugins))
+    """Load the plan at `start` into this process, read it, and free it again."""
+    return _to_record(_load_and_query(source, start, plugins))
 
 
 def load_in_child(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
-    """A bad plan can crash TensorRT."""
+    """Load and read the plan at `start` in a child process, as a bad plan can crash TensorRT."""
     if source.path is None:
         raise OpscopeError("it is not in a file")
     # With -P, no module in the current folder can pass for TensorRT.
     command = [sys.executable, "-P", "-m", __name__, source.path, str(start), *plugins]
     try:
-        done = subprocess.run(
-            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_PATIENCE, check=False
+        child = subprocess.run(
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
-        raise OpscopeError(f"it did not answer within {_PATIENCE} seconds") from None
-    _, answered, text = done.stdout.decode(errors="replace").rpartition(_ANSWER)
-    if not answered:
-        raise OpscopeError(f"it crashed (status {done.returncode})")
-    answer = json.loads(text.partition("\n")[0])
+        raise OpscopeError(f"it did not answer within {_TIMEOUT_SECONDS} seconds") from None
+    output = child.stdout.decode(errors="replace")
+    if _ANSWER_PREFIX not in output:
+        raise OpscopeError(f"it crashed (status {child.returncode})")
+    after_prefix = output.rpartition(_ANSWER_PREFIX)[2]
+    answer = json.loads(after_prefix.partition("\n")[0])
     if "error" in answer:
         raise OpscopeError(answer["error"])
-    return _record(answer)
+    return _to_record(answer)
 
 
-def _load_and_ask(source: Source, start: int, plugins: Sequence[str]) -> dict[str, Any]:
+def _load_and_query(source: Source, start: int, plugins: Sequence[str]) -> dict[str, Any]:
     trt = bindings.load_tensorrt()
     bindings.load_plugins(trt, plugins)
     try:
@@ -67,45 +73,62 @@ def _load_and_ask(source: Source, start: int, plugins: Sequence[str]) -> dict[st
     except (TypeError, RuntimeError):  # what pybind11 makes of a null pointer
         engine = None
     if engine is None:
-        why = bindings.take_errors(trt)
-        raise OpscopeError(next((plain for sign, plain in _CAUSES.items() if sign in why), why))
+        raise OpscopeError(_explain_failure(bindings.take_errors(trt)))
     try:
-        return _ask(engine, True)
+        return _query(engine, with_layers=True)
     finally:
-        del engine  # before its runtime
+        del engine  # it must be freed before its runtime
 
 
-def _ask(engine: Any, with_layers: bool) -> dict[str, Any]:
-    """As plain data, which can cross from a child process."""
+def _explain_failure(errors: str) -> str:
+    """A plain reason for TensorRT's errors if they are familiar, or else the errors themselves."""
+    for phrase, reason in _PLAIN_REASONS.items():
+        if phrase in errors:
+            return reason
+    return errors
+
+
+def _query(engine: Any, with_layers: bool) -> dict[str, Any]:
+    """What an engine says of itself, as plain data that a child process can send as JSON."""
     inputs, outputs, profiles = bindings.engine_tensors(engine)
-    layers = None
+    layer_json = None
     if with_layers and hasattr(engine, "create_engine_inspector"):
-        as_json = bindings.module_of(engine).LayerInformationFormat.JSON
-        layers = engine.create_engine_inspector().get_engine_information(as_json)
-    memory, batch = bindings.device_memory(engine), bindings.implicit_batch(engine)
+        json_format = bindings.module_of(engine).LayerInformationFormat.JSON
+        layer_json = engine.create_engine_inspector().get_engine_information(json_format)
     return {
         "inputs": inputs,
         "outputs": outputs,
         "profiles": profiles,
-        "layers": layers,
-        "sizes": [memory, batch],
+        "layers": layer_json,
+        "device_memory": bindings.device_memory(engine),
+        "implicit_batch": bindings.implicit_batch(engine),
     }
 
 
-def _record(answer: dict[str, Any]) -> EngineRecord:
-    inputs, outputs = ([tensor_from(*entry) for entry in answer[key]] for key in ("inputs", "outputs"))
-    layers = parse_layer_info(answer["layers"], _SOURCE).layers if answer["layers"] else None
-    profiles = [row_from(*entry) for entry in answer["profiles"]]
-    return EngineRecord(_SOURCE, inputs, outputs, profiles, layers, *answer["sizes"])
+def _to_record(answer: dict[str, Any]) -> EngineRecord:
+    """The result of `_query` as a record, whether or not it has been through JSON."""
+    layers = None
+    if answer["layers"]:
+        layers = parse_layer_info(answer["layers"], _SOURCE_NAME).layers
+    return EngineRecord(
+        source=_SOURCE_NAME,
+        inputs=[tensor_from(*entry) for entry in answer["inputs"]],
+        outputs=[tensor_from(*entry) for entry in answer["outputs"]],
+        profiles=[row_from(*entry) for entry in answer["profiles"]],
+        layers=layers,
+        device_memory=answer["device_memory"],
+        implicit_batch=answer["implicit_batch"],
+    )
 
 
-def _answer_parent(path: str, start: str, *plugins: str) -> None:
+def _run_as_child(path: str, start: str, *plugins: str) -> None:
+    """Print the answer that `load_in_child` waits for."""
     try:
-        answer = _load_and_ask(Source.of_file(path), int(start), plugins)
+        answer = _load_and_query(Source.of_file(path), int(start), plugins)
     except OpscopeError as error:
         answer = {"error": str(error)}
-    print(f"\n{_ANSWER}{json.dumps(answer)}", flush=True)
+    print(f"\n{_ANSWER_PREFIX}{json.dumps(answer)}", flush=True)
 
 
 if __name__ == "__main__":
-    _answer_parent(*sys.argv[1:])
+    _run_as_child(*sys.argv[1:])

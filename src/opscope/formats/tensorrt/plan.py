@@ -1,4 +1,8 @@
-"""The header of a serialized engine. The format is not documented: this is what files were seen to hold."""
+"""The header of a plan, which is a serialized engine.
+
+The format is not documented: this is what files were seen to hold. Ultralytics puts a prefix before the
+plan: the length of a JSON object in four bytes, then that object.
+"""
 
 from __future__ import annotations
 
@@ -9,47 +13,64 @@ from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
 from opscope.base.source import Source
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
-_SIZE, _VERSION, _END = 0x10, 0x18, 0x1C
-_LONGEST_PREFIX = 1 << 24
+_MAGIC_BYTES = 4
+_SIZE_FIELD = slice(0x10, 0x18)
+_VERSION_FIELD = slice(0x18, 0x1C)
+"""One byte for each of the four numbers in TensorRT's version."""
+_HEADER_BYTES = 0x1C
+_PREFIX_LENGTH_BYTES = 4
+_MAX_PREFIX_BYTES = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    start: int
-    """Where the plan begins. Ultralytics puts the length of a JSON object, and that object, before it."""
+    """What can be read of a plan without TensorRT."""
+
     magic: str
     version: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
+    """The entries of Ultralytics' prefix."""
 
 
 def plan_start(source: Source, head: bytes) -> int | None:
+    """The offset at which a file's plan begins. None if the file is no engine."""
     if head.startswith(_MAGICS):
         return 0
-    start = 4 + int.from_bytes(head[:4], "little")
-    is_prefixed = head[4:5] == b"{" and start < min(source.size, _LONGEST_PREFIX)
-    return start if is_prefixed and source.read(start, 4) in _MAGICS else None
+    if not head.startswith(b"{", _PREFIX_LENGTH_BYTES):
+        return None
+    start = _PREFIX_LENGTH_BYTES + int.from_bytes(head[:_PREFIX_LENGTH_BYTES], "little")
+    if start < min(source.size, _MAX_PREFIX_BYTES) and source.read(start, _MAGIC_BYTES) in _MAGICS:
+        return start
+    return None
 
 
 def read_header(source: Source, start: int) -> Header:
-    head = source.read(start, _END)
-    magic, present = head[:4].decode(), source.size - start
-    if len(head) < _END:
+    """Read the header of the plan at `start`, and check that the file is not truncated."""
+    header = source.read(start, _HEADER_BYTES)
+    if len(header) < _HEADER_BYTES:
         raise OpscopeError(f"{source.name} is a truncated TensorRT engine: it has only {source.size} bytes")
-    metadata = _prefix(source, start) if start else {}
-    if magic == "ptrt":
-        return Header(start, magic, None, metadata)
-    if (size := int.from_bytes(head[_SIZE:_VERSION], "little")) > present:
+    magic = header[:_MAGIC_BYTES].decode()
+    metadata = {}
+    if start > 0:
+        metadata = _read_prefix(source, start)
+    if magic == "ptrt":  # an older layout, in which the size and the version are not known
+        return Header(magic, None, metadata)
+    declared_size = int.from_bytes(header[_SIZE_FIELD], "little")
+    actual_size = source.size - start
+    if declared_size > actual_size:
         raise OpscopeError(
-            f"{source.name} is a truncated TensorRT engine: it has {present:,} bytes of {size:,}"
+            f"{source.name} is a truncated TensorRT engine: it has {actual_size:,} bytes of {declared_size:,}"
         )
-    return Header(start, magic, ".".join(map(str, head[_VERSION:_END])), metadata)
+    version = ".".join(map(str, header[_VERSION_FIELD]))
+    return Header(magic, version, metadata)
 
 
-def _prefix(source: Source, start: int) -> dict[str, str]:
+def _read_prefix(source: Source, start: int) -> dict[str, str]:
+    """The entries of the JSON object before the plan, each as text."""
     try:
-        parsed = json.loads(source.read(4, start - 4))
+        entries = json.loads(source.read(_PREFIX_LENGTH_BYTES, start - _PREFIX_LENGTH_BYTES))
     except MALFORMED as error:
         raise OpscopeError(
             f"the JSON at the start of {source.name} is damaged: {describe_malformed(error)}"
         ) from None
-    return {key: held if isinstance(held, str) else json.dumps(held) for key, held in parsed.items()}
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in entries.items()}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
@@ -14,84 +15,110 @@ from opscope.base.version import __version__
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
 
 SUFFIX = ".opscope.json"
-KEY = "opscope_engine"
-VERSION = 1
+_VERSION_KEY = "opscope_engine"
+"""The first key of a sidecar, by which it is recognised."""
+_VERSION = 1
+
+
+def is_sidecar(head: str) -> bool:
+    """Whether a file starts as a sidecar does."""
+    return re.match(rf'\s*\{{\s*"{_VERSION_KEY}"', head) is not None
 
 
 def sha256_of(chunks: Iterable[bytes | memoryview]) -> str:
+    """The hash that ties a sidecar to its engine, in hexadecimal."""
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
 
 
-def to_sidecar(record: EngineRecord, sha256: str) -> bytes:
-    """Each tensor is described once, and named elsewhere. Weights' values stay out."""
+def serialize_sidecar(record: EngineRecord, engine_sha256: str) -> bytes:
+    """The content of a sidecar. Each tensor is described once, and named elsewhere. Weights are left out."""
     layers = record.layers or []
-    made = [tensor for layer in layers for tensor in layer.outputs]
-    content = {
-        KEY: VERSION,
-        "engine_sha256": sha256,
+    layer_outputs = [tensor for layer in layers for tensor in layer.outputs]
+    document = {
+        _VERSION_KEY: _VERSION,
+        "engine_sha256": engine_sha256,
         "opscope": __version__,
         "tensorrt": record.version,
         "inputs": [tensor._asdict() for tensor in record.inputs or ()],
         "outputs": [tensor._asdict() for tensor in record.outputs or ()],
         "profiles": [row._asdict() for row in record.profiles or ()],
-        "tensors": {tensor.name: [tensor.dtype, tensor.shape] for tensor in made},
-        "layers": [
-            {
-                "name": layer.name,
-                "type": layer.type,
-                "inputs": [tensor and tensor.name for tensor in layer.inputs],
-                "outputs": [tensor.name for tensor in layer.outputs],
-                "attributes": layer.attributes,
-                "metadata": layer.metadata,
-            }
-            for layer in layers
-        ],
+        "tensors": {tensor.name: [tensor.dtype, tensor.shape] for tensor in layer_outputs},
+        "layers": [_layer_to_json(layer) for layer in layers],
     }
-    return json.dumps(content, separators=(",", ":")).encode() + b"\n"
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
+
+
+def _layer_to_json(layer: LayerRecord) -> dict[str, Any]:
+    return {
+        "name": layer.name,
+        "type": layer.type,
+        "inputs": [None if tensor is None else tensor.name for tensor in layer.inputs],
+        "outputs": [tensor.name for tensor in layer.outputs],
+        "attributes": layer.attributes,
+        "metadata": layer.metadata,
+    }
 
 
 def read_sidecar(source: Source) -> tuple[EngineRecord, str]:
-    """With the hash of the engine that it describes."""
+    """Read a sidecar. Returns its record, and the hash of the engine that it describes."""
     try:
-        parsed = json.loads(decode_text(source.read(0, source.size)))
-        if parsed[KEY] > VERSION:
+        document = json.loads(decode_text(source.read(0, source.size)))
+        if document[_VERSION_KEY] > _VERSION:
             raise OpscopeError(f"{source.name} was written by a newer opscope")
-        inputs, outputs = ([tensor_from(**entry) for entry in parsed[key]] for key in ("inputs", "outputs"))
-        tensors = {
-            name: tensor_from(name, shape, dtype) for name, (dtype, shape) in parsed["tensors"].items()
-        }
-        tensors |= {tensor.name: tensor for tensor in inputs}
-        layers = [
-            LayerRecord(
-                str(entry["name"]),
-                str(entry["type"]),
-                [None if name is None else tensors[name] for name in entry["inputs"]],
-                [tensors[name] for name in entry["outputs"]],
-                dict(entry["attributes"]),
-                str(entry["metadata"]),
-            )
-            for entry in parsed["layers"]
-        ]
-        profiles = [row_from(**entry) for entry in parsed["profiles"]]
-        origin = f"opscope's description in {os.path.basename(source.name)}"
-        record = EngineRecord(origin, inputs, outputs, profiles, layers, version=str(parsed["tensorrt"]))
-        return record, str(parsed["engine_sha256"])
+        inputs = [tensor_from(**entry) for entry in document["inputs"]]
+        outputs = [tensor_from(**entry) for entry in document["outputs"]]
+        tensors = {}
+        for name, (dtype, shape) in document["tensors"].items():
+            tensors[name] = tensor_from(name, shape, dtype)
+        for tensor in inputs:
+            tensors[tensor.name] = tensor
+        record = EngineRecord(
+            source=f"opscope's description in {os.path.basename(source.name)}",
+            inputs=inputs,
+            outputs=outputs,
+            layers=[_layer_from_json(entry, tensors) for entry in document["layers"]],
+            profiles=[row_from(**entry) for entry in document["profiles"]],
+            version=str(document["tensorrt"]),
+        )
+        return record, str(document["engine_sha256"])
     except MALFORMED as error:
         raise OpscopeError(f"{source.name} is damaged: {describe_malformed(error)}") from None
+
+
+def _layer_from_json(entry: Any, tensors: Mapping[str, TensorRecord]) -> LayerRecord:
+    return LayerRecord(
+        name=str(entry["name"]),
+        type=str(entry["type"]),
+        inputs=[None if name is None else tensors[name] for name in entry["inputs"]],
+        outputs=[tensors[name] for name in entry["outputs"]],
+        attributes=dict(entry["attributes"]),
+        metadata=str(entry["metadata"]),
+    )
 
 
 def tensor_from(
     name: Any, shape: Any, dtype: Any, format: Any = None, is_shape_tensor: Any = False, symbols: Any = ()
 ) -> TensorRecord:
-    dims = None if shape is None else tuple(map(int, shape))
-    names = tuple(symbol and str(symbol) for symbol in symbols)
-    return TensorRecord(
-        str(name), dims, dtype and str(dtype), format and str(format), bool(is_shape_tensor), names
-    )
+    """Rebuild a TensorRecord from its fields as JSON gives them, each converted to its type."""
+    if shape is not None:
+        shape = tuple(map(int, shape))
+    if dtype:
+        dtype = str(dtype)
+    if format:
+        format = str(format)
+    symbols = tuple(str(symbol) if symbol else symbol for symbol in symbols)
+    return TensorRecord(str(name), shape, dtype, format, bool(is_shape_tensor), symbols)
 
 
 def row_from(profile: Any, input: Any, min: Any, opt: Any, max: Any) -> ProfileRow:
-    return ProfileRow(int(profile), str(input), *(tuple(map(int, bound)) for bound in (min, opt, max)))
+    """Rebuild a ProfileRow from its fields as JSON gives them, each converted to its type."""
+    return ProfileRow(
+        profile=int(profile),
+        input=str(input),
+        min=tuple(map(int, min)),
+        opt=tuple(map(int, opt)),
+        max=tuple(map(int, max)),
+    )

@@ -10,30 +10,37 @@ from opscope.formats.format import ReadOptions
 from opscope.formats.tensorrt import bindings, reader
 from opscope.graph.model import Model
 
-_FUNCTION = "load_network"
+_ENTRY_POINT = "load_network"
 
 
 def sniff(source: Source, head: bytes) -> bool:
+    """Always false: a script is run only if the user names this model type."""
     return False
 
 
 def read_object(live: object, options: ReadOptions) -> Model | None:
+    """Always None: the TensorRT format reads networks in memory."""
     return None
 
 
 def read(source: Source, head: bytes, options: ReadOptions) -> Model:
+    """Run the script in this process, and read the network that it builds."""
     if source.path is None:
         raise OpscopeError("a network script must be a file")
     if "plugins" in options:
         bindings.load_plugins(bindings.load_tensorrt(), options["plugins"])
+    result = None
     try:
-        build = runpy.run_path(source.path).get(_FUNCTION)
-        built = build() if callable(build) else None
+        load_network = runpy.run_path(source.path).get(_ENTRY_POINT)
+        if callable(load_network):
+            result = load_network()
     except (Exception, SystemExit) as error:  # whatever the user's code raises
         raise OpscopeError(f"{source.name} failed: {type(error).__name__}: {error}") from None
-    model = reader.read_object(tuple(built) if isinstance(built, list) else built, options)
+    if isinstance(result, list):
+        result = tuple(result)
+    model = reader.read_object(result, options)
     if model is None:
-        raise OpscopeError(f"{source.name} must define {_FUNCTION}(), which returns (builder, network)")
+        raise OpscopeError(f"{source.name} must define {_ENTRY_POINT}(), which returns (builder, network)")
     model.path = source.name
     model.dialect.files().append(source.path)
     return model

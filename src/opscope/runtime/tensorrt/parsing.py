@@ -20,77 +20,98 @@ from opscope.onnx_edit.saving import save_draft, to_skeleton
 
 @dataclass(frozen=True, slots=True)
 class ParserOptions:
+    """The user's settings for TensorRT's parser."""
+
     plugins: Sequence[str] = ()
+    """The paths of plugin libraries to load."""
     flags: Sequence[str] = ()
+    """Names from TensorRT's OnnxParserFlag."""
 
 
 @dataclass(frozen=True, slots=True)
-class Parsed:
-    """All three must live as long as the network is used."""
+class ParsedNetwork:
+    """A TensorRT network with its builder and parser, which must live as long as the network is used."""
 
     builder: Any
     network: Any
     parser: Any
     errors: list[bindings.ParserError]
+    """Empty if the parser accepted the model."""
 
 
 def whole_draft(model: Model) -> Draft:
-    """With dead nodes and unused weights too, as the parser would meet those in the file."""
+    """A draft of the whole model. It keeps dead nodes and unused weights, as the file has those too."""
     graph = model.graph
     weights = [value for value in graph.weights if value.producer is None]
     cut = Cut(graph.nodes, [*graph.inputs], list(dict.fromkeys(graph.outputs)), weights)
     if undefined := [value for inner in model.graphs() for value in inner.dangling]:
         raise OpscopeError(f"the model reads '{undefined[0].name}', which nothing defines")
-    return draft_model(model, cut, {value: value.type for value in (*cut.inputs, *cut.outputs, *weights)})
+    types = {value: value.type for value in (*cut.inputs, *cut.outputs, *weights)}
+    return draft_model(model, cut, types)
 
 
-def parse_draft(draft: Draft, options: ParserOptions) -> Parsed:
-    """The parser reads the weights where they lie."""
+def parse_draft(draft: Draft, options: ParserOptions) -> ParsedNetwork:
+    """Parse a draft into a new network. What the parser rejects is in the result, and is not raised."""
     trt = bindings.load_tensorrt()
     bindings.load_plugins(trt, options.plugins)
-    builder, network = bindings.new_network(trt)
-    parser = bindings.new_parser(trt, network, options.flags)
-    if (skeleton := to_skeleton(draft)) is not None:
-        accepted = parser.parse(skeleton[0], os.path.join(skeleton[1] or "", "model.onnx"))
-    else:
-        with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
-            accepted = parser.parse_from_file(
-                save_draft(draft, os.path.join(folder, "model.onnx"), True, False, ()).path
-            )
-    errors, logged = bindings.parser_errors(parser), bindings.take_errors(trt)
-    return Parsed(
-        builder,
-        network,
-        parser,
-        [] if accepted else errors or [bindings.ParserError(-1, "", "", logged, None)],
-    )
+    builder, network = bindings.create_network(trt)
+    parser = bindings.create_parser(trt, network, options.flags)
+    is_accepted = _run_parser(parser, draft)
+    errors = bindings.parser_errors(parser)
+    logged_errors = bindings.take_errors(trt)
+    if is_accepted:
+        errors = []
+    elif not errors:
+        errors = [bindings.ParserError(index=-1, node="", op="", message=logged_errors, holder=None)]
+    return ParsedNetwork(builder, network, parser, errors)
 
 
-def network_of(model: Model, options: ParserOptions) -> Parsed:
-    """Of an ONNX model, or of one that was read from a live network."""
+def _run_parser(parser: Any, draft: Draft) -> bool:
+    """Parse a draft, and return whether it was accepted. If it can, the parser reads weights in place."""
+    skeleton = to_skeleton(draft)
+    if skeleton is not None:
+        serialized, weights_folder = skeleton
+        # No such file exists. The parser only looks for external data beside it.
+        return bool(parser.parse(serialized, os.path.join(weights_folder or "", "model.onnx")))
+    with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+        saved = save_draft(draft, os.path.join(folder, "model.onnx"), external=True, force=False, inputs=())
+        return bool(parser.parse_from_file(saved.path))
+
+
+def to_live_network(model: Model, options: ParserOptions) -> ParsedNetwork:
+    """The network that a model was read from, or else the one that TensorRT parses from an ONNX model."""
     if model.format == "tensorrt-network":
-        owners = model.origin if isinstance(model.origin, tuple) else (model.origin,)
-        network = next(filter(is_network, owners))
-        builder = next((owner for owner in owners if type(owner).__name__ == "Builder"), None)
-        return Parsed(builder or network.builder, network, owners, [])
-    onnx_storage(model)
+        return _original_network(model)
+    onnx_storage(model)  # raises for any other format
     parsed = parse_draft(whole_draft(model), options)
     if parsed.errors:
-        first = parsed.errors[0]
-        where = f"{first.op} '{first.node}'" if first.op else "the model"
+        error = parsed.errors[0]
+        subject = f"{error.op} '{error.node}'" if error.op else "the model"
         raise OpscopeError(
-            f"TensorRT rejects {where}: {first.message}. "
+            f"TensorRT rejects {subject}: {error.message}. "
             "`opscope check --target tensorrt` lists all that it rejects"
         )
     return parsed
 
 
+def _original_network(model: Model) -> ParsedNetwork:
+    """The live network in a model's `origin`, which is that network or a tuple that includes it."""
+    owners = model.origin
+    if not isinstance(owners, tuple):
+        owners = (owners,)
+    network = next(filter(is_network, owners))
+    builder = next((owner for owner in owners if type(owner).__name__ == "Builder"), None)
+    # The tuple stands in for the parser, which it keeps alive if there is one.
+    return ParsedNetwork(builder or network.builder, network, parser=owners, errors=[])
+
+
 def as_network(model: Model, options: ParserOptions) -> Model:
+    """The model as TensorRT's layers. A network or an engine is returned as it is."""
     if model.format.startswith("tensorrt"):
         return model
-    parsed = network_of(model, options)
-    network = read_network(
-        parsed.network, (parsed.builder, parsed.network, parsed.parser), model.dialect.files()
-    )
-    network.path, network.warnings = model.path, model.warnings
-    return network
+    parsed = to_live_network(model, options)
+    owners = (parsed.builder, parsed.network, parsed.parser)
+    network_model = read_network(parsed.network, owners, model.dialect.files())
+    network_model.path = model.path
+    network_model.warnings = model.warnings
+    return network_model

@@ -12,11 +12,16 @@ from opscope.analysis.names import by_input, matching
 from opscope.base.errors import OpscopeError, quoted
 from opscope.base.progress import Warn
 from opscope.formats.tensorrt.records import TensorRecord
-from opscope.runtime.tensorrt.profile_inputs import inputs_of
+from opscope.runtime.tensorrt.profile_inputs import read_inputs
+
+_AxisRange = tuple[int, ...]
+"""The min, opt and max of one dimension, or of one element of a shape tensor."""
+
+_FIXED_AT_ONE: _AxisRange = (1, 1, 1)
 
 
 class ShapeRange(NamedTuple):
-    """Shapes; for a shape tensor, its values."""
+    """An input's smallest, most common and largest shape. For a shape tensor these are its values."""
 
     min: tuple[int, ...]
     opt: tuple[int, ...]
@@ -37,10 +42,12 @@ class Profile(Mapping[str, ShapeRange]):
     def __init__(self, ranges: Mapping[str, Iterable[Iterable[int]]] | None = None) -> None:
         self._ranges: dict[str, ShapeRange] = {}
         for name, bounds in (ranges or {}).items():
-            listed = list(bounds) if isinstance(bounds, Iterable) else []
-            if len(listed) != len(ShapeRange._fields):
+            shapes = []
+            if isinstance(bounds, Iterable):
+                shapes = list(bounds)
+            if len(shapes) != len(ShapeRange._fields):
                 raise OpscopeError(f"input '{name}' needs three shapes: (min, opt, max)")
-            self.add(name, *listed)
+            self.add(name, *shapes)
 
     def add(self, name: str, min: Iterable[int], opt: Iterable[int], max: Iterable[int]) -> Profile:
         """Set the range for an input, or for all that match a glob. Returns this profile."""
@@ -51,13 +58,13 @@ class Profile(Mapping[str, ShapeRange]):
                 f"min, opt and max of input '{name}' must each be a list of whole numbers, none open"
             ) from None
         if len(set(map(len, bounds))) > 1:
-            raise OpscopeError(f"min, opt and max of input '{name}' differ in rank: {_listed(bounds)}")
-        for axis, (low, usual, high) in enumerate(zip(*bounds)):
-            if not low <= usual <= high:
+            raise OpscopeError(f"min, opt and max of input '{name}' differ in rank: {_format_range(bounds)}")
+        for axis, (low, optimal, high) in enumerate(zip(*bounds)):
+            if not low <= optimal <= high:
                 raise OpscopeError(
-                    f"input '{name}', axis {axis}: min ≤ opt ≤ max does not hold for {low}, {usual}, {high}"
+                    f"input '{name}', axis {axis}: min ≤ opt ≤ max does not hold for {low}, {optimal}, {high}"
                 )
-        self._ranges.pop(name, None)
+        self._ranges.pop(name, None)  # so that it becomes the latest
         self._ranges[name] = bounds
         return self
 
@@ -69,58 +76,72 @@ class Profile(Mapping[str, ShapeRange]):
         Args:
             network: A TensorRT network, or an ONNX model as `load` takes it, which needs no TensorRT.
         """
-        return self._fill(inputs_of(network), lambda message: warnings.warn(message, stacklevel=4))
+
+        def warn(message: str) -> None:
+            warnings.warn(message, stacklevel=4)  # past `_fill_missing` and this method, to the caller
+
+        return self._fill_missing(read_inputs(network), warn)
 
     def to_trt(self, builder: Any, network: Any) -> Any:
-        """The `IOptimizationProfile`. Every dynamic input and shape tensor needs an entry."""
-        inputs = inputs_of(network)
-        ranges = self._resolve(inputs)
-        if missing := [tensor.name for tensor in inputs if tensor.name not in ranges and needs_range(tensor)]:
+        """Create the `IOptimizationProfile`. Every dynamic input and shape tensor needs an entry."""
+        inputs = read_inputs(network)
+        ranges = self._match_inputs(inputs)
+        if missing := [tensor.name for tensor in inputs if tensor.name not in ranges and tensor.needs_range]:
             raise OpscopeError(
                 f"the profile has no range for input {quoted(missing)}. Add one, or call fill_defaults"
             )
         profile = builder.create_optimization_profile()
-        for tensor in (tensor for tensor in inputs if tensor.name in ranges):
-            (profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape)(
-                tensor.name, *ranges[tensor.name]
-            )
+        for tensor in inputs:
+            if tensor.name not in ranges:
+                continue
+            if tensor.is_shape_tensor:
+                profile.set_shape_input(tensor.name, *ranges[tensor.name])
+            else:
+                profile.set_shape(tensor.name, *ranges[tensor.name])
         return profile
 
-    def _fill(self, inputs: Sequence[TensorRecord], warn: Warn) -> Profile:
-        ranges = self._resolve(inputs)
-        symbols = _symbol_ranges(inputs, ranges)
-        for tensor in (tensor for tensor in inputs if tensor.name not in ranges):
-            shape = tensor.shape or ()
+    def _fill_missing(self, inputs: Sequence[TensorRecord], warn: Warn) -> Profile:
+        """Do what `fill_defaults` does, for inputs that are already read."""
+        ranges = self._match_inputs(inputs)
+        symbol_ranges = _collect_symbol_ranges(inputs, ranges)
+        for tensor in inputs:
+            if tensor.name in ranges:
+                continue
             if tensor.is_shape_tensor:
-                axes: list[tuple[int, ...]] = [(1, 1, 1)] * math.prod(max(size, 1) for size in shape)
+                element_count = math.prod(max(size, 1) for size in tensor.shape or ())
+                axes = [_FIXED_AT_ONE] * element_count
                 warn(f"input '{tensor.name}' is a shape tensor with no range, so its values are fixed at 1")
             else:
-                known = [
-                    (size,) * 3 if size >= 0 else symbols.get(name)
-                    for size, name in zip(shape, _symbols(tensor))
-                ]
-                axes = [bounds or (1, 1, 1) for bounds in known]
-                if None in known:
-                    fixed = [bounds[2] for bounds in axes]
-                    warn(f"input '{tensor.name}' has no range, so its dynamic dimensions become 1: {fixed}")
-            self.add(tensor.name, *([bounds[at] for bounds in axes] for at in range(3)))
+                implied = _implied_axis_ranges(tensor, symbol_ranges)
+                axes = [axis_range or _FIXED_AT_ONE for axis_range in implied]
+                if None in implied:
+                    shape = [high for _, _, high in axes]
+                    warn(f"input '{tensor.name}' has no range, so its dynamic dimensions become 1: {shape}")
+            self.add(
+                tensor.name,
+                min=[low for low, _, _ in axes],
+                opt=[optimal for _, optimal, _ in axes],
+                max=[high for _, _, high in axes],
+            )
         return self
 
-    def _resolve(self, inputs: Sequence[TensorRecord]) -> dict[str, ShapeRange]:
-        """The range of each input that has one, checked against that input."""
+    def _match_inputs(self, inputs: Sequence[TensorRecord]) -> dict[str, ShapeRange]:
+        """The range of each input that has one, by its exact name. Raises if a range does not fit."""
         ranges = by_input(self._ranges, [tensor.name for tensor in inputs])
-        for tensor in (tensor for tensor in inputs if tensor.name in ranges):
-            _check(tensor, ranges[tensor.name])
-        _symbol_ranges(inputs, ranges)
+        for tensor in inputs:
+            if tensor.name in ranges:
+                _check_range(tensor, ranges[tensor.name])
+        _collect_symbol_ranges(inputs, ranges)  # for its check
         return ranges
 
     def __getitem__(self, name: str) -> ShapeRange:
-        globs = (
-            pattern
-            for pattern in reversed(self._ranges)
-            if isinstance(name, str) and matching(pattern, [name])
-        )
-        return self._ranges[name if name in self._ranges else next(globs, name)]
+        if name in self._ranges:
+            return self._ranges[name]
+        if isinstance(name, str):
+            for pattern in reversed(self._ranges):
+                if matching(pattern, [name]):
+                    return self._ranges[pattern]
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._ranges)
@@ -129,25 +150,39 @@ class Profile(Mapping[str, ShapeRange]):
         return len(self._ranges)
 
     def __repr__(self) -> str:
-        return "Profile()" + "".join(
-            f".add({name!r}, {_listed(bounds)})" for name, bounds in self._ranges.items()
-        )
+        calls = [f".add({name!r}, {_format_range(bounds)})" for name, bounds in self._ranges.items()]
+        return "Profile()" + "".join(calls)
 
 
-def needs_range(tensor: TensorRecord) -> bool:
-    return tensor.is_shape_tensor or -1 in (tensor.shape or ())
+def _format_range(bounds: ShapeRange) -> str:
+    return f"min={list(bounds.min)}, opt={list(bounds.opt)}, max={list(bounds.max)}"
 
 
-def _listed(bounds: ShapeRange) -> str:
-    return ", ".join(f"{kind}={list(bound)}" for kind, bound in bounds._asdict().items())
+def _padded_symbols(tensor: TensorRecord) -> list[str | None]:
+    """The names of a tensor's dimensions, with enough None after them to cover its shape."""
+    padding = [None] * len(tensor.shape or ())
+    return [*tensor.symbols, *padding]
 
 
-def _symbols(tensor: TensorRecord) -> list[str | None]:
-    return [*tensor.symbols, *[None] * len(tensor.shape or ())]
+def _implied_axis_ranges(
+    tensor: TensorRecord, symbol_ranges: Mapping[str, _AxisRange]
+) -> list[_AxisRange | None]:
+    """Each dimension's range, from its fixed size or from its name. None where neither gives one."""
+    axes: list[_AxisRange | None] = []
+    for size, symbol in zip(tensor.shape or (), _padded_symbols(tensor)):
+        if size >= 0:
+            axes.append((size, size, size))
+        elif symbol:
+            axes.append(symbol_ranges.get(symbol))
+        else:
+            axes.append(None)
+    return axes
 
 
-def _check(tensor: TensorRecord, bounds: ShapeRange) -> None:
-    shape, name = tensor.shape or (), tensor.name
+def _check_range(tensor: TensorRecord, bounds: ShapeRange) -> None:
+    """Raise if a range does not fit the input's rank and fixed dimensions, or a shape tensor's length."""
+    name = tensor.name
+    shape = tensor.shape or ()
     if tensor.is_shape_tensor:
         if -1 not in shape and len(bounds.min) != math.prod(shape):
             raise OpscopeError(
@@ -159,28 +194,36 @@ def _check(tensor: TensorRecord, bounds: ShapeRange) -> None:
         raise OpscopeError(
             f"input '{name}' has rank {len(shape)}, {list(shape)}, but its range has rank {len(bounds.min)}"
         )
-    for axis, (fixed, low, high) in enumerate(zip(shape, bounds.min, bounds.max)):
-        if fixed >= 0 and (low, high) != (fixed, fixed):
-            raise OpscopeError(
-                f"input '{name}', axis {axis}: it is fixed at {fixed}, not {low if low != fixed else high}"
-            )
-        if not 0 <= low <= high < 2**63:
-            raise OpscopeError(f"input '{name}', axis {axis}: {low if low < 0 else high} is not a size")
+    for axis, (size, low, high) in enumerate(zip(shape, bounds.min, bounds.max)):
+        for bound in (low, high):
+            if size >= 0 and bound != size:
+                raise OpscopeError(f"input '{name}', axis {axis}: it is fixed at {size}, not {bound}")
+        if low < 0:
+            raise OpscopeError(f"input '{name}', axis {axis}: {low} is not a size")
+        if high >= 2**63:  # TensorRT's dimensions are int64
+            raise OpscopeError(f"input '{name}', axis {axis}: {high} is not a size")
 
 
-def _symbol_ranges(
+def _collect_symbol_ranges(
     inputs: Sequence[TensorRecord], ranges: Mapping[str, ShapeRange]
-) -> dict[str | None, tuple[int, ...]]:
-    """TensorRT takes dimensions of one name to be equal."""
-    first: dict[str | None, tuple[tuple[int, ...], str]] = {}
-    for tensor in (tensor for tensor in inputs if tensor.name in ranges and not tensor.is_shape_tensor):
-        for axis, (symbol, *bounds) in enumerate(zip(_symbols(tensor), *ranges[tensor.name])):
-            here = f"input '{tensor.name}', axis {axis}"
-            before, there = (
-                first.setdefault(symbol, (tuple(bounds), here)) if symbol else (tuple(bounds), here)
-            )
-            if before != tuple(bounds):
+) -> dict[str, _AxisRange]:
+    """The range of each named dimension. Raises if a name has two, as TensorRT takes them to be equal."""
+    symbol_ranges: dict[str, _AxisRange] = {}
+    first_locations: dict[str, str] = {}
+    for tensor in inputs:
+        if tensor.name not in ranges or tensor.is_shape_tensor:
+            continue
+        axes = zip(*ranges[tensor.name])
+        for axis, (symbol, axis_range) in enumerate(zip(_padded_symbols(tensor), axes)):
+            if not symbol:
+                continue
+            location = f"input '{tensor.name}', axis {axis}"
+            if symbol not in symbol_ranges:
+                symbol_ranges[symbol] = axis_range
+                first_locations[symbol] = location
+            elif axis_range != symbol_ranges[symbol]:
                 raise OpscopeError(
-                    f"{here}: '{symbol}' has the range {bounds} here, but {list(before)} in {there}"
+                    f"{location}: '{symbol}' has the range {list(axis_range)} here, "
+                    f"but {list(symbol_ranges[symbol])} in {first_locations[symbol]}"
                 )
-    return {symbol: bounds for symbol, (bounds, _) in first.items()}
+    return symbol_ranges

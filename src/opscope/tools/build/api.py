@@ -10,10 +10,10 @@ from opscope.base.files import check_output
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
 from opscope.formats.tensorrt import sidecar
-from opscope.runtime.tensorrt.parsing import ParserOptions, network_of
+from opscope.runtime.tensorrt.parsing import ParserOptions, to_live_network
 from opscope.runtime.tensorrt.profile import Profile
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.build.building import build
+from opscope.tools.build.building import BuildOptions, build_and_save
 from opscope.tools.build.result import Build
 from opscope.tools.loading import ModelLike
 
@@ -53,20 +53,33 @@ def build_engine(
         >>> build.description_path
         'tiny.engine.opscope.json'
     """
-    loaded, path, progress = read_model(model), os.fspath(path), progress or silently
-    for target in (path, path + sidecar.SUFFIX):
-        check_output(target, force, loaded.dialect.files())
-    listed = [profiles] if isinstance(profiles, Profile) else list(profiles)
-    if not all(isinstance(profile, Profile) for profile in listed):
-        raise OpscopeError("profiles must be an opscope.Profile, or several")
+    loaded = read_model(model)
+    path = os.fspath(path)
+    progress = progress or silently
+    for output_path in (path, path + sidecar.SUFFIX):
+        check_output(output_path, force, loaded.dialect.files())
+    profile_list = _as_profiles(profiles)
     progress("Parsing with TensorRT", 0, 1)
-    parsed = network_of(loaded, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
-    built = build(parsed, path, listed, _as_words(compute_capability), fp16, progress)
-    built.warnings[:0] = loaded.warnings
-    return built
+    parsed = to_live_network(loaded, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
+    options = BuildOptions(profile_list, _as_capabilities(compute_capability), fp16)
+    build = build_and_save(parsed, path, options, progress)
+    build.warnings[:0] = loaded.warnings
+    return build
 
 
-def _as_words(targets: str | float | Iterable[str | float] | None) -> list[str]:
-    if isinstance(targets, str | None):
-        return as_list(targets)
-    return [str(target) for target in targets] if isinstance(targets, Iterable) else [str(targets)]
+def _as_profiles(profiles: Profile | Iterable[Profile]) -> list[Profile]:
+    if isinstance(profiles, Profile):
+        return [profiles]
+    profile_list = list(profiles)
+    if not all(isinstance(profile, Profile) for profile in profile_list):
+        raise OpscopeError("profiles must be an opscope.Profile, or several")
+    return profile_list
+
+
+def _as_capabilities(capabilities: str | float | Iterable[str | float] | None) -> list[str]:
+    """One or several compute capabilities as a list of text, so that `8.9` means `"8.9"`."""
+    if isinstance(capabilities, str | None):
+        return as_list(capabilities)
+    if isinstance(capabilities, Iterable):
+        return [str(capability) for capability in capabilities]
+    return [str(capabilities)]

@@ -15,8 +15,10 @@ class Build(Result):
     path: str
     file_size: int
     description_path: str
+    """The JSON file beside the engine, which lets it be inspected with no GPU."""
     tensorrt: str
+    """The product and version that built it."""
     seconds: float
     profiles: list[dict[str, Any]]
-    """Each has `profile`, `input`, `min`, `opt` and `max`."""
+    """One row for each range, with `profile`, `input`, `min`, `opt` and `max`."""
     warnings: list[str] = field(default_factory=list)
