@@ -1,4 +1,4 @@
-"""Reading samples of inputs from files. The kind of each is told from its content."""
+"""Reading samples of inputs from .npy, .npz, JSON and ONNX's test data. A file's content tells its kind."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -19,115 +19,170 @@ from opscope.runtime.inputs.conform import feedable
 from opscope.runtime.inputs.from_json import parse_samples
 from opscope.runtime.inputs.npz import Sample, load_samples, read_array
 
+_ZIP_MAGIC = b"PK"
+_NPY_MAGIC = b"\x93NUMPY"
+_PICKLE_MAGIC = b"\x80"
+_TEST_INPUT_PATTERN = r"input_(\d+)\.pb"
+"""How ONNX's test data names the file for each of a model's inputs."""
+
 
 def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> list[Sample]:
-    """Files that give different inputs make one sample together. An input given again starts the next."""
+    """Read samples from files and folders.
+
+    Files that give different inputs make one sample together. An input that is given again starts the next.
+
+    Args:
+        model: The model that the samples are for.
+        arguments: Each is a path, or `NAME=PATH` for a file that holds one input.
+        noun: What an error calls the content of the files.
+    """
     samples: list[Sample] = []
     for argument in arguments:
-        name, path = split_name(argument)
+        name, path = _split_argument(argument)
         try:
-            found = _Reader(model, name).read(path)
+            new_samples = _SampleReader(model, name).read(path)
+        except OSError as error:
+            raise OpscopeError(f"cannot read {noun} from {path}: {reason(error)}") from None
         except (OpscopeError, zipfile.BadZipFile, zlib.error, DecodeError, MemoryError, *UNREADABLE) as error:
-            why = reason(error) if isinstance(error, OSError) else error
-            raise OpscopeError(f"cannot read {noun} from {path}: {why}") from None
-        if len(found) == 1 and samples and samples[-1].keys().isdisjoint(found[0]):
-            samples[-1] |= found[0]
+            raise OpscopeError(f"cannot read {noun} from {path}: {error}") from None
+        if len(new_samples) == 1 and samples and samples[-1].keys().isdisjoint(new_samples[0]):
+            samples[-1] |= new_samples[0]
         else:
-            samples += found
+            samples += new_samples
     return samples
 
 
 def paths_in(arguments: Sequence[str]) -> list[str]:
-    return [split_name(argument)[1] for argument in arguments]
+    """The paths in arguments of `load_inputs`, without any `NAME=`."""
+    return [path for _, path in map(_split_argument, arguments)]
 
 
-def split_name(argument: str) -> tuple[str | None, str]:
-    """`NAME=FILE`, or trtexec's `NAME:FILE`, says which input a file of one array is for."""
+def _split_argument(argument: str) -> tuple[str | None, str]:
+    """Split `NAME=FILE`, or trtexec's `NAME:FILE`, into an input's name and a path. A path has no name."""
     if not os.path.exists(argument):
-        for mark in re.finditer("[=:]", argument):
-            if os.path.isfile(argument[mark.end() :]):
-                return argument[: mark.start()], argument[mark.end() :]
+        # Both the name and the path may contain the separators too.
+        for separator in re.finditer("[=:]", argument):
+            name, path = argument[: separator.start()], argument[separator.end() :]
+            if os.path.isfile(path):
+                return name, path
     return None, argument
 
 
-class _Reader:
+class _SampleReader:
+    """Reads one file or folder, and works out which inputs its unnamed arrays are for."""
+
     def __init__(self, model: Model, stated_name: str | None) -> None:
-        self.names = [value.name for value in model.graph.inputs]
-        self.types = {name: value.type for name, value in feedable(model).items()}
-        self.stated_name = stated_name
+        """`stated_name` is the input that the user named in `NAME=FILE`."""
+        self._input_names = [value.name for value in model.graph.inputs]
+        self._types = {name: value.type for name, value in feedable(model).items()}
+        self._stated_name = stated_name
 
     def read(self, path: str) -> list[Sample]:
+        """The samples in a file or folder."""
         if os.path.isdir(path):
-            return self._folder(path)
-        os.stat(path)
+            return self._read_folder(path)
+        os.stat(path)  # its plain OSError fits into the caller's message, which has the path already
         source = Source.of_file(path)
         head = source.read(0, 8)
         if not head:
             raise OpscopeError("it is empty")
-        if head.startswith(b"PK"):
-            return [self._by_position(sample) for sample in load_samples(path, self.types)]
-        if head.startswith(b"\x93NUMPY"):
+        if head.startswith(_ZIP_MAGIC):
+            return [self._name_positional_arrays(sample) for sample in load_samples(path, self._types)]
+        if head.startswith(_NPY_MAGIC):
             with source.open() as file:
-                return [{self._name_for(path): read_array(file)}]
-        if head.startswith(b"\x80"):
+                name = self._name_for_single_array(path)
+                return [{name: read_array(file)}]
+        if head.startswith(_PICKLE_MAGIC):
             raise OpscopeError(
                 "it is a Python pickle, which is never loaded. Save the arrays with numpy.savez"
             )
         if path.endswith(".pb"):
-            return [dict([self._test_data(path, None)])]
-        only = self.stated_name or (self.names[0] if len(self.names) == 1 else None)
-        return parse_samples(decode_text(source.read(0, source.size)), self.types, only)
+            name, data = self._read_test_input(path, position=None)
+            return [{name: data}]
+        content = decode_text(source.read(0, source.size))
+        return parse_samples(content, self._types, self._default_name())
 
-    def _name_for(self, path: str) -> str:
-        stem = os.path.splitext(os.path.basename(path))[0]
-        if name := self.stated_name or (
-            self.names[0] if len(self.names) == 1 else stem if stem in self.types else None
-        ):
-            return name
-        example = self.names[0] if self.names else "NAME"
-        raise OpscopeError(
-            f"it holds one array, and the model has {len(self.names)} inputs. Write {example}={path}"
-        )
-
-    def _by_position(self, sample: Sample) -> Sample:
-        """`numpy.savez(file, a, b)` calls its arrays arr_0 and arr_1."""
-        unnamed = [f"arr_{position}" for position in range(len(self.names))]
-        if set(sample) == set(unnamed) and self.types.keys().isdisjoint(sample):
-            return {name: sample[key] for name, key in zip(self.names, unnamed)}
-        return sample
-
-    def _folder(self, folder: str) -> list[Sample]:
-        if files := _numbered(folder, r"input_(\d+)\.pb"):
-            return [dict(self._test_data(path, position) for position, path in files)]
-        if sets := _numbered(folder, r"test_data_set_?(\d*)"):
-            return [sample for _, path in sets for sample in self._folder(path)]
-        if iterations := _numbered(folder, r"\D*(\d+)\.json"):  # Polygraphy's, one file an iteration
+    def _read_folder(self, folder: str) -> list[Sample]:
+        if files := _numbered_entries(folder, _TEST_INPUT_PATTERN):
+            return [dict(self._read_test_input(path, position) for position, path in files)]
+        if data_sets := _numbered_entries(folder, r"test_data_set_?(\d*)"):
+            return [sample for _, path in data_sets for sample in self._read_folder(path)]
+        if iterations := _numbered_entries(folder, r"\D*(\d+)\.json"):  # Polygraphy's, one file an iteration
             return [sample for _, path in iterations for sample in self.read(path)]
         raise OpscopeError("the folder has no input_0.pb, test_data_set_0 or numbered JSON files")
 
-    def _test_data(self, path: str, position: int | None) -> tuple[str, Data]:
-        import onnx
-
-        numbered = re.fullmatch(r"input_(\d+)\.pb", os.path.basename(path))
-        position = int(numbered[1]) if numbered and self.stated_name is None else position
-        placed = (
-            self.names[position] if position is not None and position < len(self.names) else self.stated_name
-        )
-        kind = self.types[placed].kind if placed in self.types else "tensor"
-        containers: dict[str, tuple[Any, Any]] = {
-            "sequence": (onnx.SequenceProto, onnx.numpy_helper.to_list),
-            "map": (onnx.MapProto, onnx.numpy_helper.to_dict),
-            "optional": (onnx.OptionalProto, onnx.numpy_helper.to_optional),
-        }
-        message, convert = containers.get(kind, (onnx.TensorProto, onnx.numpy_helper.to_array))
+    def _read_test_input(self, path: str, position: int | None) -> tuple[str, Data]:
+        """The input's name and the data in a .pb file, as in ONNX's test data."""
+        expected_name = self._name_by_position(path, position)
+        kind = "tensor"
+        if expected_name in self._types:
+            kind = self._types[expected_name].kind
+        message_class, convert = _test_data_decoder(kind)
         with open(path, "rb") as file:
-            proto = message.FromString(file.read())
+            proto = message_class.FromString(file.read())
         if getattr(proto, "data_location", 0):
             raise OpscopeError("it points to external data")
-        own = proto.name if proto.name in self.types and self.stated_name is None else None
-        return own or placed or self._name_for(path), convert(proto)
+        if self._stated_name is None and proto.name and proto.name in self._types:
+            name = proto.name
+        else:
+            name = expected_name or self._name_for_single_array(path)
+        return name, convert(proto)
+
+    def _name_by_position(self, path: str, position: int | None) -> str | None:
+        """The input at `position`, or at the number in `input_0.pb`, or else the one that the user named."""
+        match = re.fullmatch(_TEST_INPUT_PATTERN, os.path.basename(path))
+        if match and self._stated_name is None:
+            position = int(match[1])
+        if position is not None and position < len(self._input_names):
+            return self._input_names[position]
+        return self._stated_name
+
+    def _default_name(self) -> str | None:
+        """The input that the user named, or else the model's only one."""
+        if self._stated_name:
+            return self._stated_name
+        if len(self._input_names) == 1:
+            return self._input_names[0]
+        return None
+
+    def _name_for_single_array(self, path: str) -> str:
+        """The input that a file of one array is for: the default one, or the one that it is named after."""
+        name = self._default_name()
+        stem = os.path.splitext(os.path.basename(path))[0]
+        if name is None and stem in self._types:
+            name = stem
+        if name:
+            return name
+        example = next(iter(self._input_names), "NAME")
+        raise OpscopeError(
+            f"it holds one array, and the model has {len(self._input_names)} inputs. Write {example}={path}"
+        )
+
+    def _name_positional_arrays(self, sample: Sample) -> Sample:
+        """Give the inputs' names to the arrays of `numpy.savez(file, a, b)`, which are arr_0 and arr_1."""
+        positional_keys = [f"arr_{position}" for position in range(len(self._input_names))]
+        if set(sample) == set(positional_keys) and self._types.keys().isdisjoint(sample):
+            return {name: sample[key] for name, key in zip(self._input_names, positional_keys)}
+        return sample
 
 
-def _numbered(folder: str, pattern: str) -> list[tuple[int, str]]:
-    matches = (re.fullmatch(pattern, name) for name in os.listdir(folder))
-    return sorted((int(match[1] or 0), os.path.join(folder, match[0])) for match in matches if match)
+def _test_data_decoder(kind: str) -> tuple[Any, Callable[[Any], Data]]:
+    """The message in which ONNX's test data stores this kind of value, and the function that converts it."""
+    import onnx
+
+    if kind == "sequence":
+        return onnx.SequenceProto, onnx.numpy_helper.to_list
+    if kind == "map":
+        return onnx.MapProto, onnx.numpy_helper.to_dict
+    if kind == "optional":
+        return onnx.OptionalProto, onnx.numpy_helper.to_optional
+    return onnx.TensorProto, onnx.numpy_helper.to_array
+
+
+def _numbered_entries(folder: str, pattern: str) -> list[tuple[int, str]]:
+    """The number and the path of each entry that matches, in order. The pattern's group is the number."""
+    entries = []
+    for name in os.listdir(folder):
+        if match := re.fullmatch(pattern, name):
+            entries.append((int(match[1] or 0), os.path.join(folder, name)))
+    return sorted(entries)

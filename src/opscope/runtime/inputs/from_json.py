@@ -1,4 +1,4 @@
-"""Inputs in JSON: plain lists, typed objects, and what Polygraphy saves."""
+"""Reading inputs from JSON: plain lists, objects with a shape and a dtype, and what Polygraphy saves."""
 
 from __future__ import annotations
 
@@ -10,64 +10,77 @@ from typing import Any
 
 from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import BITS
-from opscope.graph.types import ValueType
+from opscope.graph.types import UNKNOWN, ValueType
 from opscope.runtime.inputs.conform import conform
 from opscope.runtime.inputs.npz import Sample, read_array
 
+_OLD_POLYGRAPHY_PREFIX = "__polygraphy_encoded_"
 
-def parse_samples(content: str, types: Mapping[str, ValueType], only_input: str | None) -> list[Sample]:
-    """An object is one sample, a list of objects several, and any other value is that of the only input."""
+
+def parse_samples(content: str, types: Mapping[str, ValueType], default_input: str | None) -> list[Sample]:
+    """Parse JSON text into samples for a model whose inputs have these types.
+
+    An object is one sample, and a list of objects is several. Anything else is the value of `default_input`.
+    """
     try:
-        parsed = json.loads(content, object_pairs_hook=_object)
+        parsed = json.loads(content, object_pairs_hook=_decode_object)
     except json.JSONDecodeError as error:
         raise OpscopeError(
             f"it is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}"
         ) from None
     if isinstance(parsed, dict):
-        return [_sample(parsed, types)]
+        return [_decode_sample(parsed, types)]
     if isinstance(parsed, list) and parsed and all(isinstance(item, dict) for item in parsed):
-        return [_sample(item, types) for item in parsed]
-    if only_input is None:
+        return [_decode_sample(item, types) for item in parsed]
+    if default_input is None:
         raise OpscopeError('it must be an object of inputs by name, as in {"x": [[1, 2]]}, or a list of such')
-    return [{only_input: parsed}]
+    return [{default_input: parsed}]
 
 
-def _sample(members: dict[str, Any], types: Mapping[str, ValueType]) -> Sample:
-    return {
-        name: _typed(held, name) if types.get(name, ValueType()).is_tensor else held
-        for name, held in members.items()
-    }
+def _decode_sample(members: dict[str, Any], types: Mapping[str, ValueType]) -> Sample:
+    sample = {}
+    for name, data in members.items():
+        # For an input that is a map, an object is the map itself.
+        if isinstance(data, dict) and types.get(name, UNKNOWN).is_tensor:
+            data = _decode_tensor(data, name)
+        sample[name] = data
+    return sample
 
 
-def _typed(held: Any, name: str) -> Any:
-    """`{"shape": [2, 3], "values": [...]}`, with `data` for `values` and an optional `dtype`."""
-    key = next((key for key in ("values", "data") if key in held), None) if isinstance(held, dict) else None
-    if key is None:
-        return held
-    dtype = held.get("dtype")
-    stated = ValueType(dtype if isinstance(dtype, str) and dtype in BITS else None)
-    array = conform(held[key], stated, name, lambda _: None)
+def _decode_tensor(members: dict[str, Any], name: str) -> Any:
+    """Decode `{"shape": [2, 3], "dtype": "int64", "values": [...]}`. Any other object is returned as it is.
+
+    `data` may stand for `values`, and the shape and the dtype are optional.
+    """
+    if "values" in members:
+        elements = members["values"]
+    elif "data" in members:
+        elements = members["data"]
+    else:
+        return members
+    dtype = members.get("dtype")
+    if not isinstance(dtype, str) or dtype not in BITS:
+        dtype = None
+    array = conform(elements, ValueType(dtype), name, warn=lambda _: None)
     try:
-        array = array.reshape(held.get("shape", array.shape))
+        array = array.reshape(members.get("shape", array.shape))
     except (TypeError, ValueError):
         raise OpscopeError(
-            f"the {array.size} values of '{name}' do not fill the shape {held['shape']}"
+            f"the {array.size} values of '{name}' do not fill the shape {members['shape']}"
         ) from None
-    return array if stated.dtype or not array.size else array.tolist()
+    if dtype or not array.size:  # as a list, an empty array would lose its shape
+        return array
+    return array.tolist()  # which has no dtype, so it is cast to the input's without a warning
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Any:
+def _decode_object(pairs: list[tuple[str, Any]]) -> Any:
+    """Make a dict of a JSON object, or unwrap the data if it is one of Polygraphy's."""
     members = dict(pairs)
     if len(members) < len(pairs):
         names = [name for name, _ in pairs]
-        raise OpscopeError(f"it names '{next(name for name in names if names.count(name) > 1)}' twice")
-    marker = "__polygraphy_encoded_"
-    older = (
-        held.removeprefix(marker)
-        for held in members.values()
-        if isinstance(held, str) and held.startswith(marker)
-    )
-    match members.get("polygraphy_class") or next(older, None):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise OpscopeError(f"it names '{repeated}' twice")
+    match _polygraphy_class(members):
         case None:
             return members
         case "ndarray":
@@ -82,3 +95,14 @@ def _object(pairs: list[tuple[str, Any]]) -> Any:
             raise OpscopeError("it holds pickled torch tensors, which are never loaded. Save numpy arrays")
         case other:
             raise OpscopeError(f"it holds a Polygraphy {other}, not input values")
+
+
+def _polygraphy_class(members: dict[str, Any]) -> object:
+    """The name of the class that Polygraphy encoded as this object, or None if it is an ordinary one."""
+    if class_name := members.get("polygraphy_class"):
+        return class_name
+    # Older versions put the name into a member's value, after a prefix.
+    for member in members.values():
+        if isinstance(member, str) and member.startswith(_OLD_POLYGRAPHY_PREFIX):
+            return member.removeprefix(_OLD_POLYGRAPHY_PREFIX)
+    return None

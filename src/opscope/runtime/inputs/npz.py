@@ -1,6 +1,8 @@
 """Samples of named values in numpy's .npz, readable with plain `numpy.load` and free of pickles.
 
-One sample is stored under the tensors' own names. The archive's comment holds the layout's version.
+A single sample is stored under the tensors' own names, and each of several under `sample.0/NAME` and so on.
+A sequence becomes `NAME/0`, `NAME/1`, ..., and a map `NAME/keys` and `NAME/values`. The archive's comment
+holds the layout's version and the number of samples.
 """
 
 from __future__ import annotations
@@ -22,48 +24,49 @@ from opscope.graph.dtypes import dtype_of, is_native
 from opscope.graph.types import ValueType
 from opscope.runtime.data import Data
 
-VERSION = 1
+_LAYOUT_VERSION = 1
 
 Sample = dict[str, Data]
+"""The data for one run of a model, by name."""
+
+_Arrays = dict[str, NDArray[Any]]
 
 
 def save_samples(path: str, samples: Sequence[Mapping[str, Data]]) -> None:
+    """Write samples to a .npz file, which appears whole or not at all."""
     # Not numpy.savez, which takes the names as keyword arguments: `file` is a tensor's name too.
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = b"opscope tensors %d; samples %d" % (VERSION, len(samples))
+        archive.comment = b"opscope tensors %d; samples %d" % (_LAYOUT_VERSION, len(samples))
         for number, sample in enumerate(samples):
             prefix = f"sample.{number}/" if len(samples) > 1 else ""
-            for name, held in sample.items():
-                for key, array in _flatten(prefix + name, held):
+            for name, data in sample.items():
+                for key, array in _flatten(prefix + name, data):
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, _portable(array), allow_pickle=False)
+                        np.lib.format.write_array(member, _to_npy_dtype(array), allow_pickle=False)
 
 
 def load_samples(path: str, types: Mapping[str, ValueType]) -> list[Sample]:
-    """`types` are those of the model's inputs, which tell how to put containers together again."""
+    """Read the samples in a .npz file. One that opscope did not write is a single sample.
+
+    `types` are those of the model's inputs, which tell how to put sequences and maps together again.
+    """
     with zipfile.ZipFile(path) as archive:
-        stamp = re.fullmatch(rb"opscope tensors (\d+); samples (\d+)", archive.comment)
-        if stamp and int(stamp[1]) > VERSION:
+        header = re.fullmatch(rb"opscope tensors (?P<version>\d+); samples (?P<count>\d+)", archive.comment)
+        if header and int(header["version"]) > _LAYOUT_VERSION:
             raise OpscopeError("it was written by a newer opscope")
         check_expansion("it", os.path.getsize(path), sum(member.file_size for member in archive.infolist()))
-        arrays = {}
-        for name in archive.namelist():
-            if not name.endswith(".npy"):
-                raise OpscopeError(
-                    "it is a zip archive, but not of numpy arrays. torch.save files are never unpickled"
-                )
-            with archive.open(name) as member:
-                arrays[name.removesuffix(".npy")] = read_array(member)
-    if not stamp or int(stamp[2]) == 1:
-        return [_assemble(arrays, types)]
-    samples: dict[str, dict[str, NDArray[Any]]] = {}
+        arrays = _read_members(archive)
+    if not header or int(header["count"]) == 1:
+        return [_unflatten(arrays, types)]
+    arrays_by_sample: dict[str, _Arrays] = {}
     for key, array in arrays.items():
         prefix, _, name = key.partition("/")
-        samples.setdefault(prefix, {})[name] = array
-    return [_assemble(sample, types) for sample in samples.values()]
+        arrays_by_sample.setdefault(prefix, {})[name] = array
+    return [_unflatten(sample_arrays, types) for sample_arrays in arrays_by_sample.values()]
 
 
 def read_array(file: Any) -> NDArray[Any]:
+    """Read an array in the .npy format from an open file. Pickled objects are refused."""
     try:
         return np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
@@ -74,42 +77,69 @@ def read_array(file: Any) -> NDArray[Any]:
         raise
 
 
-def _flatten(key: str, held: Data) -> Iterator[tuple[str, NDArray[Any]]]:
-    if isinstance(held, dict):
-        yield f"{key}/keys", np.array(list(held))
-        yield f"{key}/values", np.array(list(held.values()))
-    elif isinstance(held, list) and held:
-        for position, item in enumerate(held):
-            yield from _flatten(f"{key}/{position}", item)
-    elif held is not None:
-        yield key, np.asarray(held)
+def _read_members(archive: zipfile.ZipFile) -> _Arrays:
+    arrays = {}
+    for name in archive.namelist():
+        if not name.endswith(".npy"):
+            raise OpscopeError(
+                "it is a zip archive, but not of numpy arrays. torch.save files are never unpickled"
+            )
+        with archive.open(name) as member:
+            arrays[name.removesuffix(".npy")] = read_array(member)
+    return arrays
 
 
-def _portable(array: NDArray[Any]) -> NDArray[Any]:
-    """Strings as numpy's own; ml_dtypes' types widened, exactly, since .npy cannot name them."""
+def _to_npy_dtype(array: NDArray[Any]) -> NDArray[Any]:
+    """Convert to a dtype that .npy can name: numpy's own strings, and for ml_dtypes an exact, wider type."""
     dtype = dtype_of(array)
     if dtype == "string":
         return array.astype(str)
-    return array if is_native(dtype) else plain_numbers(array, dtype)
+    if is_native(dtype):
+        return array
+    return plain_numbers(array, dtype)
 
 
-def _assemble(arrays: dict[str, NDArray[Any]], types: Mapping[str, ValueType]) -> Sample:
-    def has(key: str) -> bool:
-        return any(name in arrays for name in (key, f"{key}/0", f"{key}/keys"))
+def _flatten(key: str, data: Data) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The arrays that store a value, with their keys. An empty optional has none."""
+    if isinstance(data, dict):
+        yield f"{key}/keys", np.array(list(data))
+        yield f"{key}/values", np.array(list(data.values()))
+    elif isinstance(data, list) and data:
+        for position, item in enumerate(data):
+            yield from _flatten(f"{key}/{position}", item)
+    elif data is not None:
+        yield key, np.asarray(data)
 
-    def take(key: str, wanted: ValueType) -> Data:
-        if wanted.kind == "optional":
-            return take(key, wanted.parts[0])
-        if wanted.kind == "map" and f"{key}/keys" in arrays:
-            return dict(zip(arrays.pop(f"{key}/keys").tolist(), arrays.pop(f"{key}/values").tolist()))
-        if wanted.kind != "sequence":
-            return arrays.pop(key, None)
-        items = list(np.atleast_1d(arrays.pop(key, [])))
-        while (
-            has(f"{key}/{len(items)}") and (item := take(f"{key}/{len(items)}", wanted.parts[0])) is not None
-        ):
-            items.append(item)
-        return items
 
-    containers = {name: take(name, held) for name, held in types.items() if not held.is_tensor and has(name)}
+def _unflatten(arrays: _Arrays, types: Mapping[str, ValueType]) -> Sample:
+    """Make a sample of the arrays, with the sequences, maps and optionals in `types` put together again."""
+    containers = {}
+    for name, value_type in types.items():
+        if not value_type.is_tensor and _has_value(arrays, name):
+            containers[name] = _pop_value(arrays, name, value_type)
     return containers | arrays
+
+
+def _has_value(arrays: _Arrays, key: str) -> bool:
+    """Whether a tensor, a sequence or a map is stored under the key."""
+    return key in arrays or f"{key}/0" in arrays or f"{key}/keys" in arrays
+
+
+def _pop_value(arrays: _Arrays, key: str, value_type: ValueType) -> Data:
+    """Remove the arrays that store one value, and return that value. None if there is none of this type."""
+    if value_type.kind == "optional":
+        return _pop_value(arrays, key, value_type.parts[0])
+    if value_type.kind == "map" and f"{key}/keys" in arrays:
+        map_keys = arrays.pop(f"{key}/keys").tolist()
+        map_values = arrays.pop(f"{key}/values").tolist()
+        return dict(zip(map_keys, map_values))
+    if value_type.kind != "sequence":
+        return arrays.pop(key, None)
+    # An empty sequence is one empty array, and a user's file may have the elements stacked in one.
+    items = list(np.atleast_1d(arrays.pop(key, [])))
+    while _has_value(arrays, f"{key}/{len(items)}"):
+        item = _pop_value(arrays, f"{key}/{len(items)}", value_type.parts[0])
+        if item is None:
+            break
+        items.append(item)
+    return items

@@ -1,4 +1,4 @@
-"""The samples to run a model on: from memory, from files, or generated."""
+"""The samples to run a model on: from memory, from files, or generated. A sample is one value per input."""
 
 from __future__ import annotations
 
@@ -17,43 +17,53 @@ from opscope.runtime.inputs.generate import GenerationOptions
 
 @dataclass(frozen=True, slots=True)
 class InputSource:
-    """Where the inputs come from: samples in memory and files, or else the recipe."""
+    """Where a model's inputs come from: samples in memory and in files, or else generation."""
 
     samples: Sequence[Mapping[str, Data]] = ()
     files: Sequence[str] = ()
+    """Each is a path, or `NAME=PATH` for a file that holds one input."""
     generation: GenerationOptions = field(default_factory=GenerationOptions)
 
     @property
     def is_generated(self) -> bool:
+        """Whether the inputs have to be generated, as the user supplied none."""
         return not self.samples and not self.files
 
     @property
     def paths(self) -> list[str]:
+        """The paths in `files`, without any `NAME=`."""
         return paths_in(self.files)
 
     def given(self, model: Model) -> list[Mapping[str, Data]]:
-        """The samples in memory and those in the files, not yet checked."""
-        return [*self.samples, *(load_inputs(model, self.files) if self.files else ())]
+        """The samples in memory, then those in the files. They are not yet checked against the model."""
+        samples = list(self.samples)
+        if self.files:
+            samples += load_inputs(model, self.files)
+        return samples
 
 
 def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
+    """The inputs that the wanted values depend on, in the model's order."""
     reached = set(cut_between((), needed_in_graph(wanted, model.graph)).inputs)
     return [value for value in model.graph.inputs if value in reached]
 
 
 def given_samples(model: Model, feed: InputSource, needed: Sequence[Value], warn: Warn) -> list[KnownValues]:
-    raw = feed.given(model)
+    """Load the user's samples, and check and cast them for the model. Each must have the `needed` inputs."""
+    raw_samples = feed.given(model)
     inputs = feedable(model)
     samples: list[KnownValues] = []
-    for number, sample in enumerate(raw):
-        # A file of all a model's tensors can feed any part of it.
-        if (extra := [name for name in sample if name not in inputs]) and all(
-            v.name in sample for v in needed
-        ):
-            warn(f"not inputs of the model, and ignored: {quoted(extra, 3)}")
-            sample = {name: held for name, held in sample.items() if name in inputs}
+    for number, sample in enumerate(raw_samples):
+        # Extra names are allowed, so that a file of all a model's tensors can feed any part of it.
+        extra_names = [name for name in sample if name not in inputs]
+        if extra_names and all(value.name in sample for value in needed):
+            warn(f"not inputs of the model, and ignored: {quoted(extra_names, 3)}")
+            sample = {name: data for name, data in sample.items() if name in inputs}
         try:
             samples.append(conform_sample(model, sample, needed, warn))
         except OpscopeError as error:
-            raise OpscopeError(f"sample {number}: {error}" if len(raw) > 1 else str(error)) from None
+            message = str(error)
+            if len(raw_samples) > 1:
+                message = f"sample {number}: {message}"
+            raise OpscopeError(message) from None
     return samples

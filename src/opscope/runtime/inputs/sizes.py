@@ -10,16 +10,22 @@ from opscope.analysis.shapes.input_shapes import substitute
 from opscope.graph.model import Value
 from opscope.graph.types import Dim, Shape
 
+_RGB_CHANNELS = 3
+
 
 @dataclass(frozen=True, slots=True)
 class Guess:
+    """One choice of what a model's file leaves open about its inputs."""
+
     batch: int = 1
     length: int = 8
-    """Of a sequence, and of any axis that nothing tells about."""
+    """The size of a sequence axis, and of any axis of which nothing is known."""
     past: int = 4
+    """The number of tokens in a key-value cache."""
     image: int = 224
+    """The height and width of an image."""
     integers: tuple[int, int] = (1, 2)
-    """The range for integers that index no known table."""
+    """The inclusive range for integers that index no known table."""
 
 
 GUESSES = (
@@ -37,8 +43,11 @@ GUESSES = (
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
+    """The sizes that were chosen for a model's inputs."""
+
     shapes: dict[Value, tuple[int, ...]]
     symbols: dict[str, Dim]
+    """The size of each symbolic dimension."""
     past: int
     """How many tokens the key-value cache holds."""
     length: int
@@ -46,100 +55,161 @@ class Sizes:
 
 
 def choose_sizes(open_shapes: Mapping[Value, Shape], guess: Guess) -> Sizes:
-    """One symbol gets one size. A decoder's mask covers its cache and its new tokens."""
-    masks = [
-        value
-        for value, shape in open_shapes.items()
-        if is_mask(value) and _is_decoder(value) and len(shape) > 1
-    ]
-    caches = [value for value, shape in open_shapes.items() if _is_cache(value) and len(shape) > 2]
-    tokens = next(
-        (
-            s
-            for v, s in open_shapes.items()
-            if len(s) in (2, 3) and v not in (*masks, *caches) and _is_decoder(v)
-        ),
-        (),
-    )
-    new_dim = tokens[1] if tokens else None
-    symbols: dict[str, Dim] = {}
-    for value, shape in open_shapes.items():
-        for axis, dim in enumerate(shape):
-            if isinstance(dim, str) and (size := value.graph.dialect.required_size(value, axis)):
-                symbols.setdefault(dim, size)
+    """Choose a size for every open dimension of these inputs.
 
-    def size_of(value: Value, axis: int, otherwise: int | None = None) -> int:
-        dim = substitute(open_shapes[value][axis], symbols)
-        if isinstance(dim, int):
-            return dim
-        size = _usual(value, axis, open_shapes[value], guess) if otherwise is None else otherwise
-        if dim is None:
-            return value.graph.dialect.required_size(value, axis) or size
-        symbols[dim] = size
-        return size
-
-    length = guess.length
-    if isinstance(new_dim, int):
-        length = new_dim
-    past = 0
-    if caches:
-        mask_dim = open_shapes[masks[0]][-1] if masks else None
-        # A mask that is only as long as the new tokens leaves no room for a cache.
-        wanted = 0 if isinstance(mask_dim, str) and mask_dim == new_dim else guess.past
-        wanted = max(0, mask_dim - length) if isinstance(mask_dim, int) else wanted
-        for cache in caches:
-            shape = open_shapes[cache]
-            opened = [axis for axis, dim in enumerate(shape) if not isinstance(dim, int) and axis > 0]
-            named = [
-                axis for axis in opened if re.search("past|cache|seq|len", str(shape[axis]), re.IGNORECASE)
-            ]
-            axis = (named or opened or [len(shape) - 2])[-1]
-            past = size_of(cache, axis, wanted)
-            if shape[axis] is None:
-                open_shapes = {**open_shapes, cache: (*shape[:axis], past, *shape[axis + 1 :])}
-        for mask in masks:
-            # Whatever it is called: exporters write `past + 1` though any number of tokens may follow.
-            if not isinstance(open_shapes[mask][-1], int):
-                open_shapes = {**open_shapes, mask: (*open_shapes[mask][:-1], past + length)}
-    shapes = {}
-    # Sums such as `a + b` last, when their symbols have sizes.
-    for value in sorted(open_shapes, key=lambda v: any("+" in str(dim) for dim in open_shapes[v])):
-        shapes[value] = tuple(size_of(value, axis) for axis in range(len(open_shapes[value])))
-    return Sizes(shapes, symbols, past, length)
+    A symbol gets the same size everywhere. A decoder's attention mask covers its cache and its new tokens.
+    """
+    return _SizeChooser(open_shapes, guess).choose()
 
 
 def is_mask(value: Value) -> bool:
+    """Whether an input is a mask, to judge by its name."""
     return "mask" in value.name.lower()
 
 
-def _is_decoder(value: Value) -> bool:
+class _SizeChooser:
+    """Settles the dimensions in order: those that weights demand, a decoder's cache and mask, the rest."""
+
+    def __init__(self, open_shapes: Mapping[Value, Shape], guess: Guess) -> None:
+        self._shapes = dict(open_shapes)
+        self._guess = guess
+        self._symbols: dict[str, Dim] = {}
+        self._masks = [value for value, shape in open_shapes.items() if _is_decoder_mask(value, shape)]
+        self._caches = [value for value, shape in open_shapes.items() if _is_decoder_cache(value, shape)]
+
+    def choose(self) -> Sizes:
+        """Choose all the sizes."""
+        self._bind_required_sizes()
+        token_dim = self._find_token_dim()
+        length = self._guess.length
+        if isinstance(token_dim, int):
+            length = token_dim
+        past = 0
+        if self._caches:
+            past = self._size_caches(self._preferred_past(token_dim, length))
+            self._size_masks(past + length)
+
+        shapes = {}
+        # Sums such as `a + b` come last, when their symbols have sizes.
+        for value in sorted(self._shapes, key=self._has_sum):
+            shapes[value] = tuple(self._choose_size(value, axis) for axis in range(len(self._shapes[value])))
+        return Sizes(shapes, self._symbols, past, length)
+
+    def _bind_required_sizes(self) -> None:
+        """Give each symbol the size that a weight demands of it, if one does."""
+        for value, shape in self._shapes.items():
+            for axis, dim in enumerate(shape):
+                if not isinstance(dim, str):
+                    continue
+                if size := value.graph.dialect.required_size(value, axis):
+                    self._symbols.setdefault(dim, size)
+
+    def _find_token_dim(self) -> Dim:
+        """The dimension that counts the new tokens: axis 1 of the first input like ids or embeddings."""
+        for value, shape in self._shapes.items():
+            if value in self._masks or value in self._caches:
+                continue
+            if len(shape) in (2, 3) and _is_for_decoder(value):
+                return shape[1]
+        return None
+
+    def _preferred_past(self, token_dim: Dim, length: int) -> int:
+        """The number of cached tokens that the attention mask leaves room for, or else the guess."""
+        if self._masks:
+            mask_dim = self._shapes[self._masks[0]][-1]
+            if isinstance(mask_dim, int):
+                return max(0, mask_dim - length)
+            if isinstance(mask_dim, str) and mask_dim == token_dim:  # only as long as the new tokens
+                return 0
+        return self._guess.past
+
+    def _size_caches(self, preferred_past: int) -> int:
+        """Settle each cache's sequence axis, and return the size of the last."""
+        past = 0
+        for cache in self._caches:
+            shape = self._shapes[cache]
+            axis = _sequence_axis(shape)
+            past = self._choose_size(cache, axis, preferred_past)
+            if shape[axis] is None:
+                self._shapes[cache] = (*shape[:axis], past, *shape[axis + 1 :])
+        return past
+
+    def _size_masks(self, total_length: int) -> None:
+        # The symbol is ignored: exporters write `past + 1` though any number of tokens may follow.
+        for mask in self._masks:
+            shape = self._shapes[mask]
+            if not isinstance(shape[-1], int):
+                self._shapes[mask] = (*shape[:-1], total_length)
+
+    def _choose_size(self, value: Value, axis: int, preferred: int | None = None) -> int:
+        """The size of one axis. If that is still open, choose it and bind its symbol."""
+        shape = self._shapes[value]
+        dim = substitute(shape[axis], self._symbols)
+        if isinstance(dim, int):
+            return dim
+        size = preferred
+        if size is None:
+            size = _typical_size(value, axis, shape, self._guess)
+        if dim is None:
+            return value.graph.dialect.required_size(value, axis) or size
+        self._symbols[dim] = size
+        return size
+
+    def _has_sum(self, value: Value) -> bool:
+        return any("+" in str(dim) for dim in self._shapes[value])
+
+
+def _is_for_decoder(value: Value) -> bool:
+    """Whether an input's name does not tie it to an encoder or to cross attention."""
     return not re.search("encoder|cross", value.name, re.IGNORECASE)
 
 
-def _is_cache(value: Value) -> bool:
-    return _is_decoder(value) and bool(re.search("past|cache", value.name, re.IGNORECASE))
+def _is_decoder_mask(value: Value, shape: Shape) -> bool:
+    return is_mask(value) and _is_for_decoder(value) and len(shape) > 1
 
 
-def _usual(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
-    name = str(shape[axis] or "").lower()
-    if "batch" in name:
+def _is_decoder_cache(value: Value, shape: Shape) -> bool:
+    is_cache = bool(re.search("past|cache", value.name, re.IGNORECASE))
+    return is_cache and _is_for_decoder(value) and len(shape) > 2
+
+
+def _sequence_axis(cache_shape: Shape) -> int:
+    """The axis of a key-value cache that counts tokens."""
+    open_axes = [axis for axis, dim in enumerate(cache_shape) if axis > 0 and not isinstance(dim, int)]
+    for axis in reversed(open_axes):
+        if re.search("past|cache|seq|len", str(cache_shape[axis]), re.IGNORECASE):
+            return axis
+    if open_axes:
+        return open_axes[-1]
+    return len(cache_shape) - 2  # as in [batch, heads, tokens, head size]
+
+
+def _typical_size(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
+    """A size for an open axis, to judge by its symbol, its position and the nodes that read the input."""
+    symbol = str(shape[axis] or "").lower()
+    if "batch" in symbol:
         return guess.batch
-    if re.search("seq|len|token|time|frame|sample", name):
+    if re.search("seq|len|token|time|frame|sample", symbol):
         return guess.length
-    if (
-        len(shape) == 3
-        and axis < 2
-        and any(node.op in ("GRU", "LSTM", "RNN") and node.inputs[0] is value for node in value.consumers)
-    ):
-        return (guess.length, guess.batch)[axis]  # recurrent layers have time first
+    if len(shape) == 3 and axis < 2 and _feeds_recurrent_layer(value):
+        # These take [time, batch, features].
+        return guess.length if axis == 0 else guess.batch
     if axis == 0 and len(shape) > 1:
         return guess.batch
-    if "channel" in name:
-        return 3
+    if "channel" in symbol:
+        return _RGB_CHANNELS
+    if re.search("height|width", symbol):
+        return guess.image
     is_image = len(shape) == 4 and not re.search("past|cache|mask", value.name.lower())
-    is_side = re.search("height|width", name)
-    if is_image and axis == 1 and not is_side and not any(isinstance(dim, int) for dim in shape[2:]):
-        return (
-            guess.image if value.graph.dialect.required_size(value, 3) else 3
-        )  # three open axes are not all sides
-    return guess.image if is_image or is_side else guess.length
+    if not is_image:
+        return guess.length
+    if axis == 1 and not any(isinstance(dim, int) for dim in shape[2:]):
+        # Of three open axes, one is the channels. That is the last if a weight demands its size.
+        if value.graph.dialect.required_size(value, 3):
+            return guess.image
+        return _RGB_CHANNELS
+    return guess.image
+
+
+def _feeds_recurrent_layer(value: Value) -> bool:
+    return any(node.op in ("GRU", "LSTM", "RNN") and node.inputs[0] is value for node in value.consumers)
