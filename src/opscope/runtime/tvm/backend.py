@@ -1,4 +1,4 @@
-"""TVM: Relax from ONNX, compiled for the CPU. It can crash, so it runs in a child process."""
+"""The TVM back end: Relax from ONNX, compiled for the CPU. TVM can crash, so it runs in a child process."""
 
 from __future__ import annotations
 
@@ -23,15 +23,17 @@ from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import to_model_proto
-from opscope.runtime.data import Data, type_of
+from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import RunError
 from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
 from opscope.runtime.onnx.runner import Runner
 
-_LONGEST_SHAPE = 8
+_MAX_SHAPE_LENGTH = 8
+"""An integer input with no more elements than this may be a shape."""
 
 
 def check(settings: BackendOptions) -> str:
+    """Raise unless TVM is installed and takes these options. Returns a description of the back end."""
     refuse_ort_settings(settings)
     try:
         return f"TVM {metadata.version('apache-tvm')} on the CPU"
@@ -39,92 +41,112 @@ def check(settings: BackendOptions) -> str:
         raise OpscopeError('this back end needs the `tvm` extra: pip install "opscope[tvm]"') from None
 
 
-def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
-    return _Executable(read_model(to_model_proto(draft)))
+def compile_draft(draft: Draft, settings: BackendOptions) -> _TvmExecutable:
+    """Prepare a draft for running. TVM compiles it only when the inputs are known."""
+    return _TvmExecutable(read_model(to_model_proto(draft)))
 
 
 @dataclass(frozen=True, slots=True)
-class _Executable:
+class _TvmExecutable:
+    """A model that TVM runs.
+
+    TVM's importer loses track of computed shapes, so each run compiles the model with its own as constants.
+    """
+
     model: Model
 
     def run(self, feeds: Mapping[str, Data]) -> list[Data]:
-        """TVM's importer loses track of computed shapes, so each run compiles for its own, as constants."""
+        """The model's outputs for these inputs, in order."""
         graph = self.model.graph
         known = {value: feeds[value.name] for value in graph.inputs}
-        if not all(isinstance(held, np.ndarray) and not held.dtype.hasobject for held in known.values()):
+        if not all(isinstance(data, np.ndarray) and not data.dtype.hasobject for data in known.values()):
             raise RunError("TVM takes only numeric tensors")
-        fixed = self._sizes(known)
-        known |= fixed
-        wanted = [value for value in dict.fromkeys(graph.outputs) if value not in known]
-        if wanted:
-            cut = cut_between(known, wanted)
-            types = {value: value.type for value in (*cut.outputs, *cut.weights)}
-            draft = draft_model(self.model, cut, types | {v: type_of(known[v]) for v in cut.inputs}, False)
-            proto = to_model_proto(draft)
-            for place, value in reversed(list(enumerate(cut.inputs))):
-                if value in fixed:
-                    proto.graph.initializer.append(
-                        onnx.numpy_helper.from_array(fixed[value], proto.graph.input[place].name)
-                    )
-                    del proto.graph.input[place]
-            arrays = [known[value] for value in cut.inputs if value not in fixed]
-            known |= dict(zip(wanted, _WORKER.ask(proto.SerializeToString(), arrays)))
+        constants = self._find_shape_constants(known)
+        known |= constants
+        remaining = [value for value in dict.fromkeys(graph.outputs) if value not in known]
+        if remaining:
+            known.update(zip(remaining, self._compute(remaining, known, constants)))
         return [known[value] for value in graph.outputs]
 
-    def _sizes(self, known: dict[Value, Data]) -> dict[Value, Data]:
-        """Short integer inputs, and the integers that follow from shapes alone, by ONNX Runtime."""
+    def _find_shape_constants(self, inputs: KnownValues) -> dict[Value, Data]:
+        """The integers and booleans to compile in: short inputs, and all that follows from shapes alone.
+
+        ONNX Runtime computes the latter.
+        """
         graph = self.model.graph
         roles = find_roles(graph)
-        computed = [value for node in graph.nodes if roles[node] is Role.SHAPE for value in node.writes()]
-        found = (
-            Runner(self.model, BackendOptions(optimization="disable")).evaluate(computed, known)
-            if computed
-            else {}
-        )
-        short = {
-            value: held for value, held in known.items() if held.ndim <= 1 and held.size <= _LONGEST_SHAPE
-        }
+        shape_values = [value for node in graph.nodes if roles[node] is Role.SHAPE for value in node.writes()]
+        candidates: dict[Value, Data] = {}
+        if shape_values:
+            runner = Runner(self.model, BackendOptions(optimization="disable"))
+            candidates |= runner.evaluate(shape_values, inputs)
+        for value, array in inputs.items():
+            if array.ndim <= 1 and array.size <= _MAX_SHAPE_LENGTH:
+                candidates[value] = array
         return {
-            v: held
-            for v, held in (found | short).items()
-            if isinstance(held, np.ndarray) and held.dtype.kind in "ib"
+            value: data
+            for value, data in candidates.items()
+            if isinstance(data, np.ndarray) and data.dtype.kind in "ib"
         }
+
+    def _compute(self, outputs: list[Value], known: KnownValues, constants: KnownValues) -> list[Data]:
+        """Have TVM compute the outputs from the known values. Those in `constants` become initializers."""
+        cut = cut_between(known, outputs)
+        types = {value: value.type for value in (*cut.outputs, *cut.weights)}
+        types |= {value: type_of(known[value]) for value in cut.inputs}
+        proto = to_model_proto(draft_model(self.model, cut, types, describe_inner=False))
+        for index, value in reversed(list(enumerate(cut.inputs))):
+            if value in constants:
+                name = proto.graph.input[index].name
+                proto.graph.initializer.append(onnx.numpy_helper.from_array(constants[value], name))
+                del proto.graph.input[index]
+        arrays = [known[value] for value in cut.inputs if value not in constants]
+        return _WORKER.run(proto.SerializeToString(), arrays)
 
 
 class _Worker:
-    """One child for all programs, since importing TVM takes seconds. Only our own messages are pickled."""
+    """The child process that runs TVM. All models share it, since importing TVM takes seconds.
+
+    Only the messages between these two processes are unpickled, never a user's file.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         atexit.register(self._stop)
 
-    def ask(self, model: bytes, arrays: list[Data]) -> list[Data]:
+    def run(self, model: bytes, arrays: list[Data]) -> list[Data]:
+        """Run a serialized model on these inputs. The child is started if it is not running."""
         with self._lock:
             if self._process is None:
-                command = [sys.executable, "-P", "-m", f"{__name__}_child"]
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-                )
+                self._process = _start_child()
             process: Any = self._process
             try:
                 pickle.dump((model, arrays), process.stdin)
                 process.stdin.flush()
-                answer = pickle.load(process.stdout)
-            except BaseException as error:  # after Ctrl-C too, its next answer would be a stale one
+                response = pickle.load(process.stdout)
+            except (EOFError, OSError, pickle.UnpicklingError):
                 self._stop()
-                if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-                    raise RunError(f"TVM crashed (status {process.returncode})") from None
+                raise RunError(f"TVM crashed (status {process.returncode})") from None
+            except BaseException:  # such as Ctrl-C, after which its next response would be a stale one
+                self._stop()
                 raise
-        if isinstance(answer, str):
-            raise RunError(answer)
-        return list(answer)
+        if isinstance(response, str):
+            raise RunError(response)
+        return list(response)
 
     def _stop(self) -> None:
-        if (process := self._process) is not None:
+        process = self._process
+        if process is not None:
             self._process = None
             with suppress(OSError), process:
                 process.kill()
+
+
+def _start_child() -> subprocess.Popen[bytes]:
+    # -P keeps modules in the current folder from being imported.
+    command = [sys.executable, "-P", "-m", f"{__name__}_child"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
 _WORKER = _Worker()

@@ -1,4 +1,8 @@
-"""The child process of the TVM back end. It answers a model and inputs with outputs, or a reason."""
+"""The child process of the TVM back end.
+
+It reads pickled pairs of a serialized model and its inputs from stdin. For each it writes to stdout the
+pickled list of outputs, or an error message.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +12,13 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+_STDOUT, _STDERR = 1, 2
+_MAX_MESSAGE_LENGTH = 400
+
 
 @lru_cache(maxsize=4)
-def _compiled(model: bytes) -> Any:
+def _compile(model: bytes) -> Any:
+    """Compile a serialized ONNX model into a Relax virtual machine."""
     import onnx
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
@@ -21,32 +29,46 @@ def _compiled(model: bytes) -> Any:
 
 
 def _run(model: bytes, arrays: list[Any]) -> list[Any]:
-    import numpy as np
     import tvm
 
-    results = _compiled(model)["main"](*map(tvm.runtime.tensor, arrays))
-    is_one = (
+    results = _compile(model)["main"](*map(tvm.runtime.tensor, arrays))
+    if _is_single_output(results):
+        results = [results]
+    return [_to_numpy(result) for result in results]
+
+
+def _is_single_output(results: Any) -> bool:
+    """Whether TVM returned one tensor, shape or number, and not a tuple of them."""
+    return (
         hasattr(results, "numpy")
         or type(results).__name__.startswith("Shape")
         or not hasattr(results, "__len__")
     )
-    return [
-        held.numpy() if hasattr(held, "numpy") else np.array(held, np.int64)
-        for held in ([results] if is_one else results)
-    ]
+
+
+def _to_numpy(result: Any) -> Any:
+    """Convert a tensor. A shape or a number becomes an int64 array."""
+    import numpy as np
+
+    if hasattr(result, "numpy"):
+        return result.numpy()
+    return np.array(result, np.int64)
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # TVM prints as it goes
+    """Answer requests until stdin is closed."""
+    # TVM prints as it goes, so the responses get stdout to themselves.
+    responses = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        request = pickle.load(sys.stdin.buffer)
+        model, arrays = pickle.load(sys.stdin.buffer)
         try:
-            answer: object = _run(*request)
+            response: object = _run(model, arrays)
         except Exception as error:  # whatever the importer or the compiler raises
-            answer = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-        pickle.dump(answer, answers)
-        answers.flush()
+            one_line = " ".join(str(error).split())
+            response = f"{type(error).__name__}: {one_line[:_MAX_MESSAGE_LENGTH]}"
+        pickle.dump(response, responses)
+        responses.flush()
 
 
 if __name__ == "__main__":
