@@ -1,1 +1,1 @@
-"""Writing ONNX: the model for a cut, its boundary types, and saving it."""
+"""Building, changing and saving ONNX models, without loading their large weights."""

@@ -1,4 +1,4 @@
-"""The ONNX model for a cut, made by copying the original messages. Large tensors stay where they are."""
+"""Building the ONNX model for a cut by copying the original's messages. Large tensors stay in their files."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight
 from opscope.formats.onnx.types import read_type, write_type
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.types import ValueType
+from opscope.onnx_edit.editing import copy_fields, copy_message
 from opscope.onnx_edit.naming import Names
 
-SMALLEST_EXTERNAL = 1024
+MIN_EXTERNAL_BYTES = 1024
 """Smaller tensors stay inline: shape inference, in onnx and in runtimes, needs their values at hand."""
 
 DATA_FIELDS = (
@@ -28,19 +29,26 @@ DATA_FIELDS = (
     "double_data",
     "uint64_data",
 )
-_PLACE_FIELDS = (*DATA_FIELDS, "external_data", "data_location")
-_TENSOR_ATTRIBUTES = ("t", "tensors", "sparse_tensor", "sparse_tensors")
+"""The fields of a TensorProto that can hold its elements."""
+
+_STORAGE_FIELDS = (*DATA_FIELDS, "external_data", "data_location")
+_GRAPH_CONTENT_FIELDS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+_TENSOR_ATTRIBUTE_FIELDS = ("t", "tensors", "sparse_tensor", "sparse_tensors")
 
 
 @dataclass(slots=True)
 class Draft:
-    """A model in which each large or external tensor is a mark that numbers one of `weights`."""
+    """An ONNX model whose large weights are not yet filled in.
+
+    Each large or external tensor in `proto` has a mark in place of its data: an `external_data` entry with
+    the key `MARK`, whose value is an index into `weights`.
+    """
 
     proto: Proto
     names: Names
     weights: list[DenseWeight] = field(default_factory=list)
-    pinned: set[int] = field(default_factory=set)
-    """Weights that must be written inline, as tools do not look for external data there."""
+    inline_only: set[int] = field(default_factory=set)
+    """The indices of the weights that are in places where tools do not look for external data."""
 
 
 def draft_model(
@@ -50,216 +58,249 @@ def draft_model(
     describe_inner: bool = True,
     names: Names | None = None,
 ) -> Draft:
-    """`types` are the cut's inputs' and outputs'. `describe_inner` keeps the file's types for the rest."""
+    """Build the model that consists of a cut, with the functions and opsets that it needs.
+
+    Args:
+        model: The model that the cut is from.
+        cut: The nodes, inputs, outputs and weights to keep.
+        types: The types of the cut's inputs and outputs.
+        describe_inner: Keep the types that the file declares for the other tensors.
+        names: The object that names the values and nodes, if some nodes are to have certain names.
+    """
     draft = Draft(ModelProto(), names or Names())
     draft.names.name_cut(cut)
+    copy_fields(model.origin, draft.proto, skip=("graph", "opset_import", "functions", "training_info"))
     copier = _Copier(model, draft, describe_inner)
-    _copy_fields(model.origin, draft.proto, ("graph", "opset_import", "functions", "training_info"))
-    copier.main_graph(cut, types)
-    needed: set[Graph] = set()
-    while copier.called - needed:
-        for function in [f for f in model.functions if f in copier.called and f not in needed]:
-            needed.add(function)
-            copier.called |= {n.callee for graph in function.walk() for n in graph.nodes if n.callee}
-    for function in model.functions:
-        if function in needed:
-            draft.names.name_function(function)
-            copier.function(function)
-    copier.opsets()
+    copier.copy_main_graph(cut, types)
+    for function in _reachable_functions(model, copier.called_functions):
+        draft.names.name_function(function)
+        copier.copy_function(function)
+    copier.copy_opset_imports()
     return draft
 
 
-def _copy_fields(source: Proto, target: Proto, skipped: Container[str]) -> None:
-    """Works between messages of different pools. A skipped field is never touched, so never copied."""
-    for descriptor in source.DESCRIPTOR.fields:
-        name = descriptor.name
-        if name in skipped or not hasattr(target, name):
-            continue
-        held = getattr(source, name)
-        if not descriptor.has_presence:
-            if descriptor.message_type is None:
-                getattr(target, name).extend(held)
-            else:
-                for item in held:
-                    _copy(item, getattr(target, name).add())
-        elif source.HasField(name) and descriptor.message_type is not None:
-            _copy(held, getattr(target, name))
-        elif source.HasField(name):
-            setattr(target, name, text(held) if descriptor.type == descriptor.TYPE_STRING else held)
-
-
-def _copy(source: Proto, target: Proto) -> None:
-    target.SetInParent()
-    target.MergeFromString(source.SerializeToString())
+def _reachable_functions(model: Model, called: set[Graph]) -> list[Graph]:
+    """The called functions and all that they call in turn, in the model's order."""
+    reachable: set[Graph] = set()
+    pending = list(called)
+    while pending:
+        function = pending.pop()
+        if function not in reachable:
+            reachable.add(function)
+            pending += [node.callee for graph in function.walk() for node in graph.nodes if node.callee]
+    return [function for function in model.functions if function in reachable]
 
 
 class _Copier:
-    def __init__(self, model: Model, draft: Draft, describe_inner: bool) -> None:
-        self.model = model
-        self.draft = draft
-        self.names = draft.names
-        self.describe_inner = describe_inner
-        self.called: set[Graph] = set()
-        self.domains: set[str] = set()
-        self._declared: dict[Graph, dict[str, Proto]] = {}
+    """Copies graphs from a model into a draft, and notes the functions and domains that their nodes use."""
 
-    def main_graph(self, cut: Cut, types: Mapping[Value, ValueType]) -> None:
-        origin, target = self.model.graph.origin, self.draft.proto.graph
-        parts = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
-        _copy_fields(origin, target, (*parts, "quantization_annotation"))
+    def __init__(self, model: Model, draft: Draft, describe_inner: bool) -> None:
+        self.called_functions: set[Graph] = set()
+        self._model = model
+        self._draft = draft
+        self._names = draft.names
+        self._describe_inner = describe_inner
+        self._domains: set[str] = set()
+        self._value_infos: dict[Graph, dict[str, Proto]] = {}
+
+    def copy_main_graph(self, cut: Cut, types: Mapping[Value, ValueType]) -> None:
+        """Make the cut the draft's main graph. `types` are those of its inputs and outputs."""
+        origin = self._model.graph.origin
+        target = self._draft.proto.graph
+        copy_fields(origin, target, skip=(*_GRAPH_CONTENT_FIELDS, "quantization_annotation"))
         target.name = target.name or "main"
         for value in cut.inputs:
-            self._describe(value, types[value], target.input.add())
-        # IR 3 lists every weight as an input. Later, one that is listed may be overridden.
-        listed = {text(info.name) for info in origin.input}
+            self._declare(value, types[value], target.input.add())
+
+        # Up to IR 3, every weight is also an input. In later versions, one that is may be overridden.
+        weights_are_inputs = 0 < self._model.origin.ir_version < 4
+        input_names = {text(info.name) for info in origin.input}
         for value in cut.weights:
-            self._weight(value, target)
-            if 0 < self.model.origin.ir_version < 4 or (value.graph.owner is None and value.name in listed):
-                self._describe(value, value.type, target.input.add())
+            self._copy_initializer(value, target)
+            if weights_are_inputs or (value.graph.owner is None and value.name in input_names):
+                self._declare(value, value.type, target.input.add())
+
         for value in cut.outputs:
-            self._describe(value, types[value], target.output.add())
-        self._nodes(cut.nodes, target, {*cut.inputs, *cut.outputs})
-        kept = {value.name for value in self.names.read if value.graph.owner is None}
+            self._declare(value, types[value], target.output.add())
+        self._copy_nodes(cut.nodes, target, already_declared={*cut.inputs, *cut.outputs})
+        kept_names = {value.name for value in self._names.read if value.graph.owner is None}
         for annotation in origin.quantization_annotation:
-            if annotation.tensor_name in kept:
-                _copy(annotation, target.quantization_annotation.add())
+            if annotation.tensor_name in kept_names:
+                copy_message(annotation, target.quantization_annotation.add())
 
-    def function(self, function: Graph) -> None:
-        target = self.draft.proto.functions.add()
-        _copy_fields(function.origin, target, ("node", "output", "attribute_proto", "value_info"))
+    def copy_function(self, function: Graph) -> None:
+        """Add one of the model's functions to the draft."""
+        target = self._draft.proto.functions.add()
+        copy_fields(function.origin, target, skip=("node", "output", "attribute_proto", "value_info"))
         for attribute in function.origin.attribute_proto:
-            self._attribute(attribute, target.attribute_proto.add(), {}, pin=True)
-        target.output.extend(self.names.read[value] for value in function.outputs)
-        self._nodes(function.nodes, target, ())
-        self.domains |= {text(opset.domain) for opset in function.origin.opset_import}
+            self._copy_attribute(attribute, target.attribute_proto.add(), subgraphs={}, inline_only=True)
+        target.output.extend(self._names.read[value] for value in function.outputs)
+        self._copy_nodes(function.nodes, target, already_declared=())
+        self._domains.update(text(opset.domain) for opset in function.origin.opset_import)
 
-    def opsets(self) -> None:
-        wanted = {plain_domain(domain) for domain in self.domains}
-        for opset in self.model.origin.opset_import:
+    def copy_opset_imports(self) -> None:
+        """Import the standard operator set, and the others that the copied nodes use."""
+        original_imports = self._model.origin.opset_import
+        imports = self._draft.proto.opset_import
+        used_domains = {plain_domain(domain) for domain in self._domains}
+        for opset in original_imports:
             domain = plain_domain(opset.domain)
-            if domain in wanted or not domain:
-                _copy(opset, self.draft.proto.opset_import.add())
-        # ONNX Runtime accepts its own operators without an import, and the checker does not.
-        for domain in sorted(wanted - {opset.domain for opset in self.model.origin.opset_import} - {""}):
-            if not any(
-                domain == opset.domain for f in self.model.functions for opset in f.origin.opset_import
-            ):
-                self.draft.proto.opset_import.add(domain=domain, version=1)
-        if not self.draft.proto.opset_import and self.model.origin.opset_import:
-            _copy(self.model.origin.opset_import[0], self.draft.proto.opset_import.add())
+            if not domain or domain in used_domains:
+                copy_message(opset, imports.add())
 
-    def _nested_graph(self, graph: Graph, target: Proto) -> None:
-        parts = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
-        _copy_fields(graph.origin, target, parts)
-        for values, infos, into in (
-            (graph.inputs, graph.origin.input, target.input),
-            (graph.outputs, graph.origin.output, target.output),
-        ):
-            for value, info in zip(values, infos):
-                self._copy_info(info, self.names.read[value], into.add())
-        if not self.describe_inner:  # a Loop's counter and condition keep their types in any case
-            fixed = graph.owner is not None and graph.owner.op == "Loop"
-            for info in (*target.input[2 * fixed :], *target.output[fixed:]):
-                info.ClearField("type")
+        # ONNX Runtime accepts its own operators without an import, and the checker does not.
+        missing_domains = used_domains - {opset.domain for opset in original_imports} - {""}
+        for domain in sorted(missing_domains):
+            if not self._is_imported_by_a_function(domain):
+                imports.add(domain=domain, version=1)
+        if not imports and original_imports:
+            copy_message(original_imports[0], imports.add())
+
+    def _is_imported_by_a_function(self, domain: str) -> bool:
+        functions = self._model.functions
+        return any(opset.domain == domain for function in functions for opset in function.origin.opset_import)
+
+    def _copy_subgraph(self, graph: Graph, target: Proto) -> None:
+        copy_fields(graph.origin, target, skip=_GRAPH_CONTENT_FIELDS)
+        for value, info in zip(graph.inputs, graph.origin.input):
+            _copy_value_info(info, self._names.read[value], target.input.add())
+        for value, info in zip(graph.outputs, graph.origin.output):
+            _copy_value_info(info, self._names.read[value], target.output.add())
+        if not self._describe_inner:
+            _clear_subgraph_types(graph, target)
         for value in graph.weights:
             if value.producer is None:
-                self._weight(value, target)
-        self._nodes(graph.nodes, target, set(graph.outputs))
+                self._copy_initializer(value, target)
+        self._copy_nodes(graph.nodes, target, already_declared=set(graph.outputs))
 
-    def _nodes(self, nodes: Iterable[Node], target: Proto, boundary: Container[Value]) -> None:
+    def _copy_nodes(self, nodes: Iterable[Node], target: Proto, already_declared: Container[Value]) -> None:
+        """Copy nodes into a graph or function, with the `value_info` of their outputs."""
         for node in nodes:
-            self._node(node, target.node.add())
-            for value in node.writes() if self.describe_inner else ():
-                if value not in boundary and (info := self._declaration(value)) is not None:
-                    self._copy_info(info, self.names.written[value], target.value_info.add())
+            self._copy_node(node, target.node.add())
+            if not self._describe_inner:
+                continue
+            for value in node.writes():
+                if value in already_declared:
+                    continue
+                info = self._find_value_info(value)
+                if info is not None:
+                    _copy_value_info(info, self._names.written[value], target.value_info.add())
 
-    def _node(self, node: Node, target: Proto) -> None:
+    def _copy_node(self, node: Node, target: Proto) -> None:
         origin = node.origin
         if all(attribute.type in SELF_CONTAINED for attribute in origin.attribute):
-            _copy(origin, target)
+            copy_message(origin, target)
         else:
-            _copy_fields(origin, target, ("attribute", "input", "output"))
+            copy_fields(origin, target, skip=("attribute", "input", "output"))
             subgraphs = {graph.name: graph for graph in node.subgraphs}
-            in_function = enclosing(node.graph)[-1] is not self.model.graph
+            in_function = enclosing(node.graph)[-1] is not self._model.graph
+            inline_only = in_function or node.op != "Constant"
             for attribute in origin.attribute:
-                self._attribute(
-                    attribute, target.attribute.add(), subgraphs, in_function or node.op != "Constant"
-                )
-        target.input[:] = [self.names.read[value] if value else "" for value in node.inputs]
-        target.output[:] = [self.names.written[value] if value else "" for value in node.outputs]
-        if self.names.nodes[node] != node.name:
-            target.name = self.names.nodes[node]
-        self.domains.add(node.domain)
+                self._copy_attribute(attribute, target.attribute.add(), subgraphs, inline_only)
+        target.input[:] = [self._names.read[value] if value else "" for value in node.inputs]
+        target.output[:] = [self._names.written[value] if value else "" for value in node.outputs]
+        if self._names.nodes[node] != node.name:
+            target.name = self._names.nodes[node]
+        self._domains.add(node.domain)
         if node.callee is not None:
-            self.called.add(node.callee)
+            self.called_functions.add(node.callee)
 
-    def _attribute(self, source: Proto, target: Proto, subgraphs: Mapping[str, Graph], pin: bool) -> None:
-        name = None if source.ref_attr_name else value_field(source)
-        if name not in _TENSOR_ATTRIBUTES and not (name in ("g", "graphs") and subgraphs):
-            _copy(source, target)
+    def _copy_attribute(
+        self, source: Proto, target: Proto, subgraphs: Mapping[str, Graph], inline_only: bool
+    ) -> None:
+        """Copy an attribute. `subgraphs` are those of its node, by their role, such as `then_branch`."""
+        if source.ref_attr_name:
+            copy_message(source, target)
             return
-        _copy_fields(source, target, (name,))
-        if name in ("g", "graphs"):
+        field_name = value_field(source)
+        if field_name in ("g", "graphs") and subgraphs:
+            copy_fields(source, target, skip=(field_name,))
             for role, _ in graphs_in(source):
-                self._nested_graph(subgraphs[role], target.g if name == "g" else target.graphs.add())
-            return
-        storage = onnx_storage(self.model)
-        for held, into in _pairs(source, target, name):
-            if name.startswith("sparse"):
-                self._sparse(SparseWeight(held, storage), into)
-            else:
-                self._tensor(DenseWeight(held, storage), into, pin)
+                target_graph = target.g if field_name == "g" else target.graphs.add()
+                self._copy_subgraph(subgraphs[role], target_graph)
+        elif field_name in _TENSOR_ATTRIBUTE_FIELDS:
+            copy_fields(source, target, skip=(field_name,))
+            storage = onnx_storage(self._model)
+            for tensor, target_tensor in _pair_tensors(source, target, field_name):
+                if field_name.startswith("sparse"):
+                    self._copy_sparse_tensor(SparseWeight(tensor, storage), target_tensor)
+                else:
+                    self._copy_tensor(DenseWeight(tensor, storage), target_tensor, inline_only)
+        else:
+            copy_message(source, target)
 
-    def _weight(self, value: Value, graph: Proto) -> None:
+    def _copy_initializer(self, value: Value, graph: Proto) -> None:
         if isinstance(value.weight, SparseWeight):
-            self._sparse(value.weight, graph.sparse_initializer.add())
-            graph.sparse_initializer[-1].values.name = self.names.read[value]
+            sparse_tensor = graph.sparse_initializer.add()
+            self._copy_sparse_tensor(value.weight, sparse_tensor)
+            sparse_tensor.values.name = self._names.read[value]
         elif isinstance(value.weight, DenseWeight):
-            self._tensor(value.weight, graph.initializer.add(), pin=False)
-            graph.initializer[-1].name = self.names.read[value]
+            tensor = graph.initializer.add()
+            self._copy_tensor(value.weight, tensor, inline_only=False)
+            tensor.name = self._names.read[value]
 
-    def _sparse(self, weight: SparseWeight, target: Proto) -> None:
+    def _copy_sparse_tensor(self, weight: SparseWeight, target: Proto) -> None:
         target.dims.extend(weight.proto.dims)
-        self._tensor(weight.values, target.values, pin=True)
+        self._copy_tensor(weight.values, target.values, inline_only=True)
         if weight.proto.HasField("indices"):
-            self._tensor(weight.indices, target.indices, pin=True)
+            self._copy_tensor(weight.indices, target.indices, inline_only=True)
 
-    def _tensor(self, weight: DenseWeight, target: Proto, pin: bool) -> None:
-        if weight.location is None and not weight.payload and weight.nbytes < SMALLEST_EXTERNAL:
-            _copy(weight.proto, target)
+    def _copy_tensor(self, weight: DenseWeight, target: Proto, inline_only: bool) -> None:
+        """Copy a small tensor whole. A large or external one gets a mark in place of its data."""
+        if weight.location is None and not weight.payload and weight.nbytes < MIN_EXTERNAL_BYTES:
+            copy_message(weight.proto, target)
             return
-        _copy_fields(weight.proto, target, _PLACE_FIELDS)
-        if pin:
-            self.draft.pinned.add(len(self.draft.weights))
-        target.external_data.add(key=MARK, value=str(len(self.draft.weights)))
-        self.draft.weights.append(weight)
+        copy_fields(weight.proto, target, skip=_STORAGE_FIELDS)
+        index = len(self._draft.weights)
+        target.external_data.add(key=MARK, value=str(index))
+        self._draft.weights.append(weight)
+        if inline_only:
+            self._draft.inline_only.add(index)
 
-    def _declaration(self, value: Value) -> Proto | None:
-        graph = value.graph
-        if graph not in self._declared:
-            origin = graph.origin
-            ends = [] if is_function(origin) else [*origin.output, *origin.input]
-            self._declared[graph] = {info.name: info for info in (*origin.value_info, *ends)}
-        return self._declared[graph].get(value.name)
-
-    def _describe(self, value: Value, held: ValueType, target: Proto) -> None:
-        target.name = self.names.read[value]
-        if (info := self._declaration(value)) is not None:
-            self._copy_info(info, target.name, target)
-        if read_type(target.type) != held:
+    def _declare(self, value: Value, value_type: ValueType, target: Proto) -> None:
+        """Fill in the ValueInfoProto of an input or output, keeping what else the file says of the value."""
+        target.name = self._names.read[value]
+        info = self._find_value_info(value)
+        if info is not None:
+            _copy_value_info(info, target.name, target)
+        if read_type(target.type) != value_type:
             target.ClearField("type")
-            write_type(held, target.type)
+            write_type(value_type, target.type)
 
-    def _copy_info(self, info: Proto, name: str, target: Proto) -> None:
-        _copy(info, target)
-        target.name = name
-        for dim in target.type.tensor_type.shape.dim:
-            if dim.dim_value < 0:  # other tools would compute with it
-                dim.ClearField("dim_value")
+    def _find_value_info(self, value: Value) -> Proto | None:
+        """The ValueInfoProto with which the value's own graph declares it, if there is one."""
+        graph = value.graph
+        if graph not in self._value_infos:
+            infos = list(graph.origin.value_info)
+            if not is_function(graph.origin):
+                infos += [*graph.origin.output, *graph.origin.input]
+            self._value_infos[graph] = {info.name: info for info in infos}
+        return self._value_infos[graph].get(value.name)
 
 
-def _pairs(source: Proto, target: Proto, name: str) -> Iterator[tuple[Proto, Proto]]:
-    if name.endswith("s"):
-        yield from ((held, getattr(target, name).add()) for held in getattr(source, name))
+def _copy_value_info(info: Proto, name: str, target: Proto) -> None:
+    """Copy a ValueInfoProto under another name. Negative sizes become unknown ones."""
+    copy_message(info, target)
+    target.name = name
+    for dim in target.type.tensor_type.shape.dim:
+        if dim.dim_value < 0:  # other tools would compute with it
+            dim.ClearField("dim_value")
+
+
+def _clear_subgraph_types(graph: Graph, target: Proto) -> None:
+    """Drop the types of a subgraph's inputs and outputs, except for a Loop's counter and condition."""
+    if graph.owner is not None and graph.owner.op == "Loop":
+        infos = [*target.input[2:], *target.output[1:]]
     else:
-        yield getattr(source, name), getattr(target, name)
+        infos = [*target.input, *target.output]
+    for info in infos:
+        info.ClearField("type")
+
+
+def _pair_tensors(source: Proto, target: Proto, field_name: str) -> Iterator[tuple[Proto, Proto]]:
+    """Each tensor in a field of the attribute `source`, with the message in `target` that is to take it."""
+    if field_name in ("tensors", "sparse_tensors"):
+        for tensor in getattr(source, field_name):
+            yield tensor, getattr(target, field_name).add()
+    else:
+        yield getattr(source, field_name), getattr(target, field_name)

@@ -1,15 +1,15 @@
-"""Small tools for changing a draft's messages."""
+"""Small functions that walk, build and change the protobuf messages of an ONNX model."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from opscope.formats.onnx.attributes import INT, TENSOR, graphs_in
-from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain
+from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
 from opscope.formats.onnx.types import CODES, read_type, write_type
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.types import Shape
@@ -18,109 +18,174 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 FIRST_OPSET_WITH_WHERE = 9
+
 _NodeProto = type(ModelProto().graph.node.add())
+_STRUCT_FORMATS = {
+    "float32": "<f",
+    "float64": "<d",
+    "int8": "b",
+    "uint8": "B",
+    "int16": "<h",
+    "uint16": "<H",
+}
 
 
 def graphs_of(model: Proto) -> Iterator[Proto]:
     """The main graph, the functions, and all that is nested in them."""
-    return _nested([model.graph, *model.functions])
+    return _walk_graphs([model.graph, *model.functions])
 
 
-def _nested(pending: list[Proto]) -> Iterator[Proto]:
+def _walk_graphs(pending: list[Proto]) -> Iterator[Proto]:
+    """These graphs and all that are nested in them. It empties the list."""
     while pending:
         graph = pending.pop()
-        pending += [g for node in graph.node for item in node.attribute for _, g in graphs_in(item)]
+        for node in graph.node:
+            for attribute in node.attribute:
+                for _, subgraph in graphs_in(attribute):
+                    pending.append(subgraph)
         yield graph
 
 
-def weights_of(graph: Proto) -> list[Proto]:
-    """The tensors that carry the weights' names."""
+def initializers_of(graph: Proto) -> list[Proto]:
+    """A graph's initializers. A sparse one is represented by its `values`, which carries the name."""
     if is_function(graph):
         return []
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
 
 
 def opset_of(model: Proto) -> int:
-    return next((int(opset.version) for opset in model.opset_import if not plain_domain(opset.domain)), 0)
+    """The version of the standard operator set that the model imports, or 0 if it imports none."""
+    for opset in model.opset_import:
+        if not plain_domain(opset.domain):
+            return int(opset.version)
+    return 0
+
+
+def names_read(node: Proto) -> set[str]:
+    """The names of the node's inputs, and of all that its subgraphs read, their own tensors included."""
+    names = set(node.input)
+    subgraphs = [graph for attribute in node.attribute for _, graph in graphs_in(attribute)]
+    for graph in _walk_graphs(subgraphs):
+        names.update(name for inner_node in graph.node for name in inner_node.input)
+        names.update(output.name for output in graph.output)
+    return names
 
 
 def new_node(op: str, inputs: Sequence[str], output: str) -> Proto:
+    """An unnamed node with one output and no attributes."""
     return _NodeProto(op_type=op, input=inputs, output=[output])
 
 
 def cast_node(source: str, output: str, dtype: str) -> Proto:
+    """A Cast node."""
     node = new_node("Cast", [source], output)
     node.attribute.add(name="to", type=INT, i=CODES[dtype])
     return node
 
 
 def scalar_node(number: float, output: str, dtype: str = "float32") -> Proto:
+    """A Constant node whose value is a scalar."""
     node = new_node("Constant", [], output)
     tensor = node.attribute.add(name="value", type=TENSOR).t
-    layout = {"float32": "<f", "float64": "<d", "int8": "b", "uint8": "B", "int16": "<h", "uint16": "<H"}[
-        dtype
-    ]
-    tensor.data_type, tensor.raw_data = CODES[dtype], struct.pack(layout, number)
+    tensor.raw_data = struct.pack(_STRUCT_FORMATS[dtype], number)
+    tensor.data_type = CODES[dtype]
     return node
 
 
-def array_to_tensor(array: NDArray[Any], name: str, tensor: Proto) -> None:
-    """For types of whole bytes."""
-    tensor.name, tensor.data_type = name, CODES[dtype_of(array)]
-    tensor.dims.extend(array.shape)
-    tensor.raw_data = array.tobytes()
+def add_initializer(graph: Proto, name: str, array: NDArray[Any]) -> None:
+    """Add an array to the graph as an initializer. Its elements must be whole bytes."""
+    graph.initializer.add(
+        name=name, data_type=CODES[dtype_of(array)], dims=array.shape, raw_data=array.tobytes()
+    )
 
 
-Steps = Callable[[str, str], list[Proto]]
-"""The nodes that lead from one name to another. Their own tensors' names start with the first."""
+def copy_message(source: Proto, target: Proto) -> None:
+    """Copy a whole message. Unlike `CopyFrom`, it works between descriptor pools."""
+    target.SetInParent()
+    target.MergeFromString(source.SerializeToString())
 
 
-def pass_through(graph: Proto, steps_for: Callable[[str], Steps | None], tag: str) -> None:
-    """Sends weights and nodes' results through further nodes, whose result takes over the name."""
-    numbers = count()
+def copy_fields(source: Proto, target: Proto, skip: Container[str]) -> None:
+    """Copy a message field by field, also between descriptor pools.
 
-    def renamed(name: str) -> str:
-        return f"{name}/opscope.{tag}{next(numbers)}"
+    The fields in `skip` are not even read, since reading a large one would copy it.
+    """
+    for descriptor in source.DESCRIPTOR.fields:
+        name = descriptor.name
+        if name in skip or not hasattr(target, name):
+            continue
+        content = getattr(source, name)
+        is_repeated = not descriptor.has_presence
+        is_message = descriptor.message_type is not None
+        if is_repeated and is_message:
+            for item in content:
+                copy_message(item, getattr(target, name).add())
+        elif is_repeated:
+            getattr(target, name).extend(content)
+        elif not source.HasField(name):
+            continue
+        elif is_message:
+            copy_message(content, getattr(target, name))
+        elif descriptor.type == descriptor.TYPE_STRING:
+            setattr(target, name, text(content))
+        else:
+            setattr(target, name, content)
 
-    for place in reversed(range(len(graph.node))):
-        outputs = graph.node[place].output
-        for at, name in enumerate(list(outputs)):
-            if name and (steps := steps_for(name)):
-                outputs[at] = renamed(name)
-                for node in reversed(steps(outputs[at], name)):
-                    graph.node.insert(place + 1, node)
-    weights = weights_of(graph)
-    listed = {info.name: info for info in graph.input} if weights else {}
-    for tensor in weights:
-        if steps := steps_for(name := tensor.name):
-            tensor.name = renamed(name)
-            if name in listed:
-                listed[name].name = tensor.name
-            for node in reversed(steps(tensor.name, name)):
-                graph.node.insert(0, node)
+
+def insert_nodes_after(
+    graph: Proto, names: Container[str], make_nodes: Callable[[str, str], list[Proto]], tag: str
+) -> None:
+    """Insert nodes between each of the named tensors and its consumers.
+
+    The node output or initializer gets a new name that contains `tag`. `make_nodes(new_name, name)` returns
+    the nodes that lead from there to the old name. The names of their own tensors must start with the new
+    name, which keeps them unique.
+    """
+    counter = count()
+
+    def tagged(name: str) -> str:
+        return f"{name}/opscope.{tag}{next(counter)}"
+
+    def insert(nodes: list[Proto], position: int) -> None:
+        for node in reversed(nodes):
+            graph.node.insert(position, node)
+
+    for position in reversed(range(len(graph.node))):
+        outputs = graph.node[position].output
+        for index, name in enumerate(list(outputs)):
+            if name and name in names:
+                outputs[index] = tagged(name)
+                insert(make_nodes(outputs[index], name), position + 1)
+
+    initializers = initializers_of(graph)
+    if not initializers:
+        return
+    inputs_by_name = {info.name: info for info in graph.input}
+    for tensor in initializers:
+        name = tensor.name
+        if name in names:
+            tensor.name = tagged(name)
+            if name in inputs_by_name:
+                inputs_by_name[name].name = tensor.name
+            insert(make_nodes(tensor.name, name), 0)
 
 
 def rename_tensors(graph: Proto, name_for: Callable[[str], str]) -> None:
-    """In the graph and all that is nested in it."""
-    for inner in _nested([graph]):
-        for item in (*inner.input, *inner.output, *inner.value_info, *weights_of(inner)):
+    """Rename every tensor in the graph and in all that is nested in it."""
+    for inner in _walk_graphs([graph]):
+        for item in (*inner.input, *inner.output, *inner.value_info, *initializers_of(inner)):
             item.name = name_for(item.name)
         for node in inner.node:
-            node.input[:] = [name and name_for(name) for name in node.input]
-            node.output[:] = [name and name_for(name) for name in node.output]
-
-
-def names_read(node: Proto) -> set[str]:
-    """With all that its nested graphs read, their own tensors too."""
-    inside = list(_nested([graph for item in node.attribute for _, graph in graphs_in(item)]))
-    names = {name for graph in inside for inner in graph.node for name in inner.input}
-    return names | set(node.input) | {info.name for graph in inside for info in graph.output}
+            # An empty name stands for an omitted input or output.
+            node.input[:] = [name_for(name) if name else "" for name in node.input]
+            node.output[:] = [name_for(name) if name else "" for name in node.output]
 
 
 def restate_shapes(graph: Proto, outputs: Mapping[str, Shape | None]) -> None:
-    """Gives outputs other shapes, and forgets those of the inner tensors."""
+    """Set the declared shapes of the named outputs, and drop the declarations of all inner tensors."""
     del graph.value_info[:]
-    for info in (info for info in graph.output if info.name in outputs):
-        held = replace(read_type(info.type), shape=outputs[info.name])
-        info.ClearField("type")
-        write_type(held, info.type)
+    for info in graph.output:
+        if info.name in outputs:
+            value_type = replace(read_type(info.type), shape=outputs[info.name])
+            info.ClearField("type")
+            write_type(value_type, info.type)

@@ -9,66 +9,93 @@ from opscope.graph.model import Graph, Node, Value
 
 
 class Names:
-    """Clashes come from files that repeat a name, and from lifting a nested graph's nodes to the top."""
+    """The name that each value and node has in a draft.
+
+    A name that clashes gets a suffix: `x_2`. Clashes come from files that repeat a name, and from lifting a
+    nested graph's nodes into the main graph.
+    """
 
     def __init__(self, chosen: Mapping[Node, str] | None = None) -> None:
-        """`chosen` are names that some nodes get in any case."""
-        self._chosen = chosen or {}
+        """`chosen` overrides the names of some nodes."""
         self.read: dict[Value, str] = {}
+        """The name by which nodes read each value."""
         self.written: dict[Value, str] = {}
-        """Differs from `read` for a cut point whose producer is kept for its other results."""
+        """The name that each value's producer writes.
+
+        It differs from `read` for an input of the cut whose producer is kept for its other outputs.
+        """
         self.nodes: dict[Node, str] = {}
-        self._reserved: set[str] = set()
-        self._suffixes: dict[str, int] = {}
+        self._node_overrides = chosen or {}
+        self._original_names: set[str] = set()
+        self._last_suffixes: dict[str, int] = {}
 
     def name_cut(self, cut: Cut) -> None:
-        made = [value for node in cut.nodes for value in node.writes()]
-        inner = [graph for node in cut.nodes for top in node.subgraphs for graph in top.walk()]
-        self._reserved |= {value.name for value in (*cut.inputs, *cut.weights, *made)}
-        self._reserved |= {value.name for graph in inner for value in graph.values()}
-        used: set[str] = set()
-        self._name_values([*cut.inputs, *cut.outputs, *cut.weights, *made], used)
-        for value in set(cut.inputs).intersection(made):
-            self.written[value] = self._fresh(value.name, used)
-        self._name_nodes(cut.nodes, used)
+        """Name the cut's values and nodes, and those of the graphs nested in them."""
+        computed = [value for node in cut.nodes for value in node.writes()]
+        self._original_names.update(value.name for value in (*cut.inputs, *cut.weights, *computed))
+        for node in cut.nodes:
+            for subgraph in node.subgraphs:
+                self._reserve_names(subgraph)
+        scope: set[str] = set()
+        self._name_values([*cut.inputs, *cut.outputs, *cut.weights, *computed], scope)
+        for value in set(cut.inputs).intersection(computed):
+            self.written[value] = self._add_suffix(value.name, scope)
+        self._name_nodes(cut.nodes, scope)
 
     def name_function(self, function: Graph) -> None:
-        self._reserved |= {value.name for graph in function.walk() for value in graph.values()}
+        """Name the values and nodes of a function's body, which is a scope of its own."""
+        self._reserve_names(function)
         self._name_graph(function, set())
 
-    def _name_graph(self, graph: Graph, around: set[str]) -> None:
-        added = self._name_values(graph.values(), around)
-        self._name_nodes(graph.nodes, around)
-        around -= added  # a sibling graph may use the same names
+    def _reserve_names(self, root: Graph) -> None:
+        """Keep new names from clashing with the values of this graph and of those nested in it."""
+        self._original_names.update(value.name for graph in root.walk() for value in graph.values())
 
-    def _name_values(self, values: Iterable[Value], used: set[str]) -> set[str]:
+    def _name_graph(self, graph: Graph, scope: set[str]) -> None:
+        added = self._name_values(graph.values(), scope)
+        self._name_nodes(graph.nodes, scope)
+        scope -= added  # a sibling graph may use the same names
+
+    def _name_values(self, values: Iterable[Value], scope: set[str]) -> set[str]:
+        """Name the values that have no name yet. Their names are added to `scope`, and returned."""
         added = set()
         for value in values:
-            if value not in self.read:
-                name = self._fresh(value.name, used) if value.name in used else value.name
-                self.read[value] = self.written[value] = name
-                used.add(name)
-                added.add(name)
+            if value in self.read:
+                continue
+            name = value.name
+            if name in scope:
+                name = self._add_suffix(name, scope)
+            self.read[value] = self.written[value] = name
+            scope.add(name)
+            added.add(name)
         return added
 
-    def _name_nodes(self, nodes: list[Node], values_around: set[str]) -> None:
-        given = {node.name for node in nodes}
+    def _name_nodes(self, nodes: list[Node], scope: set[str]) -> None:
+        """Name the nodes of one graph, and all inside them. `scope` has the names of the visible values."""
+        taken = {node.name for node in nodes}
         seen: set[str] = set()
         for node in nodes:
-            self.nodes[node] = self._fresh(node.name, given) if node.name and node.name in seen else node.name
-            self.nodes[node] = self._chosen.get(node, self.nodes[node])
+            name = node.name
+            if name and name in seen:
+                name = self._add_suffix(name, taken)
+            self.nodes[node] = self._node_overrides.get(node, name)
             seen.add(node.name)
-            # The holder's own results are not yet defined inside it, and branches often share their names.
-            own = {self.written[value] for value in node.writes()} if node.subgraphs else set()
-            values_around -= own
-            for graph in node.subgraphs:
-                self._name_graph(graph, values_around)
-            values_around |= own
+            if node.subgraphs:
+                self._name_subgraphs(node, scope)
 
-    def _fresh(self, name: str, used: set[str]) -> str:
+    def _name_subgraphs(self, node: Node, scope: set[str]) -> None:
+        # A node's outputs are not yet defined inside it, and its branches often use the same names.
+        output_names = {self.written[value] for value in node.writes()}
+        scope -= output_names
+        for subgraph in node.subgraphs:
+            self._name_graph(subgraph, scope)
+        scope |= output_names
+
+    def _add_suffix(self, name: str, taken: set[str]) -> str:
+        """The next free one of `name_2`, `name_3` and so on. It is added to `taken`."""
         while True:
-            self._suffixes[name] = self._suffixes.get(name, 1) + 1
-            fresh = f"{name}_{self._suffixes[name]}"
-            if fresh not in used and fresh not in self._reserved:
-                used.add(fresh)
-                return fresh
+            self._last_suffixes[name] = self._last_suffixes.get(name, 1) + 1
+            unique = f"{name}_{self._last_suffixes[name]}"
+            if unique not in taken and unique not in self._original_names:
+                taken.add(unique)
+                return unique

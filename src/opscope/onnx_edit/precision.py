@@ -1,7 +1,7 @@
-"""Computing in float32 while rounding as a 16-bit type would.
+"""Changing a model so that it computes in float32 but rounds as a 16-bit type would.
 
 ONNX Runtime's CPU provider drops the conversions between float16 nodes, and with them any overflow.
-A Cast down and up again that the model itself asks for is kept.
+It does keep a Cast down and up again that the model itself asks for.
 """
 
 from __future__ import annotations
@@ -13,111 +13,133 @@ from opscope.formats.onnx.schema import Proto, is_function
 from opscope.formats.onnx.types import CODES
 from opscope.onnx_edit.editing import (
     FIRST_OPSET_WITH_WHERE,
-    Steps,
     cast_node,
     graphs_of,
+    initializers_of,
+    insert_nodes_after,
     new_node,
     opset_of,
-    pass_through,
     rename_tensors,
     scalar_node,
-    weights_of,
 )
 
 LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
+"""The largest finite number of each 16-bit float type."""
 NARROW_CODES = frozenset(CODES[dtype] for dtype in LARGEST)
+"""ONNX's `data_type` numbers for the 16-bit float types."""
+
 _FLOAT32_CODE = CODES["float32"]
 _FIRST_OPSET_WITH_BFLOAT16 = 13
 _FIRST_OPSET_WITH_CLIP_OPERANDS = 11
+_VELTKAMP_FACTOR = 2.0 ** (53 - 8) + 1
+"""Splits float64's 53 significant bits after the 8 that bfloat16 has."""
 
 
 def widen(model: Proto) -> None:
-    """Makes every 16-bit float tensor a float32 one. Only the model's inputs stay, and are cast at once."""
-    weights = {tensor.name for tensor in weights_of(model.graph)}
-    narrow = [
+    """Turn every 16-bit float tensor into a float32 one. The model's inputs keep their type, and are cast."""
+    initializer_names = {tensor.name for tensor in initializers_of(model.graph)}
+    narrow_inputs = [
         (info, info.type.tensor_type.elem_type)
         for info in model.graph.input
-        if info.type.tensor_type.elem_type in NARROW_CODES and info.name not in weights
+        if info.type.tensor_type.elem_type in NARROW_CODES and info.name not in initializer_names
     ]
     for graph in graphs_of(model):
         _widen_graph(graph)
-    widened = {info.name: f"{info.name}/opscope.wide" for info, _ in narrow}
-    if widened:
-        rename_tensors(model.graph, lambda name: widened.get(name, name))
-    for (info, code), (name, wide) in zip(narrow, widened.items()):
-        info.name, info.type.tensor_type.elem_type = name, code
-        model.graph.node.insert(0, cast_node(name, wide, "float32"))
+    if not narrow_inputs:
+        return
+    wide_names = {info.name: f"{info.name}/opscope.wide" for info, _ in narrow_inputs}
+    rename_tensors(model.graph, lambda name: wide_names.get(name, name))
+    # That has renamed and widened the inputs too, so they are set back.
+    for (info, elem_type), (name, wide_name) in zip(narrow_inputs, wide_names.items()):
+        info.name = name
+        info.type.tensor_type.elem_type = elem_type
+        model.graph.node.insert(0, cast_node(name, wide_name, "float32"))
 
 
 def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[str]) -> None:
-    """Rounds float32 tensors, by name. `constants` are held to the type's range first, as converters do."""
+    """Round each float32 tensor that is named in `dtypes` to that 16-bit type. It stays float32.
+
+    Those in `constants` are first clipped to the type's range, as converters do.
+    """
     opset = opset_of(model)
 
-    def steps_for(name: str) -> Steps | None:
-        def steps(source: str, target: str) -> list[Proto]:
-            dtype = dtypes[name]
-            nodes = _clamp(source, LARGEST[dtype], opset) if name in constants else []
-            start = nodes[-1].output[0] if nodes else source
-            if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
-                return nodes + _keep_eight_bits(start, target, opset)
-            return [
-                *nodes,
-                cast_node(start, f"{start}.16", dtype),
-                cast_node(f"{start}.16", target, "float32"),
-            ]
-
-        return steps if name in dtypes else None
+    def make_nodes(source: str, target: str) -> list[Proto]:
+        dtype = dtypes[target]
+        nodes = []
+        if target in constants:
+            nodes = _clip_nodes(source, LARGEST[dtype], opset)
+            source = nodes[-1].output[0]
+        if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
+            return nodes + _emulate_bfloat16(source, target, opset)
+        narrow = f"{source}.16"
+        return [*nodes, cast_node(source, narrow, dtype), cast_node(narrow, target, "float32")]
 
     for graph in graphs_of(model):
         if not is_function(graph):
-            pass_through(graph, steps_for, "rounded")
+            insert_nodes_after(graph, dtypes, make_nodes, tag="rounded")
 
 
 def _widen_graph(graph: Proto) -> None:
-    stored = {tensor.name for tensor in weights_of(graph) if tensor.data_type in NARROW_CODES}
-    ends = [] if is_function(graph) else [*graph.input, *graph.output]
-    listed = [info for info in ends[: len(graph.input)] if info.name in stored]
-    for info in (*ends, *graph.value_info):
-        held = info.type
-        while (kind := held.WhichOneof("value")) in ("sequence_type", "optional_type"):
-            held = getattr(held, kind).elem_type
-        if held.tensor_type.elem_type in NARROW_CODES and not any(info is other for other in listed):
-            held.tensor_type.elem_type = _FLOAT32_CODE
+    """Widen the types that one graph declares or asks for. Stored tensors stay 16-bit, and are cast."""
+    narrow_constants = {tensor.name for tensor in initializers_of(graph) if tensor.data_type in NARROW_CODES}
+    if not is_function(graph):
+        for info in graph.input:
+            if info.name not in narrow_constants:
+                _widen_type(info.type)
+        for info in graph.output:
+            _widen_type(info.type)
+    for info in graph.value_info:
+        _widen_type(info.type)
     for node in graph.node:
-        for item in node.attribute:
-            if item.name in ("to", "dtype", "output_dtype") and item.i in NARROW_CODES:
-                item.i = _FLOAT32_CODE
-            elif item.name == "value" and item.t.data_type in NARROW_CODES:
-                stored.add(node.output[0])
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in NARROW_CODES:
+                attribute.i = _FLOAT32_CODE
+            elif attribute.name == "value" and attribute.t.data_type in NARROW_CODES:
+                narrow_constants.add(node.output[0])
 
-    def steps(source: str, target: str) -> list[Proto]:
+    def make_nodes(source: str, target: str) -> list[Proto]:
         return [cast_node(source, target, "float32")]
 
-    pass_through(graph, lambda name: steps if name in stored else None, "narrow")
+    insert_nodes_after(graph, narrow_constants, make_nodes, tag="narrow")
 
 
-def _clamp(source: str, largest: float, opset: int) -> list[Proto]:
+def _widen_type(type_proto: Proto) -> None:
+    """Widen a tensor type, or the one inside a sequence or optional."""
+    while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type_proto = getattr(type_proto, kind).elem_type
+    if type_proto.tensor_type.elem_type in NARROW_CODES:
+        type_proto.tensor_type.elem_type = _FLOAT32_CODE
+
+
+def _clip_nodes(source: str, limit: float, opset: int) -> list[Proto]:
+    """Nodes that clip a tensor to plus or minus `limit`. The last one has the result."""
     clip = new_node("Clip", [source], f"{source}.within")
-    bounds = {"min": -largest, "max": largest}
-    if opset < _FIRST_OPSET_WITH_CLIP_OPERANDS:
-        for name, bound in bounds.items():
+    nodes = []
+    for name, bound in (("min", -limit), ("max", limit)):
+        if opset < _FIRST_OPSET_WITH_CLIP_OPERANDS:
             clip.attribute.add(name=name, type=FLOAT, f=bound)
-        return [clip]
-    clip.input.extend(f"{source}.{name}" for name in bounds)
-    return [*(scalar_node(bound, f"{source}.{name}") for name, bound in bounds.items()), clip]
+        else:
+            nodes.append(scalar_node(bound, f"{source}.{name}"))
+            clip.input.append(f"{source}.{name}")
+    return [*nodes, clip]
 
 
-def _keep_eight_bits(source: str, target: str, opset: int) -> list[Proto]:
-    """Veltkamp's splitting, in float64, leaves the leading bits. It makes NaN of inf, which is put back."""
-    wide, factor, scaled, rest, high, back, lost = (f"{source}.{step}" for step in range(7))
+def _emulate_bfloat16(source: str, target: str, opset: int) -> list[Proto]:
+    """Nodes that round to bfloat16's precision without that type, by Veltkamp's splitting in float64."""
+    wide, factor, scaled, difference, leading_bits, rounded, is_nan = (f"{source}.{i}" for i in range(7))
     nodes = [
         cast_node(source, wide, "float64"),
-        scalar_node(2.0 ** (53 - 8) + 1, factor, "float64"),
+        scalar_node(_VELTKAMP_FACTOR, factor, "float64"),
         new_node("Mul", [wide, factor], scaled),
-        new_node("Sub", [scaled, wide], rest),
-        new_node("Sub", [scaled, rest], high),
+        new_node("Sub", [scaled, wide], difference),
+        new_node("Sub", [scaled, difference], leading_bits),
     ]
     if opset < FIRST_OPSET_WITH_WHERE:
-        return [*nodes, cast_node(high, target, "float32")]
-    restored = [new_node("IsNaN", [back], lost), new_node("Where", [lost, source, back], target)]
-    return [*nodes, cast_node(high, back, "float32"), *restored]
+        return [*nodes, cast_node(leading_bits, target, "float32")]
+    # The splitting turns infinities into NaN, so they are put back.
+    return [
+        *nodes,
+        cast_node(leading_bits, rounded, "float32"),
+        new_node("IsNaN", [rounded], is_nan),
+        new_node("Where", [is_nan, source, rounded], target),
+    ]

@@ -1,4 +1,4 @@
-"""A draft as a file, as a ModelProto, or as a skeleton that points into the original files."""
+"""Turning a draft into a file, a ModelProto, or a skeleton that points into the original files."""
 
 from __future__ import annotations
 
@@ -14,58 +14,91 @@ from opscope.formats.onnx.tensors.weights import DenseWeight
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.payloads import (
     Piece,
-    expand,
     external_fields,
     inline_fields,
     may_be_external,
     raw_bytes,
+    serialize,
     stream,
+    total_size,
 )
 
-LARGEST_INLINE = 2_000_000_000
+MAX_INLINE_BYTES = 2_000_000_000
 """A little below protobuf's limit, to leave tools room to add to the model."""
 
-_PAGE = 4096
 _PROTOBUF_LIMIT = 2**31
+_PAGE_BYTES = 4096
+_SMALL_TENSOR_ALIGNMENT = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Saved:
+    """The files that `save_draft` wrote, and their sizes in bytes."""
+
     path: str
     size: int
     data_path: str | None
+    """The file of external data. None if all weights are inline."""
     data_size: int
 
 
-def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Sequence[str]) -> Saved:
-    """Weights go to `PATH.data` on request, or if the model would be too large for protobuf."""
-    check_output(path, force, inputs)
-    data_path = f"{path}.data"
-    data: list[Piece] = []
-    data_size = 0
+class _DataFile:
+    """The layout of a file of external data, which grows as the model is serialized."""
 
-    def outside(index: int, weight: DenseWeight) -> list[Piece]:
-        nonlocal data_size
-        raw = raw_bytes(weight) if may_be_external(draft, index) else None
+    def __init__(self, draft: Draft, path: str) -> None:
+        self._draft = draft
+        self.path = path
+        self.pieces: list[Piece] = []
+        self.size = 0
+
+    def add_weight(self, index: int, weight: DenseWeight) -> list[Piece]:
+        """Append a weight, and return the fields that point to it. One that must stay inline does so."""
+        if not may_be_external(self._draft, index):
+            return inline_fields(weight)
+        raw = raw_bytes(weight)
         if raw is None:
             return inline_fields(weight)
         # Runtimes map large tensors into memory, which they can do only from a page boundary.
-        offset = data_size + -data_size % (_PAGE if len(raw) >= _PAGE else 16)
-        data.extend((bytes(offset - data_size), raw))
-        data_size = offset + len(raw)
-        return external_fields(os.path.basename(data_path), offset, len(raw))
+        alignment = _PAGE_BYTES if len(raw) >= _PAGE_BYTES else _SMALL_TENSOR_ALIGNMENT
+        padding = -self.size % alignment
+        offset = self.size + padding
+        self.pieces += [bytes(padding), raw]
+        self.size = offset + len(raw)
+        return external_fields(os.path.basename(self.path), offset, len(raw))
 
-    too_large = draft.proto.ByteSize() + sum(weight.nbytes for weight in draft.weights) > LARGEST_INLINE
-    pieces = [] if external or too_large else expand(draft, lambda _, weight: inline_fields(weight))
-    if not pieces or sum(map(len, pieces)) > LARGEST_INLINE:  # typed fields can take more than raw bytes
-        pieces = expand(draft, outside)
-    size = sum(map(len, pieces))
+
+def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Sequence[str]) -> Saved:
+    """Write the model to a file.
+
+    Args:
+        draft: The model.
+        path: Where to write it.
+        external: Put the weights in `PATH.data`. They also go there if the model is too large for protobuf.
+        force: Replace files that exist.
+        inputs: Files that are never replaced.
+    """
+    check_output(path, force, inputs)
+    data_file = _DataFile(draft, f"{path}.data")
+    pieces = _serialize_for_file(draft, data_file, external)
+    size = total_size(pieces)
     if size >= _PROTOBUF_LIMIT:
         raise OpscopeError(f"cannot write {path}: what must stay inside the model file exceeds 2 GB")
-    if data:
-        check_output(data_path, force, inputs)
-    write_together([(path, stream(pieces)), *([(data_path, stream(data))] if data else [])])
-    return Saved(path, size, data_path if data else None, data_size)
+    if not data_file.pieces:
+        write_together([(path, stream(pieces))])
+        return Saved(path, size, data_path=None, data_size=0)
+    check_output(data_file.path, force, inputs)
+    write_together([(path, stream(pieces)), (data_file.path, stream(data_file.pieces))])
+    return Saved(path, size, data_file.path, data_file.size)
+
+
+def _serialize_for_file(draft: Draft, data_file: _DataFile, external: bool) -> list[Piece]:
+    """Serialize with the weights inline if that is wanted and they fit, and else in `data_file`."""
+    estimated_size = draft.proto.ByteSize() + sum(weight.nbytes for weight in draft.weights)
+    if not external and estimated_size <= MAX_INLINE_BYTES:
+        pieces = serialize(draft, lambda _, weight: inline_fields(weight))
+        if total_size(pieces) <= MAX_INLINE_BYTES:  # typed fields can take more room than raw bytes
+            return pieces
+    return serialize(draft, data_file.add_weight)
 
 
 def to_model_proto(draft: Draft) -> Proto:
@@ -73,45 +106,65 @@ def to_model_proto(draft: Draft) -> Proto:
     import onnx
 
     model = onnx.ModelProto.FromString(draft.proto.SerializeToString())
-    for tensor in list(marked_tensors(model)) if draft.weights else ():
-        weight = draft.weights[int(tensor.external_data.pop().value)]
-        tensor.MergeFromString(b"".join(stream(inline_fields(weight))))
+    if draft.weights:
+        for tensor in list(marked_tensors(model)):
+            mark = tensor.external_data.pop()
+            weight = draft.weights[int(mark.value)]
+            tensor.MergeFromString(b"".join(stream(inline_fields(weight))))
     return model
 
 
 def to_skeleton(draft: Draft) -> tuple[bytes, str | None] | None:
-    """The serialized model with external data entries that point at the weights where they already lie,
-    and the folder that those start from. None if too much of it lies in no file."""
-    places = {i: weight.byte_range() for i, weight in enumerate(draft.weights) if may_be_external(draft, i)}
-    paths = {i: place.source.path for i, place in places.items() if place is not None and place.source.path}
-    try:
-        # The paths are real ones: ONNX Runtime refuses links that leave the folder.
-        folder = os.path.commonpath([os.path.dirname(path) for path in paths.values()]) if paths else None
-        "".join(paths.values()).encode()
-    except ValueError:  # on different drives, or not valid Unicode
+    """Serialize the model with external data entries that point at the weights in their original files.
+
+    Returns:
+        The serialized model and the folder that those entries start from, if there are any. None if the
+        paths cannot be written so, or if the weights that are in no file are too large to go inline.
+    """
+    paths = {}
+    byte_ranges = {}
+    for index, weight in enumerate(draft.weights):
+        if not may_be_external(draft, index):
+            continue
+        byte_range = weight.byte_range()
+        if byte_range is not None and byte_range.source.path:
+            paths[index] = byte_range.source.path
+            byte_ranges[index] = byte_range
+
+    folder = None
+    if paths:
+        try:
+            # These are resolved paths: ONNX Runtime refuses links that leave the folder.
+            folder = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
+            "".join(paths.values()).encode()
+        except ValueError:  # on different drives, or not valid Unicode
+            return None
+    inline_size = sum(weight.nbytes for index, weight in enumerate(draft.weights) if index not in paths)
+    if inline_size > MAX_INLINE_BYTES:
         return None
 
-    def point(index: int, weight: DenseWeight) -> list[Piece]:
-        place = places.get(index)
-        if place is None or index not in paths:
+    def encode_weight(index: int, weight: DenseWeight) -> list[Piece]:
+        if index not in paths:
             return inline_fields(weight)
-        return external_fields(os.path.relpath(paths[index], folder), place.start, place.length)
+        location = os.path.relpath(paths[index], folder)
+        return external_fields(location, byte_ranges[index].start, byte_ranges[index].length)
 
-    if (
-        sum(weight.nbytes for index, weight in enumerate(draft.weights) if index not in paths)
-        > LARGEST_INLINE
-    ):
-        return None
-    return b"".join(stream(expand(draft, point))), folder
+    return b"".join(stream(serialize(draft, encode_weight))), folder
 
 
 def marked_tensors(model: Proto) -> Iterator[Proto]:
+    """Every TensorProto in the model that has a mark in place of its data."""
     pending = [model]
     while pending:
         message = pending.pop()
         if message.DESCRIPTOR.name == "TensorProto":
-            yield from [message] * any(entry.key == MARK for entry in message.external_data)
-        elif message.DESCRIPTOR.name != "ValueInfoProto":
-            for descriptor, held in message.ListFields():
-                if descriptor.message_type is not None:
-                    pending += [held] if descriptor.has_presence else held
+            if any(entry.key == MARK for entry in message.external_data):
+                yield message
+        elif message.DESCRIPTOR.name != "ValueInfoProto":  # these are many, and contain no tensor
+            for descriptor, content in message.ListFields():
+                if descriptor.message_type is None:
+                    continue
+                if descriptor.has_presence:
+                    pending.append(content)
+                else:
+                    pending.extend(content)

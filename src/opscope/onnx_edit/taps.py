@@ -1,4 +1,4 @@
-"""Extra inputs through which a running model's inner tensors can be changed."""
+"""Taps: extra inputs through which a model's inner tensors can be changed from one run to the next."""
 
 from __future__ import annotations
 
@@ -14,61 +14,79 @@ from opscope.graph.dtypes import is_float
 from opscope.graph.types import ValueType
 from opscope.onnx_edit.editing import (
     FIRST_OPSET_WITH_WHERE,
-    Steps,
     cast_node,
+    insert_nodes_after,
     new_node,
     opset_of,
-    pass_through,
 )
 
-_OFFSET_TYPES = {dtype: dtype for dtype in ("bool", "float32", "float64", "int32", "int64")}
-_OFFSET_TYPES |= dict.fromkeys(("float16", "bfloat16"), "float32")
-_OFFSET_TYPES |= dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32")
+TapInputs = tuple[str, str | None]
+"""The names of a tap's offset input and, if it has one, of its mask input."""
+
+_OFFSET_TYPES = {
+    **{dtype: dtype for dtype in ("bool", "float32", "float64", "int32", "int64")},
+    **dict.fromkeys(("float16", "bfloat16"), "float32"),
+    **dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"),
+}
+_MIN_OPSET = 7
+"""ONNX Runtime has no older Add, nor an older form of anything else that opset 7 changed."""
 
 
 def offset_type(dtype: str) -> str | None:
-    """The type in which a tensor is changed. None if it cannot be."""
+    """The type of the offset for a tensor of this type. None if such a tensor cannot be tapped."""
     return _OFFSET_TYPES.get(dtype)
 
 
-def add_taps(
-    model: Proto, dtypes: Mapping[str, str]
-) -> tuple[dict[str, tuple[str, str | None]], dict[str, NDArray[Any]]]:
-    """Each tensor gets an input that is added to it, and a float one also a mask for where that replaces it.
+def add_taps(model: Proto, dtypes: Mapping[str, str]) -> tuple[dict[str, TapInputs], dict[str, NDArray[Any]]]:
+    """Give each tensor that is named in `dtypes` an offset input, which is added to it.
 
-    Returns the two inputs' names for each tensor, and the values for all inputs that change nothing.
+    A float tensor also gets a mask input. Where that is true, the offset replaces the tensor's element.
+
+    Returns:
+        The names of each tensor's new inputs, and for each of those the value that changes nothing.
     """
-    inlets: dict[str, tuple[str, str | None]] = {}
-    idle = {}
-    can_replace = opset_of(model) >= FIRST_OPSET_WITH_WHERE
+    has_where = opset_of(model) >= FIRST_OPSET_WITH_WHERE
     for opset in model.opset_import:
-        if not opset.domain:  # ONNX Runtime has no older Add, nor anything else that opset 7 has changed
-            opset.version = max(opset.version, 7)
+        if not opset.domain:
+            opset.version = max(opset.version, _MIN_OPSET)
+
+    tap_inputs: dict[str, TapInputs] = {}
+    neutral_values: dict[str, NDArray[Any]] = {}
+
+    def add_input(name: str, dtype: str) -> str:
+        write_type(ValueType(dtype), model.graph.input.add(name=name).type)
+        neutral_values[name] = np.zeros((), dtype)
+        return name
+
     for name, dtype in dtypes.items():
-        inlets[name] = (
-            f"{name}/opscope.offset",
-            f"{name}/opscope.mask" if can_replace and is_float(dtype) else None,
-        )
-        for inlet, held in zip(inlets[name], (_OFFSET_TYPES[dtype], "bool")):
-            if inlet:
-                write_type(ValueType(held), model.graph.input.add(name=inlet).type)
-                idle[inlet] = np.zeros((), held)
+        offset = add_input(f"{name}/opscope.offset", _OFFSET_TYPES[dtype])
+        mask = None
+        if has_where and is_float(dtype):
+            mask = add_input(f"{name}/opscope.mask", "bool")
+        tap_inputs[name] = (offset, mask)
 
-    def steps_for(name: str) -> Steps | None:
-        def steps(source: str, target: str) -> list[Proto]:
-            (offset, mask), dtype = inlets[name], dtypes[name]
-            casts = _OFFSET_TYPES[dtype] != dtype
-            nodes = [cast_node(source, f"{source}.wide", _OFFSET_TYPES[dtype])] if casts else []
-            start = nodes[-1].output[0] if nodes else source
-            nodes.append(new_node("Xor" if dtype == "bool" else "Add", [start, offset], f"{source}.moved"))
-            if mask:
-                nodes.append(new_node("Where", [mask, offset, f"{source}.moved"], f"{source}.set"))
-            if casts:
-                nodes.append(cast_node(nodes[-1].output[0], target, dtype))
-            nodes[-1].output[0] = target
-            return nodes
+    def make_nodes(source: str, target: str) -> list[Proto]:
+        return _tap_nodes(source, target, dtypes[target], tap_inputs[target])
 
-        return steps if name in dtypes else None
+    insert_nodes_after(model.graph, dtypes, make_nodes, tag="tapped")
+    return tap_inputs, neutral_values
 
-    pass_through(model.graph, steps_for, "tapped")
-    return inlets, idle
+
+def _tap_nodes(source: str, target: str, dtype: str, inputs: TapInputs) -> list[Proto]:
+    """The nodes that apply one tap's offset and mask."""
+    offset, mask = inputs
+    needs_cast = _OFFSET_TYPES[dtype] != dtype
+    nodes = []
+    operand = source
+    if needs_cast:
+        operand = f"{source}.wide"
+        nodes.append(cast_node(source, operand, _OFFSET_TYPES[dtype]))
+    shifted = f"{source}.moved"
+    nodes.append(new_node("Xor" if dtype == "bool" else "Add", [operand, offset], shifted))
+    if mask:
+        nodes.append(new_node("Where", [mask, offset, shifted], f"{source}.set"))
+    if needs_cast:
+        nodes.append(cast_node(nodes[-1].output[0], target, dtype))
+    else:
+        nodes[-1].output[0] = target
+    return nodes

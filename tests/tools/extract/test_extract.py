@@ -307,7 +307,7 @@ def test_weights_travel_between_all_kinds_of_storage(source, target, tmp_path, m
         results = plain_run(checked(opscope.extract(model)), feeds)
     else:
         monkeypatch.setattr(
-            "opscope.onnx_edit.saving.LARGEST_INLINE", 9000 if target == "too large" else 10**9
+            "opscope.onnx_edit.saving.MAX_INLINE_BYTES", 9000 if target == "too large" else 10**9
         )
         report = opscope.extract(model).save(tmp_path / "out.onnx", external_data=target == "external")
         assert (report.file_size < 2000) == (target != "inline") == (tmp_path / "out.onnx.data").exists()
@@ -317,7 +317,7 @@ def test_weights_travel_between_all_kinds_of_storage(source, target, tmp_path, m
 
 
 def test_a_session_spills_an_in_memory_model_that_is_too_large(monkeypatch):
-    monkeypatch.setattr("opscope.onnx_edit.saving.LARGEST_INLINE", 9000)
+    monkeypatch.setattr("opscope.onnx_edit.saving.MAX_INLINE_BYTES", 9000)
     model, expected = heavy_model()
     np.testing.assert_array_equal(opscope.Session(model).run({"c": True})["y"], expected)
 

@@ -1,4 +1,4 @@
-"""`opscope.extract`."""
+"""`opscope.extract`, and the `Slice` that it returns."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from opscope.graph.model import Model, Value
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.onnx_edit.boundary import Boundary, find_boundary
 from opscope.onnx_edit.draft import Draft, draft_model
-from opscope.onnx_edit.saving import save_draft, to_model_proto
+from opscope.onnx_edit.saving import Saved, save_draft, to_model_proto
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.extract.result import Extraction, report_extract
+from opscope.tools.extract.result import BoundaryTensor, Extraction
 from opscope.tools.loading import ModelLike
 
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ class Slice:
     def __init__(
         self, model: Model, selection: Selection, given: Mapping[Value, ValueType], files: Sequence[str]
     ) -> None:
-        self._model, self._given, self._input_files = model, given, files
+        self._model = model
+        self._user_types = given
+        self._input_files = files
         selected = select(model, selection)
         self._cut = selected.cut
         self.inputs = [value.name for value in self._cut.inputs]
@@ -56,12 +58,12 @@ class Slice:
                 f"the given inputs do not suffice, so these are kept too: {quoted(self.extra_inputs, 8)}"
             )
         if selected.unused_inputs:
-            self.warnings.append(
-                f"the outputs do not depend on {quoted(v.name for v in selected.unused_inputs)}"
-            )
+            unused_names = [value.name for value in selected.unused_inputs]
+            self.warnings.append(f"the outputs do not depend on {quoted(unused_names)}")
 
     @cached_property
     def nodes(self) -> list[str]:
+        """The names of the nodes, in dependency order."""
         return unique_labels(self._model, self._cut.nodes)
 
     @checked
@@ -73,39 +75,65 @@ class Slice:
             external_data: Put the weights in `PATH.data`. Above 2 GB they always are.
             force: Replace existing files. The source model's own never are.
         """
-        sources = [*self._model.dialect.files(), *_paths_in(self._input_files)]
-        check_output(os.fspath(path), force, sources)
-        draft = self._draft()
-        saved = save_draft(draft, os.fspath(path), external_data, force, sources)
-        return report_extract(
-            self._model, self._cut, self._boundary, draft, saved, self.extra_inputs, self.warnings
-        )
+        source_files = [*self._model.dialect.files(), *_paths_in(self._input_files)]
+        check_output(os.fspath(path), force, source_files)  # before inference, which may take long
+        draft = self._build_draft()
+        saved = save_draft(draft, os.fspath(path), external=external_data, force=force, inputs=source_files)
+        return self._report(draft, saved)
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model in memory, with its weights."""
-        model: onnx.ModelProto = to_model_proto(self._draft())
+        model: onnx.ModelProto = to_model_proto(self._build_draft())
         return model
 
     def __repr__(self) -> str:
         return f"<Slice of {len(self._cut.nodes):,} nodes: {quoted(self.inputs)} to {quoted(self.outputs)}>"
 
-    def _draft(self) -> Draft:
+    def _build_draft(self) -> Draft:
         with gc_paused():
-            return draft_model(self._model, self._cut, self._boundary.types, not self._boundary.changed)
+            boundary = self._boundary
+            return draft_model(
+                self._model, self._cut, boundary.types, describe_inner=not boundary.inputs_changed
+            )
 
     @cached_property
     def _boundary(self) -> Boundary:
-        boundary = find_boundary(self._model, self._cut, self._given, self._probe)
+        """The types of the inputs and outputs. Finding them may add to `warnings`."""
+        boundary = find_boundary(self._model, self._cut, self._user_types, self._probe_types)
         self.warnings += boundary.warnings
         return boundary
 
-    def _probe(self, wanted: list[Value]) -> dict[Value, ValueType]:
+    def _probe_types(self, values: list[Value]) -> dict[Value, ValueType]:
+        """Find the values' types by running the model."""
         from opscope.runtime.onnx.backend import BackendOptions
         from opscope.runtime.onnx.runner import Runner
         from opscope.runtime.onnx.type_probe import probe_types
 
-        return probe_types(
-            Runner(self._model, BackendOptions(optimization="disable")), wanted, self._input_files
+        runner = Runner(self._model, BackendOptions(optimization="disable"))
+        return probe_types(runner, values, self._input_files)
+
+    def _report(self, draft: Draft, saved: Saved) -> Extraction:
+        def describe(value: Value) -> BoundaryTensor:
+            value_type = self._boundary.types[value]
+            return BoundaryTensor(
+                name=draft.names.read[value],
+                dtype=value_type.name,
+                shape=value_type.shape,
+                type_from=self._boundary.origins[value],
+            )
+
+        source_graphs = {self._model.graph, *(node.graph for node in self._cut.nodes)}
+        return Extraction(
+            path=saved.path,
+            file_size=saved.size,
+            data_path=saved.data_path,
+            data_size=saved.data_size,
+            node_count=len(self._cut.nodes),
+            source_node_count=sum(len(graph.nodes) for graph in source_graphs),
+            inputs=[describe(value) for value in self._cut.inputs],
+            outputs=[describe(value) for value in self._cut.outputs],
+            extra_inputs=list(self.extra_inputs),
+            warnings=list(self.warnings),
         )
 
 
@@ -122,7 +150,7 @@ def extract(
     scope: str | None = None,
     load_inputs: Paths = (),
 ) -> Slice:
-    """Select the least part of an ONNX model that computes some tensors from others.
+    """Select the smallest part of an ONNX model that computes some tensors from others.
 
     Every name may be a glob. Nodes, modules and neighbourhoods add up; inputs and outputs trim them.
 
@@ -146,48 +174,62 @@ def extract(
         35
     """
     loaded = read_model(model)
-    onnx_storage(loaded)
-    nodes, modules, around = _chosen("nodes", nodes), _chosen("modules", modules), _chosen("around", around)
+    onnx_storage(loaded)  # raises for a model of another format
+    nodes = _non_empty_list("nodes", nodes)
+    modules = _non_empty_list("modules", modules)
+    around = _non_empty_list("around", around)
     if hops != 1 and not around:
         raise OpscopeError("`hops=` goes with `around=`")
-    names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
+
+    tensor_names = {value.name for graph in loaded.graph.walk() for value in graph.values()}
     lookup = Lookup(loaded, scope)
-    given: dict[Value, ValueType] = {}
-
-    def plain_names(specs: str | Iterable[str] | None) -> list[str]:
-        parsed = [
-            parse_tensor_spec(spec, names) for spec in as_list(specs) if spec != "auto" or spec in names
-        ]
-        given.update(
-            {value: held for name, held in parsed if held != UNKNOWN for value in lookup.values([name])}
-        )
-        return [name for name, _ in parsed]
-
+    input_names, input_types = _parse_tensor_specs(inputs, tensor_names, lookup)
+    output_names, output_types = _parse_tensor_specs(outputs, tensor_names, lookup)
     selection = Selection(
-        plain_names(inputs),
-        plain_names(outputs),
-        nodes,
-        modules,
-        around,
-        hops,
-        scope,
+        inputs=input_names,
+        outputs=output_names,
+        nodes=nodes,
+        modules=modules,
+        around=around,
+        hops=hops,
+        scope=scope,
     )
+
     files = as_paths(load_inputs)
-    for path in _paths_in(files):  # they may never be read, and a wrong path would pass
+    for path in _paths_in(files):  # they may never be read, so a wrong path could go unnoticed
         if not os.path.exists(path):
             raise OpscopeError(f"cannot read inputs from {path}: no such file or directory")
-    return Slice(loaded, selection, given, files)
+    return Slice(loaded, selection, input_types | output_types, files)
 
 
-def _chosen(argument: str, names: str | Iterable[str] | None) -> list[str]:
-    """An empty list must not pass for the whole model."""
-    listed = as_list(names)
-    if names is not None and not listed:
+def _non_empty_list(argument: str, names: str | Iterable[str] | None) -> list[str]:
+    """An argument's names as a list. An empty list is refused, as it would select the whole model."""
+    name_list = as_list(names)
+    if names is not None and not name_list:
         raise OpscopeError(f"the list given as {argument} is empty")
-    return listed
+    return name_list
+
+
+def _parse_tensor_specs(
+    specs: str | Iterable[str], tensor_names: set[str], lookup: Lookup
+) -> tuple[list[str], dict[Value, ValueType]]:
+    """Split each `name:shape:dtype` into its name and its type. The types are by the values that match."""
+    # "auto" asks for the default, unless a tensor has that name.
+    parsed = [
+        parse_tensor_spec(spec, tensor_names)
+        for spec in as_list(specs)
+        if spec != "auto" or spec in tensor_names
+    ]
+    types = {}
+    for name, value_type in parsed:
+        if value_type != UNKNOWN:
+            for value in lookup.values([name]):
+                types[value] = value_type
+    return [name for name, _ in parsed], types
 
 
 def _paths_in(files: Sequence[str]) -> list[str]:
+    """The paths of the input files, without any `NAME=`."""
     if not files:  # spares the usual case the import of numpy
         return []
     from opscope.runtime.inputs.files import paths_in

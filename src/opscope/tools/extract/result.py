@@ -1,27 +1,45 @@
-"""What was written: the result behind `opscope extract`."""
+"""The result of saving what `extract` selected."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opscope.analysis.cuts import Cut
 from opscope.analysis.summary.listing import TensorInfo
-from opscope.graph.model import Model, Value
-from opscope.onnx_edit.boundary import Boundary
-from opscope.onnx_edit.draft import Draft
-from opscope.onnx_edit.saving import Saved
 from opscope.render.result import Result
 
 
 @dataclass(frozen=True, slots=True)
 class BoundaryTensor(TensorInfo):
+    """An input or output of an extracted model.
+
+    Attributes:
+        name: Its name in the extracted model.
+        dtype: The element type; for a sequence, map or optional, the whole type. None where unknown.
+        shape: For each axis a size, a symbol or None. None where even the rank is unknown.
+        type_from: Where the type came from: `given` by the caller, the `file`, shape `inference`, or a
+            `run` of the model. It is `unknown` if the type is incomplete.
+    """
+
     type_from: str
-    """`given`, `file`, `inference`, `run` or `unknown`."""
 
 
 @dataclass(frozen=True)
 class Extraction(Result):
-    """A saved slice. The fields are the keys of `opscope extract --json`."""
+    """What `Slice.save` has written. The fields are the keys of `opscope extract --json`.
+
+    Attributes:
+        path: The extracted model's file.
+        file_size: Its size in bytes.
+        data_path: The file of its external data. None if the weights are in the model's file.
+        data_size: The size of that file in bytes, or 0.
+        node_count: The number of nodes in its main graph.
+        source_node_count: The number of nodes in the original's main graph, and in any nested graph that
+            the slice was cut from.
+        inputs: Its inputs.
+        outputs: Its outputs.
+        extra_inputs: The names of those inputs that it needs besides the cut points that were given.
+        warnings: What the caller should know, such as a type that could not be found.
+    """
 
     path: str
     file_size: int
@@ -33,30 +51,3 @@ class Extraction(Result):
     outputs: list[BoundaryTensor]
     extra_inputs: list[str]
     warnings: list[str]
-
-
-def report_extract(
-    model: Model,
-    cut: Cut,
-    boundary: Boundary,
-    draft: Draft,
-    saved: Saved,
-    extra_inputs: list[str],
-    warnings: list[str],
-) -> Extraction:
-    def describe(value: Value) -> BoundaryTensor:
-        held = boundary.types[value]
-        return BoundaryTensor(draft.names.read[value], held.name, held.shape, boundary.origins[value])
-
-    return Extraction(
-        saved.path,
-        saved.size,
-        saved.data_path,
-        saved.data_size,
-        len(cut.nodes),
-        sum(len(graph.nodes) for graph in {model.graph, *(node.graph for node in cut.nodes)}),
-        [describe(value) for value in cut.inputs],
-        [describe(value) for value in cut.outputs],
-        list(extra_inputs),
-        list(warnings),
-    )

@@ -1,1 +1,1 @@
-"""`reduce`: shrink a model to the least part that still fails."""
+"""`reduce`: shrink a model to the smallest part that still fails."""

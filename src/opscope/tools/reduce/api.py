@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, Warn, silently
 from opscope.formats.registry import read_model
+from opscope.graph.model import Model
 from opscope.runtime.data import KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
-from opscope.runtime.inputs.samples import given_samples
+from opscope.runtime.inputs.samples import InputSource, given_samples
 from opscope.runtime.inputs.sizes import GUESSES
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
@@ -21,7 +22,7 @@ from opscope.tools.loading import ModelLike
 from opscope.tools.reduce.command import Command
 from opscope.tools.reduce.result import Reduction
 from opscope.tools.reduce.search import Predicate, Search, inputs_path
-from opscope.tools.reduce.trials import Cutter
+from opscope.tools.reduce.trials import TrialBuilder
 
 
 @checked
@@ -64,21 +65,36 @@ def reduce(
         >>> opscope.reduce("examples/tiny_transformer.onnx", fails, "small.onnx").ops
         ['Gelu']
     """
-    loaded, path = read_model(model), os.fspath(path)
-    feed = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
-    level = optimization or ("disable" if backend == "onnxruntime" else None)
-    runner = Runner(loaded, BackendOptions(backend, as_list(providers), level, threads, as_paths(custom_ops)))
-    for target in (path, inputs_path(path), f"{path}.data"):
-        check_output(target, force, [*loaded.dialect.files(), *feed.paths])
+    loaded = read_model(model)
+    path = os.fspath(path)
+    source = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
+    if not optimization:
+        optimization = "disable" if backend == "onnxruntime" else None
+    options = BackendOptions(
+        backend=backend,
+        providers=as_list(providers),
+        optimization=optimization,
+        threads=threads,
+        custom_ops=as_paths(custom_ops),
+    )
+    runner = Runner(loaded, options)
+    for output_path in (path, inputs_path(path), f"{path}.data"):
+        check_output(output_path, force, [*loaded.dialect.files(), *source.paths])
+
     warnings = list(loaded.warnings)
-    if feed.is_generated:  # with no trial run, as it may be this very runtime that crashes
-        samples: list[KnownValues] = [
-            generate_inputs(loaded, loaded.graph.inputs, feed.generation, GUESSES[0]).values
-        ]
+    samples = _load_or_generate_samples(loaded, source, warnings.append)
+    search = Search(TrialBuilder(runner, samples), fails, path, progress or silently)
+    if isinstance(fails, Command):
+        result = search.run(explain_pass=fails.explain_pass)
+        result.failure = fails.last_failure
     else:
-        samples = given_samples(loaded, feed, loaded.graph.inputs, warnings.append)
-    search = Search(Cutter(runner, samples), fails, path, progress or silently)
-    result = search.run(fails.why_not if isinstance(fails, Command) else str)
-    result.failure = fails.last_failure if isinstance(fails, Command) else None
-    result.warnings[:0] = dict.fromkeys(warnings)
+        result = search.run(explain_pass=lambda: "")
+    result.warnings = [*dict.fromkeys(warnings), *result.warnings]
     return result
+
+
+def _load_or_generate_samples(model: Model, source: InputSource, warn: Warn) -> list[KnownValues]:
+    if not source.is_generated:
+        return given_samples(model, source, model.graph.inputs, warn)
+    # The first guess is taken without a test run, as it may be this very runtime that crashes.
+    return [generate_inputs(model, model.graph.inputs, source.generation, GUESSES[0]).values]

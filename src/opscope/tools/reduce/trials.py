@@ -1,8 +1,8 @@
-"""Any set of a model's nodes as a model of its own, with the real values at the cuts."""
+"""Making a model of any set of another's nodes, with the real values as its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -16,148 +16,203 @@ from opscope.graph.model import Node, Types, Value
 from opscope.graph.types import ValueType, common_type, fill_unknown
 from opscope.onnx_edit.boundary import is_complete
 from opscope.onnx_edit.draft import Draft, draft_model
-from opscope.onnx_edit.editing import array_to_tensor
+from opscope.onnx_edit.editing import add_initializer
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.onnx.runner import Runner
 
 
+class UncuttableError(OpscopeError):
+    """An input of a cut can be neither computed nor made up."""
+
+
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """A model to test, with its inputs."""
+
     nodes: list[Node]
+    """The original's nodes that it consists of, without Constants."""
     draft: Draft
     samples: list[dict[str, Data]]
+    """Its inputs, by their names in `draft`."""
     known: list[KnownValues]
-    """For each sample, what was known before and the values at these cuts."""
-    invented: list[str]
-    """Inputs whose real values could not be computed."""
+    """For each sample, the values that were known before, and those of this trial's inputs."""
+    made_up_inputs: list[str]
+    """The names of the inputs whose real values could not be computed."""
 
 
-class Cutter:
+class TrialBuilder:
+    """Builds trials from the runner's model. The runner computes the values at the cuts."""
+
     def __init__(self, runner: Runner, samples: Sequence[KnownValues]) -> None:
-        self.runner, self._model, self._samples = runner, runner.model, samples
+        self.runner = runner
+        self._model = runner.model
+        self._samples = samples
         self._roles = find_roles(runner.model.graph)
-        self.fix_sizes(False)
+        self.set_static_shapes(False)
 
-    def fix_sizes(self, is_fixed: bool) -> bool:
-        """Whether the sizes of the samples replace the open ones. Returns whether there are any such."""
-        self._is_fixed = is_fixed
-        seen = {value: self._seen(value, self._samples) for value in self._samples[0]}
-        self._fixed = (
-            {value: fill_unknown(held, value.type) for value, held in seen.items()} if is_fixed else {}
-        )
-        self._types: Types | None = None
-        return any(held != value.type for value, held in self._fixed.items())
+    def set_static_shapes(self, is_static: bool) -> bool:
+        """Set whether the samples' sizes replace the model's open ones. Returns whether any is replaced."""
+        sample_types = {value: _type_in_samples(value, self._samples) for value in self._samples[0]}
+        self._has_static_shapes = is_static
+        self._static_types: dict[Value, ValueType] = {}
+        if is_static:
+            for value, sample_type in sample_types.items():
+                self._static_types[value] = fill_unknown(sample_type, value.type)
+        self._inferred_types: Types | None = None
+        return any(static_type != value.type for value, static_type in self._static_types.items())
 
-    def whole(self) -> Trial:
-        """The model as it is, with the nodes that lead nowhere."""
+    def build_whole(self) -> Trial:
+        """The model as it is, even with the nodes that lead to no output."""
         graph = self._model.graph
-        weights = [value for value in graph.weights if value.producer is None]
-        cut = Cut(graph.nodes, [*graph.inputs, *graph.dangling], list(dict.fromkeys(graph.outputs)), weights)
-        types = {value: value.type for value in (*cut.inputs, *cut.outputs, *weights)} | self._fixed
-        draft = draft_model(self._model, cut, types)
-        del draft.proto.graph.input[len(graph.inputs) : len(cut.inputs)]  # what dangles stays so
-        samples = [
-            {draft.names.read[value]: held for value, held in known.items()} for known in self._samples
-        ]
-        return Trial(computing(graph.nodes), draft, samples, list(self._samples), [])
-
-    def part(self, nodes: Sequence[Node], known: Sequence[KnownValues]) -> Trial:
-        kept = set(nodes)
-        constants = {v.producer for node in nodes for v in node.reads() if v.is_stored and v.producer}
-        cut = cut_between((), _results(nodes, kept), kept | constants)
-        invented: list[Value] = []
-        known = [self._values(cut.inputs, sample, invented.append) for sample in known]
-        types = {value: value.type for value in cut.weights} | {v: self._inferred(v) for v in cut.outputs}
-        for value in cut.inputs:
-            seen, inferred = self._seen(value, known), self._inferred(value)
-            opened = seen.shape and replace(seen, shape=(None,) * len(seen.shape))
-            types[value] = (
-                fill_unknown(seen, inferred) if self._is_fixed else fill_unknown(inferred, opened or seen)
-            )
-            types[value] = replace(types[value], dtype=inferred.dtype or seen.dtype)
-        if vague := [value for value in cut.outputs if not is_complete(types[value])]:
-            types |= self._observed_types(vague, known[0], types)
-        draft = draft_model(self._model, cut, types)
-        frozen = {v for v in cut.inputs if v not in invented and self._is_settled(v, known)}
-        graph = draft.proto.graph
-        for place, value in reversed(list(enumerate(cut.inputs))):
-            if value in frozen:
-                array_to_tensor(known[0][value], draft.names.read[value], graph.initializer.add())
-                if draft.proto.ir_version >= 4:
-                    del graph.input[place]
-        samples = [
-            {draft.names.read[v]: sample[v] for v in cut.inputs if v not in frozen} for sample in known
-        ]
-        return Trial(list(nodes), draft, samples, list(known), [v.name for v in dict.fromkeys(invented)])
-
-    def _inferred(self, value: Value) -> ValueType:
-        if self._types is None:
-            self._types = self._model.dialect.infer_types(self._model, self._fixed)
-        return self._types.of(value)
-
-    def _seen(self, value: Value, samples: Sequence[KnownValues]) -> ValueType:
-        held = [sample[value] for sample in samples]
-        is_plain = all(isinstance(array, np.ndarray) for array in held) and value.type.kind == "tensor"
-        return reduce(common_type, map(type_of, held)) if is_plain or not value.type.name else value.type
-
-    def _is_settled(self, value: Value, samples: Sequence[KnownValues]) -> bool:
-        """What depends on no input's values stays a constant, as compilers tell the two apart."""
-        role = self._roles.get(value.producer, Role.COMPUTE) if value.producer else Role.COMPUTE
-        first = samples[0][value]
-        if role is Role.COMPUTE or (role is Role.SHAPE and not self._is_fixed):
-            return False
-        return (
-            type_of(first).kind == "tensor"
-            and BITS.get(type_of(first).dtype or "", 0) >= 8
-            and all(np.array_equal(first, s[value]) for s in samples[1:])
+        cut = Cut(
+            nodes=graph.nodes,
+            inputs=[*graph.inputs, *graph.dangling],
+            outputs=list(dict.fromkeys(graph.outputs)),
+            weights=[value for value in graph.weights if value.producer is None],
         )
+        types = {value: value.type for value in (*cut.inputs, *cut.outputs, *cut.weights)}
+        draft = draft_model(self._model, cut, types | self._static_types)
+        del draft.proto.graph.input[len(graph.inputs) : len(cut.inputs)]  # dangling values stay undefined
+        samples = [
+            {draft.names.read[value]: data for value, data in known.items()} for known in self._samples
+        ]
+        return Trial(removable_nodes(graph.nodes), draft, samples, list(self._samples), made_up_inputs=[])
 
-    def _values(
-        self, wanted: Sequence[Value], known: KnownValues, invent: Callable[[Value], None]
+    def build_part(self, nodes: Sequence[Node], known: Sequence[KnownValues]) -> Trial:
+        """A model of these nodes and the constants that they read. Its inputs are computed from `known`.
+
+        Raises:
+            UncuttableError: One of its inputs can be neither computed nor made up.
+        """
+        cut = _cut_around(nodes)
+        made_up: list[Value] = []
+        known = [self._compute_inputs(cut.inputs, sample, made_up) for sample in known]
+        draft = draft_model(self._model, cut, self._boundary_types(cut, known))
+
+        constants = {
+            value for value in cut.inputs if value not in made_up and self._is_constant(value, known)
+        }
+        graph = draft.proto.graph
+        for index, value in reversed(list(enumerate(cut.inputs))):
+            if value in constants:
+                add_initializer(graph, draft.names.read[value], known[0][value])
+                if draft.proto.ir_version >= 4:  # before that, an initializer has to be an input too
+                    del graph.input[index]
+
+        inputs = [value for value in cut.inputs if value not in constants]
+        samples = [{draft.names.read[value]: sample[value] for value in inputs} for sample in known]
+        made_up_names = [value.name for value in dict.fromkeys(made_up)]
+        return Trial(list(nodes), draft, samples, list(known), made_up_names)
+
+    def _compute_inputs(
+        self, inputs: Sequence[Value], known: KnownValues, made_up: list[Value]
     ) -> KnownValues:
+        """`known`, with the values of these inputs. Those that have to be made up are added to `made_up`."""
         try:
-            return {**known, **self.runner.evaluate(wanted, known, keep=False)}
+            return {**known, **self.runner.evaluate(inputs, known, keep=False)}
         except OpscopeError:
-            found = dict(known)
-        for value in sorted(wanted, key=lambda value: value.position):
+            pass  # some may still be computed one by one
+        values = dict(known)
+        for value in sorted(inputs, key=lambda value: value.position):
             try:
-                found |= self.runner.evaluate([value], found, keep=False)
-            except OpscopeError as error:  # it lies behind a node that the runtime cannot run either
-                found[value] = _stand_in(value, self._inferred(value), error)
-                invent(value)
-        return found
+                values |= self.runner.evaluate([value], values, keep=False)
+            except OpscopeError as error:  # it depends on a node that the runtime cannot run either
+                values[value] = _make_up_tensor(value, self._inferred_type(value), error)
+                made_up.append(value)
+        return values
 
-    def _observed_types(
-        self, values: Sequence[Value], known: KnownValues, types: dict[Value, ValueType]
-    ) -> dict[Value, ValueType]:
+    def _boundary_types(self, cut: Cut, known: Sequence[KnownValues]) -> dict[Value, ValueType]:
+        """The types to declare for the cut's weights, inputs and outputs."""
+        types = {value: value.type for value in cut.weights}
+        types |= {value: self._inferred_type(value) for value in cut.outputs}
+        types |= {value: self._input_type(value, known) for value in cut.inputs}
+        incomplete = [value for value in cut.outputs if not is_complete(types[value])]
+        if incomplete:
+            for value, run_type in self._types_from_run(incomplete, known[0]).items():
+                types[value] = fill_unknown(types[value], _without_sizes(run_type))
+        return types
+
+    def _input_type(self, value: Value, known: Sequence[KnownValues]) -> ValueType:
+        """The type of a cut's input. It has the samples' sizes only if the shapes are static."""
+        sample_type = _type_in_samples(value, known)
+        inferred = self._inferred_type(value)
+        if self._has_static_shapes:
+            input_type = fill_unknown(sample_type, inferred)
+        else:
+            input_type = fill_unknown(inferred, _without_sizes(sample_type))
+        return replace(input_type, dtype=inferred.dtype or sample_type.dtype)
+
+    def _inferred_type(self, value: Value) -> ValueType:
+        if self._inferred_types is None:
+            self._inferred_types = self._model.dialect.infer_types(self._model, self._static_types)
+        return self._inferred_types.of(value)
+
+    def _types_from_run(self, values: Sequence[Value], known: KnownValues) -> dict[Value, ValueType]:
+        """The types that the values have when they are computed. Empty if they cannot be."""
         try:
-            seen = {v: type_of(held) for v, held in self.runner.evaluate(values, known, keep=False).items()}
+            results = self.runner.evaluate(values, known, keep=False)
         except OpscopeError:
             return {}
-        return {
-            v: fill_unknown(types[v], replace(t, shape=t.shape and (None,) * len(t.shape)))
-            for v, t in seen.items()
-        }
+        return {value: type_of(data) for value, data in results.items()}
+
+    def _is_constant(self, value: Value, samples: Sequence[KnownValues]) -> bool:
+        """Whether a cut's input should become an initializer, as it depends on no input's values.
+
+        Compilers treat constants and inputs differently, so a failure may depend on this.
+        """
+        if value.producer is None:
+            return False
+        role = self._roles.get(value.producer, Role.COMPUTE)
+        if role is Role.COMPUTE or (role is Role.SHAPE and not self._has_static_shapes):
+            return False
+        data = samples[0][value]
+        data_type = type_of(data)
+        if data_type.kind != "tensor" or BITS.get(data_type.dtype or "", 0) < 8:
+            return False
+        return all(np.array_equal(data, sample[value]) for sample in samples[1:])
 
 
-class UncuttableError(OpscopeError):
-    """No value can be had for a cut."""
-
-
-def computing(nodes: Sequence[Node]) -> list[Node]:
+def removable_nodes(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes that the search chooses among: those that have an output and are not constants."""
     return [node for node in nodes if node.category != "constant" and node.writes()]
 
 
-def _results(nodes: Sequence[Node], kept: set[Node]) -> list[Value]:
-    """The graph's own outputs, and what none of the nodes reads. More would get in the way of fusions."""
-    read = {value for node in nodes for value in node.reads()}
-    ends = set(nodes[0].graph.outputs)
-    return [value for node in in_order(kept) for value in node.writes() if value in ends or value not in read]
+def _cut_around(nodes: Sequence[Node]) -> Cut:
+    """The cut that holds these nodes and the constant nodes that they read.
+
+    Its outputs are the graph's own, and what none of the nodes reads. More would get in the way of fusions.
+    """
+    kept = set(nodes)
+    consumed = {value for node in nodes for value in node.reads()}
+    graph_outputs = set(nodes[0].graph.outputs)
+    computed = [value for node in in_order(kept) for value in node.writes()]
+    outputs = [value for value in computed if value in graph_outputs or value not in consumed]
+    constant_nodes = {value.producer for value in consumed if value.is_stored and value.producer}
+    return cut_between((), outputs, within=kept | constant_nodes)
 
 
-def _stand_in(value: Value, held: ValueType, error: OpscopeError) -> Data:
-    if held.kind != "tensor" or held.dtype not in BITS or held.shape is None:
+def _type_in_samples(value: Value, samples: Sequence[KnownValues]) -> ValueType:
+    """The type that a value's data has in all the samples. For a container, the declared type comes first."""
+    contents = [sample[value] for sample in samples]
+    is_tensor = value.type.kind == "tensor" and all(isinstance(data, np.ndarray) for data in contents)
+    if not is_tensor and value.type.name:
+        return value.type
+    return reduce(common_type, map(type_of, contents))
+
+
+def _without_sizes(value_type: ValueType) -> ValueType:
+    """The type with the same rank, and every size unknown."""
+    if not value_type.shape:
+        return value_type
+    return replace(value_type, shape=(None,) * len(value_type.shape))
+
+
+def _make_up_tensor(value: Value, value_type: ValueType, error: OpscopeError) -> Data:
+    """Random floats or zeros, for a value that `error` kept from being computed. Open sizes become 1."""
+    if value_type.kind != "tensor" or value_type.dtype not in BITS or value_type.shape is None:
         raise UncuttableError(f"{quoted([value.name])} has no known type and cannot be computed: {error}")
-    shape = [dim if isinstance(dim, int) else 1 for dim in held.shape]
-    numbers = np.random.default_rng(0).random(shape) if is_float(held.dtype) else np.zeros(shape)
-    return np.asarray(numbers).astype(numpy_dtype(held.dtype))
+    shape = [dim if isinstance(dim, int) else 1 for dim in value_type.shape]
+    dtype = numpy_dtype(value_type.dtype)
+    if is_float(value_type.dtype):
+        return np.asarray(np.random.default_rng(0).random(shape)).astype(dtype)
+    return np.zeros(shape).astype(dtype)
