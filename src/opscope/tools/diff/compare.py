@@ -15,11 +15,11 @@ from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
 from opscope.graph.model import Graph, Model, Node, Overlay, Value
 from opscope.render.result import Picture, PictureMaker
-from opscope.tools.diff.changes import model_changes, model_notes, vertex_changes
 from opscope.tools.diff.edits import group_edits
 from opscope.tools.diff.matching.match_graph import Labels, Vertex, Web
 from opscope.tools.diff.matching.pairing import pair_webs
-from opscope.tools.diff.merged import Merger
+from opscope.tools.diff.merged_model import Merger
+from opscope.tools.diff.node_changes import model_changes, model_notes, vertex_changes
 from opscope.tools.diff.result import Change, ChangedNode, Diff, NodeName
 
 _HUES = {"+ added": 140, "− removed": 0, "~ changed": 42}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+from opscope.tools.diff.matching.edit_matcher import Spreader
 from opscope.tools.diff.matching.match_graph import EXACT, FORM, Vertex, Web
 from opscope.tools.diff.matching.partners import (
     Side,
@@ -16,7 +17,6 @@ from opscope.tools.diff.matching.partners import (
     pair_unique,
     unique_pairs,
 )
-from opscope.tools.diff.matching.propagate import Spreader
 
 
 def pair_webs(first: Web, second: Web) -> None:
