@@ -32,4 +32,6 @@ def diff(
         (False, ['MatMul', 'Softmax'])
     """
     with gc_paused():
-        return compare_models(read_model(a), read_model(b), not ignore_weights, progress or silently)
+        old = read_model(a)
+        new = read_model(b)
+        return compare_models(old, new, compare_weights=not ignore_weights, progress=progress or silently)

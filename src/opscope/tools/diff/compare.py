@@ -1,157 +1,138 @@
-"""From two models to a `Diff`."""
+"""From two models, `old` and `new`, to a `Diff`. The steps are:
+
+1. Pair the inputs and outputs of the two, by name or else by position.
+2. Make each model a `MatchGraph`, whose vertices are labelled by what they do and not by their names. This
+   reads the weights (`matching/match_graph.py`).
+3. Pair the vertices (`matching/pairing.py`). A node with no partner is added or removed.
+4. Find how paired nodes differ (`node_changes.py`), and how the models do as wholes (`model_changes.py`).
+5. Group the same edit in many places (`edits.py`).
+
+`text.py` words the result, and `picture.py` draws it if it is viewed.
+"""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from opscope.analysis.cuts import enclosing, graph_location
+from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import pair_up
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
-from opscope.graph.model import Graph, Model, Node, Overlay, Value
-from opscope.render.result import Picture, PictureMaker
+from opscope.graph.model import Graph, Model, Node
+from opscope.render.result import PictureMaker
 from opscope.tools.diff.edits import group_edits
-from opscope.tools.diff.matching.match_graph import Labels, Vertex, Web
-from opscope.tools.diff.matching.pairing import pair_webs
-from opscope.tools.diff.merged_model import Merger
-from opscope.tools.diff.node_changes import model_changes, model_notes, vertex_changes
+from opscope.tools.diff.matching.labels import Labeller
+from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph, Vertex
+from opscope.tools.diff.matching.pairing import pair_vertices
+from opscope.tools.diff.model_changes import find_model_changes, find_output_changes, uncounted_differences
+from opscope.tools.diff.node_changes import find_changed_vertices
+from opscope.tools.diff.picture import make_picture
 from opscope.tools.diff.result import Change, ChangedNode, Diff, NodeName
 
-_HUES = {"+ added": 140, "− removed": 0, "~ changed": 42}
-_MOST_OPENED = 6
+_PROGRESS_STEPS = 4
 
 
-def compare_models(a: Model, b: Model, with_weights: bool, progress: Progress) -> Diff:
-    if a.format != b.format:
-        raise OpscopeError(f"the models must be of one format, and these are {a.format} and {b.format}")
-    for model in (model for model in (a, b) if "nodes" in model.unknown and not model.graph.weights):
-        raise OpscopeError(
-            f"{model.path or 'a model'} does not reveal its nodes, so there is nothing to compare"
-        )
-    ends = {
-        "input": pair_up(a.graph.inputs, b.graph.inputs),
-        "output": pair_up(a.graph.outputs, b.graph.outputs),
-    }
-    labels = Labels(with_weights)
-    progress("Reading the first model's weights", 0, 4)
-    first = Web(a, labels, _end_keys(a, {}))
-    progress("Reading the second model's weights", 1, 4)
-    second = Web(b, labels, _end_keys(b, ends))
-    progress("Pairing the nodes", 2, 4)
-    pair_webs(first, second)
-    progress("Measuring the changes", 3, 4)
-    changed = {
-        v: found
-        for v in second.vertices
-        if v.partner and (found := vertex_changes(v.partner, v, first, second))
-    }
-    whole = [
-        *model_changes(a, b, ends, labels),
-        *(_end_change(v, found[0], b) for v, found in changed.items() if not v.node),
-    ]
-    name_of = _namer(a, b)
-    removed, added = (
-        [node for node, vertex in web.of.items() if not vertex.partner] for web in (first, second)
+def compare_models(old: Model, new: Model, *, compare_weights: bool, progress: Progress) -> Diff:
+    """Find all that differs between two models. Without `compare_weights`, only weights' types count."""
+    _require_comparable(old, new)
+    interface = InterfacePairs(
+        inputs=pair_up(old.graph.inputs, new.graph.inputs),
+        outputs=pair_up(old.graph.outputs, new.graph.outputs),
     )
-    altered = [
-        ChangedNode(name.node, name.op, name.graph, name_of(vertex.partner.node).node, changes)
-        for vertex, changes in changed.items()
-        if vertex.node and vertex.partner and vertex.partner.node and (name := name_of(vertex.node))
-    ]
-    edits = group_edits(first, second, changed, name_of)
-    notes = [*model_notes(a, b), *["the values of weights"] * (not with_weights)]
-    warnings = [
-        f"{os.path.basename(model.path or 'model')}: {warning}"
-        for model in (a, b)
-        for warning in model.warnings
-    ]
-    if "weights" in a.unknown | b.unknown:
-        warnings.append("these files do not reveal their weights, so those are not compared")
-    marks = dict.fromkeys(added, "+ added") | dict.fromkeys(removed, "− removed")
+
+    labeller = Labeller(compare_weights)
+    progress("Reading the first model's weights", 0, _PROGRESS_STEPS)
+    old_graph = MatchGraph(old, labeller, interface)
+    progress("Reading the second model's weights", 1, _PROGRESS_STEPS)
+    new_graph = MatchGraph(new, labeller, interface)
+
+    progress("Pairing the nodes", 2, _PROGRESS_STEPS)
+    pair_vertices(old_graph, new_graph)
+    removed = old_graph.unpaired_nodes()
+    added = new_graph.unpaired_nodes()
+
+    progress("Measuring the changes", 3, _PROGRESS_STEPS)
+    changes_by_vertex = find_changed_vertices(old_graph, new_graph)
+    model_changes = find_model_changes(old, new, interface, labeller)
+    model_changes += find_output_changes(changes_by_vertex, new)
+
+    name_of = _NodeNamer(old, new).name_of
+    changed = _changed_nodes(changes_by_vertex, name_of)
+    edits = group_edits(old_graph, new_graph, changes_by_vertex, name_of)
+
     result = Diff(
-        a.path,
-        b.path,
-        not (whole or added or removed or altered),
-        len(second.of) - len(added) - len(altered),
-        whole,
-        [*map(name_of, added)],
-        [*map(name_of, removed)],
-        altered,
-        [edit for edit, _ in edits],
-        notes,
-        list(dict.fromkeys(warnings)),
+        a=old.path,
+        b=new.path,
+        equivalent=not (model_changes or added or removed or changed),
+        unchanged=len(new_graph.vertex_of) - len(added) - len(changed),
+        model=model_changes,
+        added=list(map(name_of, added)),
+        removed=list(map(name_of, removed)),
+        changed=changed,
+        edits=[edit.group for edit in edits],
+        notes=uncounted_differences(old, new, compare_weights),
+        warnings=_collect_warnings(old, new),
     )
-    merge = partial(Merger, a, b, first, second, ends["input"])
-    result._picture = PictureMaker(partial(_picture, merge, marks, changed, [node for _, node in edits]))
+    focus = [edit.first_node for edit in edits]
+    result._picture = PictureMaker(
+        partial(make_picture, old_graph, new_graph, interface, changes_by_vertex, focus)
+    )
     return result
 
 
-def _end_keys(model: Model, ends: Mapping[str, Mapping[Value, Value]]) -> dict[tuple[str, Value], Hashable]:
-    """Both models' inputs and outputs go by the first's names."""
-    sides = {"input": model.graph.inputs, "output": model.graph.outputs}
-    return {(kind, v): ends.get(kind, {}).get(v, v).name for kind, values in sides.items() for v in values}
+def _require_comparable(old: Model, new: Model) -> None:
+    if old.format != new.format:
+        raise OpscopeError(f"the models must be of one format, and these are {old.format} and {new.format}")
+    for model in (old, new):
+        if "nodes" in model.unknown and not model.graph.weights:
+            name = model.path or "a model"
+            raise OpscopeError(f"{name} does not reveal its nodes, so there is nothing to compare")
 
 
-def _end_change(vertex: Vertex, change: Change, b: Model) -> Change:
-    """A graph's output that is taken from elsewhere, or is another stored tensor."""
-    name = next(value.name for value in vertex.operands if value)
-    origins = [
-        _origin_text(side, text) for side, text in ((vertex.partner, change.before), (vertex, change.after))
-    ]
-    if vertex.graph is b.graph:
-        return replace(change, kind="output", name=name, before=origins[0], after=origins[1])
-    return Change("function", f"{vertex.graph.name}, result {name}", *origins)
+class _NodeNamer:
+    """Names the nodes of both models for the result."""
 
+    def __init__(self, old: Model, new: Model) -> None:
+        self._main_graph_of = {graph: model.graph for model in (old, new) for graph in model.graphs()}
+        self._modules = ModulePaths()
+        self._name_counts: dict[Graph, Counter[str]] = {}
 
-def _origin_text(output: Vertex | None, otherwise: str | None) -> str | None:
-    source = output.sources[0] if output else None
-    return (
-        f"result {output.slots[0]} of {source.node.label}" if output and source and source.node else otherwise
-    )
-
-
-def _namer(a: Model, b: Model) -> Callable[[Node], NodeName]:
-    homes = {graph: model.graph for model in (a, b) for graph in model.graphs()}
-    modules = ModulePaths()
-    counts: dict[Graph, Counter[str]] = {}
-
-    def name_of(node: Node) -> NodeName:
+    def name_of(self, node: Node) -> NodeName:
+        """The node's name and location. It goes by its number, as `Conv#12`, if its name is not unique."""
         graph = node.graph
-        if graph not in counts:
-            counts[graph] = Counter(other.name for other in graph.nodes)
-        label = node.label if counts[graph][node.name] == 1 else node.numbered
+        if graph not in self._name_counts:
+            self._name_counts[graph] = Counter(other.name for other in graph.nodes)
+        is_unique = self._name_counts[graph][node.name] == 1
         return NodeName(
-            label, node.op, graph_location(graph, homes[graph]), _module=modules.if_recorded(node)
+            node=node.label if is_unique else node.numbered,
+            op=node.op,
+            graph=graph_location(graph, self._main_graph_of[graph]),
+            _module=self._modules.if_recorded(node),
         )
 
-    return name_of
+
+def _changed_nodes(
+    changes_by_vertex: Mapping[Vertex, list[Change]], name_of: Callable[[Node], NodeName]
+) -> list[ChangedNode]:
+    changed = []
+    for vertex, changes in changes_by_vertex.items():
+        if vertex.node and vertex.partner and vertex.partner.node:
+            new = name_of(vertex.node)
+            old = name_of(vertex.partner.node)
+            changed.append(ChangedNode(new.node, new.op, new.graph, was=old.node, changes=changes))
+    return changed
 
 
-def _picture(
-    merge: Callable[[], Merger],
-    marks: Mapping[Node, str],
-    changed: Mapping[Vertex, list[Change]],
-    firsts: Sequence[Node],
-) -> Picture:
-    merger = merge()
-    remarks = {
-        vertex.node: "\n".join(map(str, changes)) for vertex, changes in changed.items() if vertex.node
-    }
-    marks = {**marks, **dict.fromkeys(remarks, "~ changed")}
-    edited = {enclosing(node.graph)[-1].name: node for node in marks}
-    for node, copy in merger.nodes.items():
-        if node.callee and node.callee.name in edited and not copy.subgraphs and node not in marks:
-            marks[node], remarks[node] = "~ changed", "Its function differs. The first call shows how."
-    shown = {merger.nodes[node]: mark for node, mark in marks.items() if node in merger.nodes}
-    words = {merger.nodes[node]: remark for node, remark in remarks.items() if node in merger.nodes}
-    overlay = Overlay("Changes", dict.fromkeys(shown, 1), "sum", "count", "", words, shown, _HUES)
-    return Picture(
-        merger.model,
-        [overlay],
-        [merger.nodes[node] for node in firsts[:_MOST_OPENED] if node in merger.nodes],
-    )
+def _collect_warnings(old: Model, new: Model) -> list[str]:
+    """The warnings from reading the models, each once and with its file's name."""
+    warnings = []
+    for model in (old, new):
+        file_name = os.path.basename(model.path or "model")
+        warnings += [f"{file_name}: {warning}" for warning in model.warnings]
+    if "weights" in old.unknown | new.unknown:
+        warnings.append("these files do not reveal their weights, so those are not compared")
+    return list(dict.fromkeys(warnings))

@@ -1,4 +1,4 @@
-"""One graph to look at: the second model, with the nodes that it lacks put back in."""
+"""One model to look at: a copy of the new one, with the removed nodes put back in."""
 
 from __future__ import annotations
 
@@ -10,128 +10,208 @@ from opscope.graph.model import AttributeValue, Dialect, Graph, Model, Node, Typ
 from opscope.graph.quantity import Quantity
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
-from opscope.tools.diff.matching.match_graph import Web
+from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph
 
 
-class Merger(Dialect):
-    """Also the merged model's dialect. Each copy has its original as `origin`, which answers for it."""
+def merge_models(
+    old: MatchGraph, new: MatchGraph, interface: InterfacePairs
+) -> tuple[Model, dict[Node, Node]]:
+    """The merged model, and its copy of each node of the new model and of each removed one."""
+    merger = _Merger(old, new, interface)
+    return merger.merge(), merger.node_copies
 
-    def __init__(self, a: Model, b: Model, first: Web, second: Web, inputs: Mapping[Value, Value]) -> None:
-        self._models, self._first, self._second = (a, b), first, second
-        self._ids = count()
-        self._types = Types()
-        self._originals: dict[Value, Value] = {}
-        self._values: dict[Value, Value] = {}
-        self._twins = {old: new for new, old in inputs.items()}
-        """From the first model's values to the second's."""
-        self._functions = {function.name: function for function in a.functions}
-        self._opened: set[Graph] = set()
-        self.nodes: dict[Node, Node] = {}
-        root = Graph(b.graph.name, self, None)
-        self._pending: list[tuple[Graph | None, Graph | None, Graph]] = [(a.graph, b.graph, root)]
-        for graphs in self._pending:
-            self._copy_graph(*graphs)
-        for original, copy in self.nodes.items():
-            copy.inputs = [value and self._value(value, copy.graph) for value in self._operands(original)]
-        self.model = Model(b.format, link(root), path=b.path, unknown=b.unknown)
 
-    def _copy_graph(self, old: Graph | None, new: Graph | None, into: Graph) -> None:
-        if old and new and into.owner:
-            self._twins |= dict(zip(old.inputs, new.inputs))
-        for graph in filter(None, (new, old)):
-            for node in graph.nodes:
-                vertex = (self._second if graph is new else self._first).of.get(node)
-                twin = vertex.partner.node if vertex and vertex.partner else None
-                if twin and graph is old:
-                    self._twins |= {
-                        ours: theirs for ours, theirs in zip(node.outputs, twin.outputs) if ours and theirs
-                    }
-                elif vertex:
-                    self._copy_node(node, twin, graph is new, into)
-            into.inputs += [self._value(value, into) for value in graph.inputs if value not in self._twins]
-            names = {value.name for value in into.outputs}
-            kept = graph.outputs if not (old and new) or graph is new else [] if into.owner else graph.outputs
-            into.outputs += [self._value(value, into) for value in kept if value.name not in names]
+class _Merger:
+    """Copies the graphs of two matched models into one."""
 
-    def _copy_node(self, node: Node, twin: Node | None, is_new: bool, into: Graph) -> None:
-        copy = self.nodes[node] = Node(
-            next(self._ids), node.name, node.op, node.domain, node.category, into, node
-        )
-        into.nodes.append(copy)
-        copy.outputs = [value and self._value(value, into) for value in node.outputs]
+    def __init__(self, old: MatchGraph, new: MatchGraph, interface: InterfacePairs) -> None:
+        self._old = old
+        self._new = new
+        self._old_functions = {function.name: function for function in old.model.functions}
+        self._old_to_new = {old_input: new_input for new_input, old_input in interface.inputs.items()}
+        """For the old model's values, their counterparts in the new one."""
+        self.node_copies: dict[Node, Node] = {}
+        self._value_copies: dict[Value, Value] = {}
+        self._original_values: dict[Value, Value] = {}
+        self._dialect = _MergedDialect(old.model, new.model, self._original_values, self._old_to_new)
+        self._node_ids = count()
+        self._drawn_functions: set[Graph] = set()
+        self._graph_queue: list[tuple[Graph | None, Graph | None, Graph]] = []
+        """An old graph, a new graph, and the empty one to merge them into. Either model may lack its own."""
+
+    def merge(self) -> Model:
+        """Make the merged model."""
+        old, new = self._old.model, self._new.model
+        root = Graph(new.graph.name, self._dialect, origin=None)
+        self._graph_queue.append((old.graph, new.graph, root))
+        for old_graph, new_graph, merged in self._graph_queue:  # it grows as subgraphs are met
+            self._merge_graphs(old_graph, new_graph, merged)
+        # Inputs come last, since only then is the counterpart of each old value known.
+        for original, copy in self.node_copies.items():
+            copy.inputs = self._copy_values(self._inputs_to_draw(original), copy.graph)
+        return Model(new.format, link(root), path=new.path, unknown=new.unknown)
+
+    def _merge_graphs(self, old: Graph | None, new: Graph | None, merged: Graph) -> None:
+        """Copy all of the new graph, and then what only the old one has."""
+        is_nested_pair = False
+        if old and new and merged.owner:
+            is_nested_pair = True
+            self._old_to_new.update(zip(old.inputs, new.inputs))
+        for graph in (new, old):
+            if graph is None:
+                continue
+            self._copy_nodes(graph, merged, is_old=graph is old, is_new=graph is new)
+            for value in graph.inputs:
+                if value not in self._old_to_new:
+                    merged.inputs.append(self._copy_value(value, merged))
+            # Of two nested graphs only the new one's outputs are drawn, as their names need not agree.
+            if graph is new or not is_nested_pair:
+                names = {value.name for value in merged.outputs}
+                for value in graph.outputs:
+                    if value.name not in names:
+                        merged.outputs.append(self._copy_value(value, merged))
+
+    def _copy_nodes(self, graph: Graph, merged: Graph, is_old: bool, is_new: bool) -> None:
+        """Copy a graph's nodes, except old ones with a partner, whose outputs become the partner's."""
+        match_graph = self._new if is_new else self._old
+        for node in graph.nodes:
+            vertex = match_graph.vertex_of.get(node)
+            if vertex is None:
+                continue  # a constant, which is copied if a node reads it
+            partner = vertex.partner.node if vertex.partner else None
+            if partner and is_old:
+                for old_output, new_output in zip(node.outputs, partner.outputs):
+                    if old_output and new_output:
+                        self._old_to_new[old_output] = new_output
+                continue
+            copy = self._copy_node(node, merged)
+            if node.subgraphs or node.callee:
+                self._queue_bodies(node, partner, copy, is_new)
+
+    def _copy_node(self, node: Node, merged: Graph) -> Node:
+        """Copy a node with its outputs, but not yet its inputs or subgraphs."""
+        copy = Node(next(self._node_ids), node.name, node.op, node.domain, node.category, merged, origin=node)
+        self.node_copies[node] = copy
+        merged.nodes.append(copy)
+        copy.outputs = self._copy_values(node.outputs, merged)
         for value in copy.writes():
             value.producer = copy
-        olds = {graph.name: graph for graph in (twin.subgraphs if twin else ())}
-        bodies = [(olds.get(graph.name), graph) if is_new else (graph, None) for graph in node.subgraphs]
-        if is_new and node.callee and node.callee not in self._opened:  # the first call shows the function
-            self._opened.add(node.callee)
-            bodies = [(self._functions.get(node.callee.name), node.callee)]
-        for old, new in bodies:
-            inner = Graph(next(graph.name for graph in (new, old) if graph), self, None, copy)
-            copy.subgraphs = [*copy.subgraphs, inner]
-            self._pending.append((old, new, inner))
+        return copy
 
-    def _operands(self, node: Node) -> list[Value | None]:
-        """A node that stays also reads what it read from removed nodes, lest those lead nowhere."""
-        twin = self._second.of[node].partner if node in self._second.of else None
-        pairs = zip(twin.node.inputs, twin.sources) if twin and twin.node else ()
-        return [*node.inputs, *(value for value, source in pairs if source and source.partner is None)]
+    def _queue_bodies(self, node: Node, partner: Node | None, copy: Node, is_new: bool) -> None:
+        """Give the copy a graph for each of the node's subgraphs, or for its function at the first call."""
+        if not is_new:
+            for subgraph in node.subgraphs:
+                self._queue_subgraph(copy, subgraph.name, subgraph, None)
+        elif node.callee and node.callee not in self._drawn_functions:
+            function = node.callee
+            self._drawn_functions.add(function)
+            self._queue_subgraph(copy, function.name, self._old_functions.get(function.name), function)
+        else:
+            old_subgraphs = {}
+            if partner:
+                old_subgraphs = {subgraph.name: subgraph for subgraph in partner.subgraphs}
+            for subgraph in node.subgraphs:
+                self._queue_subgraph(copy, subgraph.name, old_subgraphs.get(subgraph.name), subgraph)
 
-    def _value(self, value: Value, graph: Graph) -> Value:
-        value = self._twins.get(value, value)
-        if value not in self._values:
-            weight = value.graph.dialect.literal(value) if value.is_stored else None
-            copy = self._values[value] = Value(value.name, graph, None, value.type, value.weight)
-            self._originals[copy] = value
-            graph.weights += [copy] * bool(value.weight)
-            if weight and not value.weight and value.producer:  # a constant that is too small for a weight
-                copy.producer = Node(
-                    next(self._ids),
-                    "",
-                    value.producer.op,
-                    "",
-                    "constant",
-                    graph,
-                    value.producer,
-                    outputs=[copy],
-                )
-                graph.nodes.append(copy.producer)
-        return self._values[value]
+    def _queue_subgraph(self, owner: Node, name: str, old: Graph | None, new: Graph | None) -> None:
+        merged = Graph(name, self._dialect, origin=None, owner=owner)
+        owner.subgraphs = [*owner.subgraphs, merged]
+        self._graph_queue.append((old, new, merged))
+
+    def _inputs_to_draw(self, node: Node) -> list[Value | None]:
+        """A node's inputs, and what it used to read from removed nodes, so that those lead somewhere."""
+        inputs = list(node.inputs)
+        vertex = self._new.vertex_of.get(node)
+        if vertex and vertex.partner and vertex.partner.node:
+            for value, producer in zip(vertex.partner.node.inputs, vertex.partner.producers):
+                if producer and producer.partner is None:
+                    inputs.append(value)
+        return inputs
+
+    def _copy_values(self, values: Sequence[Value | None], merged: Graph) -> list[Value | None]:
+        return [None if value is None else self._copy_value(value, merged) for value in values]
+
+    def _copy_value(self, value: Value, merged: Graph) -> Value:
+        """The one copy of a value and its counterpart, which is made in `merged` if there is none yet."""
+        value = self._old_to_new.get(value, value)
+        if value in self._value_copies:
+            return self._value_copies[value]
+        copy = Value(value.name, merged, type=value.type, weight=value.weight)
+        self._value_copies[value] = copy
+        self._original_values[copy] = value
+        if value.weight:
+            merged.weights.append(copy)
+        elif value.producer and value.is_stored and value.graph.dialect.literal(value):
+            # A constant that is too small to count as a weight needs its node.
+            copy.producer = Node(
+                id=next(self._node_ids),
+                name="",
+                op=value.producer.op,
+                domain="",
+                category="constant",
+                graph=merged,
+                origin=value.producer,
+                outputs=[copy],
+            )
+            merged.nodes.append(copy.producer)
+        return copy
+
+
+class _MergedDialect(Dialect):
+    """Passes each question about a copy on to its original. A node's original is its `origin`."""
+
+    def __init__(
+        self,
+        old: Model,
+        new: Model,
+        original_values: Mapping[Value, Value],
+        old_to_new: Mapping[Value, Value],
+    ) -> None:
+        self._models = (old, new)
+        self._original_values = original_values
+        self._old_to_new = old_to_new
+        self._original_types = Types()
+        """The types of both models' own values, from the latest inference."""
 
     def files(self) -> list[str]:
         return [path for model in self._models for path in model.dialect.files()]
 
     def attributes(self, node: Node) -> Mapping[str, AttributeValue]:
-        return _original(node).attributes
+        original: Node = node.origin
+        return original.attributes
 
     def key_attributes(self, node: Node) -> str:
-        return _original(node).graph.dialect.key_attributes(node.origin)
+        return _original_dialect(node).key_attributes(node.origin)
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
-        return _original(node).graph.dialect.scope(node.origin)
+        return _original_dialect(node).scope(node.origin)
 
     def source(self, node: Node) -> Sequence[str]:
-        return _original(node).graph.dialect.source(node.origin)
+        return _original_dialect(node).source(node.origin)
 
     def literal(self, value: Value) -> Weight | None:
-        original = self._originals.get(value)
-        return original.graph.dialect.literal(original) if original else None
+        original = self._original_values.get(value)
+        if original is None:
+            return None
+        return original.graph.dialect.literal(original)
 
     def infer_types(
         self, model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None = None
     ) -> Types:
-        given = {self._originals[value]: held for value, held in fixed.items()}
-        given |= {old: given[new] for old, new in self._twins.items() if new in given}
-        self._types = Types()
-        for side in self._models:
-            own = {value: given[value] for value in side.graph.inputs if value in given}
-            self._types.inferred |= side.dialect.infer_types(side, own).inferred
-        return Types({copy: self._types.of(original) for copy, original in self._originals.items()})
+        # Each model infers its own types, with the fixed ones applied to the inputs of both.
+        types = {self._original_values[copy]: value_type for copy, value_type in fixed.items()}
+        types |= {old: types[new] for old, new in self._old_to_new.items() if new in types}
+        self._original_types = Types()
+        for original in self._models:
+            input_types = {value: types[value] for value in original.graph.inputs if value in types}
+            self._original_types.inferred |= original.dialect.infer_types(original, input_types).inferred
+        return Types({copy: self._original_types.of(value) for copy, value in self._original_values.items()})
 
     def macs(self, node: Node, types: Types) -> Quantity:
-        return _original(node).graph.dialect.macs(node.origin, self._types)
+        return _original_dialect(node).macs(node.origin, self._original_types)
 
 
-def _original(node: Node) -> Node:
-    original: Node = node.origin
-    return original
+def _original_dialect(copy: Node) -> Dialect:
+    original: Node = copy.origin
+    return original.graph.dialect

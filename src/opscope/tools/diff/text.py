@@ -1,107 +1,166 @@
-"""A Diff as terminal text."""
+"""A `Diff` as terminal text: the verdict, the changes of the model, and the edits of its nodes."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
 from opscope.render.terminal import Cell, Style, shorten
-from opscope.tools.diff.result import Change, Diff, EditGroup
+from opscope.tools.diff.result import Change, Diff, EditGroup, NodeName
 
-_MOST_EDITS = 10
-_MOST_MODEL_ROWS = 8
-_MOST_CHANGES = 3
+# What fits a screen. These limits do not apply to a report in full.
+_MAX_MODEL_ROWS = 8
+_MAX_EDITS = 10
+_MAX_CHANGES_PER_EDIT = 3
+
+_EDIT_MARGIN = 12
+"""The columns that an edit's indent, sign and count take."""
+_UNLIMITED_WIDTH = 10_000
+_MIN_PLACE_WIDTH = 20
+
 _SIGNS = {"added": ("+", "good"), "removed": ("-", "bad"), "replaced": ("~", "op"), "changed": ("~", "op")}
 
 
 def report_lines(result: Diff, style: Style) -> Iterator[str]:
-    in_full = style.in_full
-    yield from style.table(
-        [[("A", "dim"), result.a or "model"], [("B", "dim"), result.b or "model"]], "<<", ""
-    )
+    """The lines that `opscope diff` prints."""
+    paths: list[list[Cell]] = [[("A", "dim"), result.a or "model"], [("B", "dim"), result.b or "model"]]
+    yield from style.table(paths, "<<", indent="")
     yield ""
-    if result.equivalent:
-        yield (
-            style("Equivalent", "good")
-            + f"  {plural(result.unchanged, 'node')}, the same but for names and order"
-        )
-    else:
-        counts = {"added": len(result.added), "removed": len(result.removed), "changed": len(result.changed)}
-        parts = [
-            f"{count:,} {word}" for word, count in (counts | {"the same": result.unchanged}).items() if count
-        ]
-        yield style("Different", "bad") + f"  nodes: {', '.join(parts) or 'none'}"
+    yield _verdict(result, style)
     if result.model:
         yield ""
         yield style.heading("Model")
-        yield from _model_rows(result.model, style, in_full)
+        yield from _model_lines(result.model, style)
     if result.edits:
         yield ""
         yield style.heading("Nodes")
-        shown = result.edits if in_full else result.edits[:_MOST_EDITS]
-        yield from style.table(
-            [row for edit in shown for row in _edit_rows(edit, style.width - 12, in_full)], "<><"
-        )
-        if rest := result.edits[len(shown) :]:
-            places = plural(sum(len(edit.places) for edit in rest), "place")
-            yield style(
-                f"  and {plural(len(rest), 'smaller edit')} in {places}; {style.all_rows} lists them", "dim"
-            )
+        yield from _edit_lines(result.edits, style)
     if result.notes:
         yield ""
         yield style(f"Not counted: {'; '.join(result.notes)}", "dim")
 
 
-def _model_rows(changes: list[Change], style: Style, in_full: bool) -> Iterator[str]:
-    groups: dict[object, list[Change]] = {}
-    for at, change in enumerate(changes):
-        key = change.kind, re.sub(r"\d+", "", change.name), change.before, change.after
-        groups.setdefault(at if in_full else key, []).append(change)
-    shown = list(groups.values())[: None if in_full else _MOST_MODEL_ROWS]
+def _verdict(result: Diff, style: Style) -> str:
+    if result.equivalent:
+        nodes = plural(result.unchanged, "node")
+        return f"{style('Equivalent', 'good')}  {nodes}, the same but for names and order"
+    counts = {
+        "added": len(result.added),
+        "removed": len(result.removed),
+        "changed": len(result.changed),
+        "the same": result.unchanged,
+    }
+    parts = [f"{count:,} {word}" for word, count in counts.items() if count]
+    return f"{style('Different', 'bad')}  nodes: {', '.join(parts) or 'none'}"
+
+
+def _model_lines(changes: list[Change], style: Style) -> Iterator[str]:
+    if style.in_full:
+        groups = [[change] for change in changes]
+    else:
+        groups = _group_numbered_changes(changes)[:_MAX_MODEL_ROWS]
+    yield from style.table([_model_row(group) for group in groups], "<<<<")
+    hidden_count = len(changes) - sum(map(len, groups))
+    if hidden_count:
+        yield style(f"  and {hidden_count:,} more; {style.all_rows} lists them", "dim")
+
+
+def _group_numbered_changes(changes: list[Change]) -> list[list[Change]]:
+    """Group the changes that differ only in the numbers in their names, as `past.0` and `past.1` do."""
+    groups: dict[Hashable, list[Change]] = {}
+    for change in changes:
+        key = (change.kind, re.sub(r"\d+", "", change.name), change.before, change.after)
+        groups.setdefault(key, []).append(change)
+    return list(groups.values())
+
+
+def _model_row(group: list[Change]) -> list[Cell]:
+    change = group[0]
+    if change.before is None:
+        sign = _SIGNS["added"]
+    elif change.after is None:
+        sign = _SIGNS["removed"]
+    else:
+        sign = _SIGNS["changed"]
+    name = change.name
+    if len(group) > 1:
+        name += f" and {len(group) - 1:,} like it"
+    text = change.before or change.after or ""
+    if change.before and change.after:
+        text = change.outcome()
+    return [sign, (change.kind, "dim"), name, text]
+
+
+def _edit_lines(edits: list[EditGroup], style: Style) -> Iterator[str]:
+    if style.in_full:
+        shown, width = edits, _UNLIMITED_WIDTH
+    else:
+        shown, width = edits[:_MAX_EDITS], style.width - _EDIT_MARGIN
     rows: list[list[Cell]] = []
-    for first, *others in shown:
-        sign = _SIGNS["added" if first.before is None else "removed" if first.after is None else "changed"]
-        text = first.outcome() if first.before and first.after else first.before or first.after or ""
-        rows.append(
-            [sign, (first.kind, "dim"), first.name + f" and {len(others):,} like it" * bool(others), text]
-        )
-    yield from style.table(rows, "<<<<")
-    if rest := len(changes) - sum(map(len, shown)):
-        yield style(f"  and {rest:,} more; {style.all_rows} lists them", "dim")
+    for edit in shown:
+        rows.append(_title_row(edit, width))
+        rows += [["", "", (text, "op")] for text in _change_texts(edit, width, style.in_full)]
+        rows += [["", "", (text, "dim")] for text in _place_texts(edit.places, width, style.in_full)]
+    yield from style.table(rows, "<><")
+
+    hidden = edits[len(shown) :]
+    if hidden:
+        smaller_edits = plural(len(hidden), "smaller edit")
+        places = plural(sum(len(edit.places) for edit in hidden), "place")
+        yield style(f"  and {smaller_edits} in {places}; {style.all_rows} lists them", "dim")
 
 
-def _edit_rows(edit: EditGroup, width: int, in_full: bool) -> Iterator[list[Cell]]:
-    sides = (
-        [edit.after] if edit.kind == "changed" and edit.before == edit.after else [edit.before, edit.after]
-    )
-    room = 10_000 if in_full else width
-    before = _operators(sides[0], room // 2 if sides[-1] and len(sides) > 1 else room)
-    title = " → ".join(
-        filter(None, (before, *(_operators(side, room - len(before) - 3) for side in sides[1:])))
-    )
-    count = f"×{len(edit.places):,}" * (len(edit.places) > 1)
-    yield [_SIGNS[edit.kind], (count, "heading"), (title, "heading")]
-    changes = [change for change in edit.changes if change.kind != "operator"]
-    if (
-        edit.before != edit.after and not in_full
-    ):  # another operator has other attributes as a matter of course
+def _title_row(edit: EditGroup, width: int) -> list[Cell]:
+    """An edit's sign, how often it was made, and its operators: `~  ×36  MatMul → MatMulInteger, Cast`."""
+    count = ""
+    if len(edit.places) > 1:
+        count = f"×{len(edit.places):,}"
+    if not edit.after or (edit.kind == "changed" and edit.before == edit.after):
+        title = _operator_list(edit.before, width)
+    else:
+        before = _operator_list(edit.before, width // 2)
+        after = _operator_list(edit.after, width - len(before) - len(" → "))
+        title = " → ".join(filter(None, (before, after)))
+    return [_SIGNS[edit.kind], (count, "heading"), (title, "heading")]
+
+
+def _operator_list(ops: list[str], width: int) -> str:
+    """Operators with their counts, as in `Cast, 2 Mul, …`: as many as fit the width, and at least one."""
+    words = []
+    for op, count in Counter(ops).items():
+        words.append(f"{count:,} {op}" if count > 1 else op)
+    text = ", ".join(words)
+    while len(words) > 1 and len(text) > width:
+        words.pop()
+        text = ", ".join([*words, "…"])
+    return text
+
+
+def _change_texts(edit: EditGroup, width: int, in_full: bool) -> list[str]:
+    changes = [change for change in edit.changes if change.kind != "operator"]  # the title shows that
+    if in_full:
+        return [shorten(str(change), width) for change in changes]
+    if edit.before != edit.after:
+        # Another operator has other attributes as a matter of course.
         changes = [change for change in changes if change.kind != "attribute"]
-    for change in changes[: None if in_full else _MOST_CHANGES]:
-        yield ["", "", (shorten(str(change), room), "op")]
-    if len(changes) > _MOST_CHANGES and not in_full:
-        yield ["", "", (f"and {plural(len(changes) - _MOST_CHANGES, 'more change')}", "op")]
-    for place in edit.places[: None if in_full else 1]:
-        more = f" and {len(edit.places) - 1:,} more" * (len(edit.places) > 1 and not in_full)
-        where = with_module(place.node, place._module) + f" in {place.graph}" * bool(place.graph)
-        yield ["", "", (f"at {shorten(where, max(20, room - len(more) - 3), keep_end=True)}{more}", "dim")]
+    texts = [shorten(str(change), width) for change in changes[:_MAX_CHANGES_PER_EDIT]]
+    if len(changes) > _MAX_CHANGES_PER_EDIT:
+        texts.append(f"and {plural(len(changes) - _MAX_CHANGES_PER_EDIT, 'more change')}")
+    return texts
 
 
-def _operators(ops: list[str], width: int) -> str:
-    words = [f"{count:,} {op}" if count > 1 else op for op, count in Counter(ops).items()]
-    kept = len(words)
-    while kept > 1 and len(", ".join(words[:kept])) + 3 * (kept < len(words)) > width:
-        kept -= 1
-    return ", ".join([*words[:kept], *["…"] * (kept < len(words))])
+def _place_texts(places: list[NodeName], width: int, in_full: bool) -> Iterator[str]:
+    """A line for each place, or else one for the first that counts the others."""
+    others = ""
+    if not in_full and len(places) > 1:
+        others = f" and {len(places) - 1:,} more"
+        places = places[:1]
+    name_width = max(_MIN_PLACE_WIDTH, width - len("at ") - len(others))
+    for place in places:
+        name = with_module(place.node, place._module)
+        if place.graph:
+            name += f" in {place.graph}"
+        yield f"at {shorten(name, name_width, keep_end=True)}{others}"

@@ -1,4 +1,4 @@
-"""Stored tensors by their content, streamed."""
+"""Hashing and comparing the values of weights, a chunk at a time so that none has to fit in memory."""
 
 from __future__ import annotations
 
@@ -14,62 +14,91 @@ from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import BITS, is_float
 from opscope.graph.weights import Weight
 
+_STRING_KINDS = "OSUT"
+"""numpy's kinds of array that hold strings. Their bytes are pointers or padding, and not just the text."""
+
 
 @dataclass(frozen=True, slots=True)
 class Distance:
+    """How far apart the values of two tensors are."""
+
     differing: int
-    relative: float
-    """The L2 norm of the difference over that of the first tensor."""
-    largest: float
+    """How many elements differ. NaN counts as equal to NaN."""
+    relative_error: float
+    """The L2 norm of the difference, over that of the old tensor's finite elements."""
+    largest_error: float
 
 
 def digest(weight: Weight) -> bytes:
-    hashed = hashlib.sha256()
+    """A hash of the weight's values, which for a sparse tensor takes in their indices."""
+    hasher = hashlib.sha256()
     try:
         for part in weight.parts():
             for chunk in part.chunks():
-                if chunk.dtype.kind in "OSUT":
-                    hashed.update("".join(map(ascii, chunk.tolist())).encode())
+                if chunk.dtype.kind in _STRING_KINDS:
+                    hasher.update("".join(map(ascii, chunk.tolist())).encode())
                 else:
-                    hashed.update(chunk.tobytes())
+                    hasher.update(chunk.tobytes())
     except OpscopeError as error:
-        raise OpscopeError(
-            f"{str(error).rstrip('.')}. `ignore_weights=True` compares all but their values"
-        ) from None
-    return hashed.digest()
+        problem = str(error).rstrip(".")
+        raise OpscopeError(f"{problem}. `ignore_weights=True` compares all but their values") from None
+    return hasher.digest()
 
 
-def distance(first: Weight, second: Weight) -> Distance | None:
-    """None unless both are dense real numbers of one shape. Integer codes are not compared with floats."""
-    both = (first, second)
-    if first.shape != second.shape or is_float(first.dtype) != is_float(second.dtype):
+def measure_distance(old: Weight, new: Weight) -> Distance | None:
+    """Compare two weights element by element.
+
+    Returns None unless both are dense real numbers of one shape. Integer codes are not compared with floats.
+    """
+    are_floats = is_float(old.dtype)
+    if old.shape != new.shape or are_floats != is_float(new.dtype):
         return None
-    if any(w.dtype not in BITS or "complex" in w.dtype or len(w.parts()) > 1 for w in both):
+    if not _is_dense_and_real(old) or not _is_dense_and_real(new):
         return None
-    differing, error, norm, largest = 0, 0.0, 0.0, 0.0
+
+    differing = 0
+    squared_error = squared_norm = largest_error = 0.0
     with np.errstate(all="ignore"):
-        for ours, theirs in _in_step(first.chunks(), second.chunks()):
-            a, b = ours.astype(np.float64), theirs.astype(np.float64)
-            unequal = (a != b) & ~(np.isnan(a) & np.isnan(b)) if is_float(first.dtype) else ours != theirs
-            gaps = np.nan_to_num(np.abs(a[unequal] - b[unequal]), nan=np.inf, posinf=np.inf)
-            differing += len(gaps)
-            error += float(np.square(gaps).sum())
-            norm += float(np.square(a[np.isfinite(a)]).sum())
-            largest = max(largest, float(gaps.max(initial=0)))
-    return Distance(differing, (error / norm) ** 0.5 if norm else np.inf if error else 0.0, largest)
+        for old_chunk, new_chunk in _aligned_chunks(old.chunks(), new.chunks()):
+            old_floats = old_chunk.astype(np.float64)
+            new_floats = new_chunk.astype(np.float64)
+            if are_floats:
+                unequal = (old_floats != new_floats) & ~(np.isnan(old_floats) & np.isnan(new_floats))
+            else:
+                unequal = old_chunk != new_chunk  # float64 would round large integers together
+            errors = np.abs(old_floats[unequal] - new_floats[unequal])
+            errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+            differing += len(errors)
+            squared_error += float(np.square(errors).sum())
+            squared_norm += float(np.square(old_floats[np.isfinite(old_floats)]).sum())
+            largest_error = max(largest_error, float(errors.max(initial=0)))
+    return Distance(differing, _relative_error(squared_error, squared_norm), largest_error)
 
 
-def _in_step(
-    first: Iterator[NDArray[Any]], second: Iterator[NDArray[Any]]
+def _is_dense_and_real(weight: Weight) -> bool:
+    return weight.dtype in BITS and "complex" not in weight.dtype and len(weight.parts()) <= 1
+
+
+def _relative_error(squared_error: float, squared_norm: float) -> float:
+    if squared_norm:
+        return float((squared_error / squared_norm) ** 0.5)
+    if squared_error:
+        return np.inf  # any change to a tensor of zeros
+    return 0.0
+
+
+def _aligned_chunks(
+    old_chunks: Iterator[NDArray[Any]], new_chunks: Iterator[NDArray[Any]]
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    """Chunks of equal length from two streams that are cut at different places."""
-    theirs: NDArray[Any] = np.empty(0)
-    for ours in first:
-        while len(ours):
-            if not len(theirs):
-                if (following := next(second, None)) is None:
+    """Pairs of chunks of equal length, from two streams that are cut at different places."""
+    new: NDArray[Any] = np.empty(0)
+    for old in old_chunks:
+        while len(old):
+            if not len(new):
+                following = next(new_chunks, None)
+                if following is None:
                     return
-                theirs = following
-            length = min(len(ours), len(theirs))
-            yield ours[:length], theirs[:length]
-            ours, theirs = ours[length:], theirs[length:]
+                new = following
+            length = min(len(old), len(new))
+            yield old[:length], new[:length]
+            old, new = old[length:], new[length:]

@@ -1,254 +1,325 @@
-"""Pairing what lies between edits: each pair proposes its neighbours, and the best-supported goes first."""
+"""Pairing what lies between edits: each pair proposes its neighbours, and the best-supported goes first.
+
+A mismatch is what a report would have to list: a vertex with no partner, or a pair whose vertices differ.
+The search looks for a matching with few of them, and does not prove that there is none with fewer.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Container, Hashable
 from random import Random
 
-from opscope.analysis.align.propagation import NeighbourhoodHashes, Propagator
-from opscope.tools.diff.matching.match_graph import EXACT, FORM, Vertex
+from opscope.analysis.align.propagation import Propagator
+from opscope.tools.diff.matching.labels import STRUCTURAL
+from opscope.tools.diff.matching.match_graph import Vertex
 from opscope.tools.diff.matching.partners import (
-    Side,
-    free,
-    join,
-    sources_of,
-    unique_pairs,
-    users_of,
+    KeyFunction,
+    consumers_of,
+    find_unique_pairs,
+    pair_if_unpaired,
+    producers_of,
+    unpaired,
 )
-from opscope.tools.diff.matching.wiring import differs
+from opscope.tools.diff.matching.scoring import (
+    MAX_FAN_OUT,
+    MAX_LOOK_PAST,
+    MIN_SCORE,
+    NEIGHBOURHOOD_HOPS,
+    PairScorer,
+    exact_label,
+)
+from opscope.tools.diff.matching.wiring import partners_differ
 
-_REACH = 3
-_WIDEST_FAN = 64
-_LEAST_SCORE = 2.5
-_ROUNDS = 4
-_RADII = (2, 2, 4, 4, 4, 4, 8, 8, 8, 16, 16, 16, 32, 32)
-_MOST_FAULTS = 100
-_EFFORT = 20_000
-"""How many vertices may be paired anew in all."""
+_MAX_ROUNDS = 4
+_MIN_SHARE_OF_KEPT_NAMES = 0.9
+"""Names are trusted if this share of the pairs so far have the same name."""
+
+_REMATCH_RADII = (2, 2, 4, 4, 4, 4, 8, 8, 8, 16, 16, 16, 32, 32)
+"""In hops around a mismatch, one for each attempt. A radius repeats because each attempt has other noise."""
+_MAX_MISMATCHES_TO_REMATCH = 100
+_MAX_REMATCHED_VERTICES = 20_000
+"""How many vertices may be paired anew, in all attempts together."""
+_MAX_REGION_SIZE = _MAX_REMATCHED_VERTICES // 20
+"""A region with more vertices than this grows no further."""
+_MAX_NOISE = 2
+"""How many points chance may add to a score or take from it while a region is paired anew."""
 
 
-class Spreader(Propagator[Vertex]):
-    def __init__(self, first: Side, second: Side) -> None:
+class EditMatcher(Propagator[Vertex]):
+    """Pairs the vertices that are still unpaired. In a pair, `a` is the old vertex and `b` the new one."""
+
+    def __init__(self, old_vertices: list[Vertex], new_vertices: list[Vertex]) -> None:
         super().__init__()
-        self.first, self.second = first, second
-        self._whims: dict[tuple[Vertex, Vertex], float] | None = None
-        self._open: Container[Vertex] = ()
-        self._random = Random(0)
-        self._seconds = set(second)
-        self._hashes = NeighbourhoodHashes[Vertex](lambda vertex: vertex.labels[EXACT], sources_of, users_of)
-        self._copies = Counter(vertex.labels[EXACT] for vertex in (*first, *second))
+        self._old_vertices = old_vertices
+        self._new_vertices = new_vertices
+        self._in_new_model = set(new_vertices)
+        self._scorer = PairScorer(old_vertices, new_vertices)
+        self._hashes = self._scorer.hashes
+        self._random = Random(0)  # a fixed seed, so that the same models always give the same report
+        self._reopened: Container[Vertex] | None = None
+        """While a region is paired anew, the only vertices that may be paired."""
+        self._noise: dict[tuple[Vertex, Vertex], float] = {}
+        """While a region is paired anew, what chance adds to each proposal's score."""
 
-    def spread(self) -> None:
-        for b in dict.fromkeys(near for v in free(self.second) for near in (*sources_of(v), *users_of(v))):
-            if b.partner is not None:
-                self.propose_neighbours(b.partner, b)
-        landmarks: list[Callable[[Vertex], Hashable]] = [
-            lambda vertex: vertex.labels[EXACT] if self._copies[vertex.labels[EXACT]] == 2 else None,
-            _name,
-            lambda vertex: (self._hashes.of(vertex, _REACH), self._hashes.of(vertex, -_REACH)),
-            lambda vertex: self._hashes.of(vertex, -_REACH),
-            lambda vertex: self._hashes.of(vertex, _REACH),
-            lambda vertex: vertex.labels[EXACT],
-            lambda vertex: vertex.labels[FORM],
-        ]
-        # Where names have held so far, namesakes compete from the start. Otherwise a lookalike one step
-        # past an edit would take their place.
-        kept = [_name(b) == _name(b.partner) for b in self.second if b.node and b.partner]
-        if sum(kept) >= 0.9 * len(kept):
-            self._offer_unique(_name)
-        for _ in range(_ROUNDS):
-            before = len(free(self.second))
-            for key_of in landmarks:
-                self._offer_unique(key_of)
+    def match(self) -> None:
+        """Grow the matching from the pairs that there are, and from vertices that a key singles out."""
+        neighbours: dict[Vertex, None] = {}
+        for vertex in unpaired(self._new_vertices):
+            for neighbour in (*producers_of(vertex), *consumers_of(vertex)):
+                neighbours[neighbour] = None
+        for new in neighbours:
+            if new.partner is not None:
+                self.propose_neighbours(new.partner, new)
+
+        # Where names have been kept so far, namesakes compete from the start. Otherwise a lookalike one
+        # step past an edit would take their place.
+        if self._are_names_kept():
+            self._propose_by_unique_key(_op_and_name)
+        for _ in range(_MAX_ROUNDS):
+            unpaired_before = len(unpaired(self._new_vertices))
+            for key_of in self._seed_keys():
+                self._propose_by_unique_key(key_of)
                 self.propagate()
-            if len(free(self.second)) == before:
+            if len(unpaired(self._new_vertices)) == unpaired_before:
                 break
-        _pair_replaced(self.second)
+        _pair_replaced_operators(self._new_vertices)
 
-    def reconsider(self) -> None:
-        """Among like nodes one wrong choice makes one edit look like several. So where faults lie close
-        together, the region is paired anew with some chance in it, and the result kept if it has fewer."""
-        faults = self._faults([*free(self.first), *self.second])
-        effort = 0
-        if not 1 < len(faults) <= _MOST_FAULTS:
-            return
-        faults = [
-            fault for fault in faults if len(set(faults).intersection(_around([fault], _RADII[-1]))) > 1
+    def _are_names_kept(self) -> bool:
+        is_kept = [
+            _op_and_name(new) == _op_and_name(new.partner)
+            for new in self._new_vertices
+            if new.node and new.partner
         ]
-        for radius in _RADII:
-            done: dict[Vertex, None] = {}
-            for fault in faults:
-                if fault not in done and effort < _EFFORT:
-                    region = _around([fault], radius)
-                    done |= dict.fromkeys(region)
-                    effort += self._try_again(region)
-            faults = self._faults(_around([*faults, *done], 1))
+        return is_kept.count(True) >= _MIN_SHARE_OF_KEPT_NAMES * len(is_kept)
 
-    def _try_again(self, region: Side) -> int:
-        border = _around(region, 1)
-        if (before := len(self._faults(border))) < 2:
+    def _seed_keys(self) -> list[KeyFunction]:
+        """The keys that may single out a pair far from any other, the most reliable first."""
+        hash_of = self._hashes.of
+        downstream, upstream = NEIGHBOURHOOD_HOPS, -NEIGHBOURHOOD_HOPS
+        return [
+            self._scorer.unique_label,
+            _op_and_name,
+            lambda vertex: (hash_of(vertex, downstream), hash_of(vertex, upstream)),
+            lambda vertex: hash_of(vertex, upstream),
+            lambda vertex: hash_of(vertex, downstream),
+            exact_label,
+            lambda vertex: vertex.labels[STRUCTURAL],
+        ]
+
+    def _propose_by_unique_key(self, key_of: KeyFunction) -> None:
+        for old, new in find_unique_pairs(unpaired(self._old_vertices), unpaired(self._new_vertices), key_of):
+            self.propose(old, new)
+
+    def rematch_crowded_regions(self) -> None:
+        """Pair anew where mismatches lie close together, and keep each result that has fewer.
+
+        Among like nodes, one wrong choice makes one edit look like several. Noise in the scores lets each
+        attempt choose otherwise.
+        """
+        mismatches = self._find_mismatches([*unpaired(self._old_vertices), *self._new_vertices])
+        if not 1 < len(mismatches) <= _MAX_MISMATCHES_TO_REMATCH:
+            return
+        mismatches = _without_isolated(mismatches)
+        rematched_count = 0
+        for radius in _REMATCH_RADII:
+            visited: dict[Vertex, None] = {}
+            for mismatch in mismatches:
+                if mismatch not in visited and rematched_count < _MAX_REMATCHED_VERTICES:
+                    region = _region_around([mismatch], radius)
+                    visited |= dict.fromkeys(region)
+                    rematched_count += self._rematch(region)
+            mismatches = self._find_mismatches(_region_around([*mismatches, *visited], 1))
+
+    def _rematch(self, region: list[Vertex]) -> int:
+        """Pair one region anew, and undo that unless it is better. Returns how many vertices were tried."""
+        with_border = _region_around(region, 1)
+        mismatches_before = len(self._find_mismatches(with_border))
+        if mismatches_before < 2:
             return 0
-        partners = {vertex: vertex.partner for vertex in region if vertex.node or not vertex.partner}
-        for vertex in partners:
+
+        # Inputs and outputs keep the partners that they have.
+        former_partners = {vertex: vertex.partner for vertex in region if vertex.node or not vertex.partner}
+        for vertex in former_partners:
             vertex.partner = None
-        self._whims, self._open = {}, partners
-        for b in border:
-            if b.partner is not None and b in self._seconds:
-                self.propose_neighbours(b.partner, b)
+        self._reopened = former_partners
+        self._noise = {}
+        for vertex in with_border:
+            if vertex.partner is not None and vertex in self._in_new_model:
+                self.propose_neighbours(vertex.partner, vertex)
         self.propagate()
-        _pair_replaced([vertex for vertex in partners if vertex in self._seconds], partners)
-        if len(self._faults(border)) >= before:
-            for vertex, partner in partners.items():
+        reopened_new = [vertex for vertex in former_partners if vertex in self._in_new_model]
+        _pair_replaced_operators(reopened_new, allowed=former_partners)
+
+        if len(self._find_mismatches(with_border)) >= mismatches_before:
+            for vertex, partner in former_partners.items():
                 vertex.partner = partner
         return len(region)
 
-    def _faults(self, vertices: Side) -> Side:
-        return [
-            vertex
-            for vertex in dict.fromkeys(vertices)
-            if vertex.partner is None or (vertex in self._seconds and differs(vertex.partner, vertex))
-        ]
+    def _find_mismatches(self, vertices: list[Vertex]) -> list[Vertex]:
+        """The vertices with no partner, and the new vertex of each pair that differs."""
+        mismatches = []
+        for vertex in dict.fromkeys(vertices):
+            partner = vertex.partner
+            if partner is None or (vertex in self._in_new_model and partners_differ(partner, vertex)):
+                mismatches.append(vertex)
+        return mismatches
+
+    # What `Propagator` asks of a subclass.
+
+    def score(self, a: Vertex, b: Vertex) -> float:
+        noise = self._noise[a, b] if self._noise else 0.0
+        return self._scorer.score(a, b, noise)
 
     def is_enough(self, score: float) -> bool:
-        return score >= _LEAST_SCORE
+        return score >= MIN_SCORE
 
     def is_paired(self, vertex: Vertex) -> bool:
         return vertex.partner is not None
 
     def pair(self, a: Vertex, b: Vertex) -> None:
-        join(a, b)
-
-    def propose_neighbours(self, a: Vertex, b: Vertex) -> None:
-        for onward in (sources_of, users_of):
-            ours, theirs = free(onward(a)), free(onward(b))
-            if ours and theirs:
-                self._propose_among(ours, theirs)
-                if len(ours) + len(theirs) < _WIDEST_FAN:  # past a node that is added, removed or replaced
-                    ours_far, theirs_far = (
-                        [far for near in side for far in free(onward(near)[:8])] for side in (ours, theirs)
-                    )
-                    self._propose_among(ours, theirs_far)
-                    self._propose_among(ours_far, theirs)
-                    self._propose_among(ours_far, theirs_far)
-
-    def _propose_among(self, ours: Side, theirs: Side) -> None:
-        by_op: dict[str, tuple[Side, Side]] = {}
-        for at, side in enumerate((ours, theirs)):
-            for vertex in dict.fromkeys(side):
-                by_op.setdefault(vertex.op, ([], []))[at].append(vertex)
-        for rivals, others in by_op.values():
-            if len(rivals) * len(others) <= _WIDEST_FAN:
-                for a in rivals:
-                    for b in others:
-                        self.propose(a, b)
-            else:  # a mask that feeds every layer tells none of them apart; only dead ends go by it
-                self._propose_dead_ends(rivals, others)
-
-    def _propose_dead_ends(self, ours: Side, theirs: Side) -> None:
-        waiting: dict[Hashable, Side] = {}
-        for a in (a for a in ours if not a.users or _is_dead(a)):
-            waiting.setdefault((a.labels, self._hashes.of(a, _REACH), self._hashes.of(a, -1)), []).append(a)
-        for b in theirs if waiting else ():
-            if twins := waiting.get((b.labels, self._hashes.of(b, _REACH), self._hashes.of(b, -1))):
-                self.propose(twins.pop(), b)
-
-    def _offer_unique(self, key_of: Callable[[Vertex], Hashable]) -> None:
-        for b, a in unique_pairs(free(self.first), free(self.second), key_of).items():
-            self.propose(a, b)
+        pair_if_unpaired(a, b)
 
     def propose(self, a: Vertex, b: Vertex, bonus: float = 0) -> None:
-        if self._whims is not None:
-            if a not in self._open or b not in self._open:
+        if self._reopened is not None:
+            if a not in self._reopened or b not in self._reopened:
                 return
-            self._whims.setdefault((a, b), self._random.uniform(-2, 2))
+            self._noise.setdefault((a, b), self._random.uniform(-_MAX_NOISE, _MAX_NOISE))
         super().propose(a, b, bonus)
 
-    def score(self, a: Vertex, b: Vertex) -> float:
-        """Each link that the pair would keep counts for it, and each that it would break against it."""
-        score = self._whims[a, b] if self._whims else 0.0
-        if a.labels[EXACT] == b.labels[EXACT]:
-            score += 4 if self._copies[a.labels[EXACT]] == 2 else 2
-        elif a.labels[FORM] == b.labels[FORM]:
-            score += 1
-        if a.node and b.node and a.node.name and a.node.name == b.node.name:
-            score += 1.6
-        for at, source in enumerate(b.sources):
-            twin = source and source.partner
-            own = a.sources[at] if at < len(a.sources) else None
-            if twin and twin is own:
-                score += 2.5
-            elif twin and twin in a.sources:
-                score += 1.5
-            elif twin and own and own.partner:
-                score -= 1.5
-            elif _leads_to(own, twin) or _leads_to(source, own and own.partner):
-                score += 1.5
-            elif source and not twin and any(_leads_to(own, far.partner) for far in sources_of(source)):
-                score += 1.2
-        kept = broken = 0.0
-        for user, at in b.users[:_WIDEST_FAN]:
-            if (twin := user.partner) is not None:
-                own = twin.sources[at] if at < len(twin.sources) else None
-                kept += 2.5 if own is a else 1.5 if a in twin.sources or _leads_to(own, a) else 0
-                broken += 1.5 * (own is not None and own.partner is not None and a not in twin.sources)
+    def propose_neighbours(self, a: Vertex, b: Vertex) -> None:
+        for neighbours_of in (producers_of, consumers_of):
+            old_near = unpaired(neighbours_of(a))
+            new_near = unpaired(neighbours_of(b))
+            if not old_near or not new_near:
+                continue
+            self._propose_same_operators(old_near, new_near)
+            if len(old_near) + len(new_near) < MAX_FAN_OUT:
+                # Look past a node that is added, removed or replaced.
+                old_far = _unpaired_beyond(old_near, neighbours_of)
+                new_far = _unpaired_beyond(new_near, neighbours_of)
+                self._propose_same_operators(old_near, new_far)
+                self._propose_same_operators(old_far, new_near)
+                self._propose_same_operators(old_far, new_far)
+
+    def _propose_same_operators(self, old_vertices: list[Vertex], new_vertices: list[Vertex]) -> None:
+        """Propose each old vertex with each new one of the same operator, unless they are too many."""
+        by_op: dict[str, tuple[list[Vertex], list[Vertex]]] = {}
+        for old in dict.fromkeys(old_vertices):
+            old_group, _ = by_op.setdefault(old.op, ([], []))
+            old_group.append(old)
+        for new in dict.fromkeys(new_vertices):
+            if new.op in by_op:
+                _, new_group = by_op[new.op]
+                new_group.append(new)
+
+        for old_group, new_group in by_op.values():
+            if len(old_group) * len(new_group) <= MAX_FAN_OUT:
+                for old in old_group:
+                    for new in new_group:
+                        self.propose(old, new)
             else:
-                beyond = [near for far, _ in user.users[:8] if far.partner for near in far.partner.sources]
-                kept += 1.5 if a in beyond else 1.2 * any(_leads_to(near, a) for near in beyond)
-        score += min(kept, 7.5) - min(broken, 3)
-        return score + 0.6 * self._hashes.hops_alike(a, b, _REACH)
+                # A mask that feeds every layer tells none of them apart. Only dead ends are paired by it.
+                self._propose_dead_ends(old_group, new_group)
+
+    def _propose_dead_ends(self, old_vertices: list[Vertex], new_vertices: list[Vertex]) -> None:
+        """Propose each old vertex that leads to no output with one new vertex that looks the same."""
+        dead_ends: dict[Hashable, list[Vertex]] = {}
+        for old in old_vertices:
+            if not old.consumers or _leads_to_no_output(old):
+                dead_ends.setdefault(self._dead_end_key(old), []).append(old)
+        if not dead_ends:
+            return
+        for new in new_vertices:
+            lookalikes = dead_ends.get(self._dead_end_key(new))
+            if lookalikes:
+                self.propose(lookalikes.pop(), new)
+
+    def _dead_end_key(self, vertex: Vertex) -> Hashable:
+        """The vertex's labels, with its neighbourhood downstream and its direct producers."""
+        return vertex.labels, self._hashes.of(vertex, NEIGHBOURHOOD_HOPS), self._hashes.of(vertex, -1)
 
 
-def _name(vertex: Vertex) -> Hashable:
-    return (vertex.op, vertex.node.name) if vertex.node and vertex.node.name else None
+def _op_and_name(vertex: Vertex) -> Hashable:
+    """None unless the vertex is a node with a name."""
+    if vertex.node and vertex.node.name:
+        return vertex.op, vertex.node.name
+    return None
 
 
-def _around(start: Side, radius: int) -> Side:
-    """On both sides. The many readers of one tensor are not each other's neighbours."""
-    found = dict.fromkeys([*start, *(vertex.partner for vertex in start if vertex.partner)])
-    frontier = list(found)
+def _unpaired_beyond(vertices: list[Vertex], neighbours_of: Callable[[Vertex], list[Vertex]]) -> list[Vertex]:
+    """The unpaired vertices one step further in the same direction."""
+    beyond = []
+    for vertex in vertices:
+        beyond += unpaired(neighbours_of(vertex)[:MAX_LOOK_PAST])
+    return beyond
+
+
+def _without_isolated(mismatches: list[Vertex]) -> list[Vertex]:
+    """The mismatches that have another one within the largest radius."""
+    all_mismatches = set(mismatches)
+    crowded = []
+    for mismatch in mismatches:
+        nearby = all_mismatches.intersection(_region_around([mismatch], _REMATCH_RADII[-1]))
+        if len(nearby) > 1:
+            crowded.append(mismatch)
+    return crowded
+
+
+def _region_around(start: list[Vertex], radius: int) -> list[Vertex]:
+    """The vertices within `radius` hops of these, with their partners, in both models."""
+    region = dict.fromkeys(_with_partners(start))
+    frontier = list(region)
     for _ in range(radius):
-        near = [
-            n
-            for v in frontier
-            for n in (*sources_of(v), *(users_of(v) if len(v.users) < _WIDEST_FAN or radius == 1 else ()))
-        ]
-        frontier = [
-            n for n in dict.fromkeys([*near, *(n.partner for n in near if n.partner)]) if n not in found
-        ]
-        found |= dict.fromkeys(frontier)
-        if len(found) > _EFFORT // 20:
+        neighbours = []
+        for vertex in frontier:
+            neighbours += producers_of(vertex)
+            # The many consumers of one tensor are not each other's neighbours.
+            if len(vertex.consumers) < MAX_FAN_OUT or radius == 1:
+                neighbours += consumers_of(vertex)
+        frontier = [vertex for vertex in dict.fromkeys(_with_partners(neighbours)) if vertex not in region]
+        region |= dict.fromkeys(frontier)
+        if len(region) > _MAX_REGION_SIZE:
             break
-    return list(found)
+    return list(region)
 
 
-def _leads_to(unpaired: Vertex | None, source: Vertex | None) -> bool:
-    return bool(unpaired and source and unpaired.partner is None and source in unpaired.sources)
+def _with_partners(vertices: list[Vertex]) -> list[Vertex]:
+    return vertices + [vertex.partner for vertex in vertices if vertex.partner]
 
 
-def _is_dead(vertex: Vertex) -> bool:
-    """As far as a short walk tells."""
-    reached = [vertex]
-    for near in reached:
-        if near.node is None or len(reached) > _WIDEST_FAN:
+def _leads_to_no_output(start: Vertex) -> bool:
+    """Whether a short walk downstream comes to an end without meeting a graph's output."""
+    queue = [start]
+    for vertex in queue:
+        if vertex.node is None or len(queue) > MAX_FAN_OUT:
             return False
-        reached += users_of(near)[:_WIDEST_FAN]
+        queue += consumers_of(vertex)[:MAX_FAN_OUT]
     return True
 
 
-def _pair_replaced(second: Side, among: Container[Vertex] | None = None) -> None:
-    """A node of another operator in the very same place is a change, not a removal and an addition."""
-    for b in free(second):
-        user, at = next(((user, at) for user, at in b.users if user.partner), (None, 0))
-        twin = user and user.partner
-        a = twin.sources[at] if twin and at < len(twin.sources) else None
-        if (
-            a
-            and a.node
-            and b.node
-            and (among is None or a in among)
-            and all(near.partner for near in (*sources_of(a), *sources_of(b)))
-        ):
-            same_sources = {near.partner for near in sources_of(b)} == set(sources_of(a))
-            if same_sources and {near.partner for near in users_of(b)} == set(users_of(a)):
-                join(a, b)
+def _pair_replaced_operators(new_vertices: list[Vertex], allowed: Container[Vertex] | None = None) -> None:
+    """Pair nodes that have the very same neighbours, whatever their operators.
+
+    Such a node is a change, not a removal and an addition. `allowed` limits which old vertices are paired.
+    """
+    for new in unpaired(new_vertices):
+        old = _old_vertex_in_place_of(new)
+        if old is None or old.node is None or new.node is None:
+            continue
+        if (allowed is None or old in allowed) and _have_same_neighbours(old, new):
+            pair_if_unpaired(old, new)
+
+
+def _old_vertex_in_place_of(new: Vertex) -> Vertex | None:
+    """What the first paired consumer of a new vertex reads in its place in the old model."""
+    for consumer, index in new.consumers:
+        if consumer.partner:
+            return consumer.partner.producer_at(index)
+    return None
+
+
+def _have_same_neighbours(old: Vertex, new: Vertex) -> bool:
+    """Whether the new vertex's producers and consumers are the partners of the old one's."""
+    if {producer.partner for producer in producers_of(new)} != set(producers_of(old)):
+        return False
+    return {consumer.partner for consumer in consumers_of(new)} == set(consumers_of(old))

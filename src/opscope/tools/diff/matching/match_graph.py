@@ -1,181 +1,208 @@
-"""A model as one flat web of vertices that says nothing of names or order.
+"""A model as one flat graph for matching, in which the names and the order of nodes play no part.
 
-Nested graphs hang on the node that holds them: it reads their inputs and results. Constants are no
-vertices, but part of the label of each node that reads them.
+There is a vertex for each node, in nested graphs and functions too, and for each input and output of the
+main graph or a function. A control node, such as an If, reads the outputs and inputs of its subgraphs as
+further operands. Weights and constants get no vertex: they are part of the labels of the nodes that
+read them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from opscope.graph.model import AttributeValue, Graph, Model, Node, Value
-from opscope.graph.weights import Weight
-from opscope.tools.diff.weights import digest
+from opscope.graph.model import Graph, Model, Node, Value
+from opscope.tools.diff.matching.labels import Labeller
 
-EXACT, FORM = 0, 1
-Key = tuple[Hashable, Hashable]
-"""Something exactly, and without its weights' values."""
+_NOT_STORED = -1
+"""The label of an operand that is neither a weight nor a constant."""
+_NO_PRODUCER = (None, 0)
+
+
+class InterfacePairs(NamedTuple):
+    """For the inputs and outputs of the new model's main graph, their counterparts in the old model."""
+
+    inputs: Mapping[Value, Value]
+    outputs: Mapping[Value, Value]
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Vertex:
+    """A node, or a graph's input or output, with its edges and its partner in the other model."""
+
     node: Node | None
-    """None for a graph's input or output."""
+    """None for a graph's input or output, and for a value that nothing defines."""
     op: str
+    """With its domain. Without a node it says what the vertex stands for, such as `input x`."""
     graph: Graph
     operands: Sequence[Value | None]
     labels: tuple[int, int] = (0, 0)
-    """Equal for nodes that do the same: exactly, and but for their weights' values."""
-    sources: list[Vertex | None] = field(default_factory=list)
-    """For each operand. None if it is stored or omitted."""
-    slots: list[int] = field(default_factory=list)
-    """Which of the source's results each operand is."""
-    stored: list[Hashable] = field(default_factory=list)
-    """For each operand its content if it is stored, else -1, or None if it is omitted."""
-    users: list[tuple[Vertex, int]] = field(default_factory=list)
-    """With the place of the operand."""
+    """The exact and the structural label of its operator, attributes and stored operands together."""
+    producers: list[Vertex | None] = field(default_factory=list)
+    """For each operand, the vertex that makes it. None if it is stored or omitted."""
+    output_indices: list[int] = field(default_factory=list)
+    """For each operand, which of its producer's outputs it is."""
+    operand_labels: list[Hashable] = field(default_factory=list)
+    """For each operand, its exact label if it is stored, None if it is omitted, and else `_NOT_STORED`."""
+    consumers: list[tuple[Vertex, int]] = field(default_factory=list)
+    """The vertices that read its outputs, each with the index of that operand."""
     partner: Vertex | None = None
+    """The vertex of the other model that it is paired with."""
+
+    def producer_at(self, index: int) -> Vertex | None:
+        """The producer of an operand. None also if there is no such operand."""
+        if index < len(self.producers):
+            return self.producers[index]
+        return None
 
 
-class Labels:
-    """Shared by both models, so that equal things get equal numbers."""
+class MatchGraph:
+    """The vertices of one model."""
 
-    def __init__(self, with_weights: bool) -> None:
-        self.with_weights = with_weights
-        self._numbers: dict[Hashable, int] = {}
-        self._stored: dict[Value, Key | None] = {}
-        self._by_signature: dict[Hashable, Key] = {}
-
-    def number(self, key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
-
-    def stored(self, value: Value) -> Key | None:
-        node = value.producer
-        if value.weight is None and (node is None or node.category != "constant"):
-            return None
-        if value not in self._stored:
-            signature = node and value.weight is None and ("constant", node.graph.dialect.signature(node))
-            if signature and signature[1] is not None and signature in self._by_signature:
-                self._stored[value] = self._by_signature[signature]
-            elif (literal := value.graph.dialect.literal(value)) is None:
-                self._stored[value] = None
-            else:
-                key = self._weight(literal, self.with_weights or value.weight is None)
-                self._stored[value] = self._by_signature[signature] = key
-        return self._stored[value]
-
-    def attributes(self, node: Node) -> Key:
-        signature = node.graph.dialect.signature(node)
-        if signature is None or signature not in self._by_signature:
-            keys = sorted((name, self.attribute(held)) for name, held in node.attributes.items())
-            exact, form = (self.number(tuple((name, key[at]) for name, key in keys)) for at in (0, 1))
-            self._by_signature[signature] = exact, form
-        return self._by_signature[signature]
-
-    def attribute(self, held: AttributeValue) -> Key:
-        if isinstance(held, Weight):
-            return self._weight(held, self.with_weights or held.size <= 1)
-        if isinstance(held, Graph):
-            return "graph", "graph"  # its nodes are vertices of their own
-        if isinstance(held, list | tuple) and any(isinstance(item, Weight | Graph) for item in held):
-            exact, form = zip(*map(self.attribute, held))
-            return exact, form
-        text = repr(held)  # so that NaN equals NaN
-        return text, text
-
-    def _weight(self, weight: Weight, with_values: bool) -> Key:
-        form = weight.dtype, weight.shape
-        return self.number((form, with_values and digest(weight))), self.number(form)
-
-
-class Web:
-    def __init__(self, model: Model, labels: Labels, ends: Mapping[tuple[str, Value], Hashable]) -> None:
-        """`ends` says which of the main graph's inputs and outputs correspond to the other model's."""
-        self.labels, self._main = labels, model.graph
+    def __init__(self, model: Model, labeller: Labeller, interface: InterfacePairs) -> None:
+        self.model = model
+        self.labeller = labeller
         self.vertices: list[Vertex] = []
-        """Each after those that it reads, as far as cycles allow."""
-        self.of: dict[Node, Vertex] = {}
-        self._made: dict[Value, tuple[Vertex, int]] = {}
-        for root in (model.graph, *(function for function in model.functions if not function.is_listed_only)):
-            is_main = root is model.graph
-            for at, value in enumerate(root.inputs):
-                self._end("input", ends["input", value] if is_main else (root.name, at), root, value)
-            self._enter(root)
-            for at, value in enumerate(root.outputs):
-                self._end("output", ends["output", value] if is_main else (root.name, at), root, value)
+        """Each comes after those that it reads, as far as cycles allow."""
+        self.vertex_of: dict[Node, Vertex] = {}
+        self._producer_of: dict[Value, tuple[Vertex, int]] = {}
+        """Each value's vertex, and which of that vertex's outputs it is."""
+
+        self._add_main_graph(model.graph, interface)
+        for function in model.functions:
+            if not function.is_listed_only:
+                self._add_function(function)
         for vertex in self.vertices:
-            self._connect(vertex)
+            self._connect_and_label(vertex)
 
-    def home(self, root: Graph) -> str | None:
-        """A function's name, or None for the main graph."""
-        return None if root is self._main else root.name
+    def function_name(self, root: Graph) -> str | None:
+        """The name of a graph that is a function's body, or None for the main graph."""
+        if root is self.model.graph:
+            return None
+        return root.name
 
-    def _end(self, kind: str, key: Hashable, graph: Graph, value: Value) -> None:
-        vertex = Vertex(None, f"{kind} {key}", graph, [value] if kind == "output" else ())
+    def unpaired_nodes(self) -> list[Node]:
+        """The nodes that have no partner in the other model."""
+        return [node for node, vertex in self.vertex_of.items() if not vertex.partner]
+
+    def _add_main_graph(self, graph: Graph, interface: InterfacePairs) -> None:
+        # Inputs and outputs go by the old model's names, so that a renamed one still finds its partner.
+        for value in graph.inputs:
+            self._add_input(f"input {interface.inputs.get(value, value).name}", graph, value)
+        self._add_nodes(graph)
+        for value in graph.outputs:
+            self._add_output(f"output {interface.outputs.get(value, value).name}", graph, value)
+
+    def _add_function(self, function: Graph) -> None:
+        for index, value in enumerate(function.inputs):
+            self._add_input(f"input {(function.name, index)}", function, value)
+        self._add_nodes(function)
+        for index, value in enumerate(function.outputs):
+            self._add_output(f"output {(function.name, index)}", function, value)
+
+    def _add_input(self, op: str, graph: Graph, value: Value) -> None:
+        vertex = Vertex(None, op, graph, operands=())
         self.vertices.append(vertex)
-        if kind != "output":
-            self._made[value] = vertex, 0
+        self._producer_of[value] = vertex, 0
 
-    def _enter(self, root: Graph) -> None:
-        pending: list[tuple[Iterator[Node], Node | None]] = [(self._nodes(root), None)]
-        while pending:
-            for node in pending[-1][0]:
+    def _add_output(self, op: str, graph: Graph, value: Value) -> None:
+        self.vertices.append(Vertex(None, op, graph, operands=[value]))
+
+    def _add_nodes(self, root: Graph) -> None:
+        """Add the nodes of a graph and of all that is nested in it, each control node after its contents."""
+        label_stored_value = self.labeller.label_stored_value
+        # A stack in place of recursion, since graphs may be nested deeply.
+        stack: list[tuple[Iterator[Node], Node | None]] = [(self._enter_graph(root), None)]
+        while stack:
+            remaining, control_node = stack[-1]
+            for node in remaining:
                 if node.subgraphs:
-                    pending.append(((inner for g in node.subgraphs for inner in self._nodes(g)), node))
+                    inner_nodes = (inner for graph in node.subgraphs for inner in self._enter_graph(graph))
+                    stack.append((inner_nodes, node))
                     break
-                if node.category != "constant" or not all(map(self.labels.stored, node.writes())):
-                    self._add(node, node.inputs)
+                if node.category == "constant" and all(map(label_stored_value, node.writes())):
+                    continue  # its content goes into the labels of its consumers
+                self._add_node(node, node.inputs)
             else:
-                if (holder := pending.pop()[1]) is not None:
-                    self._add(holder, [*holder.inputs, *(value for _, value in inner_ends(holder))])
+                stack.pop()
+                if control_node is not None:
+                    inner_values = [value for _, value in subgraph_operands(control_node)]
+                    self._add_node(control_node, [*control_node.inputs, *inner_values])
 
-    def _nodes(self, graph: Graph) -> Iterator[Node]:
-        for at, value in enumerate(graph.inputs if graph.owner else ()):
-            self._end("formal", (graph.name, at), graph, value)
+    def _enter_graph(self, graph: Graph) -> Iterator[Node]:
+        """Add vertices for a nested graph's inputs and for undefined values, and return the nodes."""
+        if graph.owner:
+            for index, value in enumerate(graph.inputs):
+                self._add_input(f"subgraph input {(graph.name, index)}", graph, value)
         for value in graph.dangling:
-            self._end("dangling", "", graph, value)
+            self._add_input("undefined value", graph, value)
         return iter(graph.nodes)
 
-    def _add(self, node: Node, operands: Sequence[Value | None]) -> None:
+    def _add_node(self, node: Node, operands: Sequence[Value | None]) -> None:
+        # An optional input at the end may be listed as omitted or not listed at all.
         while operands and operands[-1] is None:
             operands = operands[:-1]
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        vertex = Vertex(node, f"{domain}.{node.op}" if domain else node.op, node.graph, operands)
+        op = node.op
+        if node.domain and node.domain != "ai.onnx":
+            op = f"{node.domain}.{op}"
+        vertex = Vertex(node, op, node.graph, operands)
         self.vertices.append(vertex)
-        self.of[node] = vertex
-        for slot, value in enumerate(node.outputs):
+        self.vertex_of[node] = vertex
+        for output_index, value in enumerate(node.outputs):
             if value is not None:
-                self._made[value] = vertex, slot
+                self._producer_of[value] = vertex, output_index
 
-    def _connect(self, vertex: Vertex) -> None:
-        labels, node = self.labels, vertex.node
-        exact, form = ([part] for part in (labels.attributes(node) if node else (None, None)))
-        for place, value in enumerate(vertex.operands):
-            source, slot = self._made.get(value, _NOWHERE) if value else _NOWHERE
-            vertex.sources.append(source)
-            vertex.slots.append(slot)
-            if source is not None:
-                source.users.append((vertex, place))
-            stored = labels.stored(value) if value and source is None else None
-            exact.append(stored[0] if stored else -1 if value else None)
-            form.append(stored[1] if stored else -1 if value else None)
-        vertex.stored = exact[1:]
-        common = vertex.op, vertex.graph.owner and vertex.graph.name, node and result_count(node)
-        vertex.labels = labels.number((*common, *exact)), labels.number((*common, *form))
+    def _connect_and_label(self, vertex: Vertex) -> None:
+        labeller = self.labeller
+        exact_attributes = structural_attributes = output_count = subgraph_name = None
+        if vertex.node:
+            exact_attributes, structural_attributes = labeller.label_attributes(vertex.node)
+            output_count = count_outputs(vertex.node)
+        if vertex.graph.owner:
+            subgraph_name = vertex.graph.name
+
+        exact_operands = vertex.operand_labels
+        structural_operands: list[Hashable] = []
+        for index, value in enumerate(vertex.operands):
+            producer: Vertex | None = None
+            output_index = 0
+            exact: Hashable = None
+            structural: Hashable = None
+            if value is not None:
+                exact = structural = _NOT_STORED
+                producer, output_index = self._producer_of.get(value, _NO_PRODUCER)
+                if producer is not None:
+                    producer.consumers.append((vertex, index))
+                elif stored_labels := labeller.label_stored_value(value):
+                    exact, structural = stored_labels
+            vertex.producers.append(producer)
+            vertex.output_indices.append(output_index)
+            exact_operands.append(exact)
+            structural_operands.append(structural)
+
+        common = (vertex.op, subgraph_name, output_count)
+        vertex.labels = (
+            labeller.intern((*common, exact_attributes, *exact_operands)),
+            labeller.intern((*common, structural_attributes, *structural_operands)),
+        )
 
 
-_NOWHERE = None, 0
+def subgraph_operands(control_node: Node) -> list[tuple[str, Value]]:
+    """The outputs and then the inputs of a node's subgraphs, each with what a report calls it."""
+    graphs = sorted(control_node.subgraphs, key=lambda graph: graph.name)
+    operands = []
+    for graph in graphs:
+        for index, value in enumerate(graph.outputs):
+            operands.append((f"result {index} of {graph.name}", value))
+    for graph in graphs:
+        for index, value in enumerate(graph.inputs):
+            operands.append((f"input {index} of {graph.name}", value))
+    return operands
 
 
-def inner_ends(holder: Node) -> list[tuple[str, Value]]:
-    """The results and inputs of its graphs, each with what to call it."""
-    graphs = sorted(holder.subgraphs, key=lambda graph: graph.name)
-    results = [(f"result {at} of {g.name}", value) for g in graphs for at, value in enumerate(g.outputs)]
-    return results + [(f"input {at} of {g.name}", value) for g in graphs for at, value in enumerate(g.inputs)]
-
-
-def result_count(node: Node) -> int:
+def count_outputs(node: Node) -> int:
+    """How many outputs a node has, without the omitted ones at the end."""
     count = len(node.outputs)
     while count and node.outputs[count - 1] is None:
         count -= 1
