@@ -43,7 +43,9 @@ def check(
     """
     if target not in (None, "tensorrt"):
         raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
-    if target is None and (as_paths(plugins) or as_list(onnx_flags)):
+    parser_options = None
+    if target is not None:
+        parser_options = ParserOptions(as_paths(plugins), as_list(onnx_flags))
+    elif as_paths(plugins) or as_list(onnx_flags):
         raise OpscopeError("`plugins=` and `onnx_flags=` go with `target='tensorrt'`")
-    options = ParserOptions(as_paths(plugins), as_list(onnx_flags)) if target else None
-    return check_model(read_model(model), options, progress or silently)
+    return check_model(read_model(model), parser_options, progress or silently)

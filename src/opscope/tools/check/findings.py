@@ -1,8 +1,17 @@
-"""`check`: all that is wrong with a model, at once."""
+"""From a model to a `Check`: all that is wrong with it, at once. The steps are:
+
+1. Infer the types of the model's values.
+2. Collect flaws: by the rules for any graph (`rules.py`), and by ONNX's own, which its dialect knows.
+3. If TensorRT is the target, add unbounded sizes and every node that its parser rejects (`rejections.py`).
+4. Turn each `Flaw`, which refers to a node of the model, into a `Finding`, which is plain data.
+
+`text.py` words the result.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 from opscope.analysis.cuts import graph_location
@@ -11,74 +20,122 @@ from opscope.analysis.names import unique_labels
 from opscope.base.progress import Progress
 from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.tensorrt import bindings
-from opscope.graph.model import Flaw, Model, Node, Overlay
+from opscope.graph.model import Flaw, Model, Node, Overlay, Types
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.tensorrt.parsing import ParserOptions
+from opscope.tools.check import rules
 from opscope.tools.check.result import Check, Finding
-from opscope.tools.check.rules import find_flaws, name_flaws, order_flaws, unbounded_sizes
 
-_UNPARSABLE = ("cycle", "undefined", "missing_data")
+_UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data")
+"""With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
 
 
-def check_model(model: Model, tensorrt: ParserOptions | None, progress: Progress) -> Check:
+def check_model(model: Model, parser_options: ParserOptions | None, progress: Progress) -> Check:
+    """Find all that is wrong with an ONNX model. With `parser_options`, also ask TensorRT's parser."""
+    # A model of another format, or a missing TensorRT, is an error before any work is done.
     storage = onnx_storage(model)
-    version = None if tensorrt is None else bindings.version_of(bindings.load_tensorrt())
-    types = model.dialect.infer_types(model, {})
-    flaws = [*order_flaws(model), *name_flaws(model), *find_flaws(model, types, progress)]
-    runs = None
-    if tensorrt is not None:
-        from opscope.tools.check.rejections import partitions, rejections
+    target = tensorrt_version = None
+    if parser_options is not None:
+        target = "tensorrt"
+        tensorrt_version = bindings.version_of(bindings.load_tensorrt())
 
-        flaws += unbounded_sizes(model)
-        if any(flaw.kind in _UNPARSABLE for flaw in flaws):
-            message = "TensorRT's parser was not asked, as the model is not whole"
-            flaws.append(
-                Flaw("warning", "unchecked", None, message, "Check again once the errors are mended.")
-            )
-        else:
-            flaws += rejections(model, types, tensorrt, progress)
-            runs = partitions(model.graph, flaws)
-    if storage.external.ignored and any(flaw.kind == "missing_data" for flaw in flaws):
-        flaws = [flaw for flaw in flaws if flaw.kind != "missing_data"]
-        message = "the weights in external data were not looked at"
-        flaws.append(Flaw("warning", "unchecked", None, message, "Leave out `ignore_external_data=True`."))
-    flaws.sort(key=lambda flaw: flaw.severity != "error")
-    nodes = list(
-        dict.fromkeys([*(flaw.node for flaw in flaws if flaw.node), *(n for run in runs or () for n in run)])
-    )
-    labels = dict(zip(nodes, unique_labels(model, nodes)))
-    modules = ModulePaths()
-    findings = [
-        Finding(
-            flaw.severity,
-            labels[flaw.node] if flaw.node else None,
-            flaw.message,
-            flaw.remedy,
-            flaw.kind,
-            flaw.node.op if flaw.node else None,
-            graph_location(flaw.node.graph, model.graph) if flaw.node else "",
-            _module=modules.if_recorded(flaw.node) if flaw.node else "",
-        )
-        for flaw in flaws
+    types = model.dialect.infer_types(model, {})
+    flaws = [
+        *rules.order_flaws(model),
+        *rules.name_flaws(model),
+        *model.dialect.flaws(model, types),
+        *rules.usage_flaws(model),
+        *rules.shape_conflicts(types),
+        *rules.weight_flaws(model, progress),
     ]
-    listed = None if runs is None else [[labels[node] for node in run] for run in runs]
-    ok = all(flaw.severity != "error" for flaw in flaws)
-    target = None if tensorrt is None else "tensorrt"
+
+    partitions = None
+    if parser_options is not None:
+        flaws += rules.unbounded_sizes(model)
+        if any(flaw.kind in _UNPARSABLE_KINDS for flaw in flaws):
+            message = "TensorRT's parser was not asked, as the model is not whole"
+            flaws.append(_unchecked(message, remedy="Check again once the errors are mended."))
+        else:
+            rejections, partitions = _ask_tensorrt(model, types, parser_options, progress)
+            flaws += rejections
+
+    if storage.external.ignored:
+        flaws = _excuse_missing_data(flaws)
+    flaws.sort(key=lambda flaw: flaw.severity != "error")
+
     result = Check(
-        model.path, ok, list(dict.fromkeys(findings)), target, version, listed, list(model.warnings)
+        path=model.path,
+        ok=all(flaw.severity != "error" for flaw in flaws),
+        findings=_to_findings(model, flaws),
+        target=target,
+        tensorrt=tensorrt_version,
+        partitions=partitions,
+        warnings=list(model.warnings),
     )
-    focus = [flaw.node for flaw in flaws if flaw.node][:1]
-    result._picture = PictureMaker(partial(Picture, model, _overlays(flaws), focus))
+    flawed_nodes = [flaw.node for flaw in flaws if flaw.node]
+    result._picture = PictureMaker(partial(Picture, model, _make_overlays(flaws), focus=flawed_nodes[:1]))
     return result
 
 
-def _overlays(flaws: list[Flaw]) -> list[Overlay]:
+def _ask_tensorrt(
+    model: Model, types: Types, options: ParserOptions, progress: Progress
+) -> tuple[list[Flaw], list[list[str]]]:
+    """What the parser rejects, and the names in each run of nodes that it supports."""
+    from opscope.tools.check.rejections import find_rejections, supported_partitions
+
+    rejections = find_rejections(model, types, options, progress)
+    partitions = supported_partitions(model.graph, rejections)
+    labels = _label_nodes(model, [node for partition in partitions for node in partition])
+    return rejections, [[labels[node] for node in partition] for partition in partitions]
+
+
+def _unchecked(message: str, remedy: str) -> Flaw:
+    """A warning that some of the model was not checked."""
+    return Flaw("warning", "unchecked", None, message, remedy)
+
+
+def _excuse_missing_data(flaws: list[Flaw]) -> list[Flaw]:
+    """Put one warning in place of the errors about external data that the caller chose to ignore."""
+    others = [flaw for flaw in flaws if flaw.kind != "missing_data"]
+    if len(others) == len(flaws):
+        return flaws
+    message = "the weights in external data were not looked at"
+    return [*others, _unchecked(message, remedy="Leave out `ignore_external_data=True`.")]
+
+
+def _label_nodes(model: Model, nodes: list[Node]) -> Mapping[Node, str]:
+    return dict(zip(nodes, unique_labels(model, nodes)))
+
+
+def _to_findings(model: Model, flaws: list[Flaw]) -> list[Finding]:
+    """The flaws with their nodes given by name, each once."""
+    labels = _label_nodes(model, [flaw.node for flaw in flaws if flaw.node])
+    modules = ModulePaths()
+    findings = []
+    for flaw in flaws:
+        label = op = None
+        graph = module = ""
+        if flaw.node:
+            label = labels[flaw.node]
+            op = flaw.node.op
+            graph = graph_location(flaw.node.graph, model.graph)
+            module = modules.if_recorded(flaw.node)
+        findings.append(
+            Finding(flaw.severity, label, flaw.message, flaw.remedy, flaw.kind, op, graph, _module=module)
+        )
+    return list(dict.fromkeys(findings))
+
+
+def _make_overlays(flaws: list[Flaw]) -> list[Overlay]:
+    """For the viewer: how many errors each node has, and how many warnings, with their words."""
     overlays = []
-    for severity in ("error", "warning"):
-        chosen = [(flaw.node, flaw) for flaw in flaws if flaw.node and flaw.severity == severity]
+    for severity, title in (("error", "Errors"), ("warning", "Warnings")):
+        counts: Counter[Node] = Counter()
         remarks: dict[Node, str] = {}
-        for node, flaw in chosen:
-            remarks[node] = f"{remarks.get(node, '')} {flaw.message}. {flaw.remedy}".strip()
-        counts: dict[Node, float | None] = dict(Counter(node for node, _ in chosen))
-        overlays += [Overlay(f"{severity.title()}s", counts, unit="count", remarks=remarks)] * bool(counts)
+        for flaw in flaws:
+            if flaw.node and flaw.severity == severity:
+                counts[flaw.node] += 1
+                remarks[flaw.node] = f"{remarks.get(flaw.node, '')} {flaw.message}. {flaw.remedy}".strip()
+        if counts:
+            overlays.append(Overlay(title, dict(counts), unit="count", remarks=remarks))
     return overlays

@@ -1,80 +1,115 @@
-"""A Check as terminal text."""
+"""A `Check` as terminal text: the verdict, the findings in groups, and what TensorRT supports."""
 
 from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
 from opscope.render.terminal import Style
 from opscope.tools.check.result import Check, Finding
 
-_MOST_NAMED = 3
-_MOST_PARTITIONS = 5
+# What fits a screen. These limits do not apply to a report in full.
+_MAX_FINDINGS_PER_GROUP = 3
+_MAX_PARTITIONS = 5
+
+_SEVERITY_WIDTH = len("warning")
+_MESSAGE_INDENT = " " * (_SEVERITY_WIDTH + 2)
+_NODE_INDENT = _MESSAGE_INDENT + "  "
+_MIN_MESSAGE_WIDTH = 40
+
+_KINDS_GROUPED_BY_OP = ("rejected", "invalid", "not_standard")
+_QUOTED_OR_NUMBER = re.compile(r"'.*'|\d+")
 
 
 def report_lines(result: Check, style: Style) -> Iterator[str]:
-    in_full = style.in_full
-    errors = sum(finding.severity == "error" for finding in result.findings)
-    counts = [
-        plural(n, noun) for n, noun in ((errors, "error"), (len(result.findings) - errors, "warning")) if n
-    ]
-    verdict = style(", ".join(counts) or "no findings", "good" if result.ok else "bad")
-    yield f"{style.heading(result.path or 'model')}  {verdict}" + style(
-        f"  with {result.tensorrt}" * bool(result.tensorrt), "dim"
-    )
-    groups: dict[object, list[Finding]] = {}
-    for finding in result.findings:
-        op = finding.op if finding.kind in ("rejected", "invalid", "not_standard") else None
-        groups.setdefault((finding.severity, op, re.sub(r"'.*'|\d+", "", finding.message)), []).append(
-            finding
-        )
-    for group in groups.values():
+    """The lines that `opscope check` prints."""
+    yield _verdict(result, style)
+    for group in _group_findings(result.findings):
         yield ""
-        yield from _group(group, style, None if in_full else _MOST_NAMED)
+        yield from _group_lines(group, style)
     if result.partitions is not None:
         yield ""
-        yield from _partitions(result, result.partitions, style, None if in_full else _MOST_PARTITIONS)
+        yield from _partition_lines(result.partitions, result.findings, style)
 
 
-def _group(group: list[Finding], style: Style, most: int | None) -> Iterator[str]:
-    """Findings that differ only in names and numbers."""
+def _verdict(result: Check, style: Style) -> str:
+    severities = [finding.severity for finding in result.findings]
+    error_count = severities.count("error")
+    warning_count = len(severities) - error_count
+    counts = []
+    if error_count:
+        counts.append(plural(error_count, "error"))
+    if warning_count:
+        counts.append(plural(warning_count, "warning"))
+    verdict = style(", ".join(counts) or "no findings", "good" if result.ok else "bad")
+    line = f"{style.heading(result.path or 'model')}  {verdict}"
+    if result.tensorrt:
+        line += style(f"  with {result.tensorrt}", "dim")
+    return line
+
+
+def _group_findings(findings: list[Finding]) -> list[list[Finding]]:
+    """Group the findings whose messages differ only in names and numbers."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in findings:
+        op = None
+        if finding.kind in _KINDS_GROUPED_BY_OP:
+            op = finding.op
+        key = (finding.severity, op, _QUOTED_OR_NUMBER.sub("", finding.message))
+        groups.setdefault(key, []).append(finding)
+    return list(groups.values())
+
+
+def _group_lines(group: list[Finding], style: Style) -> Iterator[str]:
+    """A group's severity, then each message with the nodes that it is about, and then the remedy."""
     first = group[0]
-    label = style(f"{first.severity:<7}", "bad" if first.severity == "error" else "op")
-    said = None
-    for finding in group[:most]:
-        if finding.message != said:
-            lines = textwrap.wrap(
-                style.spell(finding.message),
-                max(40, style.width - 9),
-                break_on_hyphens=False,
-                break_long_words=False,
-            )
-            for line in lines:
-                yield f"{label}  {style(line, 'heading')}"
-                label = " " * 7
-            said = finding.message
+    shown = group if style.in_full else group[:_MAX_FINDINGS_PER_GROUP]
+    colour = "bad" if first.severity == "error" else "op"
+    margin = style(first.severity.ljust(_SEVERITY_WIDTH), colour) + "  "
+    previous_message = None
+    for finding in shown:
+        if finding.message != previous_message:
+            for line in _wrap_message(finding.message, style):
+                yield margin + style(line, "heading")
+                margin = _MESSAGE_INDENT
+            previous_message = finding.message
         if finding.node is not None:
-            where = f" in {finding.graph}" if finding.graph else ""
             name = with_module(finding.node, finding._module)
-            yield f"           {style(finding.op or '', 'type')} {style(name + where)}"
-    if most is not None and len(group) > most:
-        yield style(f"           and {len(group) - most:,} more; {style.all_rows} names them", "dim")
-    yield style(f"         {style.spell(first.remedy)}", "dim")
+            if finding.graph:
+                name += f" in {finding.graph}"
+            yield f"{_NODE_INDENT}{style(finding.op or '', 'type')} {style(name)}"
+    if len(shown) < len(group):
+        yield style(f"{_NODE_INDENT}and {len(group) - len(shown):,} more; {style.all_rows} names them", "dim")
+    yield style(_MESSAGE_INDENT + style.spell(first.remedy), "dim")
 
 
-def _partitions(result: Check, partitions: list[list[str]], style: Style, most: int | None) -> Iterator[str]:
-    total = sum(map(len, partitions))
-    if not any(finding.kind == "rejected" for finding in result.findings):
-        yield style(f"TensorRT parses all {plural(total, 'node')}.", "good")
+def _wrap_message(message: str, style: Style) -> list[str]:
+    """Break a message into lines, but never within a name or a flag."""
+    width = max(_MIN_MESSAGE_WIDTH, style.width - len(_MESSAGE_INDENT))
+    return textwrap.wrap(style.spell(message), width, break_on_hyphens=False, break_long_words=False)
+
+
+def _partition_lines(partitions: list[list[str]], findings: list[Finding], style: Style) -> Iterator[str]:
+    """The runs of nodes that TensorRT supports, largest first, each by its first and last node."""
+    nodes = plural(sum(map(len, partitions)), "node")
+    if not any(finding.kind == "rejected" for finding in findings):
+        yield style(f"TensorRT parses all {nodes}.", "good")
         return
-    yield style.heading(
-        "Supported partitions", f"{len(partitions):,}, with {plural(total, 'node')}" if partitions else "none"
-    )
-    largest = sorted(partitions, key=len, reverse=True)[:most]
-    rows = [[plural(len(run), "node"), " … ".join(dict.fromkeys((run[0], run[-1])))] for run in largest]
+    remark = f"{len(partitions):,}, with {nodes}" if partitions else "none"
+    yield style.heading("Supported partitions", remark)
+
+    shown = sorted(partitions, key=len, reverse=True)
+    if not style.in_full:
+        shown = shown[:_MAX_PARTITIONS]
+    rows = []
+    for names in shown:
+        span = names[0]
+        if names[-1] != names[0]:
+            span += f" … {names[-1]}"
+        rows.append([plural(len(names), "node"), span])
     yield from style.table(rows, "><")
-    if len(largest) < len(partitions):
-        yield style(f"  and {len(partitions) - len(largest):,} smaller", "dim")
+    if len(shown) < len(partitions):
+        yield style(f"  and {len(partitions) - len(shown):,} smaller", "dim")
