@@ -9,25 +9,32 @@ from opscope.graph.types import format_shape
 from opscope.render import numbers
 from opscope.render.terminal import Cell, Style, shorten
 
+_MAX_CELL_WIDTH = 60
+
 
 def title_of(key: str) -> str:
+    """A key such as `device_memory` as a title: `Device memory`."""
     return key[:1].upper() + key[1:].replace("_", " ")
 
 
 def table_lines(title: str, rows: list[dict[str, Any]], style: Style, most: int | None) -> Iterator[str]:
-    def cell(held: Any) -> str:
-        if isinstance(held, list | tuple):
-            return format_shape(tuple(held))
-        return shorten(held, 60, keep_end=True) if isinstance(held, str) else numbers.number(held, 3)
-
+    """One of `Model.tables` under its heading, or nothing if it is empty. `most` limits the rows."""
     if not rows:
         return
     yield ""
     yield style.heading(title_of(title))
-    lines: list[list[Cell]] = [[(key.replace("_", " "), "dim") for key in rows[0]]]
-    lines += [[cell(held) for held in row.values()] for row in rows[:most]]
-    yield from style.table(
-        lines, "".join(">" if isinstance(held, int | float) else "<" for held in rows[0].values())
-    )
+    cells: list[list[Cell]] = [[(key.replace("_", " "), "dim") for key in rows[0]]]
+    for row in rows[:most]:
+        cells.append([_cell_text(entry) for entry in row.values()])
+    align = "".join(">" if isinstance(entry, int | float) else "<" for entry in rows[0].values())
+    yield from style.table(cells, align)
     if most is not None and len(rows) > most:
         yield style.hint(f"  … {len(rows) - most:,} more; `show='layers'` lists all")
+
+
+def _cell_text(entry: Any) -> str:
+    if isinstance(entry, list | tuple):
+        return format_shape(tuple(entry))
+    if isinstance(entry, str):
+        return shorten(entry, _MAX_CELL_WIDTH, keep_end=True)
+    return numbers.number(entry, digits=3)

@@ -9,93 +9,136 @@ from typing import Any
 from opscope.graph.quantity import Quantity, Symbols
 from opscope.render.terminal import shorten
 
-_POWERS = {1: "", 2: "²", 3: "³"}
-
-
-def _scaled(number: float, units: Sequence[str]) -> str:
-    step = 0
-    while number >= 999.5 and step < len(units) - 1:
-        number, step = number / 1000, step + 1
-    digits = 0 if number >= 99.95 else 1 if number >= 9.995 else 2
-    return (f"{number:.{digits}f}" if step else f"{number:.3g}") + units[step]
+_MAX_STRING_WIDTH = 60
+_EXPONENTS = {1: "", 2: "²", 3: "³"}
+_SPARE_LETTERS = "uvxyz"
+_NEGLIGIBLE_RATIO = 200
+"""A term this many times smaller than another is lost in rounding that one to three digits."""
+_MAX_TERMS_COMPARED = 8
+"""With how many of the largest terms each is compared, so that a long formula is not slow."""
 
 
 def count(number: float) -> str:
-    return _scaled(number, ("", "k", "M", "G", "T", "P", "E"))
+    """A count to three digits, such as `22.7M`."""
+    return _with_unit(number, ("", "k", "M", "G", "T", "P", "E"))
 
 
 def size(number: float) -> str:
-    """In powers of 1000, as file managers and model hubs show sizes."""
-    return _scaled(number, (" B", " kB", " MB", " GB", " TB", " PB", " EB"))
+    """A number of bytes, such as `90.4 MB`, in powers of 1000 as in file managers and model hubs."""
+    return _with_unit(number, (" B", " kB", " MB", " GB", " TB", " PB", " EB"))
+
+
+def _with_unit(number: float, units: Sequence[str]) -> str:
+    """Three significant digits and a unit. Each unit is 1000 times the one before."""
+    # Each threshold is where a number rounds up to the next power of ten.
+    step = 0
+    while number >= 999.5 and step < len(units) - 1:
+        number /= 1000
+        step += 1
+    if step == 0:
+        digits = f"{number:.3g}"
+    elif number >= 99.95:
+        digits = f"{number:.0f}"
+    elif number >= 9.995:
+        digits = f"{number:.1f}"
+    else:
+        digits = f"{number:.2f}"
+    return digits + units[step]
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    """A number with its noun: `1 node` or `1,200 nodes`."""
+    if number == 1:
+        return f"{number:,} {noun}"
+    return f"{number:,} {noun}s"
 
 
 def number(value: Any, digits: int = 6) -> str:
+    """One element of a tensor or an attribute. A float gets `digits` significant digits, and None is `-`."""
     if value is None:
         return "-"
     if isinstance(value, str):
-        return f'"{shorten(value, 60)}"'
+        return f'"{shorten(value, _MAX_STRING_WIDTH)}"'
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.{digits}g}" if isinstance(value, float | complex) else str(value)
+    if isinstance(value, float | complex):
+        return f"{value:.{digits}g}"
+    return str(value)
 
 
 def values(first: Sequence[Any], total: int, is_scalar: bool = False, digits: int = 6) -> str:
+    """The first elements of a tensor, as `[1, 2, …]` if it has more in `total`.
+
+    A scalar has no brackets, and always the default number of digits.
+    """
     if is_scalar and first:
         return number(first[0])
-    return (
-        "["
-        + ", ".join([*(number(value, digits) for value in first), *(["…"] if total > len(first) else [])])
-        + "]"
-    )
+    items = [number(value, digits) for value in first]
+    if total > len(first):
+        items.append("…")
+    return f"[{', '.join(items)}]"
 
 
 class Formulas:
     """Writes quantities with one letter for each symbol: `10.6M × b·s`."""
 
     def __init__(self) -> None:
-        self.letters: dict[str, str] = {}
-
-    def legend(self) -> list[str]:
-        return [f"{letter} = {symbol}" for symbol, letter in self.letters.items() if letter != symbol]
+        self._letters: dict[str, str] = {}
 
     def write(self, quantity: Quantity, unit: Callable[[float], str], most_terms: int = 3) -> str:
-        """The unknown part shows as `?`, so that it is never taken for zero."""
-        leading = _leading_terms(quantity)
-        parts = [
-            " × ".join(filter(None, (unit(quantity.terms[symbols]), self._product(symbols))))
-            for symbols in leading[:most_terms]
-        ]
-        parts += ["…"] * (len(leading) > most_terms) + ["?"] * bool(quantity.unknown)
+        """A quantity as the sum of its largest terms, with each coefficient written by `unit`.
+
+        An unknown part shows as `?`, so that it is never taken for zero.
+        """
+        terms = _significant_terms(quantity)
+        parts = []
+        for symbols in terms[:most_terms]:
+            factors = (unit(quantity.terms[symbols]), self._product_text(symbols))
+            parts.append(" × ".join(filter(None, factors)))
+        if len(terms) > most_terms:
+            parts.append("…")
+        if quantity.unknown:
+            parts.append("?")
         return " + ".join(parts) or "0"
 
-    def _product(self, symbols: Symbols) -> str:
-        powers = Counter(symbols).items()
-        return "·".join(self.letter(symbol) + _POWERS.get(power, f"^{power}") for symbol, power in powers)
+    def _product_text(self, symbols: Symbols) -> str:
+        factors = []
+        for symbol, power in Counter(symbols).items():
+            factors.append(self.letter(symbol) + _EXPONENTS.get(power, f"^{power}"))
+        return "·".join(factors)
 
     def letter(self, symbol: str) -> str:
-        if symbol not in self.letters:
-            own = (
-                [c.lower() for c in symbol if c.isascii() and c.isalpha()][:1]
-                if symbol.isidentifier()
-                else []
-            )
-            choices = [*own, *"uvxyz", f"u{len(self.letters)}"]
-            self.letters[symbol] = next(c for c in choices if c not in self.letters.values())
-        return self.letters[symbol]
+        """The letter that stands for a symbol: its initial if that is free, or else a spare one."""
+        if symbol not in self._letters:
+            choices = [*_initial(symbol), *_SPARE_LETTERS, f"u{len(self._letters)}"]
+            taken = self._letters.values()
+            self._letters[symbol] = next(choice for choice in choices if choice not in taken)
+        return self._letters[symbol]
+
+    def legend(self) -> list[str]:
+        """What the letters used so far stand for, each as `b = batch`."""
+        return [f"{letter} = {symbol}" for symbol, letter in self._letters.items() if letter != symbol]
 
 
-def _leading_terms(quantity: Quantity) -> list[Symbols]:
-    """Largest first, without those below the rounding of another term at any size of the symbols."""
-    terms = quantity.terms
-    ranked = sorted(terms, key=lambda symbols: -Quantity({symbols: terms[symbols]}).typical())
-    kept: list[Symbols] = []
-    for symbols in ranked:
-        if not any(
-            Counter(symbols) <= Counter(other) and terms[symbols] < terms[other] / 200 for other in kept[:8]
-        ):
-            kept.append(symbols)
-    return kept
+def _initial(symbol: str) -> str:
+    """A name's first ASCII letter, in lower case. Empty if it has none, or is an expression such as `n+1`."""
+    if symbol.isidentifier():
+        for character in symbol:
+            if character.isascii() and character.isalpha():
+                return character.lower()
+    return ""
+
+
+def _significant_terms(quantity: Quantity) -> list[Symbols]:
+    """A quantity's terms, largest first, without those that another dwarfs at any size of the symbols."""
+    coefficients = quantity.terms
+    ranked = sorted(coefficients, key=lambda term: -Quantity({term: coefficients[term]}).typical())
+    significant: list[Symbols] = []
+    for term in ranked:
+        for larger in significant[:_MAX_TERMS_COMPARED]:
+            grows_no_faster = Counter(term) <= Counter(larger)
+            if grows_no_faster and coefficients[term] < coefficients[larger] / _NEGLIGIBLE_RATIO:
+                break
+        else:
+            significant.append(term)
+    return significant

@@ -14,30 +14,48 @@ from dataclasses import dataclass
 from opscope.base.spelling import with_flags
 
 ANSI_CODES = {"heading": "1", "dim": "2", "type": "36", "op": "33", "bad": "31", "good": "32", "": ""}
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Each style's name, and its code for a terminal."""
+_UNSAFE_CHARACTER = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+"""Control characters, zero-width and direction marks, line separators, and surrogates."""
 
 Cell = str | tuple[str, str]
 """Text, or text and the name of its style."""
 
 
 def escape_controls(text: str) -> str:
-    """Names come from the file. None may move the cursor, forge a line or reverse the text around it."""
+    """Write control characters as escapes, such as `\\n`.
+
+    Names come from the file, and none may move the cursor, forge a line or reverse the text around it.
+    """
     if text.isprintable():
         return text
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _UNSAFE_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def width_of(text: str) -> int:
+    """How many columns the text takes in a terminal."""
     if text.isascii():
         return len(text)
-    return sum((unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text)
+    width = 0
+    for character in text:
+        if not unicodedata.combining(character):
+            width += 1
+        if unicodedata.east_asian_width(character) in ("W", "F"):  # wide or full-width
+            width += 1
+    return width
 
 
 def shorten(text: str, width: int, keep_end: bool = False) -> str:
+    """Cut text down to `width` characters, with `…` at its end, or a third of the way in if `keep_end`."""
     if len(text) <= width:
         return text
-    head = width // 3 if keep_end else width - 1
-    return text[:head] + "…" + text[len(text) - (width - 1 - head) :]
+    if not keep_end:
+        return text[: width - 1] + "…"
+    head_length = width // 3
+    tail_length = width - head_length - 1
+    return text[:head_length] + "…" + text[len(text) - tail_length :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,16 +70,17 @@ class Style:
     """Whether the reader ran a command. If not, they called a function in Python."""
 
     def __call__(self, text: str, style: str = "") -> str:
-        shown = escape_controls(text)
-        return (
-            f"\x1b[{ANSI_CODES[style]}m{shown}\x1b[0m"
-            if self.colour and ANSI_CODES[style] and shown
-            else shown
-        )
+        """Make text safe to print, and give it one of the styles in `ANSI_CODES` if colour is on."""
+        escaped = escape_controls(text)
+        if self.colour and ANSI_CODES[style] and escaped:
+            return f"\x1b[{ANSI_CODES[style]}m{escaped}\x1b[0m"
+        return escaped
 
     def spell(self, message: str) -> str:
         """Spell the options that a message names as the reader would type them."""
-        return with_flags(message) if self.for_command else message
+        if self.for_command:
+            return with_flags(message)
+        return message
 
     def hint(self, message: str) -> str:
         """A dim line of advice that names options."""
@@ -78,22 +97,45 @@ class Style:
         return "--all" if self.for_command else "to_dict()"
 
     def heading(self, title: str, remark: str = "") -> str:
-        return self(title, "heading") + (f"  {self(remark)}" if remark else "")
+        """A title in bold, with a plain remark after it if there is one."""
+        text = self(title, "heading")
+        if remark:
+            text += f"  {self(remark)}"
+        return text
 
     def table(self, rows: Iterable[Sequence[Cell]], align: str, indent: str = "  ") -> Iterator[str]:
-        """`align` has `<` or `>` for each column. A column that is empty throughout is left out."""
-        cells = [
-            [(escape_controls(c), "") if isinstance(c, str) else (escape_controls(c[0]), c[1]) for c in row]
-            for row in rows
-        ]
-        widths = [
-            max((width_of(row[at][0]) for row in cells if at < len(row)), default=0)
-            for at in range(len(align))
-        ]
-        for row in cells:
+        """Lay out rows in columns, a line for each row.
+
+        `align` has `<` or `>` for each column. A column that is empty throughout is left out.
+        """
+        escaped_rows = [_escape_cells(row) for row in rows]
+        widths = [0] * len(align)
+        for row in escaped_rows:
+            for column, (text, _) in enumerate(row[: len(align)]):
+                width = width_of(text)
+                if width > widths[column]:
+                    widths[column] = width
+
+        for row in escaped_rows:
             parts = []
             for (text, style), side, width in zip(row, align, widths):
-                if width:
-                    gap = " " * (width - width_of(text))
-                    parts.append(self(text, style) + gap if side == "<" else gap + self(text, style))
+                if width == 0:
+                    continue
+                padding = " " * (width - width_of(text))
+                if side == "<":
+                    parts.append(self(text, style) + padding)
+                else:
+                    parts.append(padding + self(text, style))
             yield (indent + "  ".join(parts)).rstrip()
+
+
+def _escape_cells(row: Sequence[Cell]) -> list[tuple[str, str]]:
+    """Each cell as its escaped text and the name of its style."""
+    cells = []
+    for cell in row:
+        if isinstance(cell, str):
+            cells.append((escape_controls(cell), ""))
+        else:
+            text, style = cell
+            cells.append((escape_controls(text), style))
+    return cells
