@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import tempfile
@@ -23,103 +24,119 @@ from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx import ort
 from opscope.runtime.onnx.backend import OPTIMIZATIONS, BackendOptions
 from opscope.runtime.onnx.runner import Program
-from opscope.tools.time.attribution import attribute
+from opscope.tools.time.attribution import attribute_kernels
+from opscope.tools.time.kernel import ProfiledKernel
 from opscope.tools.time.ort_profile import read_ort_profile
-from opscope.tools.time.result import Latency, Measured
+from opscope.tools.time.result import Latency
 
-_SECONDS = 1.5
-_FEWEST_RUNS, _MOST_RUNS = 5, 1000
-_MOST_EVENTS = 60_000
-"""The profiler keeps all in memory and writes 700 bytes for each."""
+_TARGET_SECONDS = 1.5
+"""How long the counted runs should take together, where their number is not given."""
+_MIN_RUNS = 5
+_MAX_RUNS = 1000
+
+_MIN_PROFILED_RUNS = 3
+_MAX_PROFILED_RUNS = 30
+_MAX_PROFILE_EVENTS = 60_000
+"""Each node is an event in each run. The profiler keeps all in memory and writes 700 bytes for each."""
+
+_MAX_UNMATCHED_SHARE = 0.02
+"""The share of a recorded profile's kernels that may be missing from the graph that is taken for its own."""
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class PreparedModel:
+    """A model with a draft of it in which each node has a unique name, so that a profile tells them apart."""
+
     model: Model
     cut: Cut
     draft: Draft
-    names: dict[str, Node]
-    """Each node has a name of its own in the draft."""
+    nodes_by_name: dict[str, Node]
+    """The original nodes, by their names in the draft."""
 
     def program(self, executable: ort.OrtExecutable) -> Program:
-        return Program(
-            executable, {value: self.draft.names.read[value] for value in self.cut.inputs}, self.cut.outputs
-        )
+        """Wrap the compiled draft, so that it takes and gives the original model's values."""
+        input_names = {value: self.draft.names.read[value] for value in self.cut.inputs}
+        return Program(executable, input_names, self.cut.outputs)
 
 
-def prepare(model: Model) -> Subject:
+def prepare_model(model: Model) -> PreparedModel:
+    """Draft all that the model's outputs need, with a unique name for each node."""
     cut = cut_between((), model.graph.outputs)
-    types = {value: value.type for value in (*cut.inputs, *cut.weights)} | dict.fromkeys(cut.outputs, UNKNOWN)
-    names: dict[str, Node] = {}
+    types = {value: value.type for value in (*cut.inputs, *cut.weights)}
+    types |= dict.fromkeys(cut.outputs, UNKNOWN)
+    nodes_by_name: dict[str, Node] = {}
     for graph in model.graph.walk():
-        for node, name in _runtime_names(graph).items():
-            names[f"{name}#{node.id}" if name in names else name] = node
-    draft = draft_model(model, cut, types, names=Names({node: name for name, node in names.items()}))
-    return Subject(model, cut, draft, names)
-
-
-def _runtime_names(graph: Graph) -> dict[Node, str]:
-    """The profiler numbers the nodes that have no name, as the file lists them and without Constants."""
-    nodes = sorted((node for node in graph.nodes if node.category != "constant"), key=lambda node: node.id)
-    return {node: node.name or f"{node.op}_{at}" for at, node in enumerate(nodes)}
+        for node, name in _profiler_names(graph).items():
+            if name in nodes_by_name:
+                name = f"{name}#{node.id}"
+            nodes_by_name[name] = node
+    names = Names({node: name for name, node in nodes_by_name.items()})
+    return PreparedModel(model, cut, draft_model(model, cut, types, names=names), nodes_by_name)
 
 
 def measure_latency(
-    subject: Subject,
+    prepared: PreparedModel,
     settings: BackendOptions,
     samples: Sequence[KnownValues],
     warmup: int,
     runs: int | None,
     progress: Progress,
 ) -> Latency:
+    """Time whole runs with the profiler off. The samples take turns."""
     progress("Loading the model", 0, 1)
-    program = subject.program(ort.compile_draft(subject.draft, settings))
+    program = prepared.program(ort.compile_draft(prepared.draft, settings))
 
-    def timed(number: int) -> float:
+    def time_run(index: int) -> float:
         start = time.perf_counter()
-        program.run(samples[number % len(samples)])
+        program.run(samples[index % len(samples)])
         return (time.perf_counter() - start) * 1000
 
-    cold = []
-    for number in range(warmup):
-        progress("Warming up", number, warmup)
-        cold.append(timed(number))
-    times: list[float] = []
-    planned = runs or _FEWEST_RUNS
-    while len(times) < planned:
-        progress("Measuring the latency", len(times), planned)
-        times.append(timed(len(times)))
-        if runs is None and len(times) == _FEWEST_RUNS:
-            planned = min(_MOST_RUNS, int(_SECONDS * 1000 / statistics.median(times)))
-            planned = max(planned, _FEWEST_RUNS)
-            planned += -planned % len(samples)
-    tenths = statistics.quantiles(times, n=10, method="inclusive") if len(times) > 1 else times
+    warmup_ms = []
+    for index in range(warmup):
+        progress("Warming up", index, warmup)
+        warmup_ms.append(time_run(index))
+
+    counted_ms: list[float] = []
+    planned_runs = runs or _MIN_RUNS
+    while len(counted_ms) < planned_runs:
+        progress("Measuring the latency", len(counted_ms), planned_runs)
+        counted_ms.append(time_run(len(counted_ms)))
+        if runs is None and len(counted_ms) == _MIN_RUNS:
+            planned_runs = _plan_runs(statistics.median(counted_ms), len(samples))
+
+    deciles = counted_ms
+    if len(counted_ms) > 1:
+        deciles = statistics.quantiles(counted_ms, n=10, method="inclusive")
     return Latency(
-        statistics.median(times),
-        min(times),
-        tenths[0],
-        tenths[-1],
-        max(times),
-        (cold or times)[0],
-        len(times),
-        warmup,
+        median_ms=statistics.median(counted_ms),
+        min_ms=min(counted_ms),
+        p10_ms=deciles[0],
+        p90_ms=deciles[-1],
+        max_ms=max(counted_ms),
+        first_ms=(warmup_ms or counted_ms)[0],
+        runs=len(counted_ms),
+        warmup=warmup,
     )
 
 
 def measure_kernels(
-    subject: Subject, settings: BackendOptions, samples: Sequence[KnownValues], runs: int, progress: Progress
-) -> list[Measured]:
+    prepared: PreparedModel,
+    settings: BackendOptions,
+    samples: Sequence[KnownValues],
+    runs: int,
+    progress: Progress,
+) -> list[ProfiledKernel]:
+    """Run the model under the profiler, and trace each kernel to its original nodes."""
     progress("Loading it for the profiler", 0, 1)
-    nodes = sum(len(graph.node) for graph in graphs_of(subject.draft.proto))
-    rounds = max(1, min(runs, 30, max(3, _MOST_EVENTS // max(nodes, 1))) // len(samples))
+    rounds = max(1, min(runs, _max_profiled_runs(prepared.draft)) // len(samples))
+    schedule = list(samples) * (rounds + 1)  # the first round warms up
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
-        executable, optimized = _with_graph(
-            subject, replace(settings, profile_prefix=os.path.join(folder, "profile")), folder
-        )
-        program = subject.program(executable)
+        settings = replace(settings, profile_prefix=os.path.join(folder, "profile"))
+        executable, optimized = _compile_and_read_optimized(prepared.draft, settings, folder)
+        program = prepared.program(executable)
         try:
-            for number, sample in enumerate(planned := [*samples] * (rounds + 1)):
-                progress("Profiling", number, len(planned))
+            for index, sample in enumerate(schedule):
+                progress("Profiling", index, len(schedule))
                 program.run(sample)
         finally:
             path = executable.session.end_profiling()
@@ -127,38 +144,67 @@ def measure_kernels(
             profile = file.read()
         if not profile.rstrip().endswith("]"):  # the runtime says nothing when it cannot write
             raise OpscopeError(f"the profile is too large for the space left in {tempfile.gettempdir()}")
-        kernels = read_ort_profile(profile, "the profile", len(samples), len(samples) == 1)
-    attribute(kernels, subject.model, subject.names, optimized)
+        kernels = read_ort_profile(profile, "the profile", warmup=len(samples), use_median=len(samples) == 1)
+    attribute_kernels(kernels, prepared.model, prepared.nodes_by_name, optimized)
     return kernels
 
 
-def attribute_recorded(kernels: Sequence[Measured], subject: Subject, settings: BackendOptions) -> bool:
-    """Optimizes the model here, to see whether that gives the recorded kernels. Returns whether it does."""
+def reproduce_optimized_model(
+    prepared: PreparedModel, settings: BackendOptions, kernels: Sequence[ProfiledKernel]
+) -> Model | None:
+    """Optimize the model here, to get the graph behind a recorded profile. None if it has other kernels.
+
+    Unless the settings name an optimization level, each is tried, the highest first.
+    """
     recorded = {(kernel.name, kernel.op) for kernel in kernels}
-    for level in [settings.optimization] if settings.optimization else reversed(OPTIMIZATIONS):
+    levels = [settings.optimization] if settings.optimization else list(reversed(OPTIMIZATIONS))
+    for level in levels:
+        level_settings = replace(settings, optimization=level)
         with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
             try:
-                optimized = _with_graph(subject, replace(settings, optimization=level), folder)[1]
+                # The executable is dropped at once, as it holds the weights.
+                optimized = _compile_and_read_optimized(prepared.draft, level_settings, folder)[1]
             except RejectedError:
-                break
-        own = (
-            {(node.name, node.op) for graph in optimized.graph.walk() for node in graph.nodes}
-            if optimized
-            else set()
-        )
-        if len(recorded - own) <= 0.02 * len(recorded):
-            attribute(kernels, subject.model, subject.names, optimized)
-            return True
-    attribute(kernels, subject.model, subject.names, None)
-    return False
+                return None
+        if optimized is None:
+            continue
+        reproduced = {(node.name, node.op) for graph in optimized.graph.walk() for node in graph.nodes}
+        if len(recorded - reproduced) <= _MAX_UNMATCHED_SHARE * len(recorded):
+            return optimized
+    return None
 
 
-def _with_graph(
-    subject: Subject, settings: BackendOptions, folder: str
+def _profiler_names(graph: Graph) -> dict[Node, str]:
+    """The name that the profiler gives each node.
+
+    It numbers the nodes that have no name, in the file's order and without the Constants.
+    """
+    nodes = [node for node in graph.nodes if node.category != "constant"]
+    nodes.sort(key=lambda node: node.id)
+    return {node: node.name or f"{node.op}_{index}" for index, node in enumerate(nodes)}
+
+
+def _plan_runs(median_ms: float, sample_count: int) -> int:
+    """The number of runs that fills the target time, rounded up so that each sample runs equally often."""
+    runs = int(_TARGET_SECONDS * 1000 / median_ms)
+    runs = max(_MIN_RUNS, min(runs, _MAX_RUNS))
+    return math.ceil(runs / sample_count) * sample_count
+
+
+def _max_profiled_runs(draft: Draft) -> int:
+    """How many runs to profile at most, so that a large model's profile stays of a bearable size."""
+    node_count = sum(len(graph.node) for graph in graphs_of(draft.proto))
+    runs = _MAX_PROFILE_EVENTS // max(node_count, 1)
+    return max(_MIN_PROFILED_RUNS, min(runs, _MAX_PROFILED_RUNS))
+
+
+def _compile_and_read_optimized(
+    draft: Draft, settings: BackendOptions, folder: str
 ) -> tuple[ort.OrtExecutable, Model | None]:
+    """Compile the draft, and read the optimized model that the runtime saves in the folder, if it can."""
     path = os.path.join(folder, "optimized.onnx")
     try:
-        executable = ort.compile_draft(subject.draft, replace(settings, optimized_path=path))
+        executable = ort.compile_draft(draft, replace(settings, optimized_path=path))
         return executable, read_model(path, "onnx", {"ignore_external_data": True})
     except OpscopeError:  # a provider that compiles its part leaves no graph to save
-        return ort.compile_draft(subject.draft, settings), None
+        return ort.compile_draft(draft, settings), None

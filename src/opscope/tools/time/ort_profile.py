@@ -1,4 +1,4 @@
-"""Reading the JSON that ONNX Runtime's profiler writes."""
+"""Reading the JSON that ONNX Runtime's profiler writes, which is in Chrome's trace event format."""
 
 from __future__ import annotations
 
@@ -10,65 +10,88 @@ from collections import Counter
 from dataclasses import dataclass
 
 from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
-from opscope.tools.time.result import Measured
+from opscope.tools.time.kernel import ProfiledKernel
 
-_SUFFIX = "_kernel_time"
+_KERNEL_SUFFIX = "_kernel_time"
+
+_KernelKey = tuple[str, str]
+"""A kernel's name and operator."""
 
 
 @dataclass(slots=True)
 class _Event:
-    kernel: tuple[str, str]
+    """One call of a kernel. Times are in microseconds."""
+
+    kernel: _KernelKey
     thread: str
     start: float
     end: float
-    own: float
+    self_time: float
+    """The duration without that of the kernels that ran inside it."""
 
 
-def read_ort_profile(text: str, origin: str, warmup: int = 1, is_one_sample: bool = False) -> list[Measured]:
-    """The first `warmup` runs are left out, if there are more. One sample gives medians, several means."""
+def read_ort_profile(
+    text: str, file_name: str, warmup: int = 1, use_median: bool = False
+) -> list[ProfiledKernel]:
+    """Each kernel's time in one run, not yet traced to nodes.
+
+    Args:
+        text: The profile.
+        file_name: What to call it in an error.
+        warmup: How many runs to leave out at the start, provided that any are left.
+        use_median: Take the median over the runs, and not the mean. It suits runs of one and the same sample.
+    """
     try:
-        listed = json.loads(text)
-        listed = listed["traceEvents"] if isinstance(listed, dict) else listed
-        runs = sorted(float(entry["ts"]) for entry in listed if entry.get("name") == "model_run")
-        events = [
-            _Event(
-                (entry["name"].removesuffix(_SUFFIX), str(entry["args"]["op_name"])),
-                str(entry.get("tid")),
-                start,
-                start + length,
-                length,
-            )
-            for entry in listed
-            if entry.get("cat") == "Node" and entry["name"].endswith(_SUFFIX)
-            for start, length in [(float(entry["ts"]), float(entry["dur"]))]
-        ]
-        if not all(math.isfinite(event.end) for event in events):
-            raise ValueError("a time is not finite")
+        run_starts, events = _parse_trace(text)
     except MALFORMED as error:
         raise OpscopeError(
-            f"{origin} is neither ONNX Runtime's profile nor trtexec's: {describe_malformed(error)}"
+            f"{file_name} is neither ONNX Runtime's profile nor trtexec's: {describe_malformed(error)}"
         ) from None
-    _subtract_nested(events)
-    first = warmup if len(runs) > warmup else 0
-    count = max(1, len(runs) - first)
-    times: dict[tuple[str, str], list[float]] = {}
-    calls: Counter[tuple[str, str]] = Counter()
+    _subtract_nested_times(events)
+
+    skipped_runs = warmup if len(run_starts) > warmup else 0
+    run_count = max(1, len(run_starts) - skipped_runs)
+    ms_per_run: dict[_KernelKey, list[float]] = {}
+    calls: Counter[_KernelKey] = Counter()
     for event in events:
-        if (run := max(0, bisect_right(runs, event.start) - 1) - first) >= 0:
-            if event.kernel not in times:
-                times[event.kernel] = [0.0] * count
-            times[event.kernel][run] += event.own / 1000
-            calls[event.kernel] += 1
-    middle = statistics.median if is_one_sample else statistics.fmean
-    return [Measured(*kernel, middle(each), calls[kernel] / count) for kernel, each in times.items()]
+        run = max(0, bisect_right(run_starts, event.start) - 1)
+        if run < skipped_runs:
+            continue
+        if event.kernel not in ms_per_run:
+            ms_per_run[event.kernel] = [0.0] * run_count
+        ms_per_run[event.kernel][run - skipped_runs] += event.self_time / 1000
+        calls[event.kernel] += 1
+
+    average = statistics.median if use_median else statistics.fmean
+    return [
+        ProfiledKernel(name, op, ms=average(times), calls=calls[name, op] / run_count)
+        for (name, op), times in ms_per_run.items()
+    ]
 
 
-def _subtract_nested(events: list[_Event]) -> None:
-    """An If's or a Loop's time includes that of the kernels inside it. It is logged after them."""
-    finished: dict[str, list[_Event]] = {}
+def _parse_trace(text: str) -> tuple[list[float], list[_Event]]:
+    """The times at which the runs start, in order, and the calls of kernels."""
+    entries = json.loads(text)
+    if isinstance(entries, dict):
+        entries = entries["traceEvents"]
+    run_starts = sorted(float(entry["ts"]) for entry in entries if entry.get("name") == "model_run")
+    events = []
+    for entry in entries:
+        if entry.get("cat") == "Node" and entry["name"].endswith(_KERNEL_SUFFIX):
+            start, duration = float(entry["ts"]), float(entry["dur"])
+            kernel = (entry["name"].removesuffix(_KERNEL_SUFFIX), str(entry["args"]["op_name"]))
+            events.append(_Event(kernel, str(entry.get("tid")), start, start + duration, self_time=duration))
+    if not all(math.isfinite(event.end) for event in events):
+        raise ValueError("a time is not finite")
+    return run_starts, events
+
+
+def _subtract_nested_times(events: list[_Event]) -> None:
+    """Take out of each If's or Loop's time that of the kernels inside it, which are logged before it."""
+    finished_by_thread: dict[str, list[_Event]] = {}
     for event in sorted(events, key=lambda event: event.end):
-        before = finished.setdefault(event.thread, [])
-        while before and before[-1].start >= event.start:
-            inner = before.pop()
-            event.own = max(0, event.own - (inner.end - inner.start))
-        before.append(event)
+        finished = finished_by_thread.setdefault(event.thread, [])
+        while finished and finished[-1].start >= event.start:
+            inner = finished.pop()
+            event.self_time = max(0, event.self_time - (inner.end - inner.start))
+        finished.append(event)

@@ -10,105 +10,205 @@ from opscope.render.origins import telling_line, with_module
 from opscope.render.terminal import Cell, Style, shorten
 from opscope.tools.time.result import ModuleTime, NodeTime, Timing
 
-_MOST_NODES, _MOST_OPERATORS, _MOST_MODULES = 6, 6, 8
+_MAX_NODES = 6
+_MAX_OPERATORS = 6
+_MAX_MODULES = 8
+_MAX_UNATTRIBUTED = 3
+_FIGURES_WIDTH = 29
+"""What the columns before the name take of a line."""
+
+# Layout conversion is mentioned above these shares of the whole time and of a node's.
+_NOTABLE_TOTAL_CONVERSION = 0.001
+_NOTABLE_NODE_CONVERSION = 0.02
+_NOTABLE_PROFILER_SLOWDOWN = 1.25
+
+_Row = list[Cell]
 
 
-def report_lines(result: Timing, style: Style) -> Iterator[str]:
-    in_full = style.in_full
-    yield from _setting(result, style)
-    room = 10_000 if in_full else max(30, style.width - 29)
-
-    def row(ms: float, macs: int | None, *words: Cell) -> list[Cell]:
-        count = "?" if macs is None else numbers.count(macs) if macs else "-"
-        return [_ms(ms), (_share(ms, result), "heading"), (count, "" if macs else "dim"), *words]
-
-    def header(title: str) -> list[list[Cell]]:
-        return [[], [("ms", "dim"), ("share", "dim"), ("MACs", "dim"), (title, "heading")]]
-
-    rows = header("Nodes")
-    for at, node in enumerate(result.nodes[: None if in_full else _MOST_NODES]):
-        name = with_module(node.node, node.module)
-        name = shorten(name, room - 2 * (len(name) > room), keep_end=True)
-        rows.append(row(node.ms, node.macs, name + _remark(node, room - len(name))))
-        rows += [
-            ["", "", "", (shorten(line, room), "dim")]
-            for line in telling_line(node.source)
-            if in_full or not at
-        ]
-    rows += header("Operators")
-    shown = result.operators[: None if in_full else _MOST_OPERATORS]
-    rows += [row(op.ms, op.macs, op.op + f" ×{op.count:,}" * (op.count > 1)) for op in shown]
-    if rest := result.operators[len(shown) :]:
-        rows.append(row(sum(op.ms for op in rest), 0, (f"{len(rest):,} more", "dim")))
-        rows[-1][2] = ""
-    if result.modules.children:
-        rows += header("Modules")
-        times = sorted((module.ms for _, module in _walk(result.modules.children, 0, "")), reverse=True)
-        least = times[_MOST_MODULES] if len(times) > _MOST_MODULES and not in_full else 0
-        for stem, module in _walk(result.modules.children, least, ""):
-            name = shorten(module.name, max(12, room - len(stem) - 6), keep_end=True)
-            rows.append(
-                row(module.ms, module.macs, stem + name + f" ×{module.repeats:,}" * (module.repeats > 1))
-            )
-    if unknown := [kernel for kernel in result.kernels if not kernel.nodes]:
-        rows += header("Unattributed")
-        rows += [
-            row(k.ms, None, shorten(k.name, room, keep_end=True)) for k in unknown[: None if in_full else 3]
-        ]
+def report_lines(timing: Timing, style: Style) -> Iterator[str]:
+    """The lines that `opscope time` prints."""
+    yield from _setup_lines(timing, style)
+    yield ""
+    yield from _total_lines(timing, style)
+    # The sections are one table, so that their columns line up.
+    rows = [
+        *_node_rows(timing, style),
+        *_operator_rows(timing, style),
+        *_module_rows(timing, style),
+        *_unattributed_rows(timing, style),
+    ]
     yield from style.table(rows, ">>><")
 
 
-def _setting(result: Timing, style: Style) -> Iterator[str]:
-    rows = [("Model", result.path or "model"), ("Run with", result.backend)]
-    if result.inputs:
-        listed = ", ".join(f"{given.name} {ValueType(given.dtype, given.shape)}" for given in result.inputs)
-        rows.append(("Inputs", shorten(listed, style.width - 10)))
-    yield from style.table([[(label, "dim"), text] for label, text in rows], "<<", indent="")
-    yield ""
-    if latency := result.latency:
-        spread = f"80% in {_ms(latency.p10_ms)} to {_ms(latency.p90_ms)}; first {_ms(latency.first_ms)}"
-        yield style.heading(
-            f"Latency   {_ms(latency.median_ms)} ms",
-            f"median of {numbers.plural(latency.runs, 'run')}; {spread}",
-        )
-    parts = [
-        f"{_share(result.unattributed_ms, result)} unattributed"
-        if result.unattributed_ms
-        else "all attributed"
+def _setup_lines(timing: Timing, style: Style) -> Iterator[str]:
+    """What was timed, with what, and on which inputs."""
+    rows: list[_Row] = [
+        [("Model", "dim"), timing.path or "model"],
+        [("Run with", "dim"), timing.backend],
     ]
-    parts += [f"{_share(result.conversion_ms, result)} layout conversion"] * (
-        result.conversion_ms > 0.001 * result.total_ms
-    )
-    where = f"in {numbers.plural(len(result.kernels), 'kernel')}, under the profiler"
-    yield style.heading(f"Kernels   {_ms(result.total_ms)} ms", "; ".join([where, *parts]))
-    if latency and result.total_ms > 1.25 * latency.median_ms:
-        each = (result.total_ms - latency.median_ms) / sum(kernel.calls for kernel in result.kernels) * 1000
+    if timing.inputs:
+        inputs = ", ".join(
+            f"{tensor.name} {ValueType(tensor.dtype, tensor.shape)}" for tensor in timing.inputs
+        )
+        rows.append([("Inputs", "dim"), shorten(inputs, style.width - 10)])
+    return style.table(rows, "<<", indent="")
+
+
+def _total_lines(timing: Timing, style: Style) -> Iterator[str]:
+    """The latency and the kernels' total, and the profiler's overhead where it is large."""
+    latency = timing.latency
+    if latency is not None:
+        yield style.heading(
+            f"Latency   {_format_ms(latency.median_ms)} ms",
+            f"median of {numbers.plural(latency.runs, 'run')}; "
+            f"80% in {_format_ms(latency.p10_ms)} to {_format_ms(latency.p90_ms)}; "
+            f"first {_format_ms(latency.first_ms)}",
+        )
+
+    remarks = [f"in {numbers.plural(len(timing.kernels), 'kernel')}, under the profiler"]
+    if timing.unattributed_ms:
+        remarks.append(f"{_format_share(timing.unattributed_ms, timing)} unattributed")
+    else:
+        remarks.append("all attributed")
+    if timing.conversion_ms > _NOTABLE_TOTAL_CONVERSION * timing.total_ms:
+        remarks.append(f"{_format_share(timing.conversion_ms, timing)} layout conversion")
+    yield style.heading(f"Kernels   {_format_ms(timing.total_ms)} ms", "; ".join(remarks))
+
+    if latency is not None and timing.total_ms > _NOTABLE_PROFILER_SLOWDOWN * latency.median_ms:
+        calls = sum(kernel.calls for kernel in timing.kernels)
+        overhead_us = (timing.total_ms - latency.median_ms) / calls * 1000
         yield style(
-            f"          The profiler adds about {each:.0f} µs to each, so small ones look larger.", "dim"
+            f"          The profiler adds about {overhead_us:.0f} µs to each, so small ones look larger.",
+            "dim",
         )
 
 
-def _remark(node: NodeTime, room: int) -> str:
-    """The fullest account that fits."""
-    op = [node.op] * (node.op not in node.node)
-    fused = [f"+ {fused}" for fused in dict.fromkeys(node.fused)]
-    counted = [f"+ {len(node.fused)} fused"] * bool(fused)
-    layout = [f"+ layout conversion ({_ms(node.conversion_ms)} ms)"] * (node.conversion_ms > 0.02 * node.ms)
-    for words in (op + fused + layout, op + counted + layout, counted + layout, counted):
-        if len(text := "  " * bool(words) + " ".join(words)) <= room:
-            return text
+def _node_rows(timing: Timing, style: Style) -> Iterator[_Row]:
+    """The slowest nodes. The first has its line of source code; in full, each has."""
+    width = _name_width(style)
+    nodes = timing.nodes if style.in_full else timing.nodes[:_MAX_NODES]
+    yield from _section_header("Nodes")
+    for index, node in enumerate(nodes):
+        name = with_module(node.node, node.module)
+        if len(name) > width:
+            name = shorten(name, width - 2, keep_end=True)
+        name += _node_remark(node, width - len(name))
+        yield _row(timing, node.ms, _macs_cell(node.macs), name)
+        if style.in_full or index == 0:
+            for line in telling_line(node.source):
+                yield ["", "", "", (shorten(line, width), "dim")]
+
+
+def _node_remark(node: NodeTime, width: int) -> str:
+    """The node's operator and what is timed with it, in the fullest wording that fits the width."""
+    op, fused_ops, fused_count, conversion = "", "", "", ""
+    if node.op not in node.node:
+        op = node.op
+    if node.fused:
+        fused_ops = " ".join(f"+ {fused_op}" for fused_op in dict.fromkeys(node.fused))
+        fused_count = f"+ {len(node.fused)} fused"
+    if node.conversion_ms > _NOTABLE_NODE_CONVERSION * node.ms:
+        conversion = f"+ layout conversion ({_format_ms(node.conversion_ms)} ms)"
+
+    wordings = (
+        (op, fused_ops, conversion),
+        (op, fused_count, conversion),
+        (fused_count, conversion),
+        (fused_count,),
+    )
+    for parts in wordings:
+        remark = " ".join(part for part in parts if part)
+        if remark and len(remark) + 2 <= width:
+            return f"  {remark}"
     return ""
 
 
-def _walk(modules: Sequence[ModuleTime], above: float, stem: str) -> Iterator[tuple[str, ModuleTime]]:
-    for module in (module for module in modules if module.ms > above):
-        yield stem, module
-        yield from _walk(module.children, above, f"{stem}  ")
+def _operator_rows(timing: Timing, style: Style) -> Iterator[_Row]:
+    shown = timing.operators if style.in_full else timing.operators[:_MAX_OPERATORS]
+    yield from _section_header("Operators")
+    for operator in shown:
+        yield _row(timing, operator.ms, _macs_cell(operator.macs), _with_count(operator.op, operator.count))
+    if rest := timing.operators[len(shown) :]:
+        yield _row(timing, sum(operator.ms for operator in rest), "", (f"{len(rest):,} more", "dim"))
 
 
-def _share(ms: float, result: Timing) -> str:
-    return f"{ms / (result.total_ms or 1):.1%}"
+def _module_rows(timing: Timing, style: Style) -> Iterator[_Row]:
+    """The slowest modules, as a tree."""
+    top_modules = timing.modules.children
+    if not top_modules:
+        return
+    times = sorted((module.ms for _, module in _walk_modules(top_modules, above_ms=0)), reverse=True)
+    cutoff_ms = 0.0
+    if len(times) > _MAX_MODULES and not style.in_full:
+        cutoff_ms = times[_MAX_MODULES]
+    yield from _section_header("Modules")
+    for indent, module in _walk_modules(top_modules, above_ms=cutoff_ms):
+        width = max(12, _name_width(style) - len(indent) - 6)  # 6 for the count of repeats
+        name = _with_count(shorten(module.name, width, keep_end=True), module.repeats)
+        yield _row(timing, module.ms, _macs_cell(module.macs), indent + name)
 
 
-def _ms(ms: float) -> str:
-    return f"{ms:,.{0 if ms >= 100 else 1 if ms >= 10 else 2 if ms >= 1 else 3}f}"
+def _walk_modules(
+    modules: Sequence[ModuleTime], above_ms: float, indent: str = ""
+) -> Iterator[tuple[str, ModuleTime]]:
+    """Each module that takes longer than `above_ms`, with its indent, and before its children."""
+    for module in modules:
+        if module.ms > above_ms:
+            yield indent, module
+            yield from _walk_modules(module.children, above_ms, indent + "  ")
+
+
+def _unattributed_rows(timing: Timing, style: Style) -> Iterator[_Row]:
+    kernels = [kernel for kernel in timing.kernels if not kernel.nodes]
+    if not kernels:
+        return
+    if not style.in_full:
+        kernels = kernels[:_MAX_UNATTRIBUTED]
+    yield from _section_header("Unattributed")
+    for kernel in kernels:
+        name = shorten(kernel.name, _name_width(style), keep_end=True)
+        yield _row(timing, kernel.ms, _macs_cell(None), name)
+
+
+def _section_header(title: str) -> list[_Row]:
+    """A blank line, and the columns' titles."""
+    return [[], [("ms", "dim"), ("share", "dim"), ("MACs", "dim"), (title, "heading")]]
+
+
+def _row(timing: Timing, ms: float, macs: Cell, name: Cell) -> _Row:
+    return [_format_ms(ms), (_format_share(ms, timing), "heading"), macs, name]
+
+
+def _macs_cell(macs: int | None) -> Cell:
+    if macs is None:
+        return "?", "dim"
+    if macs == 0:
+        return "-", "dim"
+    return numbers.count(macs)
+
+
+def _name_width(style: Style) -> int:
+    if style.in_full:
+        return 10_000  # no name is shortened
+    return max(30, style.width - _FIGURES_WIDTH)
+
+
+def _with_count(name: str, count: int) -> str:
+    if count > 1:
+        return f"{name} ×{count:,}"
+    return name
+
+
+def _format_share(ms: float, timing: Timing) -> str:
+    return f"{ms / (timing.total_ms or 1):.1%}"
+
+
+def _format_ms(ms: float) -> str:
+    """About three significant digits, and three decimals at most."""
+    if ms >= 100:
+        return f"{ms:,.0f}"
+    if ms >= 10:
+        return f"{ms:,.1f}"
+    if ms >= 1:
+        return f"{ms:,.2f}"
+    return f"{ms:,.3f}"
