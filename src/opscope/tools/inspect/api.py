@@ -1,4 +1,4 @@
-"""`opscope.summarize`."""
+"""`opscope.summarize`: checks its arguments, and hands them to `summarize_model`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from opscope.base.gc_pause import gc_paused
 from opscope.formats.registry import read_model
 from opscope.tools.arguments import Path, as_list, as_shapes, checked
 from opscope.tools.inspect.result import Summary
-from opscope.tools.inspect.summary import Request, summarize_model
+from opscope.tools.inspect.summary import SummaryOptions, summarize_model
 from opscope.tools.loading import ModelLike
 
 
@@ -57,7 +57,7 @@ def summarize(
         from opscope.runtime.saved_tensors import saved_tensors
 
         saved = saved_tensors(loaded, os.fspath(combine_tensor_info), warnings.append)
-    request = Request(
+    options = SummaryOptions(
         show=as_list(show),
         names=as_list(names),
         ops=as_list(ops),
@@ -66,10 +66,10 @@ def summarize(
         shape_inference=shape_inference,
         input_shapes=as_shapes(input_shapes, loaded),
         list_unbounded_dds=list_unbounded_dds,
-        saved=saved,
+        saved_tensors=saved,
     )
     with gc_paused():
-        summary = summarize_model(loaded, request)
+        summary = summarize_model(loaded, options)
     if input_shapes and not loaded.dialect.infers_shapes:
         warnings.append(f"a {loaded.format} model's inner shapes are those that it states. None are inferred")
     summary.warnings += warnings

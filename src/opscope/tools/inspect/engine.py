@@ -1,4 +1,4 @@
-"""`opscope.inspect_engine`."""
+"""`opscope.inspect_engine` and its result."""
 
 from __future__ import annotations
 
@@ -16,19 +16,33 @@ from opscope.tools.loading import TensorRTEngine
 
 
 class EngineTensor(NamedTuple):
+    """An input or output of a TensorRT engine. What is unknown is None.
+
+    Attributes:
+        name: The tensor's name.
+        shape: Its shape, with -1 for a dynamic dimension.
+        dtype: Its element type, such as `"float32"`.
+        format: Its memory layout, as a name from TensorRT's `TensorFormat`, such as `"LINEAR"`.
+    """
+
     name: str
     shape: tuple[int, ...] | None
-    """With -1 for a dynamic dimension."""
     dtype: str | None
     format: str | None
-    """A name from TensorRT's TensorFormat, such as `LINEAR`."""
 
 
 class EngineInfo(NamedTuple):
-    """What is unknown is None."""
+    """What `inspect_engine` tells of a TensorRT engine. It unpacks as a tuple. What is unknown is None.
+
+    Attributes:
+        device_memory: The bytes of device memory that a run needs.
+        max_batch_size: The first input's leading dimension or, if that is dynamic, the most that a
+            profile allows.
+        inputs: The engine's inputs.
+        outputs: The engine's outputs.
+    """
 
     device_memory: int | None
-    """In bytes."""
     max_batch_size: int | None
     inputs: list[EngineTensor] | None
     outputs: list[EngineTensor] | None
@@ -52,22 +66,30 @@ def inspect_engine(engine: Path | bytes | TensorRTEngine, verbose: bool = False)
         >>> opscope.inspect_engine(build.path).max_batch_size
         8
     """
-    if (source := source_of(engine)) is not None and sniff(source, head := source.read(0, HEAD_BYTES)):
-        found = gather(source, head, {}, live_engine.load_here)
-    elif source is None and live_engine.is_engine(engine):
-        found = Engine(live_engine.read_engine(engine, with_layers=verbose))
+    source = source_of(engine)
+    if source is None:
+        if not live_engine.is_engine(engine):
+            raise OpscopeError(f"{type(engine).__name__} is not a TensorRT engine")
+        gathered = Engine(live_engine.read_engine(engine, with_layers=verbose))
     else:
-        raise OpscopeError(f"{source.name if source else type(engine).__name__} is not a TensorRT engine")
+        head = source.read(0, HEAD_BYTES)
+        if not sniff(source, head):
+            raise OpscopeError(f"{source.name} is not a TensorRT engine")
+        gathered = gather(source, head, {}, live_engine.load_here)
     if verbose:
-        _print_summary(found, source.name if source else None)
-    known = found.known
+        _print_summary(gathered, source.name if source else None)
     return EngineInfo(
-        known.device_memory, found.max_batch_size, _tensors(known.inputs), _tensors(known.outputs)
+        device_memory=gathered.known.device_memory,
+        max_batch_size=gathered.max_batch_size,
+        inputs=_engine_tensors(gathered.known.inputs),
+        outputs=_engine_tensors(gathered.known.outputs),
     )
 
 
-def _tensors(records: list[TensorRecord] | None) -> list[EngineTensor] | None:
-    return None if records is None else [EngineTensor(*record[:4]) for record in records]
+def _engine_tensors(records: list[TensorRecord] | None) -> list[EngineTensor] | None:
+    if records is None:
+        return None
+    return [EngineTensor(record.name, record.shape, record.dtype, record.format) for record in records]
 
 
 def _print_summary(engine: Engine, path: str | None) -> None:
@@ -75,6 +97,8 @@ def _print_summary(engine: Engine, path: str | None) -> None:
     from opscope.tools.inspect.api import summarize
     from opscope.tools.inspect.text import report_lines
 
-    summary, style = summarize(engine_model(engine)), Style()
+    summary = summarize(engine_model(engine))
     summary.path = path
-    print(*report_lines(summary, style), *map(style, summary.warnings), sep="\n")
+    style = Style()
+    lines = [*report_lines(summary, style), *(style(warning) for warning in summary.warnings)]
+    print("\n".join(lines))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from opscope.analysis.summary.module_table import ModuleInfo
 from opscope.graph.quantity import Quantity, total
@@ -11,141 +11,213 @@ from opscope.render import numbers
 from opscope.render.numbers import Formulas
 from opscope.render.terminal import Cell, Style, shorten
 
-_ROWS = 16
-_MOST_CHILDREN = 9
-_SMALLEST_OPENED_SHARE = 0.05
+_MAX_ROWS = 16
+_MAX_CHILD_ROWS = 9
+_MIN_CHILD_ROWS = 4
+"""A module whose children do not all fit stays closed, unless this many rows are left."""
+_MIN_SHARE_TO_OPEN = 0.05
 _NOTABLE_OWN_SHARE = 0.2
+"""A module's own nodes get a row where they have more than this share of its weights or cost."""
 
-_Shown = dict[int, list[ModuleInfo]]
-"""The children to show, by the `id` of each open row."""
+_NOTHING: Cell = ("-", "dim")
+
+_OpenModules = dict[int, list[ModuleInfo]]
+"""The children to show, by the `id` of each open module."""
 
 
-def module_tree(
+def module_tree_lines(
     root: ModuleInfo, basis: str, style: Style, formulas: Formulas, in_full: bool
 ) -> Iterator[str]:
+    """The table of modules. `basis` says what they were derived from, and `in_full` opens them all."""
     if not root.children:
         return
-    shown = None if in_full else _choose(root)
-    listed = list(_walk(root, "", shown))
-    with_cost = root.macs is not None
-    titles = ["Nodes", "Params", "Bytes", *(["MACs", "Activations"] if with_cost else ["", ""])]
+    open_modules = None if in_full else _choose_open_modules(root)
+    tree = list(_walk(root, "", open_modules))
+    has_costs = root.macs is not None
+    name_width = _name_width(style, has_costs, in_full)
+
+    titles = ["Nodes", "Params", "Bytes", "", ""]
+    if has_costs:
+        titles[3:] = "MACs", "Activations"
     rows: list[list[Cell]] = [[(f"Modules, from {basis}", "heading"), *((title, "dim") for title in titles)]]
-    name_width = 200 if in_full else max(30, style.width - (60 if with_cost else 30))
-    for branches, row in listed:
-        name = shorten(row.name, max(12, name_width - len(branches)), keep_end=True)
-        repeats = f" ×{row.repeats:,}" if row.repeats > 1 else ""
-        rows.append(
-            [f"  {branches}{name}{repeats}", *_figures(row, formulas), (" ".join(row.main_operators), "op")]
-        )
-    rows.append([("  whole model", "dim"), *_figures(root, formulas)])
-    for cells in rows if root.parameters is None else ():
-        cells[2:4] = "", ""
+    for branches, module in tree:
+        name = shorten(module.name, max(12, name_width - len(branches)), keep_end=True)
+        if module.repeats > 1:
+            name += f" ×{module.repeats:,}"
+        operators = " ".join(module.main_operators)
+        rows.append([f"  {branches}{name}", *_figure_cells(module, formulas), (operators, "op")])
+    rows.append([("  whole model", "dim"), *_figure_cells(root, formulas)])
+    if root.parameters is None:  # the weights are unknown, and a table leaves out empty columns
+        for row in rows:
+            row[2:4] = "", ""
+
     yield ""
     yield from style.table(rows, "<>>>>><", indent="")
-    closed = any(row.children and id(row) not in (shown or {}) for _, row in listed)
-    if shown is not None and closed:
+    if open_modules is not None and any(
+        module.children and id(module) not in open_modules for _, module in tree
+    ):
         yield style.hint("  `depth=N` shows N levels in full")
 
 
-def _figures(row: ModuleInfo, formulas: Formulas) -> list[Cell]:
-    cells: list[Cell] = [f"{row.node_count:,}", ("-", "dim"), ("-", "dim")]
-    if row.parameters:
-        cells[1:] = numbers.count(row.parameters), numbers.size(_bytes(row))
-    for quantity, unit in ((row.macs, numbers.count), (row.activation_bytes, numbers.size)):
-        cells.append(
-            "" if quantity is None else formulas.write(quantity, unit, 1) if quantity else ("-", "dim")
-        )
+def _name_width(style: Style, has_costs: bool, in_full: bool) -> int:
+    if in_full:
+        return 200
+    figures_width = 60 if has_costs else 30
+    return max(30, style.width - figures_width)
+
+
+def _figure_cells(module: ModuleInfo, formulas: Formulas) -> list[Cell]:
+    """The module's nodes, parameters, weight bytes, MACs and activation bytes."""
+    cells: list[Cell] = [f"{module.node_count:,}"]
+    if module.parameters:
+        cells += [numbers.count(module.parameters), numbers.size(_weight_bytes(module))]
+    else:
+        cells += [_NOTHING, _NOTHING]
+    cells.append(_cost_cell(module.macs, numbers.count, formulas))
+    cells.append(_cost_cell(module.activation_bytes, numbers.size, formulas))
     return cells
 
 
-def _bytes(row: ModuleInfo) -> int:
-    return row.weight_bytes or 0
+def _cost_cell(cost: Quantity | None, format_number: Callable[[float], str], formulas: Formulas) -> Cell:
+    """The leading term of a cost. Empty if costs were not counted."""
+    if cost is None:
+        return ""
+    if not cost:
+        return _NOTHING
+    return formulas.write(cost, format_number, 1)
 
 
-def _share(row: ModuleInfo, root: ModuleInfo) -> float:
-    shares = [row.node_count / (root.node_count or 1), _bytes(row) / (root.weight_bytes or 1)]
-    if row.macs and root.macs:
-        shares.append(row.macs.typical() / (root.macs.typical() or 1))
+def _choose_open_modules(root: ModuleInfo) -> _OpenModules:
+    """Open the largest modules first, until the rows are used up."""
+    open_modules: _OpenModules = {}
+    row_count = 0
+    queue = [(0.0, 0, root)]  # the negated share, the row's number to break ties, and the module
+    while queue:
+        _, _, module = heapq.heappop(queue)
+        available_rows = _MAX_ROWS
+        if module is not root:
+            available_rows = min(_MAX_CHILD_ROWS, _MAX_ROWS - row_count)
+        children = module.children
+        if len(children) > available_rows:
+            if available_rows < _MIN_CHILD_ROWS:
+                continue
+            children = _largest_in_order(children, available_rows - 1, root)
+
+        open_modules[id(module)] = children
+        for child in children:
+            row_count += 1
+            if child.children and _share(child, root) >= _MIN_SHARE_TO_OPEN:
+                heapq.heappush(queue, (-_share(child, root), row_count, child))
+        if len(children) < len(module.children):
+            row_count += 1  # the row for those that are left out
+    return open_modules
+
+
+def _largest_in_order(modules: list[ModuleInfo], count: int, root: ModuleInfo) -> list[ModuleInfo]:
+    """The `count` largest modules, in the order that they had."""
+    largest = heapq.nlargest(count, modules, key=lambda module: _share(module, root))
+    largest_ids = {id(module) for module in largest}
+    return [module for module in modules if id(module) in largest_ids]
+
+
+def _share(module: ModuleInfo, root: ModuleInfo) -> float:
+    """The module's share of the model: in nodes, weight bytes or MACs, whichever is largest."""
+    shares = [module.node_count / (root.node_count or 1), _weight_bytes(module) / (root.weight_bytes or 1)]
+    if module.macs and root.macs:
+        shares.append(module.macs.typical() / (root.macs.typical() or 1))
     return max(shares)
 
 
-def _choose(root: ModuleInfo) -> _Shown:
-    """Opens the largest modules first. Of many children, the largest are shown, in their own order."""
-    shown: _Shown = {}
-    rows = 0
-    queue = [(0.0, 0, root)]
-    while queue:
-        row = heapq.heappop(queue)[2]
-        most = _ROWS if row is root else min(_MOST_CHILDREN, _ROWS - rows)
-        children = row.children
-        if len(children) > most:
-            if most < 4:
-                continue
-            largest = {
-                id(child) for child in heapq.nlargest(most - 1, children, key=lambda c: _share(c, root))
-            }
-            children = [child for child in children if id(child) in largest]
-        shown[id(row)] = children
-        for child in children:
-            rows += 1
-            if child.children and _share(child, root) >= _SMALLEST_OPENED_SHARE:
-                heapq.heappush(queue, (-_share(child, root), rows, child))
-        rows += len(children) < len(row.children)
-    return shown
-
-
-def _walk(row: ModuleInfo, stem: str, shown: _Shown | None) -> Iterator[tuple[str, ModuleInfo]]:
-    children = row.children if shown is None else shown.get(id(row), [])
-    if children and len(children) < len(row.children):
-        listed = set(map(id, children))
-        children = [*children, _rest([child for child in row.children if id(child) not in listed])]
-    if children and _is_notable(own := _own(row), row):
-        children = [*children, own]
+def _walk(
+    module: ModuleInfo, indent: str, open_modules: _OpenModules | None
+) -> Iterator[tuple[str, ModuleInfo]]:
+    """Each row below the module, with the tree's branches that are drawn before its name."""
+    children = _child_rows(module, open_modules)
     for child in children:
-        fork, below = ("", "") if not row.name else ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
-        yield stem + fork, child
-        yield from _walk(child, stem + below, shown)
+        if not module.name:  # the root is not drawn
+            branch, continuation = "", ""
+        elif child is children[-1]:
+            branch, continuation = "└ ", "  "
+        else:
+            branch, continuation = "├ ", "│ "
+        yield indent + branch, child
+        yield from _walk(child, indent + continuation, open_modules)
 
 
-def _rest(rows: list[ModuleInfo]) -> ModuleInfo:
-    """One row for all that were left out. It counts as closed, as it keeps them as its children."""
-    macs = [row.macs for row in rows if row.macs is not None]
-    activations = [row.activation_bytes for row in rows if row.activation_bytes is not None]
+def _child_rows(module: ModuleInfo, open_modules: _OpenModules | None) -> list[ModuleInfo]:
+    """The children to show, then a row for those that are left out and one for the module's own nodes."""
+    shown = module.children
+    if open_modules is not None:
+        shown = open_modules.get(id(module), [])
+    if not shown:
+        return []
+    rows = list(shown)
+    if len(shown) < len(module.children):
+        shown_ids = {id(child) for child in shown}
+        rows.append(_merge_rows([child for child in module.children if id(child) not in shown_ids]))
+    own_nodes = _own_nodes_row(module)
+    if _is_notable(own_nodes, module):
+        rows.append(own_nodes)
+    return rows
+
+
+def _merge_rows(modules: list[ModuleInfo]) -> ModuleInfo:
+    """One row with the modules' totals. It keeps them as its children, and so counts as closed."""
     return ModuleInfo(
-        f"… {len(rows):,} smaller",
-        1,
-        sum(row.node_count for row in rows),
-        sum(row.parameters or 0 for row in rows),
-        sum(map(_bytes, rows)),
-        total(macs) if macs else None,
-        total(activations) if activations else None,
-        [],
-        rows,
+        name=f"… {len(modules):,} smaller",
+        repeats=1,
+        node_count=sum(module.node_count for module in modules),
+        parameters=sum(module.parameters or 0 for module in modules),
+        weight_bytes=sum(_weight_bytes(module) for module in modules),
+        macs=_add_costs([module.macs for module in modules]),
+        activation_bytes=_add_costs([module.activation_bytes for module in modules]),
+        main_operators=[],
+        children=modules,
     )
 
 
-def _own(row: ModuleInfo) -> ModuleInfo:
-    """What a module holds outside its children, lest it seem to be missing."""
-    inner = _rest(row.children)
-    figures = (
-        row.node_count - inner.node_count,
-        (row.parameters or 0) - (inner.parameters or 0),
-        _bytes(row) - _bytes(inner),
+def _own_nodes_row(module: ModuleInfo) -> ModuleInfo:
+    """A row for what a module has outside its children, which would otherwise seem to be missing."""
+    children = _merge_rows(module.children)
+    return ModuleInfo(
+        name="(own nodes)",
+        repeats=1,
+        node_count=module.node_count - children.node_count,
+        parameters=(module.parameters or 0) - (children.parameters or 0),
+        weight_bytes=_weight_bytes(module) - _weight_bytes(children),
+        macs=_subtract_cost(module.macs, children.macs),
+        activation_bytes=_subtract_cost(module.activation_bytes, children.activation_bytes),
+        main_operators=[],
+        children=[],
     )
-    costs = _less(row.macs, inner.macs), _less(row.activation_bytes, inner.activation_bytes)
-    return ModuleInfo("(own nodes)", 1, *figures, *costs, [], [])
 
 
-def _less(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
-    """None where the part is not within the whole, as both branches of an If are not."""
+def _is_notable(own_nodes: ModuleInfo, module: ModuleInfo) -> bool:
+    if _weight_bytes(own_nodes) > _weight_bytes(module) * _NOTABLE_OWN_SHARE:
+        return True
+    for part, whole in ((own_nodes.macs, module.macs), (own_nodes.activation_bytes, module.activation_bytes)):
+        if part and whole and part.typical() > whole.typical() * _NOTABLE_OWN_SHARE:
+            return True
+    return False
+
+
+def _add_costs(costs: list[Quantity | None]) -> Quantity | None:
+    """The sum of the costs that were counted. None if none was."""
+    counted = [cost for cost in costs if cost is not None]
+    return total(counted) if counted else None
+
+
+def _subtract_cost(whole: Quantity | None, part: Quantity | None) -> Quantity | None:
+    """The difference. None where it would be negative, as an If costs less than both its branches do."""
     if whole is None or part is None:
         return None
-    left = {symbols: count for symbols, count in (whole + part.scaled(-1)).terms.items() if count}
+    difference = whole + part.scaled(-1)
+    terms = {symbols: count for symbols, count in difference.terms.items() if count}
     unknown = whole.unknown - part.unknown
-    return Quantity(left, unknown) if min([unknown, *left.values()]) >= 0 else None
+    if unknown < 0 or any(count < 0 for count in terms.values()):
+        return None
+    return Quantity(terms, unknown)
 
 
-def _is_notable(own: ModuleInfo, row: ModuleInfo) -> bool:
-    pairs = [(own.macs, row.macs), (own.activation_bytes, row.activation_bytes)]
-    sizes = [(part.typical(), whole.typical()) for part, whole in pairs if part and whole]
-    return any(part > whole * _NOTABLE_OWN_SHARE for part, whole in [(_bytes(own), _bytes(row)), *sizes])
+def _weight_bytes(module: ModuleInfo) -> int:
+    return module.weight_bytes or 0

@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from opscope.analysis.summary.listing import (
-    GraphListing,
-    TensorInfo,
-    WeightInfo,
-)
+from opscope.analysis.summary.listing import GraphListing, TensorInfo, WeightInfo
 from opscope.analysis.summary.module_table import ModuleInfo
 from opscope.graph.quantity import Quantity
 from opscope.render.result import Result
@@ -17,6 +13,14 @@ from opscope.render.result import Result
 
 @dataclass(frozen=True, slots=True)
 class WeightTotal:
+    """The size of a group of weights: those of one element type, or those in one external file.
+
+    Attributes:
+        tensors: The number of weights.
+        parameters: The number of their elements.
+        bytes: Their size in bytes.
+    """
+
     tensors: int
     parameters: int
     bytes: int
@@ -24,7 +28,13 @@ class WeightTotal:
 
 @dataclass(frozen=True, slots=True)
 class GraphInfo:
-    """A function, or a nested graph named by its path."""
+    """The size of a function, or of a graph that is nested in a node.
+
+    Attributes:
+        name: A function's name, or a nested graph's path, such as `If_0/then_branch`.
+        node_count: The number of its own nodes, without those of graphs nested in it.
+        op_counts: Those nodes by operator, the most frequent first.
+    """
 
     name: str
     node_count: int
@@ -33,25 +43,46 @@ class GraphInfo:
 
 @dataclass(frozen=True, slots=True)
 class FunctionInfo(GraphInfo):
+    """A function of the model. It has the fields of `GraphInfo` too.
+
+    Attributes:
+        calls: The number of nodes that call it.
+        spare: Whether it is only listed as stored, and the main graph holds all that runs of it.
+    """
+
     calls: int
     spare: bool
-    """Whether it is only listed as stored, and the main graph holds all that runs of it."""
 
 
 @dataclass(frozen=True, slots=True)
 class ShapeCoverage:
-    """Of the tensors that nodes compute, how many have every dimension as a number or a symbol."""
+    """How far shape inference got.
+
+    Attributes:
+        tensors: The number of tensors that nodes compute.
+        known: How many of them have every dimension as a number or a symbol.
+        lost_at: By operator, the nodes whose operands' shapes are known and whose results' are not.
+    """
 
     tensors: int
     known: int
     lost_at: dict[str, list[str]]
-    """By operator, the nodes whose operands' shapes are known and whose results' are not."""
 
 
 @dataclass(frozen=True, slots=True)
 class SizeFinding:
+    """A data-dependent size: a node whose outputs' size is decided by values that are only known in a run.
+
+    Attributes:
+        tensor: The tensor whose values decide the size.
+        argument: What that tensor is to the node, such as the `limit` of a Range.
+        node: The node's name.
+        op: Its operator.
+        graph: The nested graph or function that it is in. Empty for the main graph.
+        outputs: The names of its outputs.
+    """
+
     tensor: str
-    """The tensor whose values decide the size."""
     argument: str
     node: str
     op: str
@@ -61,7 +92,45 @@ class SizeFinding:
 
 @dataclass(repr=False)
 class Summary(Result):
-    """The fields are the keys of `opscope inspect --json`. What was not asked for or is unknown is None."""
+    """What is in a model. What was not asked for, or is unknown, is None.
+
+    The fields are the keys of `opscope inspect --json`.
+
+    Attributes:
+        format: The model's format, such as `"onnx"`.
+        path: Its file. None for a model in memory.
+        file_size: That file's size in bytes, without external data.
+        format_version: The version of the format, such as ONNX's IR version.
+        producer: The program that wrote the model.
+        opsets: The version of each operator set that it imports.
+        unused_opsets: Those of them that no node uses.
+        metadata: The free text that it carries, by key.
+        facts: What else its format tells of the whole model. A number is in bytes.
+        inputs: The main graph's inputs, in the file's order.
+        outputs: Its outputs, likewise.
+        tables: Rows by title that only some formats have, such as an engine's optimization profiles.
+        node_count: The number of the main graph's own nodes, Constants included.
+        op_counts: Those nodes by operator, the most frequent first.
+        parameters: The number of elements in all weights.
+        weight_bytes: The size of all weights.
+        shared_weight_bytes: The size of the weights that are read more than once.
+        weights_by_dtype: The weights by element type, the largest total first.
+        external_data: The weights that lie in other files, by file.
+        functions: The model's functions.
+        subgraphs: The graphs that are nested in the main graph, at any depth.
+        modules_from: What the modules were derived from: `"metadata"`, `"names"` or `"structure"`.
+        modules: The tree of modules, whose root is the whole model.
+        macs: With shape inference, the multiply-accumulates of one run.
+        activation_bytes: With shape inference, the size of all results that depend on the inputs.
+            This is a sum, and not the peak memory.
+        shapes: With shape inference, how many shapes it found.
+        graph: The main graph node by node, where layers are listed.
+        function_bodies: The functions node by node, likewise.
+        weights: Each weight with its first values and statistics, with `show="weights"`.
+        unbounded_dds: With `list_unbounded_dds`, the data-dependent sizes that have no upper bound.
+        bounded_dds: With `list_unbounded_dds`, those that have one.
+        warnings: What the command prints on standard error.
+    """
 
     format: str
     path: str | None
@@ -97,11 +166,12 @@ class Summary(Result):
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        # The report needs these. They are no fields, so that they stay out of `dataclasses.asdict`.
+        # The text needs these. They are not fields, so that they stay out of `dataclasses.asdict`.
         self._infers_shapes = False
         self._depth: int | None = None
         self._max_values = 8
 
     def __repr__(self) -> str:
-        nodes, parameters = ("?" if n is None else f"{n:,}" for n in (self.node_count, self.parameters))
+        nodes = "?" if self.node_count is None else f"{self.node_count:,}"
+        parameters = "?" if self.parameters is None else f"{self.parameters:,}"
         return f"<Summary: {self.format}, {nodes} nodes, {parameters} parameters>"
