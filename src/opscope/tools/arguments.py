@@ -1,4 +1,4 @@
-"""The forms that the public functions' arguments may take."""
+"""The forms that the public functions' arguments may take: checking them, and making them uniform."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.analysis.shapes.shape_text import parse_shapes
@@ -18,92 +18,133 @@ from opscope.graph.model import Model
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
-_Given = ParamSpec("_Given")
+_Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-def _is_path(held: Any) -> bool:
-    return isinstance(held, str | os.PathLike)
+class _Rule(NamedTuple):
+    """What some arguments must be. An argument's name means the same in every public function."""
+
+    names: tuple[str, ...]
+    accepts: Callable[[Any], bool]
+    requirement: str
+    """Completes the message "NAME must be …"."""
 
 
-_KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
-    (
-        "depth max_values hops seed warmup threads",
-        "a whole number of at least 0",
-        lambda n: isinstance(n, Integral) and int(n) >= 0,
+def _is_path(argument: Any) -> bool:
+    return isinstance(argument, str | os.PathLike)
+
+
+def _is_range(argument: Any) -> bool:
+    """Whether it is a pair of finite numbers, the lower first."""
+    if not isinstance(argument, tuple | list) or len(argument) != 2:
+        return False
+    if not all(isinstance(bound, Real) for bound in argument):
+        return False
+    low, high = argument
+    return bool(0 <= high - low < math.inf)
+
+
+def _is_val_range(argument: Any) -> bool:
+    if isinstance(argument, Mapping):
+        return all(_is_range(input_range) for input_range in argument.values())
+    return _is_range(argument)
+
+
+_RULES = (
+    _Rule(
+        names=("depth", "max_values", "hops", "seed", "warmup", "threads"),
+        accepts=lambda number: isinstance(number, Integral) and int(number) >= 0,
+        requirement="a whole number of at least 0",
     ),
-    (
-        "top runs memory_budget max_restored",
-        "a whole number of at least 1",
-        lambda n: isinstance(n, Integral) and int(n) >= 1,
+    _Rule(
+        names=("top", "runs", "memory_budget", "max_restored"),
+        accepts=lambda number: isinstance(number, Integral) and int(number) >= 1,
+        requirement="a whole number of at least 1",
     ),
-    (
-        "tolerance atol rtol",
-        "a finite number of 0 or more",
-        lambda x: isinstance(x, Real) and 0 <= float(x) < math.inf,
+    _Rule(
+        names=("tolerance", "atol", "rtol"),
+        accepts=lambda number: isinstance(number, Real) and 0 <= float(number) < math.inf,
+        requirement="a finite number of 0 or more",
     ),
-    (
-        "path fix save_repro external_data_dir layer_info layer_times combine_tensor_info load_profile",
-        "a path",
-        _is_path,
+    _Rule(
+        names=(
+            "path",
+            "fix",
+            "save_repro",
+            "external_data_dir",
+            "layer_info",
+            "layer_times",
+            "combine_tensor_info",
+            "load_profile",
+        ),
+        accepts=_is_path,
+        requirement="a path",
     ),
-    ("progress style fails", "a function", callable),
-    ("input_shapes", "a mapping from inputs' names to shapes", lambda held: isinstance(held, str | Mapping)),
-    (
-        "val_range",
-        "(low, high) with finite ends, or a mapping from inputs' names to such",
-        lambda held: all(map(_is_range, held.values() if isinstance(held, Mapping) else [held])),
+    _Rule(names=("progress", "style", "fails"), accepts=callable, requirement="a function"),
+    _Rule(
+        names=("input_shapes",),
+        accepts=lambda shapes: isinstance(shapes, str | Mapping),
+        requirement="a mapping from inputs' names to shapes",
     ),
-]
-"""An argument's name tells its kind, in every function."""
-_KIND_OF = {name: (wanted, fits) for names, wanted, fits in _KINDS for name in names.split()}
+    _Rule(
+        names=("val_range",),
+        accepts=_is_val_range,
+        requirement="(low, high) with finite ends, or a mapping from inputs' names to such",
+    ),
+)
+_RULE_BY_NAME = {name: rule for rule in _RULES for name in rule.names}
 
 
-def _is_range(held: Any) -> bool:
-    is_pair = isinstance(held, tuple | list) and len(held) == 2 and all(isinstance(end, Real) for end in held)
-    return is_pair and 0 <= held[1] - held[0] < math.inf
+def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Decorate a public function, so that a wrong argument is named at once and does not fail deep inside.
 
-
-def checked(function: Callable[_Given, _Result]) -> Callable[_Given, _Result]:
-    """For a public function: a wrong argument is named at once, and does not fail deep inside."""
+    Each argument is checked by the rule for its name, if there is one. Its default is always accepted.
+    """
 
     @wraps(function)
-    def checking(*positional: _Given.args, **named: _Given.kwargs) -> _Result:
+    def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         signature = inspect.signature(function)
-        for name, held in signature.bind(*positional, **named).arguments.items():
-            if name in _KIND_OF and held is not signature.parameters[name].default:
-                wanted, fits = _KIND_OF[name]
-                if not fits(held):
-                    raise OpscopeError(f"{name} must be {wanted}, not {held!r:.60}")
-        return function(*positional, **named)
+        for name, argument in signature.bind(*args, **kwargs).arguments.items():
+            rule = _RULE_BY_NAME.get(name)
+            if rule is None or argument is signature.parameters[name].default:
+                continue
+            if not rule.accepts(argument):
+                raise OpscopeError(f"{name} must be {rule.requirement}, not {argument!r:.60}")
+        return function(*args, **kwargs)
 
-    return checking
+    return wrapper
 
 
 def as_list(names: str | Iterable[str] | None) -> list[str]:
-    listed = (
-        [names]
-        if isinstance(names, str | Mapping) or not isinstance(names, Iterable | None)
-        else list(names or ())
-    )
-    for name in listed:
-        if not isinstance(name, str):
-            raise OpscopeError(f"expected a name or a list of names, and got a {type(name).__name__}")
-    return [str(name) for name in listed]
+    """One name, several or None, as a list of names."""
+    if names is None:
+        return []
+    items = _items_of(names)
+    for item in items:
+        if not isinstance(item, str):
+            raise OpscopeError(f"expected a name or a list of names, and got a {type(item).__name__}")
+    return [str(item) for item in items]
 
 
 def as_paths(paths: Paths) -> list[str]:
-    listed: list[Any] = (
-        list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | Mapping) else [paths]
-    )
-    for path in (path for path in listed if not _is_path(path)):
-        raise OpscopeError(f"expected a path or a list of paths, and got a {type(path).__name__}")
-    return [os.fspath(path) for path in listed]
+    """One path or several, as a list of strings."""
+    items = _items_of(paths)
+    for item in items:
+        if not _is_path(item):
+            raise OpscopeError(f"expected a path or a list of paths, and got a {type(item).__name__}")
+    return [os.fspath(item) for item in items]
 
 
 def as_shapes(shapes: InputShapes | str | None, model: Model) -> InputShapes | None:
-    return (
-        parse_shapes([shapes], {value.name for value in model.graph.inputs})
-        if isinstance(shapes, str)
-        else shapes
-    )
+    """Parse shapes that are written as on the command line. Others are returned as they are."""
+    if isinstance(shapes, str):
+        return parse_shapes([shapes], {value.name for value in model.graph.inputs})
+    return shapes
+
+
+def _items_of(argument: Any) -> list[Any]:
+    """A collection's items, or else the argument alone. A string or a mapping counts as one item."""
+    if isinstance(argument, Iterable) and not isinstance(argument, str | Mapping):
+        return list(argument)
+    return [argument]

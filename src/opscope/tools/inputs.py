@@ -14,7 +14,9 @@ from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Paths, as_paths, as_shapes
 
 Samples = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+"""Arrays or torch tensors by input name, for one run or for several."""
 Ranges = tuple[float, float] | Mapping[str | None, tuple[float, float]]
+"""The lowest and highest value to generate, for every input or by input name. None is every other input."""
 
 
 def input_source(
@@ -25,18 +27,33 @@ def input_source(
     val_range: Ranges | None,
     seed: int,
 ) -> InputSource:
-    samples = [inputs] if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) else list(inputs)
+    """Check a public function's arguments about inputs, and gather them in one object. No file is read."""
+    samples = _as_numpy_samples(inputs)
+    files = as_paths(load_inputs)
+    shapes = as_shapes(input_shapes, model) or {}
+    ranges = _as_ranges_by_name(val_range)
+    source = InputSource(samples, files, GenerationOptions(shapes, ranges, seed))
+    if not source.is_generated and (shapes or ranges or seed):
+        conflicting = "`load_inputs=`" if files else "`inputs=`"
+        raise OpscopeError(
+            "`input_shapes=`, `val_range=` and `seed=` steer generated inputs, "
+            f"so they do not go with {conflicting}"
+        )
+    return source
+
+
+def _as_numpy_samples(inputs: Samples) -> list[dict[str, Any]]:
+    if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
+        inputs = [inputs]
+    samples = list(inputs)
     if not all(isinstance(sample, Mapping) for sample in samples):
         raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
-    arrays = [{name: bridge.to_numpy(held) for name, held in sample.items()} for sample in samples]
-    ranges: Mapping[str | None, tuple[float, float]]
-    ranges = val_range if isinstance(val_range, Mapping) else {None: val_range} if val_range else {}
-    feed = InputSource(
-        arrays, as_paths(load_inputs), GenerationOptions(as_shapes(input_shapes, model) or {}, ranges, seed)
-    )
-    if not feed.is_generated and (feed.generation.shapes or ranges or seed):
-        raise OpscopeError(
-            "`input_shapes=`, `val_range=` and `seed=` steer generated inputs, so they do not go with "
-            + ("`load_inputs=`" if feed.files else "`inputs=`")
-        )
-    return feed
+    return [{name: bridge.to_numpy(data) for name, data in sample.items()} for sample in samples]
+
+
+def _as_ranges_by_name(val_range: Ranges | None) -> Mapping[str | None, tuple[float, float]]:
+    if isinstance(val_range, Mapping):
+        return val_range
+    if val_range:
+        return {None: val_range}
+    return {}

@@ -2,12 +2,16 @@
 
 Only the chain that leads to the tensors in question counts. An attention mask's deliberate infinities
 are not blamed for a NaN that arose elsewhere.
+
+A tensor is `affected` if it has the kind of value that is being traced. A `parent` is a node with graphs
+inside it: an If, a Loop, a Scan, or a call of a function.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,192 +19,283 @@ from opscope.analysis.cuts import cut_between, enclosing, graph_location, split_
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.analysis.summary.statistics import Statistics
-from opscope.formats.onnx.operators.control_flow import iteration_of
+from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.data import KnownValues
 from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.tracing import trace_sample
 from opscope.runtime.tensor_report import report_tensor, statistics_of
-from opscope.tools.run.result import Origin
+from opscope.tools.run.result import NonFiniteKind, Origin
 
 
 @dataclass(frozen=True, slots=True)
-class _Found:
+class _Location:
+    """Where a NaN or inf first appears, with what it takes to run that node again."""
+
+    kind: NonFiniteKind
     node: Node | None
+    """None if it is observed straight from `source`."""
     source: Value | None
+    """The input or constant that has it already. None if the node makes it."""
     known: KnownValues
     """What the node's graph was given."""
-    root: tuple[Graph, KnownValues] | None = None
+    function: tuple[Graph, KnownValues] | None = None
     """The function body that the node is in, and what that was given."""
     iteration: int | None = None
 
 
-def find_origins(runner: Runner, wanted: Sequence[Value], known: KnownValues) -> list[Origin]:
-    """The first NaN, after the infinity that leads to it or that arithmetic reaches on its own."""
+class _Chain(NamedTuple):
+    """The way that a NaN or inf takes to some tensors, within one graph."""
+
+    first_node: Node | None
+    source: Value | None
+    """The input or constant that it starts from, unless the first node makes it."""
+    values: set[Value]
+    """The computed values that carry it."""
+
+
+def find_origins(runner: Runner, tensors: Sequence[Value], inputs: KnownValues) -> list[Origin]:
+    """Where the tensors' first NaN and first infinity come from, the earlier one first.
+
+    Beside a NaN, an infinity is reported only if it leads to that NaN, or if arithmetic makes it.
+    """
     tracer = _Tracer(runner)
-    main = runner.model.graph
-    nan = tracer.locate("nan", wanted, known, main)
-    inf = None
+    main_graph = runner.model.graph
+    nan = tracer.locate("nan", tensors, inputs, main_graph)
     if nan is not None and nan.node is not None and nan.source is None:
-        graph, given = nan.root or (main, known)
-        inf = tracer.locate("inf", nan.node.reads(), given, graph)
-    is_cause = inf is not None
-    if inf is None and (found := tracer.locate("inf", wanted, known, main)) and not (nan and found.source):
-        inf = found
-    origins = [(kind, found) for kind, found in (("inf", inf), ("nan", nan)) if found]
-    if not is_cause:
-        origins.sort(key=lambda origin: origin[1].node.id if origin[1].node else -1)
-    return [tracer.describe(kind, found) for kind, found in origins]
+        graph, known = nan.function or (main_graph, inputs)
+        cause = tracer.locate("inf", nan.node.reads(), known, graph)
+        if cause is not None:
+            return [_describe(runner, cause), _describe(runner, nan)]
+
+    locations = []
+    inf = tracer.locate("inf", tensors, inputs, main_graph)
+    if inf is not None and (nan is None or inf.source is None):
+        locations.append(inf)
+    if nan is not None:
+        locations.append(nan)
+    locations.sort(key=lambda location: location.node.id if location.node else -1)
+    return [_describe(runner, location) for location in locations]
 
 
 class _Tracer:
+    """Follows a NaN or inf backwards, also into nested graphs, by each tensor's statistics."""
+
     def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self._seen: dict[Value, Statistics] = {}
-        self._seen_for: KnownValues | None = None
+        self._runner = runner
+        self._statistics: dict[Value, Statistics] = {}
+        self._statistics_inputs: KnownValues | None = None
+        """The inputs for which the statistics hold. Each iteration of a loop has others."""
 
-    def locate(self, kind: str, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> _Found | None:
-        direct, nested = split_by_nesting(wanted, graph)
-        node, source, results = self._walk_back(kind, direct, known)
-        if node is not None and (inside := self._inside(kind, node, _inner_results(node, results), known)):
-            return inside
-        if node is not None or source is not None:
-            return _Found(node, source, known)
-        found = (self._inside(kind, holder, values, known) for holder, values in nested.items())
-        return next(filter(None, found), None)
-
-    def describe(self, kind: str, found: _Found) -> Origin:
-        node, inherited = found.node, found.source.name if found.source else None
-        if node is None:
-            return Origin(kind, None, None, "", None, inherited, [], [])
-        operands = [value for value in node.inputs if value is not None]
-        given = self.runner.evaluate(operands, found.known, keep=False)
-        results = self.runner.evaluate(node.writes(), {**found.known, **given}, keep=False)
-        inputs = [report_tensor(value, given[value]) for value in operands]
-        outputs = [report_tensor(value, held) for value, held in results.items()]
-        place = graph_location(node.graph, self.runner.model.graph)
-        label = node.label if place else unique_labels(self.runner.model, [node])[0]
-        return Origin(
-            kind,
-            label,
-            node.op,
-            place,
-            found.iteration,
-            inherited,
-            inputs,
-            outputs,
-            _module=ModulePaths().if_recorded(node),
-        )
-
-    def _walk_back(
-        self, kind: str, starts: Sequence[Value], known: KnownValues
-    ) -> tuple[Node | None, Value | None, set[Value]]:
-        """The first node on the chain, the input or constant that it has the value from, and the chain."""
-        if self._seen_for is not known:
-            self._seen, self._seen_for = {}, known
-        if unseen := [value for value in starts if value not in self._seen]:
-            for results in trace_sample(self.runner, unseen, known):
-                self._seen |= {value: statistics_of(held) for value, held in results.items()}
-
-        def has(value: Value) -> bool:
-            if value not in self._seen:  # an input or a constant
-                self._seen[value] = statistics_of(self.runner.evaluate([value], known)[value])
-            return bool(getattr(self._seen[value], kind))
-
-        def is_source(value: Value) -> bool:
-            return value in known or value.producer is None or value.is_stored
-
-        pending = list(filter(has, starts))
-        unread = next(filter(is_source, pending), None)
-        chain: set[Value] = set()
-        candidates: dict[Node, Value | None] = {}
-        while pending:
-            value = pending.pop()
-            if (node := value.producer) is None or is_source(value) or value in chain:
-                continue
-            chain.add(value)
-            carriers = self._selected(kind, node, list(filter(has, node.reads())), known)
-            # Which of a holder's operands matter is only known inside it.
-            if node.subgraphs or node.callee:
-                candidates[node] = next(filter(is_source, carriers), None)
-                continue
-            pending += carriers
-            if all(map(is_source, carriers)):
-                candidates[node] = carriers[0] if carriers else None
-        if not candidates:
-            return None, unread, chain
-        # A constant infinity is usually meant; one that arithmetic reaches is not.
-        first = min(
-            candidates, key=lambda node: (kind == "inf" and candidates[node] is not None, node.position)
-        )
-        return first, candidates[first], chain
-
-    def _selected(self, kind: str, node: Node, carriers: list[Value], known: KnownValues) -> list[Value]:
-        """A Where is often there to discard one side's NaN."""
-        if node.op != "Where" or len(carriers) != 2 or len(node.reads()) != 3:
-            return carriers
-        given = self.runner.evaluate(node.reads(), known, keep=False)
-        condition, test = given[node.reads()[0]], np.isnan if kind == "nan" else np.isinf
-        return [
-            value
-            for value, side in zip(carriers, (condition, ~condition))
-            if (side & test(given[value])).any()
-        ]
-
-    def _inside(self, kind: str, holder: Node, targets: list[Value], known: KnownValues) -> _Found | None:
-        if not targets or not self.runner.can_enter(holder):
-            return None
-        iteration = iteration_of(holder)
-        targets = _with_carried(holder, targets)
-        for step, (body, bound) in enumerate(self.runner.entries(holder, known)):
-            here = [value for value in targets if body in enclosing(value.graph) or value in body.outputs]
-            observed = self.runner.observe(here, bound, body)
-            bad = [value for value in here if getattr(statistics_of(observed[value]), kind)]
-            if not bad or (found := self.locate(kind, bad, bound, body)) is None:
-                continue
-            outer = _outer_value(holder, body, found.source)
-            if (
-                outer is not None
-                and outer.producer is not None
-                and not outer.is_stored
-                and outer not in known
-            ):
-                return self.locate(kind, [outer], known, holder.graph)
-            root = found.root or ((body, bound) if holder.callee else None)
-            counted = step if found.iteration is None and iteration else found.iteration
-            return replace(found, source=outer or found.source, root=root, iteration=counted)
+    def locate(
+        self, kind: NonFiniteKind, tensors: Sequence[Value], known: KnownValues, graph: Graph
+    ) -> _Location | None:
+        """Find the origin for tensors of `graph` or of graphs nested in it. None if none is affected."""
+        direct, nested = split_by_nesting(tensors, graph)
+        chain = self._walk_back(kind, direct, known)
+        if chain.first_node is not None:
+            inner_outputs = _inner_outputs(chain.first_node, chain.values)
+            if location := self._locate_inside(kind, chain.first_node, inner_outputs, known):
+                return location
+        if chain.first_node is not None or chain.source is not None:
+            return _Location(kind, chain.first_node, chain.source, known)
+        for parent, inner_tensors in nested.items():
+            if location := self._locate_inside(kind, parent, inner_tensors, known):
+                return location
         return None
 
+    def _walk_back(self, kind: NonFiniteKind, tensors: Sequence[Value], known: KnownValues) -> _Chain:
+        """Follow the affected values back from the tensors, without entering any node."""
+        self._gather_statistics(tensors, known)
+        affected = self._filter_affected(kind, tensors, known)
+        chain_values: set[Value] = set()
+        # The nodes at which a chain starts, each with the input or constant that it inherits from, if any.
+        starts: dict[Node, Value | None] = {}
+        pending = list(affected)
+        while pending:
+            value = pending.pop()
+            node = value.producer
+            if node is None or _is_source(value, known) or value in chain_values:
+                continue
+            chain_values.add(value)
+            operands = self._filter_affected(kind, node.reads(), known)
+            operands = self._drop_unselected_operand(kind, node, operands, known)
+            if node.subgraphs or node.callee:  # which of its operands matter is only known inside it
+                starts[node] = _first_source(operands, known)
+                continue
+            pending += operands
+            if all(_is_source(operand, known) for operand in operands):
+                starts[node] = _first_source(operands, known)
+        if not starts:
+            return _Chain(None, _first_source(affected, known), chain_values)
 
-def _inner_results(node: Node, chain: set[Value]) -> list[Value]:
-    """The values inside a holder that become those of its results that are on the chain."""
-    if (iteration := iteration_of(node)) is not None:
-        carried = [item.after for item in iteration.carried if item.final in chain]
-        return carried + [item.piece for item in iteration.written if item.whole in chain]
-    body = node.graph.dialect.instance(node) if node.callee else None
-    graphs = [body] if body else node.subgraphs
-    return [
-        inner for graph in graphs for result, inner in zip(node.outputs, graph.outputs) if result in chain
-    ]
+        def precedence(node: Node) -> tuple[bool, int]:
+            # A constant infinity is usually meant; one that arithmetic reaches is not.
+            is_inherited_inf = kind == "inf" and starts[node] is not None
+            return is_inherited_inf, node.position
+
+        first_node = min(starts, key=precedence)
+        return _Chain(first_node, starts[first_node], chain_values)
+
+    def _gather_statistics(self, tensors: Sequence[Value], known: KnownValues) -> None:
+        """Compute the tensors and all that leads to them, and keep only the statistics."""
+        if self._statistics_inputs is not known:
+            self._statistics = {}
+            self._statistics_inputs = known
+        if missing := [value for value in tensors if value not in self._statistics]:
+            for results in trace_sample(self._runner, missing, known):
+                self._statistics |= {value: statistics_of(data) for value, data in results.items()}
+
+    def _filter_affected(
+        self, kind: NonFiniteKind, values: Iterable[Value], known: KnownValues
+    ) -> list[Value]:
+        """Those of the values that have a NaN, or an inf, as `kind` says."""
+        affected = []
+        for value in values:
+            if value not in self._statistics:  # an input or a constant
+                self._statistics[value] = statistics_of(self._runner.evaluate([value], known)[value])
+            if _contains(self._statistics[value], kind):
+                affected.append(value)
+        return affected
+
+    def _drop_unselected_operand(
+        self, kind: NonFiniteKind, node: Node, affected: list[Value], known: KnownValues
+    ) -> list[Value]:
+        """Of a Where's two affected operands, keep those whose NaN or inf it selects.
+
+        A Where is often there to discard one side's NaN. Any other node's operands are all kept.
+        """
+        operands = node.reads()
+        if node.op != "Where" or len(affected) != 2 or len(operands) != 3:
+            return affected
+        arrays = self._runner.evaluate(operands, known, keep=False)
+        condition = arrays[operands[0]]
+        is_non_finite = np.isnan if kind == "nan" else np.isinf
+        selected = []
+        for value, is_chosen in zip(affected, (condition, ~condition)):
+            if (is_chosen & is_non_finite(arrays[value])).any():
+                selected.append(value)
+        return selected
+
+    def _locate_inside(
+        self, kind: NonFiniteKind, parent: Node, tensors: list[Value], known: KnownValues
+    ) -> _Location | None:
+        """Find the origin for tensors inside a node, in the first run of its body that affects them."""
+        if not tensors or not self._runner.can_enter(parent):
+            return None
+        loop = iteration_of(parent)
+        tensors = list(dict.fromkeys(tensors))
+        if loop is not None:
+            tensors = _with_carried_values(loop, tensors)
+        for step, (body, body_inputs) in enumerate(self._runner.entries(parent, known)):
+            location = self._locate_in_body(kind, tensors, body, body_inputs)
+            if location is None:
+                continue
+            outer = _outer_value(parent, body, location.source)
+            if outer is not None:
+                if not _is_source(outer, known):  # it was made before the parent, so the search goes on there
+                    return self.locate(kind, [outer], known, parent.graph)
+                location = replace(location, source=outer)
+            # The innermost function and the innermost loop count.
+            if parent.callee is not None and location.function is None:
+                location = replace(location, function=(body, body_inputs))
+            if loop is not None and location.iteration is None:
+                location = replace(location, iteration=step)
+            return location
+        return None
+
+    def _locate_in_body(
+        self, kind: NonFiniteKind, tensors: list[Value], body: Graph, body_inputs: KnownValues
+    ) -> _Location | None:
+        """Run a body once, and find the origin for those of the tensors in it that are affected."""
+        in_body = [value for value in tensors if body in enclosing(value.graph) or value in body.outputs]
+        observed = self._runner.observe(in_body, body_inputs, body)
+        affected = [value for value in in_body if _contains(statistics_of(observed[value]), kind)]
+        if not affected:
+            return None
+        return self.locate(kind, affected, body_inputs, body)
 
 
-def _with_carried(holder: Node, targets: list[Value]) -> list[Value]:
-    """In a loop, what a value has may have been made by the iteration before."""
-    iteration = iteration_of(holder)
-    found = dict.fromkeys(targets)
-    while iteration is not None:
-        reached = {value for target in found for value in cut_between((), [target]).inputs}
-        more = [
-            item.after for item in iteration.carried if item.before in reached and item.after not in found
+def _describe(runner: Runner, location: _Location) -> Origin:
+    """Run the location's node once more, to report its inputs and outputs."""
+    node = location.node
+    inherited_from = location.source.name if location.source else None
+    if node is None:
+        return Origin(
+            kind=location.kind,
+            node=None,
+            op=None,
+            graph="",
+            iteration=None,
+            inherited_from=inherited_from,
+            inputs=[],
+            outputs=[],
+        )
+    operands = [value for value in node.inputs if value is not None]
+    inputs = runner.evaluate(operands, location.known, keep=False)
+    outputs = runner.evaluate(node.writes(), {**location.known, **inputs}, keep=False)
+    graph = graph_location(node.graph, runner.model.graph)
+    return Origin(
+        kind=location.kind,
+        node=node.label if graph else unique_labels(runner.model, [node])[0],
+        op=node.op,
+        graph=graph,
+        iteration=location.iteration,
+        inherited_from=inherited_from,
+        inputs=[report_tensor(value, inputs[value]) for value in operands],
+        outputs=[report_tensor(value, data) for value, data in outputs.items()],
+        _module=ModulePaths().if_recorded(node),
+    )
+
+
+def _contains(statistics: Statistics, kind: NonFiniteKind) -> bool:
+    return bool(statistics.nan if kind == "nan" else statistics.inf)
+
+
+def _is_source(value: Value, known: KnownValues) -> bool:
+    """Whether the value is given or stored, so that no node of the run makes it."""
+    return value in known or value.producer is None or value.is_stored
+
+
+def _first_source(values: list[Value], known: KnownValues) -> Value | None:
+    return next((value for value in values if _is_source(value, known)), None)
+
+
+def _inner_outputs(node: Node, chain_values: set[Value]) -> list[Value]:
+    """The values inside a node that become those of its outputs that are on the chain."""
+    loop = iteration_of(node)
+    if loop is not None:
+        carried = [item.after for item in loop.carried if item.final in chain_values]
+        stacked = [item.piece for item in loop.written if item.whole in chain_values]
+        return carried + stacked
+
+    graphs = node.subgraphs
+    if node.callee is not None and (body := node.graph.dialect.instance(node)):
+        graphs = [body]
+    inner_outputs = []
+    for graph in graphs:
+        inner_outputs += [
+            inner for output, inner in zip(node.outputs, graph.outputs) if output in chain_values
         ]
-        if not more:
-            break
-        found |= dict.fromkeys(more)
-    return list(found)
+    return inner_outputs
 
 
-def _outer_value(holder: Node, body: Graph, source: Value | None) -> Value | None:
-    """What a body's input or capture is outside of it."""
-    if source in holder.captures:
-        return source
-    return next((actual for formal, actual in zip(body.inputs, holder.inputs) if formal is source), None)
+def _with_carried_values(loop: Iteration, tensors: list[Value]) -> list[Value]:
+    """Add the loop-carried values that the tensors depend on, as an earlier iteration may be the origin."""
+    values = dict.fromkeys(tensors)
+    while True:
+        reached = {needed for value in values for needed in cut_between((), [value]).inputs}
+        carried = [item.after for item in loop.carried if item.before in reached and item.after not in values]
+        if not carried:
+            return list(values)
+        values |= dict.fromkeys(carried)
+
+
+def _outer_value(parent: Node, body: Graph, inner: Value | None) -> Value | None:
+    """What a body's input or capture is outside of it. None for any other value."""
+    if inner in parent.captures:
+        return inner
+    for formal, actual in zip(body.inputs, parent.inputs):
+        if formal is inner:
+            return actual
+    return None

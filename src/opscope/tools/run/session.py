@@ -1,4 +1,4 @@
-"""`opscope.Session`."""
+"""`opscope.Session`: running a model from Python, on numpy arrays or torch tensors."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 from opscope.analysis.cuts import needed_in_graph
 from opscope.analysis.select.lookup import Lookup
@@ -20,12 +20,14 @@ from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
 from opscope.runtime.inputs.samples import needed_inputs
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.observing import observe_explained
-from opscope.runtime.onnx.runner import Runner, to_compute
+from opscope.runtime.onnx.observing import Observed, observe_explained
+from opscope.runtime.onnx.runner import Program, Runner, to_compute
 from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Paths, as_list, as_paths, checked
 from opscope.tools.loading import ModelLike
+
+_NvtxRange = Callable[[str], AbstractContextManager[Any]]
 
 
 class Session:
@@ -69,32 +71,40 @@ class Session:
         nvtx: bool = False,
     ) -> None:
         loaded = read_model(model)
-        settings = BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops))
+        settings = BackendOptions(
+            backend=backend,
+            providers=as_list(providers),
+            optimization=optimization,
+            threads=threads,
+            custom_ops=as_paths(custom_ops),
+        )
         self._runner = Runner(loaded, settings)
         lookup = Lookup(loaded, scope)
-        self._wanted = (
-            list(dict.fromkeys(lookup.graph.outputs)) if outputs is None else lookup.values(as_list(outputs))
-        )
-        if not self._wanted:
+        if outputs is None:
+            self._outputs = list(dict.fromkeys(lookup.graph.outputs))
+        else:
+            self._outputs = lookup.values(as_list(outputs))
+        if not self._outputs:
             raise OpscopeError("a session needs at least one output")
-        if not all(value.name for value in (*loaded.graph.inputs, *self._wanted)):
+        if not all(value.name for value in (*loaded.graph.inputs, *self._outputs)):
             raise OpscopeError("the model has an input or output with an empty name")
-        self._needed = needed_inputs(loaded, self._wanted)
+        self._inputs = needed_inputs(loaded, self._outputs)
         self._cpu_outputs = cpu_outputs
-        self._nvtx = _find_nvtx() if nvtx else None
-        self._compile()
+        self._nvtx_range = _find_nvtx_range() if nvtx else None
+        self._program = self._compile()
 
     @property
     def input_names(self) -> list[str]:
         """The inputs that the outputs need. The model's other inputs may be given too."""
-        return [value.name for value in self._needed]
+        return [value.name for value in self._inputs]
 
     @property
     def output_names(self) -> list[str]:
-        return [value.name for value in self._wanted]
+        """The tensors that `run` returns, in order."""
+        return [value.name for value in self._outputs]
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by name: torch tensors if any input is one, else numpy arrays.
+        """Compute the outputs, by name: torch tensors if any input is one, else numpy arrays.
 
         Sequences are lists and maps are dicts. A tensor inside a loop has a leading axis of iterations,
         and one in a branch that was not taken is None.
@@ -103,86 +113,101 @@ class Session:
             OpscopeError: An input does not fit, or the run fails. The message names the input or the node.
         """
         if not isinstance(inputs, Mapping):
-            raise OpscopeError(
-                f"the inputs must be a mapping by name, such as {{'{(self.input_names or ['x'])[0]}': array}}"
-            )
-        device = bridge.first_device([held for held in inputs.values() if _may_hold_tensors(held)])
-        with self._range():
-            if (
-                device is not None
-                and device.type == "cuda"
-                and (results := self._run_on_device(inputs, device))
-            ):
-                return results
-            arrays = {name: bridge.to_numpy(held) for name, held in inputs.items()}
-            known = conform_sample(
-                self._runner.model, arrays, self._needed, lambda m: warnings.warn(m, stacklevel=2)
-            )
-            # Only what the outputs need, so that the program compiled at the start serves.
-            known = {value: held for value, held in known.items() if value.weight or value in self._needed}
-            observed = observe_explained(self._runner, self._wanted, known)
-        results = {value.name: stack_iterations(value, observed[value]) for value in self._wanted}
+            example = self._inputs[0].name if self._inputs else "x"
+            raise OpscopeError(f"the inputs must be a mapping by name, such as {{'{example}': array}}")
+        device = bridge.first_device([data for data in inputs.values() if _holds_torch_tensors(data)])
+        with self._mark_run():
+            if device is not None and device.type == "cuda":
+                device_results = self._run_on_device(inputs, device)
+                if device_results is not None:
+                    return device_results
+            observed = self._run_on_host(inputs)
+        results = {value.name: stack_iterations(value, observed[value]) for value in self._outputs}
         if device is None:
             return results
         target = "cpu" if self._cpu_outputs else device
-        return {name: bridge.from_numpy(held, target) for name, held in results.items()}
+        return {name: bridge.from_numpy(data, target) for name, data in results.items()}
 
-    def _compile(self) -> None:
+    def _compile(self) -> Program | None:
+        """Compile what the outputs need, so that a rejection comes at once. None if nothing is computed."""
         model = self._runner.model
-        stops: dict[Value, Any] = dict.fromkeys(self._needed)
-        computed = to_compute(needed_in_graph(self._wanted, model.graph), stops)
-        self._program = None
-        if untyped := [value.name for value in self._needed if value.type.name is None]:
-            raise OpscopeError(f"the model does not state the type of its input '{untyped[0]}'")
+        inputs: dict[Value, Any] = dict.fromkeys(self._inputs)  # their types do, without any content
+        computed = to_compute(needed_in_graph(self._outputs, model.graph), inputs)
+        for value in self._inputs:
+            if value.type.name is None:
+                raise OpscopeError(f"the model does not state the type of its input '{value.name}'")
+        if not computed:
+            return None
         try:
-            self._program = self._runner.program(computed, stops) if computed else None
+            return self._runner.program(computed, inputs)
         except RejectedError as error:
             message = f"{self._runner.description} rejects the model: {error}"
-            if model.path is None:
+            if model.path is None:  # the user has no file to look into
                 path = os.path.join(tempfile.mkdtemp(prefix="opscope-"), "rejected.onnx")
-                save_draft(self._runner.draft(computed, stops)[1], path, False, False, ())
+                _, draft = self._runner.draft(computed, inputs)
+                save_draft(draft, path, False, False, ())
                 message += f"\nA copy is saved at {path}"
             raise OpscopeError(message) from None
 
+    def _run_on_host(self, inputs: Mapping[str, Any]) -> Observed:
+        """Run by way of numpy arrays, which any back end and any input allows."""
+        arrays = {name: bridge.to_numpy(data) for name, data in inputs.items()}
+        known = conform_sample(self._runner.model, arrays, self._inputs, _warn)
+        # Only what the outputs need, so that the program compiled at the start serves.
+        known = {value: data for value, data in known.items() if value.weight or value in self._inputs}
+        return observe_explained(self._runner, self._outputs, known)
+
     def _run_on_device(self, inputs: Mapping[str, Any], device: Any) -> dict[str, Any] | None:
-        """None if the values have to pass through the host: for a cast, a container or a CPU provider."""
+        """Run on torch tensors where they are, with no copy to the host.
+
+        Returns None if the values have to pass through the host: for a cast, a container or a CPU provider.
+        """
         program = self._program
-        if (
-            program is None
-            or program.outputs != self._wanted
-            or not getattr(program.executable, "uses_gpu", False)
-        ):
+        if program is None or program.outputs != self._outputs:
             return None
-        matched = match_names(self._runner.model, inputs, self._needed)
-        for name, value in matched.items():
+        if not getattr(program.executable, "uses_gpu", False):
+            return None
+        for name, value in match_names(self._runner.model, inputs, self._inputs).items():
             tensor = inputs[name]
             if value.weight or not bridge.is_tensor(tensor) or bridge.dtype_name(tensor) != value.type.dtype:
                 return None
             check_shape(tuple(tensor.shape), value.type, name)
-        if not all(value.type.is_tensor and value.type.dtype != "string" for value in self._wanted):
+        if not all(value.type.is_tensor and value.type.dtype != "string" for value in self._outputs):
             return None
+
         torch = sys.modules["torch"]
         feeds = {name: bridge.exportable(inputs[value.name]) for value, name in program.inputs.items()}
         if device.type == "cuda":  # the runtime computes on a stream of its own
             torch.cuda.current_stream(device).synchronize()
         target = ("cpu", 0) if self._cpu_outputs else (device.type, device.index or 0)
         results = program.executable.run_on_device(feeds, *target)  # type: ignore[attr-defined]
-        return {value.name: torch.from_dlpack(result) for value, result in zip(self._wanted, results)}
+        return {value.name: torch.from_dlpack(result) for value, result in zip(self._outputs, results)}
 
-    def _range(self) -> AbstractContextManager[Any]:
-        return self._nvtx("opscope.Session.run") if self._nvtx else nullcontext()
+    def _mark_run(self) -> AbstractContextManager[Any]:
+        """A context that is an NVTX range, if those were asked for."""
+        if self._nvtx_range is None:
+            return nullcontext()
+        return self._nvtx_range("opscope.Session.run")
 
 
-def _may_hold_tensors(held: Any) -> bool:
-    return bridge.is_tensor(held[0] if isinstance(held, list | tuple) and held else held)
+def _holds_torch_tensors(data: Any) -> bool:
+    """Whether an input is a torch tensor, or a sequence that starts with one."""
+    if isinstance(data, list | tuple) and data:
+        return bridge.is_tensor(data[0])
+    return bridge.is_tensor(data)
 
 
-def _find_nvtx() -> Any:
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _find_nvtx_range() -> _NvtxRange | None:
+    """The function that marks an NVTX range: the `nvtx` package's, or else torch's if it has CUDA."""
     try:
         import nvtx
     except ImportError:
         if "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
-            return sys.modules["torch"].cuda.nvtx.range
+            return cast(_NvtxRange, sys.modules["torch"].cuda.nvtx.range)
         warnings.warn("no NVTX ranges are marked: pip install nvtx", stacklevel=3)
         return None
-    return nvtx.annotate
+    return cast(_NvtxRange, nvtx.annotate)
