@@ -1,12 +1,13 @@
-"""`opscope blame`."""
+"""`opscope blame`: the flags of `opscope.blame`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, running, viewing
+from opscope.cli.options.common import MANY, whole_number
 from opscope.cli.status import status
 from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
 from opscope.tools.blame.api import blame
@@ -21,83 +22,121 @@ opscope blame model.onnx --simulate float16
 opscope blame model.onnx --providers cuda
 """
 
+_DEFAULT_MAX_RESTORED = 10
+"""Applied after parsing, so that the flag can be refused where it is given without `--fix`."""
+
 
 def configure(parser: ArgumentParser) -> None:
-    reading.add_model(parser, "REFERENCE", "the original model")
+    """Add the command's flags."""
+    reading.add_model(parser, name="REFERENCE", purpose="the original model")
     parser.add_argument(
         "candidate", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
     )
     common.add_json(parser)
-    many, count = common.MANY, common.whole_number
-    judged = parser.add_argument_group("what counts as a match")
-    judged.add_argument(
-        "--tolerance", type=float, metavar="X", help="relative L2 error of each output (default: 0.01)"
-    )
-    judged.add_argument(
-        "--atol", type=float, metavar="X", help="compare each element instead: absolute tolerance"
-    )
-    judged.add_argument("--rtol", type=float, metavar="X", help="and relative tolerance")
-    judged.add_argument("--outputs", **many, metavar="OUTPUT", help="compare only these, by name or glob")
-    judged.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
+    _add_match_flags(parser)
     running.add_inputs(parser)
-    run = running.add_backend(parser, "all; with --simulate, disable")
-    run.add_argument(
-        "--simulate", choices=("float16", "bfloat16"), help="round the candidate after every node"
-    )
-    other = parser.add_argument_group(
-        "the reference's back end (default: the same; with one model, unoptimized on the CPU)"
-    )
-    other.add_argument("--reference-backend", choices=BACKENDS)
-    other.add_argument("--reference-providers", **many, metavar="NAME")
-    other.add_argument("--reference-optimization", choices=OPTIMIZATIONS)
-    search = parser.add_argument_group("the search")
-    search.add_argument(
-        "--top", type=count, default=8, metavar="N", help="the most culprits to name (default: 8)"
-    )
-    search.add_argument(
-        "--memory-budget",
-        type=count,
-        default=1000,
-        metavar="MB",
-        help="activations beyond it go to disk (default: 1000)",
-    )
-    after = parser.add_argument_group("after the verdict")
-    after.add_argument("--fix", action="store_true", help="restore the fewest segments from the reference")
-    after.add_argument("-o", "--output", metavar="FILE", help="where --fix writes the model")
-    after.add_argument(
-        "--max-restored",
-        type=count,
-        metavar="N",
-        help="the most segments that --fix restores (default: 10)",
-    )
-    after.add_argument(
-        "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
-    )
+    _add_backend_flags(parser)
+    _add_search_flags(parser)
+    _add_fix_flags(parser)
     viewing.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
+    """Compare the models and print the verdict. A mismatch is a finding."""
     if arguments.fix != (arguments.output is not None):
         raise OpscopeError("--fix and -o FILE go together")
-    if arguments.max_restored is not None and not arguments.fix:
+    max_restored = arguments.max_restored
+    if max_restored is None:
+        max_restored = _DEFAULT_MAX_RESTORED
+    elif not arguments.fix:
         raise OpscopeError("--max-restored goes with --fix")
+
     reference, candidate = reading.load_models(arguments, arguments.candidate)
-    sources = [file for model in (reference, candidate) if model for file in model.dialect.files()]
-    viewing.check_report(arguments, [*sources, *running.input_paths(arguments)])
-    passed = "outputs tolerance atol rtol mask simulate top memory_budget max_restored"
+    input_files = list(reference.dialect.files())
+    if candidate is not None:
+        input_files += candidate.dialect.files()
+    input_files += running.input_paths(arguments)
+    viewing.check_flags(arguments, input_files, output=arguments.output)
+
     result = blame(
         reference,
         candidate,
-        **{name: held for name in passed.split() if (held := getattr(arguments, name)) is not None},
-        **running.keywords(arguments, reference),
+        outputs=arguments.outputs,
+        tolerance=arguments.tolerance,
+        atol=arguments.atol,
+        rtol=arguments.rtol,
+        mask=arguments.mask,
+        simulate=arguments.simulate,
+        top=arguments.top,
+        memory_budget=arguments.memory_budget,
+        max_restored=max_restored,
+        backend=arguments.backend,
+        **running.onnxruntime_keywords(arguments),
+        **running.input_keywords(arguments, reference),
         reference_backend=arguments.reference_backend,
         reference_providers=running.split_providers(arguments.reference_providers),
         reference_optimization=arguments.reference_optimization,
         fix=arguments.output,
         save_repro=arguments.save_repro,
         force=arguments.force,
-        progress=status.tell,
+        progress=status.update,
     )
-    console.report(result, report_lines, arguments)
+    console.report(result, report_lines, as_json=arguments.json)
     viewing.show_result(arguments, result)
-    return 0 if result.match else 1
+    return exit_status.OK if result.match else exit_status.FINDING
+
+
+def _add_match_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("what counts as a match")
+    group.add_argument(
+        "--tolerance", type=float, metavar="X", help="relative L2 error of each output (default: 0.01)"
+    )
+    group.add_argument(
+        "--atol", type=float, metavar="X", help="compare each element instead: absolute tolerance"
+    )
+    group.add_argument("--rtol", type=float, metavar="X", help="and relative tolerance")
+    group.add_argument("--outputs", **MANY, metavar="OUTPUT", help="compare only these, by name or glob")
+    group.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
+
+
+def _add_backend_flags(parser: ArgumentParser) -> None:
+    group = running.add_backend(parser, default_optimization="all; with --simulate, disable")
+    group.add_argument(
+        "--simulate", choices=("float16", "bfloat16"), help="round the candidate after every node"
+    )
+
+    group = parser.add_argument_group(
+        "the reference's back end (default: the same; with one model, unoptimized on the CPU)"
+    )
+    group.add_argument("--reference-backend", choices=BACKENDS)
+    group.add_argument("--reference-providers", **MANY, metavar="NAME")
+    group.add_argument("--reference-optimization", choices=OPTIMIZATIONS)
+
+
+def _add_search_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the search")
+    group.add_argument(
+        "--top", type=whole_number, default=8, metavar="N", help="the most culprits to name (default: 8)"
+    )
+    group.add_argument(
+        "--memory-budget",
+        type=whole_number,
+        default=1000,
+        metavar="MB",
+        help="activations beyond it go to disk (default: 1000)",
+    )
+
+
+def _add_fix_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("after the verdict")
+    group.add_argument("--fix", action="store_true", help="restore the fewest segments from the reference")
+    group.add_argument("-o", "--output", metavar="FILE", help="where --fix writes the model")
+    group.add_argument(
+        "--max-restored",
+        type=whole_number,
+        metavar="N",
+        help=f"the most segments that --fix restores (default: {_DEFAULT_MAX_RESTORED})",
+    )
+    group.add_argument(
+        "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"
+    )

@@ -1,11 +1,12 @@
-"""`opscope build`."""
+"""`opscope build`: the flags of `opscope.build_engine`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, profiles, reading
+from opscope.cli.options.common import MANY
 from opscope.cli.status import status
 from opscope.tools.build.api import build_engine
 from opscope.tools.build.text import report_lines
@@ -19,35 +20,38 @@ opscope build model.onnx --input-shapes x:1x3x224x224 --input-shapes x:8x3x224x2
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's flags."""
     reading.add_model(parser, types=("onnx", "trt-network-script"), for_tensorrt=True)
     common.add_json(parser)
     profiles.add_profiles(parser)
-    built = parser.add_argument_group("building")
-    built.add_argument(
+
+    group = parser.add_argument_group("building")
+    group.add_argument(
         "--compute-capability",
-        **common.MANY,
+        **MANY,
         metavar="SM",
         help="GPUs to build for with TensorRT-RTX, such as 8.9 (default: all)",
     )
-    built.add_argument("--fp16", action="store_true", help="let TensorRT 10 or older choose float16")
-    built.add_argument("-o", "--output", metavar="ENGINE", required=True, help="the engine to write")
-    common.add_force(built)
+    group.add_argument("--fp16", action="store_true", help="let TensorRT 10 or older choose float16")
+    group.add_argument("-o", "--output", metavar="ENGINE", required=True, help="the engine to write")
+    common.add_force(group)
 
 
 def execute(arguments: Namespace) -> int:
-    if arguments.model_type == "trt-network-script":  # it needs the plugins as it runs
+    """Build the engine, and print what was built."""
+    if arguments.model_type == "trt-network-script":  # reading runs the script, which needs the plugins
         arguments.load_keywords += ("plugins",)
     model = reading.load_model(arguments)
-    built = build_engine(
+    result = build_engine(
         model,
         arguments.output,
-        profiles=profiles.profiles(arguments, model),
+        profiles=profiles.parse_profiles(arguments, model),
         compute_capability=arguments.compute_capability,
         fp16=arguments.fp16,
         plugins=arguments.plugins,
         onnx_flags=arguments.onnx_flags,
         force=arguments.force,
-        progress=status.tell,
+        progress=status.update,
     )
-    console.report(built, report_lines, arguments)
-    return 0
+    console.report(result, report_lines, as_json=arguments.json)
+    return exit_status.OK

@@ -1,10 +1,10 @@
-"""`opscope check`."""
+"""`opscope check`: the flags of `opscope.check`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, viewing
 from opscope.cli.status import status
 from opscope.tools.check.api import check
@@ -18,6 +18,7 @@ opscope check model.onnx --target tensorrt --view
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's flags."""
     reading.add_model(parser, for_tensorrt=True)
     common.add_json(parser)
     parser.add_argument("--target", choices=["tensorrt"], help="also list every node that its parser rejects")
@@ -26,15 +27,17 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    """Check the model, and print the findings."""
     model = reading.load_model(arguments)
-    viewing.check_report(arguments, model.dialect.files())
+    viewing.check_flags(arguments, model.dialect.files())
     result = check(
         model,
         target=arguments.target,
         plugins=arguments.plugins,
         onnx_flags=arguments.onnx_flags,
-        progress=status.tell,
+        progress=status.update,
     )
-    console.report(result, report_lines, arguments, with_warnings=False)  # the findings tell the same
+    # The warnings would only repeat the findings.
+    console.report(result, report_lines, as_json=arguments.json, in_full=arguments.all, with_warnings=False)
     viewing.show_result(arguments, result)
-    return 0 if result.ok else 1
+    return exit_status.OK if result.ok else exit_status.FINDING

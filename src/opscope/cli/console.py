@@ -7,7 +7,6 @@ import io
 import json
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,8 @@ from opscope.render.terminal import Style
 
 _Result = TypeVar("_Result", bound=Result)
 
-_ASCII = {
+_DEFAULT_WIDTH = 100
+_ASCII_REPLACEMENTS = {
     "×": "x",
     "·": "*",
     "…": "...",
@@ -34,65 +34,89 @@ _ASCII = {
 
 
 def prepare_streams() -> None:
-    """A terminal that cannot show a character gets a plain stand-in, and not a crash."""
-    codecs.register_error("opscope", _stand_in)
+    """Make stdout and stderr write ASCII in place of a character that they cannot encode, and not crash."""
+    codecs.register_error("opscope", _replace_with_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="opscope")
 
 
 def style_for(stream: TextIO) -> Style:
-    terminal = stream.isatty()
-    wanted = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
-    try:
-        width = os.get_terminal_size(stream.fileno()).columns if terminal else 0
-    except OSError:
-        width = 0
-    return Style(wanted and not os.environ.get("NO_COLOR"), width or 100, for_command=True)
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    status.stop()
-    sys.stdout.writelines(f"{line}\n" for line in lines)
-    sys.stdout.flush()
-
-
-def discard_output() -> None:
-    """After stdout has failed. Keeps the flush at exit from failing too."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """The colours and width that suit a stream."""
+    return Style(colour=_uses_colour(stream), width=_width_of(stream), for_command=True)
 
 
 def report(
     result: _Result,
     report_lines: Callable[[_Result, Style], Iterable[str]],
-    arguments: Namespace,
+    *,
+    as_json: bool,
+    in_full: bool = False,
     with_warnings: bool = True,
 ) -> None:
-    """Print a result's warnings, and then the result: as JSON with `--json`, and else as text."""
+    """Print a result's warnings, and then the result: as JSON, or as the text that `report_lines` gives."""
     if with_warnings:
         for warning in result.warnings:
-            complain("warning", warning)
-    if arguments.json:
+            print_warning(warning)
+    if as_json:
         print_lines([json.dumps(result.to_dict(), indent=2, allow_nan=False)])
     else:
-        style = replace(style_for(sys.stdout), in_full=getattr(arguments, "all", False))
+        style = replace(style_for(sys.stdout), in_full=in_full)
         print_lines(report_lines(result, style))
 
 
-def complain(level: str, message: str) -> None:
+def print_lines(lines: Iterable[str]) -> None:
+    """Wipe the status line, and write to stdout."""
+    status.stop()
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    sys.stdout.flush()
+
+
+def print_warning(message: str) -> None:
+    """Write a warning to stderr, with the options in it spelled as flags."""
+    _print_message("warning:", "op", message)
+
+
+def print_error(message: str) -> None:
+    """Write an error to stderr, with the options in it spelled as flags."""
+    _print_message("error:", "bad", message)
+
+
+def discard_output() -> None:
+    """Point a stdout that has failed at the null device, so that the flush at exit does not fail too."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print_message(label: str, label_style: str, message: str) -> None:
     status.stop()
     style = style_for(sys.stderr)
-    print(
-        f"{style(f'{level}:', 'bad' if level == 'error' else 'op')} {style(style.spell(message))}",
-        file=sys.stderr,
-    )
+    print(f"{style(label, label_style)} {style(style.spell(message))}", file=sys.stderr)
 
 
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
+def _uses_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _width_of(stream: TextIO) -> int:
+    if stream.isatty():
+        with suppress(OSError):
+            return os.get_terminal_size(stream.fileno()).columns or _DEFAULT_WIDTH
+    return _DEFAULT_WIDTH
+
+
+def _replace_with_ascii(error: UnicodeError) -> tuple[str, int]:
+    """A codec's error handler: gives the text to write instead, and the position to go on from."""
     if not isinstance(error, UnicodeEncodeError):
         raise error
-    missing = error.object[error.start : error.end]
-    return "".join(
-        _ASCII.get(c) or c.encode("ascii", "backslashreplace").decode() for c in missing
-    ), error.end
+    replacement = ""
+    for character in error.object[error.start : error.end]:
+        if character in _ASCII_REPLACEMENTS:
+            replacement += _ASCII_REPLACEMENTS[character]
+        else:
+            replacement += character.encode("ascii", "backslashreplace").decode()
+    return replacement, error.end

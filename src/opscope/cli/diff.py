@@ -1,11 +1,11 @@
-"""`opscope diff`."""
+"""`opscope diff`: the flags of `opscope.diff`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, viewing
 from opscope.cli.status import status
 from opscope.formats.registry import FORMATS
@@ -21,8 +21,9 @@ opscope diff old.onnx new.onnx --ignore-weights --view
 
 
 def configure(parser: ArgumentParser) -> None:
-    reading.add_model(parser, "A", "the old model", FORMATS)
-    parser.add_argument("second", nargs="?", metavar="B", help="the new one")
+    """Add the command's flags."""
+    reading.add_model(parser, name="A", purpose="the old model", types=FORMATS)
+    parser.add_argument("new_model", nargs="?", metavar="B", help="the new one")
     reading.add_options_for_both_models(parser)
     common.add_json(parser)
     common.add_all(parser)
@@ -31,12 +32,17 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    a, b = reading.load_models(arguments, arguments.second)
-    if b is None:
+    """Compare the models and print what differs. Models that are not equivalent are a finding."""
+    old, new = reading.load_models(arguments, arguments.new_model)
+    if new is None:
         raise OpscopeError("name two models: opscope diff A B")
-    viewing.check_report(arguments, [*a.dialect.files(), *b.dialect.files()])
-    ignore_weights = arguments.ignore_weights or arguments.ignore_external_data
-    result = diff(a, b, ignore_weights=ignore_weights, progress=status.tell)
-    console.report(result, report_lines, arguments)
+    viewing.check_flags(arguments, [*old.dialect.files(), *new.dialect.files()])
+    result = diff(
+        old,
+        new,
+        ignore_weights=arguments.ignore_weights or arguments.ignore_external_data,
+        progress=status.update,
+    )
+    console.report(result, report_lines, as_json=arguments.json, in_full=arguments.all)
     viewing.show_result(arguments, result)
-    return 0 if result.equivalent else 1
+    return exit_status.OK if result.equivalent else exit_status.FINDING

@@ -1,4 +1,12 @@
-"""The `opscope` command: finds the subcommand, runs it, and turns errors into exit statuses."""
+"""The `opscope` command: finds the subcommand, runs it, and turns errors into exit statuses.
+
+Each subcommand is a module of this package, and only the one that runs is imported. It defines:
+
+- `configure(parser)`, which adds its flags;
+- `execute(arguments)`, which calls the tool, prints the result and returns the exit status;
+- `ACTIVITY`, for the status line, and `EXAMPLES`, for `--help`;
+- `USAGE`, unless its only positional argument is `MODEL`.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +20,7 @@ from typing import NoReturn
 
 from opscope import __version__
 from opscope.base.errors import OpscopeError, reason
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.status import status
 
 COMMANDS = {
@@ -27,57 +35,64 @@ COMMANDS = {
     "check": "list what is wrong with a model, and what TensorRT would reject",
     "build": "build a TensorRT engine",
 }
-"""Each has a module with `ACTIVITY`, `EXAMPLES`, `configure` and `execute`. Only one is imported."""
-
-BAD_INPUT = 2
+"""Each subcommand's name, which is also its module's, and its line in `opscope --help`."""
 
 
 class _Parser(ArgumentParser):
+    """A parser that raises on bad usage, so that it is reported like any other error."""
+
     def error(self, message: str) -> NoReturn:
         raise OpscopeError(f"{message}. See: {self.prog} --help")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    console.prepare_streams()
-    try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
-    except OpscopeError as error:
-        console.complain("error", str(error))
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        console.discard_output()
-        return 0
-    except OSError as error:  # a full disk under stdout or the temporary folder
-        where = f" ({error.filename})" if error.filename else ""
-        console.complain("error", f"cannot go on: {reason(error)}{where}")
-        console.discard_output()
-        return BAD_INPUT
-    except MemoryError:
-        console.complain("error", "there is not enough memory for this model or these inputs")
-        return BAD_INPUT
-
-
 def entry_point() -> NoReturn:
-    """A command makes many objects and little garbage, so looking for it often only costs time."""
+    """Run the process's command line, and exit."""
+    # A command makes many objects and little garbage, so frequent collections only cost time.
     gc.set_threshold(1_000_000)
-    outcome = main()
+    exit_code = main()
     if "h5py" not in sys.modules:  # HDF5 crashes at exit over a failed file that was never collected
         gc.freeze()  # spares the collection at exit
-    raise SystemExit(outcome)
+    raise SystemExit(exit_code)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's, and return the exit status."""
+    console.prepare_streams()
+    if argv is None:
+        argv = sys.argv[1:]
+    try:
+        return _run(list(argv))
+    except OpscopeError as error:
+        console.print_error(str(error))
+        return exit_status.BAD_INPUT
+    except KeyboardInterrupt:
+        return exit_status.INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        console.discard_output()
+        return exit_status.OK
+    except OSError as error:  # a full disk under stdout or the temporary folder
+        message = f"cannot go on: {reason(error)}"
+        if error.filename:
+            message += f" ({error.filename})"
+        console.print_error(message)
+        console.discard_output()
+        return exit_status.BAD_INPUT
+    except MemoryError:
+        console.print_error("there is not enough memory for this model or these inputs")
+        return exit_status.BAD_INPUT
 
 
 def build_parser(command: str | None) -> ArgumentParser:
+    """A parser that lists every subcommand, but has the flags of `command` alone."""
     parser = _Parser(
         prog="opscope",
         description="See inside a neural network model and find what is wrong with it.",
         epilog="example: opscope inspect model.onnx",
     )
     parser.add_argument("--version", action="version", version=f"opscope {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, purpose in COMMANDS.items():
-        subparser = commands.add_parser(
+        subparser = subparsers.add_parser(
             name,
             help=purpose,
             description=f"{purpose[0].upper()}{purpose[1:]}.",
@@ -85,26 +100,41 @@ def build_parser(command: str | None) -> ArgumentParser:
             allow_abbrev=False,
         )
         if name == command:
-            module = import_module(f"opscope.cli.{name}")
-            usage = getattr(module, "USAGE", "MODEL")
-            subparser.usage = f"%(prog)s {usage}" + " [options]" * ("[options]" not in usage)
-            subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
-            module.configure(subparser)
-            subparser.set_defaults(execute=module.execute, activity=module.ACTIVITY)
+            _configure_command(subparser, name)
     return parser
 
 
-def _run(words: list[str]) -> int:
-    if words[:2] == ["inspect", "model"] and _names_another_file(words[2:]):
-        del words[1]  # Polygraphy's spelling
-    if words and words[0] not in COMMANDS and os.path.isfile(words[0]):
-        raise OpscopeError(f"name a command first, such as: opscope inspect {words[0]}")
-    parser = build_parser(words[0] if words else None)
-    end = words.index("--") if words[:1] == ["reduce"] and "--" in words else len(words)
-    arguments = parser.parse_args(words[:end], Namespace(words=tuple(words[end + 1 :])))
+def _configure_command(subparser: ArgumentParser, name: str) -> None:
+    """Import a subcommand's module, and give its parser the usage, examples and flags."""
+    module = import_module(f"opscope.cli.{name}")
+    usage = getattr(module, "USAGE", "MODEL")
+    if "[options]" not in usage:
+        usage += " [options]"
+    subparser.usage = f"%(prog)s {usage}"
+    subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
+    module.configure(subparser)
+    subparser.set_defaults(execute=module.execute, activity=module.ACTIVITY)
+
+
+def _run(argv: list[str]) -> int:
+    if _is_polygraphy_spelling(argv):
+        del argv[1]
+    command = argv[0] if argv else None
+    if command is not None and command not in COMMANDS and os.path.isfile(command):
+        raise OpscopeError(f"name a command first, such as: opscope inspect {command}")
+
+    # What follows `--` in `opscope reduce` is another program's command line, and is not parsed.
+    failing_command: tuple[str, ...] = ()
+    if command == "reduce" and "--" in argv:
+        separator = argv.index("--")
+        failing_command = tuple(argv[separator + 1 :])
+        argv = argv[:separator]
+
+    parser = build_parser(command)
+    arguments = parser.parse_args(argv, Namespace(failing_command=failing_command))
     if arguments.command is None:
         parser.print_help(sys.stderr)
-        return BAD_INPUT
+        return exit_status.BAD_INPUT
     status.start("Starting")
     try:
         return int(arguments.execute(arguments))
@@ -112,6 +142,8 @@ def _run(words: list[str]) -> int:
         status.stop()
 
 
-def _names_another_file(words: list[str]) -> bool:
-    """A model may itself be called `model`."""
-    return not os.path.isfile("model") or any(os.path.isfile(word) for word in words)
+def _is_polygraphy_spelling(argv: list[str]) -> bool:
+    """Whether the line is `inspect model FILE`, and not about a file that is itself called `model`."""
+    if argv[:2] != ["inspect", "model"]:
+        return False
+    return not os.path.isfile("model") or any(os.path.isfile(word) for word in argv[2:])

@@ -1,4 +1,4 @@
-"""`opscope reduce`."""
+"""`opscope reduce`: the flags of `opscope.reduce`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, running
 from opscope.cli.status import status
 from opscope.tools.reduce.api import reduce
@@ -23,32 +23,47 @@ opscope reduce model.onnx -o small.onnx -- opscope blame {} --providers cuda --l
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's flags. What follows `--` is set aside by `main`, as `failing_command`."""
     reading.add_model(parser)
     common.add_json(parser)
-    failing = parser.add_argument_group("the command, in which {} is a model and {inputs} its .npz")
-    failing.add_argument(
+
+    group = parser.add_argument_group("the command, in which {} is a model and {inputs} its .npz")
+    group.add_argument(
         "--fail-regex", metavar="REGEX", help="it fails if it prints this (default: by its exit status)"
     )
-    failing.add_argument(
+    group.add_argument(
         "--timeout", type=float, default=300, metavar="SECONDS", help="for each run (default: 300)"
     )
-    written = parser.add_argument_group("writing")
-    written.add_argument(
+
+    group = parser.add_argument_group("writing")
+    group.add_argument(
         "-o", "--output", required=True, metavar="FILE", help="the model; its inputs go beside it"
     )
-    common.add_force(written)
+    common.add_force(group)
+
     running.add_inputs(parser)
-    running.add_backend(parser, "disable")
+    running.add_backend(parser, default_optimization="disable")
 
 
 def execute(arguments: Namespace) -> int:
-    if not arguments.words:
+    """Shrink the model while the user's command still fails, and print what is left."""
+    if not arguments.failing_command:
         raise OpscopeError(f"name the command that fails: opscope reduce {USAGE}")
-    command = Command(arguments.words, arguments.fail_regex, arguments.timeout)
-    if threading.current_thread() is threading.main_thread():  # so that the command is not left running
+    command = Command(arguments.failing_command, arguments.fail_regex, arguments.timeout)
+    if threading.current_thread() is threading.main_thread():
+        # SIGTERM acts as Ctrl-C does, so that the user's command is not left running.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+
     model = reading.load_model(arguments)
-    keywords = running.keywords(arguments, model)
-    result = reduce(model, command, arguments.output, **keywords, force=arguments.force, progress=status.tell)
-    console.report(result, report_lines, arguments)
-    return 130 if result.interrupted else 0
+    result = reduce(
+        model,
+        command,
+        arguments.output,
+        backend=arguments.backend,
+        **running.onnxruntime_keywords(arguments),
+        **running.input_keywords(arguments, model),
+        force=arguments.force,
+        progress=status.update,
+    )
+    console.report(result, report_lines, as_json=arguments.json)
+    return exit_status.INTERRUPTED if result.interrupted else exit_status.OK

@@ -9,55 +9,79 @@ import time
 
 from opscope.render.terminal import escape_controls
 
-_PATIENCE = 0.7
-_BAR = 20
+_DELAY_SECONDS = 0.7
+"""A command that finishes sooner shows no line."""
+_TICK_SECONDS = 0.2
+_MIN_SECONDS_BETWEEN_DRAWS = 0.1
+_BAR_WIDTH = 20
 
 
-class Status:
-    """A thread keeps the clock going, so work that tells nothing of itself still shows that it is alive."""
+class StatusLine:
+    """The present task, a progress bar and a clock, on stderr if that is a terminal.
+
+    A thread keeps the clock going, so work that reports no progress still shows that it is alive.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._stopped: threading.Event | None = None
-        self._step = "", 0, 1
-        self._started = self._due = 0.0
-        self._shown = 0
+        self._stop_event: threading.Event | None = None  # None while no thread is running
+        self._progress = ("", 0, 1)  # one tuple, so that the thread never reads half of an update
+        self._start_time = 0.0
+        self._next_draw_time = 0.0
+        self._drawn_width = 0
 
     def start(self, task: str) -> None:
+        """Start the clock anew."""
         self.stop()
-        if sys.stderr.isatty():
-            self._started = time.monotonic()
-            self._due, self._step, self._stopped = self._started + _PATIENCE, (task, 0, 1), threading.Event()
-            threading.Thread(target=self._tick, args=(self._stopped,), daemon=True).start()
+        if not sys.stderr.isatty():
+            return
+        self._start_time = time.monotonic()
+        self._next_draw_time = self._start_time + _DELAY_SECONDS
+        self._progress = (task, 0, 1)
+        self._stop_event = threading.Event()
+        threading.Thread(target=self._tick, args=(self._stop_event,), daemon=True).start()
 
-    def tell(self, task: str, done: int = 0, total: int = 1) -> None:
-        self._step = task, done, total
+    def update(self, task: str, done: int = 0, total: int = 1) -> None:
+        """Show another task, or more progress. This is the `progress` function that the tools are given."""
+        self._progress = (task, done, total)
         self._draw()
 
     def stop(self) -> None:
-        """Wipes the line. Call it before anything is printed."""
+        """Stop the clock and wipe the line. Call it before anything is printed."""
         with self._lock:
-            if self._stopped is not None:
-                self._stopped.set()
-            if self._shown:
-                print(f"\r{'':<{self._shown}}\r", end="", file=sys.stderr, flush=True)
-            self._stopped, self._shown = None, 0
+            if self._stop_event is not None:
+                self._stop_event.set()
+            if self._drawn_width:
+                blanks = " " * self._drawn_width
+                print(f"\r{blanks}\r", end="", file=sys.stderr, flush=True)
+            self._stop_event = None
+            self._drawn_width = 0
 
-    def _tick(self, stopped: threading.Event) -> None:
-        while not stopped.wait(0.2):
+    def _tick(self, stop_event: threading.Event) -> None:
+        while not stop_event.wait(_TICK_SECONDS):
             self._draw()
 
     def _draw(self) -> None:
         with self._lock:
-            if self._stopped is None or (now := time.monotonic()) < self._due:
+            if self._stop_event is None:
                 return
-            task, done, total = self._step
-            bar = f"[{'#' * (_BAR * min(done, total) // total):<{_BAR}}] " if total > 1 else ""
-            line = escape_controls(f"{bar}{task}, {now - self._started:.0f} s")[
-                : shutil.get_terminal_size().columns - 1
-            ]
-            print(f"\r{line:<{self._shown}}", end="", file=sys.stderr, flush=True)
-            self._due, self._shown = now + 0.1, len(line)
+            now = time.monotonic()
+            if now < self._next_draw_time:
+                return
+            task, done, total = self._progress
+            line = f"{task}, {now - self._start_time:.0f} s"
+            if total > 1:
+                line = f"{_progress_bar(done, total)} {line}"
+            max_width = shutil.get_terminal_size().columns - 1
+            line = escape_controls(line)[:max_width]
+            print(f"\r{line.ljust(self._drawn_width)}", end="", file=sys.stderr, flush=True)
+            self._next_draw_time = now + _MIN_SECONDS_BETWEEN_DRAWS
+            self._drawn_width = len(line)
 
 
-status = Status()
+def _progress_bar(done: int, total: int) -> str:
+    filled = "#" * (_BAR_WIDTH * min(done, total) // total)
+    return f"[{filled.ljust(_BAR_WIDTH)}]"
+
+
+status = StatusLine()

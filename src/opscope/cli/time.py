@@ -1,11 +1,12 @@
-"""`opscope time`."""
+"""`opscope time`: the flags of `opscope.time_model`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, running, viewing
+from opscope.cli.options.common import whole_number
 from opscope.cli.status import status
 from opscope.formats.tensorrt import LAYER_INFO
 from opscope.tools.time.api import time_model
@@ -20,32 +21,42 @@ opscope time model.onnx --load-profile trtexec.profile.json --layer-info trtexec
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's flags."""
     reading.add_model(parser)
     common.add_json(parser)
     common.add_all(parser)
     running.add_inputs(parser)
-    run, count = running.add_backend(parser, "all", is_chosen=False), common.whole_number
-    run.add_argument("--warmup", type=count, default=3, metavar="N", help="runs not counted (default: 3)")
-    run.add_argument("--runs", type=count, metavar="N", help="runs counted (default: for 1.5 s, 5 at least)")
-    read = parser.add_argument_group("reading a profile instead")
-    read.add_argument("--load-profile", metavar="FILE", help="ONNX Runtime's, or trtexec's --exportProfile")
-    reading.add_read_options(read, [LAYER_INFO])
+
+    group = running.add_backend(parser, default_optimization="all", only_onnxruntime=True)
+    group.add_argument(
+        "--warmup", type=whole_number, default=3, metavar="N", help="runs not counted (default: 3)"
+    )
+    group.add_argument(
+        "--runs", type=whole_number, metavar="N", help="runs counted (default: for 1.5 s, 5 at least)"
+    )
+
+    group = parser.add_argument_group("reading a profile instead")
+    group.add_argument("--load-profile", metavar="FILE", help="ONNX Runtime's, or trtexec's --exportProfile")
+    reading.add_read_options(group, [LAYER_INFO])
+
     viewing.add_result_view(parser)
 
 
 def execute(arguments: Namespace) -> int:
+    """Time the model or read its recorded profile, and print where the time goes."""
     model = reading.load_model(arguments)
-    recorded = filter(None, (arguments.load_profile, arguments.layer_info))
-    viewing.check_report(arguments, [*model.dialect.files(), *running.input_paths(arguments), *recorded])
+    profile_files = [path for path in (arguments.load_profile, arguments.layer_info) if path]
+    viewing.check_flags(arguments, [*model.dialect.files(), *running.input_paths(arguments), *profile_files])
     result = time_model(
         model,
-        **running.keywords(arguments, model),
+        **running.onnxruntime_keywords(arguments),
+        **running.input_keywords(arguments, model),
         warmup=arguments.warmup,
         runs=arguments.runs,
         load_profile=arguments.load_profile,
         layer_info=arguments.layer_info,
-        progress=status.tell,
+        progress=status.update,
     )
-    console.report(result, report_lines, arguments)
+    console.report(result, report_lines, as_json=arguments.json, in_full=arguments.all)
     viewing.show_result(arguments, result)
-    return 0
+    return exit_status.OK

@@ -1,12 +1,13 @@
-"""`opscope view`."""
+"""`opscope view`: the flags of `opscope.view`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
 from opscope.base.errors import OpscopeError
-from opscope.cli import console
+from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, selection, viewing
+from opscope.cli.options.common import MANY, whole_number
 from opscope.tools.view.api import view
 
 ACTIVITY = "Drawing"
@@ -18,50 +19,59 @@ opscope view model.onnx --module encoder/layer.0 --depth 4 -o layer.svg
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's flags."""
     reading.add_model_of_any_format(parser)
-    many = common.MANY
-    shown = parser.add_argument_group("what to show")
-    shown.add_argument(
-        "--depth", type=common.whole_number, metavar="N", help="open N levels (default: a screenful)"
+
+    group = parser.add_argument_group("what to show")
+    group.add_argument("--depth", type=whole_number, metavar="N", help="open N levels (default: a screenful)")
+    group.add_argument(
+        "--input-shapes", **MANY, metavar="NAME:SHAPE", help="sizes for shapes and MACs: x:1x3x224x224"
     )
-    shown.add_argument(
-        "--input-shapes", **many, metavar="NAME:SHAPE", help="sizes for shapes and MACs: x:1x3x224x224"
+    group.add_argument(
+        "--overlay", **MANY, metavar="FILE", help="colour nodes by a JSON or CSV file, or by `run --json`"
     )
-    shown.add_argument(
-        "--overlay", **many, metavar="FILE", help="colour nodes by a JSON or CSV file, or by `run --json`"
+    group.add_argument(
+        "--load-inputs", **MANY, metavar="FILE", help="inputs for the overlays that run the model"
     )
-    shown.add_argument(
-        "--load-inputs", **many, metavar="FILE", help="inputs for the overlays that run the model"
-    )
+
     selection.add_selection(parser)
-    served = parser.add_argument_group("serving")
-    viewing.add_serving(served)
-    served.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
-    written = parser.add_argument_group("writing a file instead")
-    written.add_argument(
+
+    group = parser.add_argument_group("serving")
+    viewing.add_serving(group)
+    group.add_argument(
+        "--host", default=viewing.DEFAULT_HOST, help="the address to listen on (default: %(default)s)"
+    )
+
+    group = parser.add_argument_group("writing a file instead")
+    group.add_argument(
         "-o", "--output", metavar="FILE", help=".html, .svg, .png, .pdf or .dot; - for a text tree"
     )
-    common.add_force(written)
+    common.add_force(group)
 
 
 def execute(arguments: Namespace) -> int:
+    """Draw the model or the selected part, and serve the drawing or write it."""
     if arguments.output is not None and arguments.port:
         raise OpscopeError("-o writes a file and serves nothing, so it does not go with --port")
     model = reading.load_model(arguments)
-    picture = view(
-        selection.select(arguments, model) if selection.is_given(arguments) else model,
+    drawing = view(
+        selection.extract_part(arguments, model) if selection.selects_part(arguments) else model,
         depth=arguments.depth,
-        input_shapes=common.input_shapes(arguments, model),
+        input_shapes=common.parse_input_shapes(arguments, model),
         overlays=arguments.overlay,
         load_inputs=arguments.load_inputs,
         combine_tensor_info=arguments.combine_tensor_info,
     )
+
     has_overlays = arguments.overlay or arguments.load_inputs or arguments.combine_tensor_info
-    if has_overlays and not (arguments.output or ".html").lower().endswith((".html", ".htm")):
-        picture.warnings.append("overlays are shown only in the viewer and in .html files")
-    for warning in picture.warnings:
-        console.complain("warning", warning)
-    viewing.show(
-        picture, arguments.output, arguments.force, arguments.port, arguments.host, not arguments.no_browser
-    )
-    return 0
+    is_page = not arguments.output or arguments.output.lower().endswith((".html", ".htm"))
+    if has_overlays and not is_page:
+        drawing.warnings.append("overlays are shown only in the viewer and in .html files")
+    for warning in drawing.warnings:
+        console.print_warning(warning)
+
+    if arguments.output is None:
+        viewing.serve(drawing, port=arguments.port, host=arguments.host, browser=not arguments.no_browser)
+    else:
+        viewing.write(drawing, arguments.output, force=arguments.force)
+    return exit_status.OK

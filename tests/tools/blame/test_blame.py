@@ -310,7 +310,7 @@ def test_every_corpus_model_against_itself(path, cli):
 
 
 def test_progress_shows_on_a_terminal_only(cli, monkeypatch):
-    monkeypatch.setattr(status, "_PATIENCE", 0)
+    monkeypatch.setattr(status, "_DELAY_SECONDS", 0)
     assert cli("blame", EXAMPLE, FAULTY).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = cli("blame", EXAMPLE, FAULTY).err

@@ -1,4 +1,7 @@
-"""The flags that make a build's optimization profiles."""
+"""The flags that make a build's optimization profiles.
+
+A profile gives each input a range, and a range has three bounds: the shapes `min`, `opt` and `max`.
+"""
 
 from argparse import Action, ArgumentParser, Namespace
 from typing import Any
@@ -6,18 +9,23 @@ from typing import Any
 from opscope.analysis.names import by_input
 from opscope.analysis.shapes.shape_text import parse_shapes
 from opscope.base.errors import OpscopeError
-from opscope.cli.options import common
+from opscope.cli.options.common import whole_number
 from opscope.graph.model import Model
 from opscope.graph.types import Shape
 from opscope.runtime.tensorrt.profile import Profile
 
-_Ranges = dict[str, dict[str, Shape]]
-"""One profile's shapes, by input and bound."""
 _BOUNDS = ("min", "opt", "max")
 
+_Range = dict[str, Shape]
+"""An input's shapes by bound. Bounds that were not given are absent."""
+_Ranges = dict[str, _Range]
+"""One profile's ranges, by input name."""
+_ShapeFlag = tuple[tuple[str, ...] | None, Any]
+"""The bounds that a flag sets, with its `NAME:SHAPE` values. For `--profile`, None with the number."""
 
-class _InOrder(Action):
-    """Which profile a flag belongs to depends on the flags before it."""
+
+class _AppendShapeFlag(Action):
+    """Keeps the flags in order, since the profile that one belongs to depends on those before it."""
 
     def __call__(
         self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
@@ -26,11 +34,12 @@ class _InOrder(Action):
 
 
 def add_profiles(parser: ArgumentParser) -> None:
-    ranges = parser.add_argument_group(
+    """Add `--min-shapes` and its like, also as Polygraphy and trtexec spell them."""
+    group = parser.add_argument_group(
         "profiles (for a shape tensor give values; an input's second range starts the next profile)"
     )
-    shapes: dict[str, Any] = {
-        "action": _InOrder,
+    settings: dict[str, Any] = {
+        "action": _AppendShapeFlag,
         "dest": "shape_flags",
         "default": (),
         "nargs": "+",
@@ -38,78 +47,93 @@ def add_profiles(parser: ArgumentParser) -> None:
     }
     for bound, meaning in zip(_BOUNDS, ("the smallest", "the usual", "the largest")):
         spellings = (f"--{bound}-shapes", f"--trt-{bound}-shapes", f"--{bound}Shapes")
-        ranges.add_argument(*spellings, **shapes, const=(bound,), help=f"{meaning} shapes")
-    ranges.add_argument(
+        group.add_argument(*spellings, **settings, const=(bound,), help=f"{meaning} shapes")
+    group.add_argument(
         "--input-shapes",
         "--shapes",
-        **shapes,
+        **settings,
         const=_BOUNDS,
         help="the usual shapes, and the other two unless they are given",
     )
-    ranges.add_argument(
+    group.add_argument(
         "--profile",
-        action=_InOrder,
+        action=_AppendShapeFlag,
         dest="shape_flags",
-        type=common.whole_number,
+        type=whole_number,
         metavar="N",
         help="what follows is for profile N",
     )
 
 
-def profiles(arguments: Namespace, model: Model) -> list[Profile]:
-    given = _sort_into_profiles(arguments.shape_flags, [value.name for value in model.graph.inputs])
-    if gap := [number for number in range(len(given)) if not given.get(number)]:
-        raise OpscopeError(f"no shapes are given for profile {gap[0]}")
-    declared = {value.name: value.type.shape or () for value in model.graph.inputs}
-    for ranges in given.values():
-        _share_symbols(ranges, declared)
-    return [Profile({name: _filled(**held) for name, held in given[n].items()}) for n in sorted(given)]
+def parse_profiles(arguments: Namespace, model: Model) -> list[Profile]:
+    """The profiles that the flags describe, with the bounds that they leave out filled in."""
+    input_names = [value.name for value in model.graph.inputs]
+    ranges_by_profile = _sort_into_profiles(arguments.shape_flags, input_names)
+    for number in range(len(ranges_by_profile)):
+        if not ranges_by_profile.get(number):
+            raise OpscopeError(f"no shapes are given for profile {number}")
+
+    declared_shapes = {value.name: value.type.shape or () for value in model.graph.inputs}
+    profiles = []
+    for number in sorted(ranges_by_profile):
+        ranges = ranges_by_profile[number]
+        for bound in _BOUNDS:
+            _share_symbols(ranges, bound, declared_shapes)
+        profiles.append(Profile({name: _complete_range(shapes) for name, shapes in ranges.items()}))
+    return profiles
 
 
-def _sort_into_profiles(
-    flags: list[tuple[tuple[str, ...] | None, Any]], names: list[str]
-) -> dict[int, _Ranges]:
-    """Each bound moves on by itself, as Polygraphy's users may give all the smallest shapes first."""
-    given: dict[int, _Ranges] = {}
-    current = dict.fromkeys(_BOUNDS, 0)
+def _sort_into_profiles(flags: list[_ShapeFlag], input_names: list[str]) -> dict[int, _Ranges]:
+    """Each profile's ranges, by its number. Without `--profile`, a repeated bound starts the next one."""
+    ranges_by_profile: dict[int, _Ranges] = {}
+    # Each bound moves on by itself, as Polygraphy's users may give all the smallest shapes first.
+    current_profile: dict[str, int] = dict.fromkeys(_BOUNDS, 0)
     is_numbered = False
-    for bounds, words in flags:
-        if bounds is None:
-            current, is_numbered = dict.fromkeys(_BOUNDS, words), True
-            given.setdefault(words, {})
+    for bounds, values in flags:
+        if bounds is None:  # --profile N
+            current_profile = dict.fromkeys(_BOUNDS, int(values))
+            is_numbered = True
+            ranges_by_profile.setdefault(values, {})
             continue
-        shapes = by_input(parse_shapes(words, names), names)
-        bound = bounds[len(bounds) // 2]  # --input-shapes stands for the usual ones
-        ranges = given.get(current[bound], {})
-        again = next((name for name in shapes if bound in ranges.get(name, ())), None)
-        if again is not None and is_numbered:
-            raise OpscopeError(f"profile {current[bound]} has two {bound} shapes for '{again}'")
-        if again is not None:
-            current |= dict.fromkeys(bounds, current[bound] + 1)
+
+        shapes = by_input(parse_shapes(values, input_names), input_names)
+        bound = "opt" if bounds == _BOUNDS else bounds[0]  # --input-shapes stands for the usual shapes
+        bounds_to_set: tuple[str, ...] = (bound,)
+        number = current_profile[bound]
+        ranges = ranges_by_profile.get(number, {})
+        repeated = [name for name in shapes if bound in ranges.get(name, ())]
+        if repeated:
+            if is_numbered:
+                raise OpscopeError(f"profile {number} has two {bound} shapes for '{repeated[0]}'")
+            number += 1
+            current_profile |= dict.fromkeys(bounds, number)
+            bounds_to_set = bounds
         for name, shape in shapes.items():
-            held = given.setdefault(current[bound], {}).setdefault(name, {})
-            held |= dict.fromkeys([bound] if again is None else bounds, shape)
-    return given
+            input_range = ranges_by_profile.setdefault(number, {}).setdefault(name, {})
+            input_range |= dict.fromkeys(bounds_to_set, shape)
+    return ranges_by_profile
 
 
-def _share_symbols(ranges: _Ranges, declared: dict[str, Shape]) -> None:
-    """A bound that is given for one input also holds for others with the same symbols."""
-    for bound in _BOUNDS:
-        sizes = {
-            symbol: size
-            for name, held in ranges.items()
-            for symbol, size in zip(declared[name], held.get(bound, ()))
-            if isinstance(symbol, str)
-        }
-        for name, held in ranges.items():
-            if any(dim in sizes for dim in declared[name]) and bound not in held:
-                otherwise = _filled(**held)[_BOUNDS.index(bound)]
-                if len(otherwise) == len(declared[name]):
-                    held[bound] = tuple(
-                        sizes.get(str(dim), size) for dim, size in zip(declared[name], otherwise)
-                    )
+def _share_symbols(ranges: _Ranges, bound: str, declared_shapes: dict[str, Shape]) -> None:
+    """Give the bound to the inputs that lack it, from inputs that have the same symbolic dimensions."""
+    size_by_symbol = {}
+    for name, input_range in ranges.items():
+        for dim, size in zip(declared_shapes[name], input_range.get(bound, ())):
+            if isinstance(dim, str):
+                size_by_symbol[dim] = size
+
+    for name, input_range in ranges.items():
+        declared = declared_shapes[name]
+        if bound in input_range or not any(dim in size_by_symbol for dim in declared):
+            continue
+        fallback = _complete_range(input_range)[_BOUNDS.index(bound)]
+        if len(fallback) == len(declared):
+            input_range[bound] = tuple(
+                size_by_symbol.get(str(dim), size) for dim, size in zip(declared, fallback)
+            )
 
 
-def _filled(min: Any = None, opt: Any = None, max: Any = None) -> tuple[Any, Any, Any]:
-    usual = next(bound for bound in (opt, max, min) if bound is not None)
-    return usual if min is None else min, usual, usual if max is None else max
+def _complete_range(input_range: _Range) -> tuple[Any, Any, Any]:
+    """The min, opt and max. A missing opt is the max, else the min. A missing min or max is the opt."""
+    opt = next(input_range[bound] for bound in ("opt", "max", "min") if bound in input_range)
+    return input_range.get("min", opt), opt, input_range.get("max", opt)

@@ -112,9 +112,9 @@ def _further_options() -> list[ReadOption]:
 
 
 def _load(path: str, arguments: Namespace) -> Model:
-    status.tell(f"Reading {os.path.basename(path)}")
+    status.update(f"Reading {os.path.basename(path)}")
     model = load(path, **{name: getattr(arguments, name) for name in arguments.load_keywords})
-    status.tell(arguments.activity)
+    status.update(arguments.activity)
     return unwrap(model)
 
 

@@ -5,104 +5,111 @@ from __future__ import annotations
 import math
 import re
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
+from contextlib import suppress
 from typing import Any
 
 from opscope.base.errors import OpscopeError
-from opscope.cli.options import common
+from opscope.cli.options.common import MANY, parse_input_shapes, whole_number
 from opscope.graph.model import Model
 from opscope.runtime.inputs.files import paths_in
 from opscope.runtime.inputs.generate import Range
-from opscope.runtime.inputs.samples import InputSource
-from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
-from opscope.tools.inputs import input_source
+from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS
 
-_RANGE = re.compile(r"(?:(.+):)?[\[(]?([^,:\[\]()]+),([^,:\[\]()]+)[\])]?", re.DOTALL)
+_RANGE = re.compile(
+    r"""
+    (?: (?P<name>.+) : )?  # the name may itself have colons
+    [\[(]? (?P<low>[^,:\[\]()]+) , (?P<high>[^,:\[\]()]+) [\])]?  # in brackets, in parentheses or bare
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def add_inputs(parser: ArgumentParser) -> None:
-    many = common.MANY
+    """Add the flags that load or generate inputs."""
     group = parser.add_argument_group("inputs (generated, unless loaded)")
     group.add_argument(
         "--load-inputs",
-        **many,
+        **MANY,
         metavar="FILE",
         help=".npz, .npy, NAME=FILE.npy, JSON (also Polygraphy's) or a test_data_set folder",
     )
     group.add_argument(
-        "--input-shapes", **many, metavar="NAME:SHAPE", help="generate these shapes: x:1x3x224x224"
+        "--input-shapes", **MANY, metavar="NAME:SHAPE", help="generate these shapes: x:1x3x224x224"
     )
     group.add_argument(
-        "--val-range", **many, metavar="RANGE", help="generate values in '[LOW,HIGH]' or 'NAME:[LOW,HIGH]'"
+        "--val-range", **MANY, metavar="RANGE", help="generate values in '[LOW,HIGH]' or 'NAME:[LOW,HIGH]'"
     )
     group.add_argument(
-        "--seed", type=common.whole_number, default=0, metavar="N", help="for generating (default: 0)"
+        "--seed", type=whole_number, default=0, metavar="N", help="for generating (default: 0)"
     )
 
 
 def add_backend(
-    parser: ArgumentParser, level: str = DEFAULT_OPTIMIZATION, is_chosen: bool = True
+    parser: ArgumentParser,
+    *,
+    default_optimization: str = DEFAULT_OPTIMIZATION,
+    only_onnxruntime: bool = False,
 ) -> _ArgumentGroup:
-    many = common.MANY
+    """Add `--backend` and ONNX Runtime's settings. Returns their group, for the command to add to.
+
+    `default_optimization` only words the help. The tool itself applies the default.
+    """
     group = parser.add_argument_group("back end")
-    if is_chosen:
+    if not only_onnxruntime:
         group.add_argument(
             "--backend", choices=BACKENDS, default="onnxruntime", help="what runs it (default: onnxruntime)"
         )
     group.add_argument(
-        "--providers", **many, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
+        "--providers", **MANY, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
     )
     group.add_argument(
-        "--optimization", choices=OPTIMIZATIONS, help=f"graph optimization level (default: {level})"
+        "--optimization",
+        choices=OPTIMIZATIONS,
+        help=f"graph optimization level (default: {default_optimization})",
     )
-    group.add_argument("--threads", type=common.whole_number, metavar="N", help="threads for one operator")
-    group.add_argument("--custom-ops", **many, metavar="LIBRARY", help="libraries of custom operators")
+    group.add_argument("--threads", type=whole_number, metavar="N", help="threads for one operator")
+    group.add_argument("--custom-ops", **MANY, metavar="LIBRARY", help="libraries of custom operators")
     return group
 
 
-def settings(arguments: Namespace) -> BackendOptions:
-    providers = split_providers(arguments.providers)
-    return BackendOptions(
-        arguments.backend, providers, arguments.optimization, arguments.threads, arguments.custom_ops
-    )
-
-
-def keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
-    """The inputs and the back end, as the public functions take them."""
-    plain = ("backend", "optimization", "threads", "custom_ops")
-    given = {name: held for name, held in vars(arguments).items() if name in plain}
-    return given | _input_keywords(arguments, model) | {"providers": split_providers(arguments.providers)}
-
-
-def feed(arguments: Namespace, model: Model) -> InputSource:
-    return input_source(model, inputs=(), **_input_keywords(arguments, model))
-
-
-def input_paths(arguments: Namespace) -> list[str]:
-    return paths_in(arguments.load_inputs)
-
-
-def split_providers(given: list[str]) -> list[str]:
-    return [name for listed in given for name in listed.split(",") if name]
-
-
-def _input_keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
+def input_keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
+    """The flags of `add_inputs`, as the public functions take them."""
     return {
         "load_inputs": arguments.load_inputs,
-        "input_shapes": common.input_shapes(arguments, model),
-        "val_range": dict(map(_parse_range, arguments.val_range)),
+        "input_shapes": parse_input_shapes(arguments, model),
+        "val_range": dict(_parse_range(text) for text in arguments.val_range),
         "seed": arguments.seed,
     }
 
 
+def onnxruntime_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The flags of `add_backend` other than `--backend`, as the public functions take them."""
+    return {
+        "providers": split_providers(arguments.providers),
+        "optimization": arguments.optimization,
+        "threads": arguments.threads,
+        "custom_ops": arguments.custom_ops,
+    }
+
+
+def input_paths(arguments: Namespace) -> list[str]:
+    """The paths that `--load-inputs` reads, which no output may replace."""
+    return paths_in(arguments.load_inputs)
+
+
+def split_providers(values: list[str]) -> list[str]:
+    """The providers' names, whether spaces or commas separate them."""
+    return [name for value in values for name in value.split(",") if name]
+
+
 def _parse_range(text: str) -> tuple[str | None, Range]:
-    match = _RANGE.fullmatch(text)
-    try:
-        low, high = (float(match[2]), float(match[3])) if match else (math.nan, math.nan)
-    except ValueError:
-        low = high = math.nan
-    if not (match and low <= high and math.isfinite(high - low)):
-        raise OpscopeError(
-            f"cannot read the range '{text}'. Write '[LOW,HIGH]' or 'NAME:[LOW,HIGH]', "
-            "with finite ends, the lower first"
-        )
-    return match[1], (low, high)
+    """One value of `--val-range`: the input's name, or None for every input, and the range."""
+    if match := _RANGE.fullmatch(text):
+        with suppress(ValueError):
+            low, high = float(match["low"]), float(match["high"])
+            if low <= high and math.isfinite(high - low):
+                return match["name"], (low, high)
+    raise OpscopeError(
+        f"cannot read the range '{text}'. Write '[LOW,HIGH]' or 'NAME:[LOW,HIGH]', "
+        "with finite ends, the lower first"
+    )

@@ -1,11 +1,11 @@
-"""Options that select a part of a model."""
+"""Options that select a part of a model, for `extract` and `view`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from opscope.cli.options import common
+from opscope.cli.options.common import MANY, add_scope, whole_number
 from opscope.graph.model import Model
 
 if TYPE_CHECKING:
@@ -13,34 +13,39 @@ if TYPE_CHECKING:
 
 
 def add_selection(parser: ArgumentParser) -> None:
-    many = common.MANY
+    """Add the flags that select a part."""
     group = parser.add_argument_group("selecting a part (every name may be a glob)")
     group.add_argument(
-        "--outputs", **many, metavar="TENSOR", help="what to compute (default: the model's outputs)"
+        "--outputs", **MANY, metavar="TENSOR", help="what to compute (default: the model's outputs)"
     )
     group.add_argument(
         "--inputs",
-        **many,
+        **MANY,
         metavar="TENSOR",
         help="where to cut: NAME or NAME:SHAPE:DTYPE (default: the model's inputs)",
     )
-    group.add_argument("--nodes", "--node", **many, metavar="NODE", help="these nodes")
-    group.add_argument("--module", **many, metavar="PATH", help="these modules, as inspect shows them")
-    group.add_argument("--around", **many, metavar="NODE", help="these nodes and their neighbours")
-    group.add_argument(
-        "--hops", type=common.whole_number, metavar="N", help="how far --around reaches (default: 1)"
+    group.add_argument("--nodes", "--node", **MANY, metavar="NODE", help="these nodes")
+    group.add_argument("--module", **MANY, metavar="PATH", help="these modules, as inspect shows them")
+    group.add_argument("--around", **MANY, metavar="NODE", help="these nodes and their neighbours")
+    group.add_argument("--hops", type=whole_number, metavar="N", help="how far --around reaches (default: 1)")
+    add_scope(group)
+
+
+def selects_part(arguments: Namespace) -> bool:
+    """Whether any flag of `add_selection` is given."""
+    return bool(
+        arguments.outputs
+        or arguments.inputs
+        or arguments.nodes
+        or arguments.module
+        or arguments.around
+        or arguments.hops
+        or arguments.scope
     )
-    common.add_scope(group)
 
 
-def is_given(arguments: Namespace) -> bool:
-    return any(
-        getattr(arguments, name)
-        for name in ("outputs", "inputs", "nodes", "module", "around", "hops", "scope")
-    )
-
-
-def select(arguments: Namespace, model: Model) -> Slice:
+def extract_part(arguments: Namespace, model: Model) -> Slice:
+    """Call `opscope.extract` with the flags of `add_selection`, and the command's `--load-inputs`."""
     from opscope.tools.extract.api import extract
 
     return extract(
