@@ -16,9 +16,11 @@ _IMPORT = re.compile(r'(?<=from ")\.[^"]+\.js(?=")')
 
 
 def render_page(data: dict[str, Any]) -> str:
+    names = [path.relative_to(_STATIC).as_posix() for path in _STATIC.rglob("*.js")]
     main = {
-        f"opscope/{path.name}": _module(path.name, lambda name: f"opscope/{name}")
-        for path in _STATIC.glob("*.js")
+        f"opscope/{name}": _module(name, lambda name: f"opscope/{name}")
+        for name in names
+        if not name.startswith("layout/")
     }
     import_map = json.dumps({"imports": main})
     start = 'import "opscope/main.js";'

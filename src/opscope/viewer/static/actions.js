@@ -1,7 +1,7 @@
 // What the user can do to the picture, by whichever means.
 
 import { camera, framing, MARGIN, moveTo, toPicture } from "./camera.js";
-import { complain, element, tell } from "./dom.js";
+import { complain, element, tell } from "./widgets/dom.js";
 import { boxAt, cancelLayout, layOut, rectOf } from "./picture.js";
 import { boxes, children, given, reach } from "./scene.js";
 import { changed, isDrawn, state } from "./state.js";

@@ -2,18 +2,18 @@
 
 import { expandAll, fit, refresh, resetView, reveal, select } from "./actions.js";
 import { camera } from "./camera.js";
-import { complain, element, make } from "./dom.js";
-import { drawPicture } from "./draw.js";
-import {} from "./gestures.js";
-import { chooseOverlay, showLegend } from "./legend.js";
-import { drawMinimap, forgetMinimap } from "./minimap.js";
+import { complain, element, make } from "./widgets/dom.js";
+import { drawPicture } from "./canvas/draw.js";
+import {} from "./canvas/gestures.js";
+import { chooseOverlay, showLegend } from "./widgets/legend.js";
+import { drawMinimap, forgetMinimap } from "./canvas/minimap.js";
 import { measureOf } from "./overlay.js";
-import { showPanel } from "./panel.js";
+import { showPanel } from "./widgets/panel.js";
 import { flowLabel } from "./picture.js";
 import { ask, boxes, count, given } from "./scene.js";
-import {} from "./search.js";
+import {} from "./widgets/search.js";
 import { changed, listeners, state } from "./state.js";
-import { isDark, setTheme } from "./theme.js";
+import { isDark, setTheme } from "./canvas/theme.js";
 
 const root = document.documentElement;
 const canvas = /** @type {HTMLCanvasElement} */ (element("canvas"));

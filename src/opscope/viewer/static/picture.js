@@ -2,7 +2,7 @@
 
 import { boxes, children, count, given, size, start, values } from "./scene.js";
 import { isDrawn, state } from "./state.js";
-import { FONTS, textWidth } from "./theme.js";
+import { FONTS, textWidth } from "./canvas/theme.js";
 
 /** @import { Drawing, Request } from "./layout/nested.js" */
 

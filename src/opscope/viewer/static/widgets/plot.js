@@ -1,14 +1,14 @@
 // An overlay's values along the graph, from the inputs on the left to the outputs on the right.
 
-import { reveal } from "./actions.js";
+import { reveal } from "../actions.js";
 import { make } from "./dom.js";
-import { formatFigure } from "./overlay.js";
-import { boxes, children, nameOf } from "./scene.js";
-import { colours, heat } from "./theme.js";
+import { formatFigure } from "../overlay.js";
+import { boxes, children, nameOf } from "../scene.js";
+import { colours, heat } from "../canvas/theme.js";
 
 const [WIDTH, HEIGHT, MOST_BARS] = [270, 44, 135];
 
-/** @param {import("./overlay.js").Measure} measure */
+/** @param {import("../overlay.js").Measure} measure */
 export function plotAlongGraph(measure) {
   const { totals, overlay } = measure;
   const nodes = boxes.kind

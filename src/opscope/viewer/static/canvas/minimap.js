@@ -1,10 +1,10 @@
 // The whole picture in a corner, with the part on screen marked. A click or drag moves there.
 
-import { camera, moveTo, toPicture } from "./camera.js";
-import { element } from "./dom.js";
+import { camera, moveTo, toPicture } from "../camera.js";
+import { element } from "../widgets/dom.js";
 import { paintOf } from "./draw.js";
-import { rectOf } from "./picture.js";
-import { state } from "./state.js";
+import { rectOf } from "../picture.js";
+import { state } from "../state.js";
 import { colours } from "./theme.js";
 
 const [WIDTH, HEIGHT, INSET] = [112, 176, 6];

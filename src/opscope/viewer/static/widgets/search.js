@@ -1,8 +1,8 @@
 // Search by name, operator or tensor.
 
-import { reveal } from "./actions.js";
+import { reveal } from "../actions.js";
 import { button, element, endOf, make } from "./dom.js";
-import { boxes, count, nameOf, readers, start, values } from "./scene.js";
+import { boxes, count, nameOf, readers, start, values } from "../scene.js";
 
 const MOST_SHOWN = 60;
 const input = /** @type {HTMLInputElement} */ (element("search"));

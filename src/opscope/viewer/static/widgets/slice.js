@@ -1,8 +1,8 @@
 // The selection as a model of its own: a download, or the command that cuts it.
 
 import { complain, tell } from "./dom.js";
-import { boxes, children, given, request, values, within } from "./scene.js";
-import { state } from "./state.js";
+import { boxes, children, given, request, values, within } from "../scene.js";
+import { state } from "../state.js";
 
 /** The selected nodes' boxes, with the hidden shape arithmetic that can be done from what they read. */
 export function selectedNodes() {

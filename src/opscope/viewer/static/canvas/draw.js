@@ -1,14 +1,14 @@
 // Painting what is on screen, with less detail the farther out the camera is.
 
-import { camera, toPicture } from "./camera.js";
-import { formatFigure } from "./overlay.js";
-import { badgeOf, flowLabel, LINE_HEIGHT, rectOf, STACK_DEPTH, TITLE_HEIGHT } from "./picture.js";
-import { boxes, children } from "./scene.js";
-import { state } from "./state.js";
+import { camera, toPicture } from "../camera.js";
+import { formatFigure } from "../overlay.js";
+import { badgeOf, flowLabel, LINE_HEIGHT, rectOf, STACK_DEPTH, TITLE_HEIGHT } from "../picture.js";
+import { boxes, children } from "../scene.js";
+import { state } from "../state.js";
 import { colours, FONTS, heat, textWidth, tint } from "./theme.js";
 
-/** @import { Picture } from "./picture.js" */
-/** @import { Rect } from "./camera.js" */
+/** @import { Picture } from "../picture.js" */
+/** @import { Rect } from "../camera.js" */
 /** @typedef {CanvasRenderingContext2D} Pen */
 
 const SHAPES_FROM = 0.12;

@@ -1,11 +1,11 @@
 // Mouse, trackpad, touch and keys on the canvas.
 
-import { cancel, expandAll, fit, resetView, select, step, toggle, trace } from "./actions.js";
-import { camera, pan, toPicture, zoom } from "./camera.js";
-import { element } from "./dom.js";
-import { boxAt, rectOf, TITLE_HEIGHT } from "./picture.js";
-import { children, nameOf } from "./scene.js";
-import { changed, state } from "./state.js";
+import { cancel, expandAll, fit, resetView, select, step, toggle, trace } from "../actions.js";
+import { camera, pan, toPicture, zoom } from "../camera.js";
+import { element } from "../widgets/dom.js";
+import { boxAt, rectOf, TITLE_HEIGHT } from "../picture.js";
+import { children, nameOf } from "../scene.js";
+import { changed, state } from "../state.js";
 
 const canvas = element("canvas");
 /** @type {Map<number, {x: number, y: number}>} */

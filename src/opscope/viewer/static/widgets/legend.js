@@ -1,13 +1,13 @@
 // Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
 
-import { lookPastLegend, reveal } from "./actions.js";
-import { camera } from "./camera.js";
+import { lookPastLegend, reveal } from "../actions.js";
+import { camera } from "../camera.js";
 import { button, complain, element, endOf, make, tell } from "./dom.js";
-import { formatFigure, formatNumber, measureOf } from "./overlay.js";
+import { formatFigure, formatNumber, measureOf } from "../overlay.js";
 import { plotAlongGraph } from "./plot.js";
-import { ask, boxes, children, given, nameOf } from "./scene.js";
-import { changed, state } from "./state.js";
-import { heat, tint } from "./theme.js";
+import { ask, boxes, children, given, nameOf } from "../scene.js";
+import { changed, state } from "../state.js";
+import { heat, tint } from "../canvas/theme.js";
 
 const RANKED = 30;
 element("legend").classList.toggle("folded", innerWidth < 900);
@@ -77,7 +77,7 @@ export function showLegend() {
   );
 }
 
-/** @param {import("./overlay.js").Overlay} overlay */
+/** @param {import("../overlay.js").Overlay} overlay */
 function swatches({ marks, hues }) {
   const marked = Object.values(marks);
   const chips = Object.entries(hues).map(([word, hue]) => {

@@ -1,11 +1,11 @@
 // The side panel: all about the selection.
 
-import { reveal, select, toggle, trace } from "./actions.js";
+import { reveal, select, toggle, trace } from "../actions.js";
 import { button, element, endOf, make, tell } from "./dom.js";
-import { formatFigure } from "./overlay.js";
-import { ask, borderValues, boxes, children, given, isServed, nameOf, readers, values } from "./scene.js";
+import { formatFigure } from "../overlay.js";
+import { ask, borderValues, boxes, children, given, isServed, nameOf, readers, values } from "../scene.js";
 import { download, extractCommand, selectedNodes, widening } from "./slice.js";
-import { state } from "./state.js";
+import { state } from "../state.js";
 
 const MOST_LISTED = 40;
 const panel = element("panel");
