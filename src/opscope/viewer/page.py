@@ -12,50 +12,75 @@ from pathlib import Path
 from typing import Any
 
 _STATIC = Path(__file__).parent / "static"
-_IMPORT = re.compile(r'(?<=from ")\.[^"]+\.js(?=")')
+_START_SCRIPT = 'import "opscope/main.js";'
+_IMPORT_PATH = re.compile(r'(?<=from ")\.[^"]+\.js(?=";)')
+"""The relative path in `import … from "./x.js";`. JSDoc's imports of types have no semicolon."""
+_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
+"""A name in double braces, in `index.html`."""
 
 
 def render_page(data: dict[str, Any]) -> str:
-    names = [path.relative_to(_STATIC).as_posix() for path in _STATIC.rglob("*.js")]
-    main = {
-        f"opscope/{name}": _module(name, lambda name: f"opscope/{name}")
-        for name in names
-        if not name.startswith("layout/")
-    }
-    import_map = json.dumps({"imports": main})
-    start = 'import "opscope/main.js";'
-    hashes = " ".join(
-        f"'sha256-{_base64(hashlib.sha256(script.encode()).digest())}'" for script in (import_map, start)
-    )
-    policy = f"default-src 'none'; script-src data: {hashes}; worker-src data:; style-src 'unsafe-inline'; "
+    """The whole page, with `data` as the `pageData` of `static/scene.js`."""
+    import_map = _import_map()
+    data_json = to_compact_json({**data, "worker": _worker_url("layout/worker.js")})
     parts = {
-        "policy": policy + "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
-        "style": (_STATIC / "style.css").read_text(encoding="utf-8"),
+        "policy": _content_security_policy([import_map, _START_SCRIPT]),
+        "style": _read_static("style.css"),
         "imports": import_map,
-        "start": start,
+        "start": _START_SCRIPT,
         # With no `<` left, no name can end the script element or open a comment.
-        "data": to_compact_json({**data, "worker": _worker("layout/worker.js")}).replace("<", "\\u003c"),
+        "data": data_json.replace("<", "\\u003c"),
     }
-    return re.sub(
-        r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], (_STATIC / "index.html").read_text(encoding="utf-8")
-    )
+    return _PLACEHOLDER.sub(lambda match: parts[match[1]], _read_static("index.html"))
 
 
 def to_compact_json(data: Any) -> str:
+    """JSON without spaces. Raises ValueError for NaN and infinity, which a browser would not parse."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False, check_circular=False)
 
 
-def _worker(name: str) -> str:
-    """A worker has no import map, so each of its modules holds the URLs of those that it imports."""
-    return _module(name, _worker)
-
-
-def _module(name: str, url_of: Callable[[str], str]) -> str:
-    source = (_STATIC / name).read_text(encoding="utf-8")
-    linked = _IMPORT.sub(
-        lambda path: url_of(posixpath.normpath(f"{posixpath.dirname(name) or '.'}/{path[0]}")), source
+def _content_security_policy(inline_scripts: list[str]) -> str:
+    """A policy that runs only these scripts and data URLs, and lets the page reach only its own server."""
+    digests = [hashlib.sha256(script.encode()).digest() for script in inline_scripts]
+    hashes = " ".join(f"'sha256-{_base64(digest)}'" for digest in digests)
+    return (
+        f"default-src 'none'; script-src data: {hashes}; worker-src data:; style-src 'unsafe-inline'; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
     )
-    return f"data:text/javascript;base64,{_base64(linked.encode())}"
+
+
+def _import_map() -> str:
+    """The JSON that maps a specifier such as `opscope/main.js` to that module's data URL."""
+    imports = {}
+    for path in sorted(_STATIC.rglob("*.js")):
+        module = path.relative_to(_STATIC).as_posix()
+        if not module.startswith("layout/"):  # those run only in the worker
+            imports[_specifier(module)] = _data_url(module, _specifier)
+    return json.dumps({"imports": imports})
+
+
+def _specifier(module: str) -> str:
+    return f"opscope/{module}"
+
+
+def _worker_url(module: str) -> str:
+    """The data URL of a module with those of its imports inside it, since a worker has no import map."""
+    return _data_url(module, _worker_url)
+
+
+def _data_url(module: str, link: Callable[[str], str]) -> str:
+    """A module as a data URL. Relative imports do not work there, so `link` gives what to import instead."""
+    folder = posixpath.dirname(module)
+
+    def link_import(match: re.Match[str]) -> str:
+        return link(posixpath.normpath(posixpath.join(folder, match[0])))
+
+    source = _IMPORT_PATH.sub(link_import, _read_static(module))
+    return f"data:text/javascript;base64,{_base64(source.encode())}"
+
+
+def _read_static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
 
 
 def _base64(content: bytes) -> str:

@@ -1,4 +1,4 @@
-"""One model's viewer: the page, and the answers that it asks for later, each worked out once."""
+"""One model's viewer: the page, and the answers to its later queries, each worked out once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
@@ -18,89 +18,144 @@ from opscope.viewer.page import render_page
 from opscope.viewer.payload import Payload
 
 
+class SiteOptions(NamedTuple):
+    """What a site shows and does besides drawing its scene."""
+
+    input_shapes: InputShapes
+    input_files: Sequence[str]
+    """Inputs for the overlays that run the model. Without any, they are generated."""
+    overlays: Sequence[Overlay]
+    """Overlays besides the built-in ones. The page opens on the first."""
+    focus: Collection[Node]
+    """The nodes that the page opens at."""
+    save_slice: Callable[[list[int], str], None]
+    """Writes the nodes with these ids to a path, as a model."""
+
+
 class ModelSite:
+    """All that the server serves for one model, or that a saved page holds.
+
+    Attributes:
+        scene: The boxes to draw.
+        opened: The groups that are open at first.
+        spell_options: Rewrites the options that a message names. By default they stay as Python spells them.
+    """
+
     def __init__(
-        self,
-        scene: Scene,
-        texts: Mapping[Box, BoxText],
-        opened: Collection[Box],
-        shapes: InputShapes,
-        input_files: Sequence[str],
-        own_overlays: Sequence[Overlay],
-        save_slice: Callable[[list[int], str], None],
-        focus: Collection[Node] = (),
+        self, scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], options: SiteOptions
     ) -> None:
-        """The page opens on the first of `own_overlays`, and at the nodes of `focus`."""
-        places = {box.node: at for at, box in enumerate(scene.boxes)} if focus else {}
-        self._focus = [places[node] for node in focus if node in places]
-        self.scene, self.opened, self.save_slice = scene, opened, save_slice
+        self.scene = scene
+        self.opened = opened
+        self.spell_options: Callable[[str], str] = str
         model = scene.model
-        inputs = apply_input_shapes(model.graph.inputs, shapes)
-        self.texts = with_types(texts, Types(dict(inputs)))
-        self.types: Callable[[], Types] = cache(lambda: model.dialect.infer_types(model, inputs))
-        self._ran = cache(lambda: built_in.run_statistics(model, shapes, input_files))
-        self._runs_for_export = bool(input_files)
-        self._makers: dict[str, Callable[[], Overlay]] = {
-            "Parameters": lambda: built_in.parameters(scene),
-            "MACs": cache(lambda: built_in.macs(model, shapes)),
-        }
-        if "weights" in model.unknown:
-            del self._makers["Parameters"]
-        self._own = {overlay.name: overlay for overlay in own_overlays}
+        shapes = options.input_shapes
+        input_types = apply_input_shapes(model.graph.inputs, shapes)
+        self._options = options
+        self._texts = with_types(texts, Types(dict(input_types)))
+        self._focus_ids = _box_ids(scene, options.focus)
         self._payload = Payload(scene, with_weight_values=True)
-        self.spell: Callable[[str], str] = str
-        """Rewrites the options that a message names. By default they stay as Python spells them."""
-        self._analysing = threading.Lock()  # inference adds to the model's tables of function calls
+        self._extra_overlays = {overlay.name: overlay for overlay in options.overlays}
+        # These are slow, so each runs when it is first needed.
+        self._infer_types = cache(lambda: model.dialect.infer_types(model, input_types))
+        self._mac_overlay = cache(lambda: built_in.mac_overlay(model, shapes))
+        self._run_overlays = cache(lambda: built_in.run_overlays(model, shapes, options.input_files))
+        self._inference_lock = threading.Lock()  # inference adds to the model's tables of function calls
+
+    def inferred_types(self) -> Types:
+        """The type of every value, for the given input shapes."""
+        return self._infer_types()
+
+    def inferred_texts(self) -> dict[Box, BoxText]:
+        """The boxes' texts, with the inferred types on the inputs and outputs."""
+        return with_types(self._texts, self.inferred_types())
 
     def page(self) -> str:
+        """The page to serve. It asks the server for all that is slow to work out."""
         with gc_paused():
-            return render_page(self._data(self._payload, self.texts, self._overlay_names(with_run=True)))
+            overlay_names = self._overlay_names(with_run=True)
+            return render_page(self._page_data(self._payload, self._texts, overlay_names))
 
     def standalone_page(self) -> str:
-        """With every answer inside, except those that would give away weights' values."""
+        """The page with every answer inside, except those that would give away weights' values.
+
+        It has the overlays that run the model only if input files were given.
+        """
         payload = Payload(self.scene, with_weight_values=False)
-        names = self._overlay_names(self._runs_for_export)
-        answers = {f"overlay/{at}": payload.overlay(self._overlay(name)) for at, name in enumerate(names)}
-        answers["types"] = payload.types(self.types())
-        details = ((at, payload.detail(box)) for at, box in enumerate(self.scene.boxes))
-        answers |= {f"detail/{at}": detail for at, detail in details if detail}
-        texts = with_types(self.texts, self.types())
-        return render_page(self._data(payload, texts, names) | {"answers": answers})
+        overlay_names = self._overlay_names(with_run=bool(self._options.input_files))
+        answers = {}
+        for index, name in enumerate(overlay_names):
+            answers[f"overlay/{index}"] = payload.overlay(self._overlay(name))
+        answers["types"] = payload.types(self.inferred_types())
+        for box_id, box in enumerate(self.scene.boxes):
+            detail = payload.detail(box)
+            if detail:
+                answers[f"detail/{box_id}"] = detail
+        data = self._page_data(payload, self.inferred_texts(), overlay_names)
+        data["answers"] = answers
+        return render_page(data)
 
-    def answer(self, question: str, number: int) -> Any:
-        if question == "types":
-            with self._analysing:
-                return self._payload.types(self.types())
-        if number < 0:
-            raise LookupError(number)
-        if question == "overlay":
-            with self._analysing:
-                return self._payload.overlay(self._overlay(self._overlay_names(with_run=True)[number]))
-        if question == "detail":
-            return self._payload.detail(self.scene.boxes[number])
-        if question == "weight":
-            return self._payload.weight(self._payload.values[number])
-        raise LookupError(question)
+    def answer(self, query: str, index: int) -> Any:
+        """The JSON for `types`, or for the `overlay`, box `detail` or `weight` with this index.
 
-    def _data(self, payload: Payload, texts: Mapping[Box, BoxText], overlays: list[str]) -> dict[str, Any]:
-        first = overlays.index(next(iter(self._own))) if self._own else -1
+        Raises LookupError for a query or an index that does not exist.
+        """
+        if query == "types":
+            with self._inference_lock:
+                return self._payload.types(self.inferred_types())
+        if index < 0:
+            raise LookupError(index)
+        if query == "overlay":
+            with self._inference_lock:
+                name = self._overlay_names(with_run=True)[index]
+                return self._payload.overlay(self._overlay(name))
+        if query == "detail":
+            return self._payload.detail(self.scene.boxes[index])
+        if query == "weight":
+            return self._payload.weight(self._payload.values[index])
+        raise LookupError(query)
+
+    def save_slice(self, node_ids: list[int], path: str) -> None:
+        """Write these nodes to `path` as a model."""
+        self._options.save_slice(node_ids, path)
+
+    def _page_data(
+        self, payload: Payload, texts: Mapping[Box, BoxText], overlay_names: list[str]
+    ) -> dict[str, Any]:
         return {
             "scene": payload.structure(texts, self.opened),
-            "overlays": overlays,
-            "firstOverlay": first,
-            "focus": self._focus,
+            "overlays": overlay_names,
+            "firstOverlay": 0 if self._extra_overlays else -1,
+            "focus": self._focus_ids,
         }
 
     def _overlay_names(self, with_run: bool) -> list[str]:
-        run = built_in.RUN_OVERLAYS if with_run and self.scene.model.dialect.is_runnable else ()
-        return list(dict.fromkeys([*self._own, *self._makers, *run]))
+        """The overlays on offer, the extra ones first. An extra one hides a built-in one of its name."""
+        model = self.scene.model
+        names = list(self._extra_overlays)
+        if "weights" not in model.unknown:
+            names.append(built_in.PARAMETERS)
+        names.append(built_in.MACS)
+        if with_run and model.dialect.is_runnable:
+            names += built_in.RUN_OVERLAYS
+        return list(dict.fromkeys(names))
 
     def _overlay(self, name: str) -> Overlay:
-        if name in self._own:
-            overlay = self._own[name]
-        elif name in self._makers:
-            overlay = self._makers[name]()
+        """The overlay of this name, with the options in its texts spelled for the reader."""
+        if name in self._extra_overlays:
+            overlay = self._extra_overlays[name]
+        elif name == built_in.PARAMETERS:
+            overlay = built_in.parameter_overlay(self.scene)
+        elif name == built_in.MACS:
+            overlay = self._mac_overlay()
         else:
-            overlay = self._ran()[name]
-        remarks = {node: self.spell(remark) for node, remark in overlay.remarks.items()}
-        return replace(overlay, note=self.spell(overlay.note), remarks=remarks)
+            overlay = self._run_overlays()[name]
+        remarks = {node: self.spell_options(remark) for node, remark in overlay.remarks.items()}
+        return replace(overlay, note=self.spell_options(overlay.note), remarks=remarks)
+
+
+def _box_ids(scene: Scene, nodes: Collection[Node]) -> list[int]:
+    """The index in `scene.boxes` of each of these nodes that has a box."""
+    if not nodes:
+        return []
+    box_ids = {box.node: box_id for box_id, box in enumerate(scene.boxes)}
+    return [box_ids[node] for node in nodes if node in box_ids]

@@ -1,24 +1,24 @@
-"""`opscope.view`."""
+"""`opscope.view`, and the `View` that it returns."""
 
 from __future__ import annotations
 
 import html
 import os
-import re
+import sys
 import threading
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
-from opscope.analysis.scene.boxes import Box
+from opscope.analysis.cuts import Cut
 from opscope.analysis.scene.builder import build_scene
 from opscope.analysis.scene.folding import open_groups
 from opscope.analysis.shapes.input_shapes import InputShapes, shape_warnings
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output, replacing
 from opscope.base.gc_pause import gc_paused
+from opscope.base.progress import Warn
 from opscope.base.spelling import with_flags
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node, Overlay
@@ -27,21 +27,13 @@ from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, checked
 from opscope.tools.extract.api import Slice, extract
 from opscope.tools.loading import ModelLike
-from opscope.viewer.drawing.box_text import box_texts, with_types
-from opscope.viewer.site import ModelSite
+from opscope.tools.view.styling import NodeInfo, call_style
+from opscope.viewer.drawing.box_text import box_texts
+from opscope.viewer.overlays.built_in import saved_tensor_overlays
+from opscope.viewer.site import ModelSite, SiteOptions
 
-_PICTURES = ("svg", "png", "pdf")
-_MOST_BOXES_IN_A_PICTURE = 1500
-_COLOUR = re.compile(r"#[0-9a-fA-F]{6}|[a-zA-Z]{3,24}")
-
-
-@dataclass(frozen=True, slots=True)
-class NodeInfo:
-    """What a `style` callback is told."""
-
-    name: str
-    op: str
-    attributes: Mapping[str, object]
+_FILE_KINDS = ("html", "dot", "svg", "png", "pdf")
+_MAX_BOXES_IN_AN_IMAGE = 1500
 
 
 class View:
@@ -51,16 +43,23 @@ class View:
         warnings: What the caller should know about the model and the overlays.
     """
 
-    def __init__(self, site: ModelSite, sources: list[str], warnings: list[str]) -> None:
-        self._site, self._sources, self.warnings = site, sources, warnings
+    def __init__(self, site: ModelSite, source_files: list[str], warnings: list[str]) -> None:
+        self._site = site
+        self._source_files = source_files  # `save` never overwrites these
+        self.warnings = warnings
 
     @checked
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write an interactive `.html` file, or a `.svg`, `.png`, `.pdf` or `.dot` picture."""
         path = os.fspath(path)
         kind = file_kind(path)
-        check_output(path, force, self._sources)
-        content = self._site.standalone_page().encode() if kind == "html" else self._picture(kind)
+        check_output(path, force, self._source_files)
+        if kind == "html":
+            content = self._site.standalone_page().encode()
+        elif kind == "dot":
+            content = self._to_dot().encode()
+        else:
+            content = self._to_image(kind)
         with replacing(path) as file:
             file.write(content)
 
@@ -79,39 +78,43 @@ class View:
 
     def _repr_html_(self) -> str:
         page = html.escape(self._site.standalone_page())
-        looks = "width:100%;height:680px;border:0"
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{looks}"></iframe>'
+        css = "width:100%;height:680px;border:0"
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{css}"></iframe>'
 
     def _spell_options_as_flags(self) -> None:
         """Make the page's notes and errors name flags, for a view that a command has made."""
-        self._site.spell = with_flags
+        self._site.spell_options = with_flags
 
     def _lines(self, style: Style) -> Iterable[str]:
-        from opscope.viewer.drawing.text_tree import scene_lines
+        """The picture as a tree of text, line by line."""
+        from opscope.viewer.drawing.text_tree import tree_lines
 
         site = self._site
-        return scene_lines(site.scene, with_types(site.texts, site.types()), site.opened, site.types(), style)
+        return tree_lines(site.scene, site.inferred_texts(), site.opened, site.inferred_types(), style)
 
-    def _picture(self, kind: str) -> bytes:
+    def _to_dot(self) -> str:
         from opscope.viewer.drawing.dot import to_dot
 
         site = self._site
-        dot = to_dot(site.scene, with_types(site.texts, site.types()), site.opened, site.types())
-        if kind == "dot":
-            return dot.encode()
-        if (boxes := sum(len(group.shown()) for group in site.opened)) > _MOST_BOXES_IN_A_PICTURE:
+        return to_dot(site.scene, site.inferred_texts(), site.opened, site.inferred_types())
+
+    def _to_image(self, kind: str) -> bytes:
+        """The picture as Graphviz draws it in `svg`, `png` or `pdf`."""
+        dot = self._to_dot()
+        box_count = sum(len(group.shown()) for group in self._site.opened)
+        if box_count > _MAX_BOXES_IN_AN_IMAGE:
             raise OpscopeError(
-                f"{boxes:,} boxes are too many for a picture. Lower `depth=`, select a part, or write .html"
+                f"{box_count:,} boxes are too many for a picture. "
+                "Lower `depth=`, select a part, or write .html"
             )
         try:
             import pygraphviz
         except ImportError:
             raise OpscopeError(f"writing .{kind} needs the `images` extra: pip install pygraphviz") from None
-        return bytes(
-            pygraphviz.AGraph(string=dot).draw(
-                format=kind, prog="dot", args="-q -Gdpi=144" if kind == "png" else "-q"
-            )
-        )
+        arguments = "-q"
+        if kind == "png":
+            arguments += " -Gdpi=144"
+        return bytes(pygraphviz.AGraph(string=dot).draw(format=kind, prog="dot", args=arguments))
 
 
 @checked
@@ -145,60 +148,58 @@ def view(
         >>> picture = opscope.view("examples/tiny_transformer.onnx", depth=2)
         >>> picture.save("model.html")
     """
-    cut, warnings = None, None
-    own: list[Overlay] = []
-    focus: Collection[Node] = ()
-    if isinstance(model, Result):
-        picture = _picture_of(model)
-        model, own, focus = picture.model, list(picture.overlays), picture.focus
-    if isinstance(model, Slice):
-        cut, warnings, model = model._cut, model.warnings, model._model
-    loaded = read_model(model)
-    warnings = list(loaded.warnings if warnings is None else warnings)
-    files = [] if isinstance(overlays, Mapping) else as_paths(overlays)
-    if overlays:
-        from opscope.viewer.overlays.user import named_overlay, read_overlays
-
-        given = overlays.items() if isinstance(overlays, Mapping) else ()
-        if not all(isinstance(values, Mapping) for _, values in given):
-            raise OpscopeError('overlays in memory need a title, as in {"ms": {"Conv_0": 1.5}}')
-        own += [named_overlay(loaded, title, values.items(), warnings.append) for title, values in given]
-        read = [(path, overlay) for path in files for overlay in read_overlays(loaded, path, warnings.append)]
-        titles = Counter(overlay.name for _, overlay in read)
-        own += [o if titles[o.name] == 1 else replace(o, name=f"{o.name} ({path})") for path, o in read]
-    if combine_tensor_info is not None:
-        from opscope.viewer.overlays.built_in import saved_overlays
-
-        files.append(os.fspath(combine_tensor_info))
-        own += saved_overlays(loaded, files[-1], warnings.append)
-    own += loaded.overlays
+    subject = _read_subject(model)
+    loaded = subject.model
+    warnings = list(subject.warnings)
+    user_overlays, overlay_files = _read_user_overlays(loaded, overlays, combine_tensor_info, warnings.append)
     if "nodes" in loaded.unknown:
         raise OpscopeError(": ".join(["there is nothing to draw", *loaded.warnings[-1:]]))
-
-    def restyle(box: Box) -> Mapping[str, str] | None:
-        node = box.node
-        changed = style(NodeInfo(node.label, node.op, node.attributes)) if style and node else None
-        if changed is not None and not (isinstance(changed, Mapping) and set(changed) <= {"label", "color"}):
-            raise OpscopeError(f"a style must be None or a mapping with 'label' or 'color', not {changed!r}")
-        if changed and not _COLOUR.fullmatch(str(changed.get("color", "red"))):
-            raise OpscopeError(f"{changed['color']!r} is not a colour. Write a name or #rrggbb")
-        return {key: str(held) for key, held in changed.items()} if changed else None
-
     shapes = as_shapes(input_shapes, loaded) or {}
     warnings += shape_warnings(loaded, shapes)
     with gc_paused():
-        scene = build_scene(loaded, cut)
-        site = ModelSite(
-            scene,
-            box_texts(scene, restyle if style else None),
-            open_groups(scene, depth),
-            shapes,
-            as_paths(load_inputs),
-            own,
-            partial(_save_slice, loaded),
-            focus,
+        scene = build_scene(loaded, subject.cut)
+        texts = box_texts(scene, partial(call_style, style) if style else None)
+        options = SiteOptions(
+            input_shapes=shapes,
+            input_files=as_paths(load_inputs),
+            overlays=[*subject.overlays, *user_overlays, *loaded.overlays],
+            focus=subject.focus,
+            save_slice=partial(_save_slice, loaded),
         )
-    return View(site, [*loaded.dialect.files(), *files, *as_paths(load_inputs)], warnings)
+        site = ModelSite(scene, texts, open_groups(scene, depth), options)
+    return View(site, [*loaded.dialect.files(), *overlay_files, *options.input_files], warnings)
+
+
+def file_kind(path: str) -> str:
+    """What to write to a path, by its extension: `html`, `dot`, `svg`, `png` or `pdf`."""
+    extension = os.path.splitext(path)[1].lower().removeprefix(".")
+    if extension == "htm":
+        return "html"
+    if extension not in _FILE_KINDS:
+        raise OpscopeError(
+            f"cannot tell what to write to '{path}'. End it in .html, .svg, .png, .pdf or .dot"
+        )
+    return extension
+
+
+class _Subject(NamedTuple):
+    """What is drawn: a model, a slice's cut of one, or one with a result's overlays and focus."""
+
+    model: Model
+    warnings: Sequence[str]
+    cut: Cut | None = None
+    overlays: Sequence[Overlay] = ()
+    focus: Collection[Node] = ()
+
+
+def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
+    if isinstance(source, Result):
+        picture = _picture_of(source)
+        return _Subject(picture.model, picture.model.warnings, overlays=picture.overlays, focus=picture.focus)
+    if isinstance(source, Slice):
+        return _Subject(source._model, source.warnings, cut=source._cut)
+    model = read_model(source)
+    return _Subject(model, model.warnings)
 
 
 def _picture_of(result: Result) -> Picture:
@@ -209,26 +210,39 @@ def _picture_of(result: Result) -> Picture:
     return result._picture.make()
 
 
-def file_kind(path: str) -> str:
-    kind = os.path.splitext(path)[1].lower().removeprefix(".")
-    if kind not in ("html", "htm", "dot", *_PICTURES):
-        raise OpscopeError(
-            f"cannot tell what to write to '{path}'. End it in .html, .svg, .png, .pdf or .dot"
-        )
-    return "html" if kind == "htm" else kind
+def _read_user_overlays(
+    model: Model, sources: Paths | Mapping[str, Mapping[str, float]], tensor_file: Path | None, warn: Warn
+) -> tuple[list[Overlay], list[str]]:
+    """The overlays for `overlays=` and `combine_tensor_info=`, and the files that they were read from."""
+    files = [] if isinstance(sources, Mapping) else as_paths(sources)
+    overlays: list[Overlay] = []
+    if sources:
+        from opscope.viewer.overlays.user import overlays_from_files, overlays_from_mapping
+
+        if isinstance(sources, Mapping):
+            overlays += overlays_from_mapping(model, sources, warn)
+        else:
+            overlays += overlays_from_files(model, files, warn)
+    if tensor_file is not None:
+        path = os.fspath(tensor_file)
+        files.append(path)
+        overlays += saved_tensor_overlays(model, path, warn)
+    return overlays, files
 
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> None:
-    if extract(model, nodes=[f"#{number}" for number in node_ids]).save(path).data_path:
+    """Write these nodes as a model in one file, for the page's Download button."""
+    saved = extract(model, nodes=[f"#{node_id}" for node_id in node_ids]).save(path)
+    if saved.data_path:
         raise OpscopeError(
             "the selection is above 2 GB, so it is more than one file. Copy the command instead"
         )
 
 
 def _open_browser(url: str) -> None:
-    import sys
     import webbrowser
 
     # With no display, Python would start a text browser in this very terminal.
-    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+    has_browser = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+    if sys.platform != "linux" or has_browser:
         webbrowser.open(url)

@@ -1,131 +1,199 @@
-"""The words on a scene's boxes and edges, the same in every kind of picture."""
+"""The text on a scene's boxes and edges, the same in every kind of picture."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opscope.analysis.roles import weight_behind
-from opscope.analysis.scene.boxes import Box, Scene, Tier
+from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import node_counts
 from opscope.analysis.summary.module_table import weights_by_node
-from opscope.graph.model import Types, Value
+from opscope.graph.model import Node, Types, Value
 from opscope.graph.types import ValueType, is_invented
+from opscope.graph.weights import Weight
 from opscope.render import numbers
 from opscope.render.terminal import escape_controls, shorten
 
-_MOST_WEIGHT_LINES = 3
-_LONGEST_LINE = 34
-_LONGEST_TYPE = 60
+# Widths are in characters.
+_MAX_TITLE_WIDTH = 44
+_MAX_LINE_WIDTH = 34
+_MAX_GROUP_LINE_WIDTH = 42
+_MAX_TYPE_WIDTH = 60
+_MAX_WEIGHT_LINES = 3
+
+# A group's summary is one short line, so the search for its operators stops early.
+_MAX_SUMMARY_DEPTH = 8
+_MAX_SUMMARY_BOXES = 40
+_SUMMARY_CATEGORIES = ("layer", "other", "normalization", "activation", "pooling")
+"""The operators that say most about what a group does."""
+_NUMBERED_MODULE = re.compile(r"(layer|norm)\.?[-\d]+")
+"""A name that says little about the module, such as `layer.0-3` or `norm1`."""
 
 
 @dataclass(frozen=True, slots=True)
 class BoxText:
+    """What is written on one box."""
+
     title: str
     lines: list[str]
+    """The smaller text below the title."""
     colour: str | None = None
+    """The fill that the user chose, if any."""
 
 
-Restyle = Callable[[Box], Mapping[str, str] | None]
-"""May give a node's box another `label` or `color`."""
+NodeStyle = Callable[[Node], Mapping[str, str]]
+"""Gives a node's box another `label`, another `color`, both or neither."""
 
 
-def box_texts(scene: Scene, restyle: Restyle | None = None) -> dict[Box, BoxText]:
+def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText]:
+    """The text of every box. Inputs and outputs show the types that the file declares."""
     parameters = parameter_counts(scene)
-    sizes = node_counts(scene)
+    nodes = node_counts(scene)
     texts = {}
     for box in scene.boxes:
+        width = _MAX_GROUP_LINE_WIDTH if box.children else _MAX_LINE_WIDTH
         if box.kind == "group":
-            lines = _group_lines(box, sizes[box], parameters[box])
+            lines = _group_lines(box, nodes[box], parameters[box])
         elif box.kind == "node":
             lines = _node_lines(box)
+        elif box.kind == "port":
+            lines = []
         else:
-            lines = _terminal_lines(box, Types())
-        changed = (restyle(box) if restyle and box.node else None) or {}
-        title = shorten(escape_controls(changed.get("label", box.label)), 44, keep_end=True)
-        widest = _LONGEST_TYPE if box.kind in ("input", "output") else _LONGEST_LINE + 8 * bool(box.children)
-        texts[box] = BoxText(
-            title, [shorten(escape_controls(line), widest) for line in lines], changed.get("color")
-        )
+            lines = _type_lines(box, Types())
+            width = _MAX_TYPE_WIDTH
+        label, colour = box.label, None
+        if style and box.node:
+            overrides = style(box.node)
+            label, colour = overrides.get("label", label), overrides.get("color")
+        title = shorten(escape_controls(label), _MAX_TITLE_WIDTH, keep_end=True)
+        texts[box] = BoxText(title, [shorten(escape_controls(line), width) for line in lines], colour)
     return texts
 
 
 def with_types(texts: Mapping[Box, BoxText], types: Types) -> dict[Box, BoxText]:
-    """The inputs and outputs say what is known of them beyond the file."""
-    ends = [box for box in texts if box.kind in ("input", "output")]
-    return {**texts, **{box: replace(texts[box], lines=_terminal_lines(box, types)) for box in ends}}
+    """A copy of the texts in which the inputs and outputs show these types."""
+    updated = dict(texts)
+    for box, text in texts.items():
+        if box.kind in ("input", "output"):
+            updated[box] = replace(text, lines=_type_lines(box, types))
+    return updated
 
 
-def flow_label(values: Collection[Value], types: Types) -> str:
-    """For all that leaves one box: the shape that they share, scalars aside, or else their number."""
+def edge_label(values: Collection[Value], types: Types) -> str:
+    """The label for the values on an edge: the shape that they share, scalars aside, or else their number."""
     shapes = {compact_shape(types.of(value)) for value in values}
-    shapes = shapes - {"scalar"} or shapes
-    return shapes.pop() if len(shapes) == 1 else f"{len(values)} tensors"
+    if len(shapes) > 1:
+        shapes.discard("scalar")
+    if len(shapes) == 1:
+        return shapes.pop()
+    return f"{len(values)} tensors"
 
 
 def parameter_counts(scene: Scene) -> dict[Box, int]:
-    owned = weights_by_node(scene.model, scene.roles)
+    """The number of parameters in each box, with those of all boxes inside it."""
+    weights = weights_by_node(scene.model, scene.roles)
     counts = dict.fromkeys(scene.boxes, 0)
     for box in reversed(scene.boxes):
-        if box.node in owned and box.node is not None:
-            counts[box] += sum(weight.size for weight in owned[box.node])
+        if box.node is not None and box.node in weights:
+            counts[box] += sum(weight.size for weight in weights[box.node])
         if box.parent is not None:
             counts[box.parent] += counts[box]
     return counts
 
 
-def compact_shape(held: ValueType, letters: Mapping[str, str] | None = None) -> str:
-    if not held.is_tensor or held.shape is None:
+def compact_shape(value_type: ValueType, abbreviations: Mapping[str, str] | None = None) -> str:
+    """A shape as `batch×3×?` or `scalar`. Empty if the value is no tensor, or its rank is unknown.
+
+    `abbreviations` gives shorter names for symbolic dimensions.
+    """
+    if not value_type.is_tensor or value_type.shape is None:
         return ""
-    names = letters or {}
-    return "×".join("?" if dim is None else names.get(str(dim), str(dim)) for dim in held.shape) or "scalar"
+    names = abbreviations or {}
+    dims = ("?" if dim is None else names.get(str(dim), str(dim)) for dim in value_type.shape)
+    return "×".join(dims) or "scalar"
 
 
-def _terminal_lines(box: Box, types: Types) -> list[str]:
-    held = None if box.kind == "port" else types.of((box.writes or box.reads)[0])
-    if held is None or not held.name:
+def _type_lines(box: Box, types: Types) -> list[str]:
+    """The line with an input's or output's type, or no line if that is unknown."""
+    value = (box.writes or box.reads)[0]
+    value_type = types.of(value)
+    if not value_type.name:
         return []
-    if box.kind == "output" and held.shape:
-        held = replace(held, shape=tuple(None if is_invented(dim) else dim for dim in held.shape))
-    return [shorten(escape_controls(f"{held.name} {compact_shape(held)}".rstrip()), _LONGEST_TYPE)]
+    if box.kind == "output" and value_type.shape:
+        shape = tuple(None if is_invented(dim) else dim for dim in value_type.shape)
+        value_type = replace(value_type, shape=shape)
+    line = f"{value_type.name} {compact_shape(value_type)}".rstrip()
+    return [shorten(escape_controls(line), _MAX_TYPE_WIDTH)]
 
 
 def _node_lines(box: Box) -> list[str]:
-    lines = [box.caption] if box.caption else []
-    weights = [weight for value in box.reads if (weight := weight_behind(value)) and weight.size > 1]
-    # Short lists of integers are sizes and axes, which the edges' shapes tell better.
-    weights = [weight for weight in weights if weight.dtype != "int64" or weight.size > 8]
+    """A node's caption, the shapes of its weights, and its key attributes."""
+    lines = []
+    if box.caption:
+        lines.append(box.caption)
+    weights = []
+    for value in box.reads:
+        weight = weight_behind(value)
+        if weight is None or weight.size <= 1:
+            continue
+        # Short lists of integers are sizes and axes, which the edges' shapes tell better.
+        if weight.dtype != "int64" or weight.size > 8:
+            weights.append(weight)
     if weights:
-        shapes = [compact_shape(w.type) + ("" if w.dtype == "float32" else f" {w.dtype}") for w in weights]
-        joined = ", ".join(
-            shapes if len(set(shapes)) > 1 or len(shapes) < 3 else [f"{len(shapes)} of {shapes[0]}"]
-        )
-        lines += (
-            [f"⟨{joined}⟩"]
-            if len(joined) < _LONGEST_LINE - 2
-            else [f"⟨{s}⟩" for s in shapes[:_MOST_WEIGHT_LINES]]
-        )
-    if box.node is not None and (attributes := box.node.graph.dialect.key_attributes(box.node)):
-        lines.append(attributes)
+        lines += _weight_lines(weights)
+    if box.node is not None:
+        attributes = box.node.graph.dialect.key_attributes(box.node)
+        if attributes:
+            lines.append(attributes)
     return lines
 
 
-def _group_lines(box: Box, nodes: int, parameters: int) -> list[str]:
-    first = box.children[0] if box.children else box
-    if first.kind in ("input", "output") and box.parent is not None:
-        return [f"{first.kind}s"]
-    inside = next((child for child in box.shown() if child.children), box) if box.repeats > 1 else box
-    parts = [child for child in inside.children if child.tier is Tier.MAIN and child.kind != "port"]
-    modules = [c.label for c in parts if c.children and not c.is_chore and not c.label.startswith("part_")]
-    if len(modules) < 2 or all(re.fullmatch(r"(layer|norm)\.?[-\d]+", name) for name in modules):
-        for _ in range(8):
-            parts = [inner for child in parts[:40] for inner in child.shown() or [child]]
-        telling = ("layer", "other", "normalization", "activation", "pooling")
-        ops = [child for child in parts if child.node]
-        modules = [child.label for child in ops if child.node and child.node.category in telling] or [
-            c.label for c in ops
-        ]
-    figures = numbers.plural(nodes, "node") + (f" · {numbers.count(parameters)} params" if parameters else "")
-    caption = [box.caption] if box.caption not in ("", "graph") else []
-    return [*caption, " · ".join(dict.fromkeys(modules)), figures] if modules else [*caption, figures]
+def _weight_lines(weights: Sequence[Weight]) -> list[str]:
+    """The weights' shapes in angle brackets: on one line if they fit, or else one to a line."""
+    shapes = []
+    for weight in weights:
+        shape = compact_shape(weight.type)
+        if weight.dtype != "float32":
+            shape += f" {weight.dtype}"
+        shapes.append(shape)
+    if len(shapes) >= 3 and len(set(shapes)) == 1:
+        line = f"⟨{len(shapes)} of {shapes[0]}⟩"
+    else:
+        line = f"⟨{', '.join(shapes)}⟩"
+    if len(line) < _MAX_LINE_WIDTH:
+        return [line]
+    return [f"⟨{shape}⟩" for shape in shapes[:_MAX_WEIGHT_LINES]]
+
+
+def _group_lines(group: Box, node_count: int, parameter_count: int) -> list[str]:
+    """A group's caption, a summary of what is in it, and its size."""
+    if group.parent is not None and group.children and group.children[0].kind in ("input", "output"):
+        return [f"{group.children[0].kind}s"]
+    lines = []
+    if group.caption not in ("", "graph"):
+        lines.append(group.caption)
+    names = _summary_names(group)
+    if names:
+        lines.append(" · ".join(dict.fromkeys(names)))
+    size = numbers.plural(node_count, "node")
+    if parameter_count:
+        size += f" · {numbers.count(parameter_count)} params"
+    lines.append(size)
+    return lines
+
+
+def _summary_names(group: Box) -> list[str]:
+    """The names of a group's modules, or of its operators if the modules' names say too little."""
+    if group.repeats > 1:  # one block stands for the whole stack
+        group = next((child for child in group.shown() if child.children), group)
+    parts = [child for child in group.shown() if child.kind != "port"]
+    modules = [part.label for part in parts if part.children and not part.is_chore]
+    modules = [name for name in modules if not name.startswith("part_")]
+    if len(modules) >= 2 and not all(_NUMBERED_MODULE.fullmatch(name) for name in modules):
+        return modules
+    for _ in range(_MAX_SUMMARY_DEPTH):  # each round puts the groups' children in their place
+        parts = [inner for part in parts[:_MAX_SUMMARY_BOXES] for inner in part.shown() or [part]]
+    main_operators = [part.label for part in parts if part.node and part.node.category in _SUMMARY_CATEGORIES]
+    return main_operators or [part.label for part in parts if part.node]

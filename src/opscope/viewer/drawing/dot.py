@@ -8,56 +8,73 @@ from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import visible_edges
 from opscope.graph.model import Types
 from opscope.render.terminal import escape_controls
-from opscope.viewer.drawing.box_text import BoxText, flow_label
+from opscope.viewer.drawing.box_text import BoxText, edge_label
 from opscope.viewer.drawing.palette import hue_of, light_colours
 
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
+_DEFAULT_ATTRIBUTES = (
+    f'graph [{_FONT}, fontsize=11, fontcolor="#566070", labeljust=l, style=rounded, color="#c5ccd6", '
+    "ranksep=0.3, nodesep=0.3, pad=0.2];",
+    f'node [{_FONT}, fontsize=12, shape=box, style="rounded,filled", margin="0.16,0.07", height=0.3];',
+    f'edge [{_FONT}, fontsize=9, color="#8b95a5", fontcolor="#566070", arrowsize=0.6];',
+)
 
 
 def to_dot(scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], types: Types) -> str:
-    numbers = {box: number for number, box in enumerate(scene.boxes)}
-
-    def boxes(group: Box) -> Iterator[str]:
-        for box in group.shown():
-            text = texts[box]
-            title = text.title + (f"  ×{box.repeats}" if box.repeats > 1 else "")
-            if box in opened:
-                yield f"subgraph cluster_{numbers[box]} {{ label=<<b>{_escaped(title or ' ')}</b>>;"
-                yield from boxes(box)
-                yield "}"
-                continue
-            fill, edge = light_colours(hue_of(box))
-            small = "".join(
-                f'<br/><font point-size="9" color="#566070">{_escaped(line)}</font>'
-                for line in text.lines
-                if line
-            )
-            shape = ", shape=box3d, style=filled" if box.repeats > 1 else ""
-            label = f"<b>{_escaped(title or ' ')}</b>{small}"
-            paint = f'fillcolor="{text.colour or fill}", color="{edge}"'
-            yield f"n{numbers[box]} [label=<{label}>, {paint}{shape}];"
-
+    """The DOT source of a scene. An open group is a cluster, and any other visible box is a node."""
+    ids = {box: index for index, box in enumerate(scene.boxes)}
     lines = [
         "digraph model {",
-        f'graph [{_FONT}, fontsize=11, fontcolor="#566070", labeljust=l, style=rounded, color="#c5ccd6", '
-        "ranksep=0.3, nodesep=0.3, pad=0.2];",
-        f'node [{_FONT}, fontsize=12, shape=box, style="rounded,filled", margin="0.16,0.07", height=0.3];',
-        f'edge [{_FONT}, fontsize=9, color="#8b95a5", fontcolor="#566070", arrowsize=0.6];',
-        *boxes(scene.boxes[0]),
+        *_DEFAULT_ATTRIBUTES,
+        *_box_statements(scene.boxes[0], texts, opened, ids),
+        *_edge_statements(scene, opened, types, ids),
+        "}\n",
     ]
+    return "\n".join(lines)
+
+
+def _box_statements(
+    group: Box, texts: Mapping[Box, BoxText], opened: Collection[Box], ids: Mapping[Box, int]
+) -> Iterator[str]:
+    for box in group.shown():
+        text = texts[box]
+        title = text.title
+        if box.repeats > 1:
+            title += f"  ×{box.repeats}"
+        label = f"<b>{_escape(title or ' ')}</b>"
+        if box in opened:
+            yield f"subgraph cluster_{ids[box]} {{ label=<{label}>;"
+            yield from _box_statements(box, texts, opened, ids)
+            yield "}"
+            continue
+        for line in text.lines:
+            if line:
+                label += f'<br/><font point-size="9" color="#566070">{_escape(line)}</font>'
+        fill, outline = light_colours(hue_of(box))
+        attributes = f'label=<{label}>, fillcolor="{text.colour or fill}", color="{outline}"'
+        if box.repeats > 1:
+            attributes += ", shape=box3d, style=filled"
+        yield f"n{ids[box]} [{attributes}];"
+
+
+def _edge_statements(
+    scene: Scene, opened: Collection[Box], types: Types, ids: Mapping[Box, int]
+) -> Iterator[str]:
+    """The edges. A shape is written once for each source, and never for an input, whose box shows it."""
     labelled = set()
     for (source, target), values in visible_edges(scene, opened).items():
-        shape = "" if source.kind == "input" else flow_label(values, types)
-        shape = "" if (source, shape) in labelled else shape
-        labelled.add((source, shape))
-        lines.append(
-            f"n{numbers[source]} -> n{numbers[target]}"
-            + (f" [label=< {_escaped(shape)}>];" if shape else ";")
-        )
-    return "\n".join([*lines, "}\n"])
+        edge = f"n{ids[source]} -> n{ids[target]}"
+        if source.kind != "input":
+            label = edge_label(values, types)
+            if label and (source, label) not in labelled:
+                labelled.add((source, label))
+                edge += f" [label=< {_escape(label)}>]"
+        yield f"{edge};"
 
 
-def _escaped(text: str) -> str:
-    # Graphviz expands backslash sequences such as \N even inside HTML labels.
-    plain = escape_controls(text).replace("\\", "\\\\").replace("\ufffe", "").replace("\uffff", "")
-    return "".join(f"&#{ord(c)};" if c in "&<>\"'[]" else c for c in plain)
+def _escape(text: str) -> str:
+    """Make any text safe inside an HTML label."""
+    # Graphviz expands backslash sequences such as \N even there.
+    text = escape_controls(text).replace("\\", "\\\\")
+    text = text.replace("\ufffe", "").replace("\uffff", "")  # XML forbids these two
+    return "".join(f"&#{ord(char)};" if char in "&<>\"'[]" else char for char in text)

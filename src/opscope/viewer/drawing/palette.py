@@ -7,6 +7,7 @@ import colorsys
 from opscope.analysis.scene.boxes import Box
 
 GREY = -1
+"""In place of a hue, for a box without colour."""
 _HUES = {
     "layer": 218,
     "activation": 12,
@@ -21,20 +22,28 @@ _HUES = {
     "text": 85,
     "other": 335,
 }
+"""In degrees, by the operator's category."""
 
 
 def hue_of(box: Box) -> int:
+    """The hue of a box in degrees, or `GREY`."""
     if box.kind == "port":
         return _HUES["control"]
-    return _HUES.get(box.node.category, GREY) if box.node else GREY
+    if box.node is None:
+        return GREY
+    return _HUES.get(box.node.category, GREY)
 
 
 def light_colours(hue: int) -> tuple[str, str]:
-    """Fill and outline."""
-    turn, saturation = (218 / 360, 0.14) if hue == GREY else (hue / 360, 0.75)
-    shades = (
-        colorsys.hls_to_rgb(turn, lightness, saturation * share)
-        for lightness, share in ((0.94, 1), (0.66, 0.7))
-    )
-    fill, outline = ("#" + "".join(f"{round(255 * part):02x}" for part in shade) for shade in shades)
+    """The fill and the outline for a hue on a light background, each as `#rrggbb`."""
+    saturation = 0.75
+    if hue == GREY:
+        hue, saturation = 218, 0.14  # slightly blue
+    fill = _hex_colour(hue, lightness=0.94, saturation=saturation)
+    outline = _hex_colour(hue, lightness=0.66, saturation=saturation * 0.7)
     return fill, outline
+
+
+def _hex_colour(hue: int, lightness: float, saturation: float) -> str:
+    red, green, blue = colorsys.hls_to_rgb(hue / 360, lightness, saturation)
+    return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
