@@ -1,141 +1,241 @@
-// Step 3: x positions. Cells are tied into straight columns, the main path first and trunks next.
+// Step 3 of the layered layout: x positions. Cells are tied into straight columns, the main path first and
+// trunks next, and then the columns are placed.
 
 /** @import { Cell, Link } from "./ranks.js" */
 
 /**
- * @typedef {object} Column
+ * @typedef {object} Column Cells of successive layers that straight links join, and that move as one.
  * @property {number} x
- * @property {{column: Column, gap: number}[]} lefts The least distance to each neighbour.
- * @property {{column: Column, gap: number}[]} rights
- * @property {{column: Column, offset: number}[]} pulls Where its slanted links would have it.
- * @property {number} waiting
+ * @property {{column: Column, gap: number}[]} leftNeighbours With the least distance to each.
+ * @property {{column: Column, gap: number}[]} rightNeighbours
+ * @property {{column: Column, offset: number}[]} slantedLinks Each is straight if x is `column.x + offset`.
+ * @property {number} unsortedOnLeft Counts down while the columns are sorted from left to right.
+ *
+ * @typedef {object} Path A way down to a cell.
+ * @property {number} weight The sum of its items' weights.
+ * @property {Link | null} lastLink
+ * @property {Path | null} previous The path without that link.
  */
 
 const BOX_GAP = 26;
 const TRUNK_GAP = 18;
-const RELAXATIONS = 12;
-
-/**
- * The links of the path with the most weight.
- * @param {Cell[][]} layers
- */
-function mainPath(layers) {
-  /** @type {Map<Cell, {weight: number, link?: Link}>} */
-  const best = new Map();
-  const weightOf = (/** @type {Cell | undefined} */ cell) => (cell && best.get(cell)?.weight) ?? -1;
-  let end;
-  for (const cell of layers.flat()) {
-    let link;
-    for (const up of cell.ups) if (weightOf(up.upper) > weightOf(link?.upper)) link = up;
-    best.set(cell, { weight: cell.weight + Math.max(0, weightOf(link?.upper)), link });
-    if (weightOf(cell) >= weightOf(end)) end = cell;
-  }
-  const path = new Set();
-  for (let link = end && best.get(end)?.link; link; link = best.get(link.upper)?.link) path.add(link);
-  return path;
-}
-
-/**
- * The links below a layer that will run straight: at most one for each cell, and no two that cross.
- * @param {Cell[]} layer
- * @param {Set<Link>} main
- */
-function straightLinks(layer, main) {
-  /** @type {(link: Link) => number} */
-  const priority = (link) => {
-    if (main.has(link)) return 4;
-    if (link.upper.item < 0 && link.lower.item < 0) return 3;
-    const alone = link.upper.downs.length === 1 && link.lower.ups.length === 1;
-    return alone ? 2 : 1 / (link.upper.downs.length + link.lower.ups.length);
-  };
-  /** @type {Link[]} */
-  const chosen = [];
-  for (const link of layer.flatMap((cell) => cell.downs).sort((a, b) => priority(b) - priority(a))) {
-    let [low, high] = [0, chosen.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (chosen[middle].upper.index < link.upper.index) low = middle + 1;
-      else high = middle;
-    }
-    const [before, after] = [chosen[low - 1], chosen[low]];
-    if (before && before.lower.index >= link.lower.index) continue;
-    if (after && (after.upper === link.upper || after.lower.index <= link.lower.index)) continue;
-    chosen.splice(low, 0, link);
-  }
-  return chosen;
-}
+const RELAXATION_PASSES = 12;
 
 /**
  * Sets each cell's `x`.
  * @param {Cell[][]} layers
  */
-export function placeColumns(layers) {
-  const main = mainPath(layers);
-  /** @type {Column[]} */
-  const all = [];
-  /** @type {Map<Cell, Column>} */
-  const homes = new Map();
-  const home = (/** @type {Cell} */ cell) => /** @type {Column} */ (homes.get(cell));
+export function placeCells(layers) {
   // Until the end, a cell's x is measured from its column.
-  for (const layer of layers) {
-    for (const cell of layer) {
-      if (!homes.has(cell))
-        homes.set(cell, all[all.push({ x: 0, lefts: [], rights: [], pulls: [], waiting: 0 }) - 1]);
-    }
-    for (const { upper, lower, upperShift, lowerShift } of straightLinks(layer, main)) {
-      homes.set(lower, home(upper));
-      lower.x = upper.x + upperShift - lowerShift;
-    }
-  }
-  for (const layer of layers) {
-    layer.forEach((cell, at) => {
-      const left = layer[at - 1];
-      if (left) {
-        const gap =
-          left.x - cell.x + (left.width + cell.width) / 2 + (left.width && cell.width ? BOX_GAP : TRUNK_GAP);
-        home(left).rights.push({ column: home(cell), gap });
-        home(cell).lefts.push({ column: home(left), gap });
-        home(cell).waiting++;
-      }
-      for (const { lower, upperShift, lowerShift } of cell.downs) {
-        if (home(lower) === home(cell)) continue;
-        const offset = lower.x + lowerShift - cell.x - upperShift;
-        home(cell).pulls.push({ column: home(lower), offset });
-        home(lower).pulls.push({ column: home(cell), offset: -offset });
-      }
-    });
-  }
-  settle(all);
-  for (const [cell, column] of homes) cell.x += column.x;
+  const { columns, columnByCell } = formColumns(layers);
+  addConstraints(layers, columnByCell);
+  placeColumns(columns);
+  for (const [cell, column] of columnByCell) cell.x += column.x;
 }
 
 /**
- * Starts halfway between packed left and packed right, then lets each column follow its pulls.
- * @param {Column[]} all
+ * Gives each cell a column: that of the cell above, if their link is to run straight, or else a new one.
+ * @param {Cell[][]} layers
  */
-function settle(all) {
-  const order = all.filter((column) => !column.waiting);
-  for (const { rights } of order) for (const { column } of rights) if (!--column.waiting) order.push(column);
-  const reversed = [...order].reverse();
-  const least = (/** @type {Column} */ { lefts }) =>
-    lefts.reduce((x, n) => Math.max(x, n.column.x + n.gap), -Infinity);
-  const most = (/** @type {Column} */ { rights }) =>
-    rights.reduce((x, n) => Math.min(x, n.column.x - n.gap), Infinity);
-  for (const column of order) column.x = Math.max(0, least(column));
-  const packedLeft = order.map((column) => column.x);
-  const width = packedLeft.reduce((a, b) => Math.max(a, b), 0);
-  for (const column of reversed) column.x = Math.min(width, most(column));
-  order.forEach((column, at) => (column.x = (column.x + packedLeft[at]) / 2));
-  for (let pass = 0; pass < RELAXATIONS; pass++) {
-    for (const column of pass % 2 ? reversed : order) {
-      const wishes = column.pulls.map((pull) => pull.column.x + pull.offset).sort((a, b) => a - b);
-      const middle = (wishes[wishes.length >> 1] + wishes[(wishes.length - 1) >> 1]) / 2;
-      const wish = wishes.length
-        ? middle
-        : Number.isFinite(least(column))
-          ? least(column)
-          : Math.min(width, most(column));
-      column.x = Math.min(most(column), Math.max(least(column), wish));
+function formColumns(layers) {
+  const mainPath = findMainPath(layers);
+  /** @type {Column[]} */
+  const columns = [];
+  /** @type {Map<Cell, Column>} */
+  const columnByCell = new Map();
+  for (const layer of layers) {
+    for (const cell of layer) {
+      if (columnByCell.has(cell)) continue;
+      const column = { x: 0, leftNeighbours: [], rightNeighbours: [], slantedLinks: [], unsortedOnLeft: 0 };
+      columns.push(column);
+      columnByCell.set(cell, column);
+    }
+    for (const { upper, lower, upperShift, lowerShift } of chooseStraightLinks(layer, mainPath)) {
+      columnByCell.set(lower, /** @type {Column} */ (columnByCell.get(upper)));
+      lower.x = upper.x + upperShift - lowerShift;
     }
   }
+  return { columns, columnByCell };
+}
+
+/**
+ * The links of the path with the most weight.
+ * @param {Cell[][]} layers
+ */
+function findMainPath(layers) {
+  /** @type {Map<Cell, Path>} */
+  const heaviestTo = new Map();
+  /** @type {Path | null} */
+  let heaviest = null;
+  for (const cell of layers.flat()) {
+    let lastLink = null;
+    let previous = null;
+    for (const link of cell.linksAbove) {
+      const candidate = /** @type {Path} */ (heaviestTo.get(link.upper));
+      if (!previous || candidate.weight > previous.weight) {
+        lastLink = link;
+        previous = candidate;
+      }
+    }
+    const path = { weight: (cell.item?.weight ?? 0) + (previous?.weight ?? 0), lastLink, previous };
+    heaviestTo.set(cell, path);
+    if (!heaviest || path.weight >= heaviest.weight) heaviest = path;
+  }
+  /** @type {Set<Link>} */
+  const links = new Set();
+  for (let path = heaviest; path?.lastLink; path = path.previous) links.add(path.lastLink);
+  return links;
+}
+
+/**
+ * The links below a layer that will run straight: at most one for each cell, and no two that cross.
+ * @param {Cell[]} layer
+ * @param {Set<Link>} mainPath
+ */
+function chooseStraightLinks(layer, mainPath) {
+  const links = layer.flatMap((cell) => cell.linksBelow);
+  links.sort((a, b) => straightPriority(b, mainPath) - straightPriority(a, mainPath));
+  /** @type {Link[]} From left to right. */
+  const chosen = [];
+  for (const link of links) {
+    const index = insertionIndex(chosen, link);
+    if (index > 0 && chosen[index - 1].lower.index >= link.lower.index) continue;
+    const right = chosen[index];
+    if (right && (right.upper === link.upper || right.lower.index <= link.lower.index)) continue;
+    chosen.splice(index, 0, link);
+  }
+  return chosen;
+}
+
+/**
+ * How much it matters that a link is straight: most on the main path, then in a trunk, then in a chain.
+ * @param {Link} link
+ * @param {Set<Link>} mainPath
+ */
+function straightPriority(link, mainPath) {
+  const { upper, lower } = link;
+  if (mainPath.has(link)) return 4;
+  if (!upper.item && !lower.item) return 3;
+  if (upper.linksBelow.length === 1 && lower.linksAbove.length === 1) return 2;
+  return 1 / (upper.linksBelow.length + lower.linksAbove.length);
+}
+
+/**
+ * Where a link belongs among links that are sorted by their upper cells, by binary search.
+ * @param {Link[]} sorted
+ * @param {Link} link
+ */
+function insertionIndex(sorted, link) {
+  let low = 0;
+  let high = sorted.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (sorted[middle].upper.index < link.upper.index) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/**
+ * Fills in each column's neighbours and slanted links.
+ * @param {Cell[][]} layers
+ * @param {Map<Cell, Column>} columnByCell
+ */
+function addConstraints(layers, columnByCell) {
+  /** @param {Cell} cell */
+  const columnOf = (cell) => /** @type {Column} */ (columnByCell.get(cell));
+  for (const layer of layers) {
+    for (const cell of layer) {
+      const column = columnOf(cell);
+      if (cell.index > 0) {
+        const left = layer[cell.index - 1];
+        const leftColumn = columnOf(left);
+        const space = left.width > 0 && cell.width > 0 ? BOX_GAP : TRUNK_GAP;
+        const gap = left.x - cell.x + (left.width + cell.width) / 2 + space;
+        leftColumn.rightNeighbours.push({ column, gap });
+        column.leftNeighbours.push({ column: leftColumn, gap });
+        column.unsortedOnLeft++;
+      }
+      for (const { lower, upperShift, lowerShift } of cell.linksBelow) {
+        const lowerColumn = columnOf(lower);
+        if (lowerColumn === column) continue;
+        const offset = lower.x + lowerShift - cell.x - upperShift;
+        column.slantedLinks.push({ column: lowerColumn, offset });
+        lowerColumn.slantedLinks.push({ column, offset: -offset });
+      }
+    }
+  }
+}
+
+/**
+ * Sets each column's `x`. It starts halfway between where packing to the left and to the right put it, and
+ * then moves as far as its neighbours allow towards where its links are straightest.
+ * @param {Column[]} columns
+ */
+function placeColumns(columns) {
+  const leftToRight = sortLeftToRight(columns);
+  const rightToLeft = [...leftToRight].reverse();
+  for (const column of leftToRight) column.x = Math.max(0, minX(column));
+  const packedLeft = leftToRight.map((column) => column.x);
+  const width = packedLeft.reduce((max, x) => Math.max(max, x), 0);
+  for (const column of rightToLeft) column.x = Math.min(width, maxX(column));
+  leftToRight.forEach((column, index) => {
+    column.x = (column.x + packedLeft[index]) / 2;
+  });
+  for (let pass = 0; pass < RELAXATION_PASSES; pass++) {
+    const order = pass % 2 === 0 ? leftToRight : rightToLeft;
+    for (const column of order) {
+      column.x = Math.min(maxX(column), Math.max(minX(column), preferredX(column, width)));
+    }
+  }
+}
+
+/**
+ * The columns in an order in which each comes after its left neighbours.
+ * @param {Column[]} columns
+ */
+function sortLeftToRight(columns) {
+  const order = columns.filter((column) => column.unsortedOnLeft === 0);
+  // The loop goes on over the columns that it appends.
+  for (const { rightNeighbours } of order) {
+    for (const { column } of rightNeighbours) {
+      column.unsortedOnLeft--;
+      if (column.unsortedOnLeft === 0) order.push(column);
+    }
+  }
+  return order;
+}
+
+/**
+ * Where a column would best stand: at the median of what its links ask for, or else beside a neighbour.
+ * @param {Column} column
+ * @param {number} width That of all columns, packed.
+ */
+function preferredX(column, width) {
+  if (column.slantedLinks.length > 0) {
+    const positions = column.slantedLinks.map((link) => link.column.x + link.offset).sort((a, b) => a - b);
+    return (positions[positions.length >> 1] + positions[(positions.length - 1) >> 1]) / 2;
+  }
+  if (column.leftNeighbours.length > 0) return minX(column);
+  return Math.min(width, maxX(column));
+}
+
+/**
+ * The least x that a column's left neighbours allow.
+ * @param {Column} column
+ */
+function minX({ leftNeighbours }) {
+  let x = -Infinity;
+  for (const { column, gap } of leftNeighbours) x = Math.max(x, column.x + gap);
+  return x;
+}
+
+/**
+ * The greatest x that a column's right neighbours allow.
+ * @param {Column} column
+ */
+function maxX({ rightNeighbours }) {
+  let x = Infinity;
+  for (const { column, gap } of rightNeighbours) x = Math.min(x, column.x - gap);
+  return x;
 }

@@ -1,99 +1,141 @@
-// Step 2: the order within each layer, chosen for few crossings.
+// Step 2 of the layered layout: the order within each layer, chosen for few crossings.
 
 /** @import { Cell } from "./ranks.js" */
 
-const SWEEPS = 8;
-
-/** Ports count as a fraction of a place, so that edges into one open group do not twist. */
-const spot = (/** @type {Cell} */ cell, /** @type {number} */ shift) => cell.index + shift / (cell.width + 1);
-
-/** @param {Cell[]} layer */
-function renumber(layer) {
-  layer.forEach((cell, at) => (cell.index = at));
-}
+const MAX_SWEEPS = 8;
 
 /**
- * The crossings below one layer, counted as inversions by merge sort.
- * @param {Cell[]} layer
- */
-function crossingsBelow(layer) {
-  const links = layer.flatMap((cell) => cell.downs);
-  if (links.length < 2) return 0;
-  const pairs = links.map((link) => [spot(link.upper, link.upperShift), spot(link.lower, link.lowerShift)]);
-  pairs.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
-  let count = 0;
-  /** @type {(ends: number[]) => number[]} */
-  const sorted = (ends) => {
-    if (ends.length < 2) return ends;
-    const [left, right] = [sorted(ends.slice(0, ends.length >> 1)), sorted(ends.slice(ends.length >> 1))];
-    const merged = [];
-    let taken = 0;
-    for (const end of right) {
-      while (taken < left.length && left[taken] <= end) merged.push(left[taken++]);
-      count += left.length - taken;
-      merged.push(end);
-    }
-    return merged.concat(left.slice(taken));
-  };
-  sorted(pairs.map((pair) => pair[1]));
-  return count;
-}
-
-/**
- * Sorts a layer by where its cells' neighbours are. A cell with none keeps its place.
- * @param {Cell[]} layer
- * @param {boolean} byUpper
- * @param {boolean} swapTies Flipping ties on some sweeps gets out of dead ends.
- */
-function sortLayer(layer, byUpper, swapTies) {
-  if (layer.length < 2) return;
-  const keyed = [];
-  for (const cell of layer) {
-    const links = byUpper ? cell.ups : cell.downs;
-    let sum = 0;
-    for (const link of links)
-      sum += byUpper ? spot(link.upper, link.upperShift) : spot(link.lower, link.lowerShift);
-    if (links.length) keyed.push({ cell, key: sum / links.length });
-  }
-  const places = keyed.map(({ cell }) => cell.index);
-  keyed.sort((a, b) => a.key - b.key || (a.cell.index - b.cell.index) * (swapTies ? -1 : 1));
-  keyed.forEach(({ cell }, at) => (layer[places[at]] = cell));
-  renumber(layer);
-}
-
-/**
- * Depth first from the top, which is already free of crossings for a tree.
+ * Reorders the layers in place by the barycentre method, and returns the crossings that remain.
  * @param {Cell[][]} layers
  */
-function orderByDescent(layers) {
+export function orderLayers(layers) {
+  orderDepthFirst(layers);
+  let fewestCrossings = countCrossings(layers);
+  let bestLayers = layers.map((layer) => [...layer]);
+  for (let sweep = 0; sweep < MAX_SWEEPS && fewestCrossings > 0; sweep++) {
+    const isDownwards = sweep % 2 === 1;
+    const swapTies = sweep % 4 >= 2;
+    const inSweepOrder = isDownwards ? layers : [...layers].reverse();
+    for (const layer of inSweepOrder) sortByBarycentre(layer, isDownwards, swapTies);
+    const crossings = countCrossings(layers);
+    if (crossings < fewestCrossings) {
+      fewestCrossings = crossings;
+      bestLayers = layers.map((layer) => [...layer]);
+    }
+  }
+  bestLayers.forEach((layer, index) => {
+    layers[index] = layer;
+    renumber(layer);
+  });
+  return fewestCrossings;
+}
+
+/**
+ * Orders the cells as a depth-first walk from the top meets them, which leaves a tree free of crossings.
+ * @param {Cell[][]} layers
+ */
+function orderDepthFirst(layers) {
   const seen = new Set();
-  const filled = layers.map(() => 0);
-  const pending = layers.flat().reverse();
-  for (let cell = pending.pop(); cell; cell = pending.pop()) {
+  const nextIndex = layers.map(() => 0);
+  const stack = layers.flat().reverse();
+  for (let cell = stack.pop(); cell; cell = stack.pop()) {
     if (seen.has(cell)) continue;
     seen.add(cell);
-    layers[cell.layer][filled[cell.layer]++] = cell;
-    for (let at = cell.downs.length - 1; at >= 0; at--) pending.push(cell.downs[at].lower);
+    layers[cell.layer][nextIndex[cell.layer]] = cell;
+    nextIndex[cell.layer]++;
+    for (let i = cell.linksBelow.length - 1; i >= 0; i--) stack.push(cell.linksBelow[i].lower);
   }
   layers.forEach(renumber);
 }
 
 /**
- * Reorders the layers in place, and returns the crossings that remain.
- * @param {Cell[][]} layers
+ * Sorts a layer by the mean position of each cell's neighbours. A cell with none stays where it is.
+ * @param {Cell[]} layer
+ * @param {boolean} byLayerAbove Or else by the layer below.
+ * @param {boolean} swapTies Flipping ties on some sweeps gets out of dead ends.
  */
-export function orderLayers(layers) {
-  const crossings = () => layers.reduce((sum, layer) => sum + crossingsBelow(layer), 0);
-  orderByDescent(layers);
-  let fewest = crossings();
-  let best = layers.map((layer) => [...layer]);
-  for (let sweep = 0; sweep < SWEEPS && fewest; sweep++) {
-    const downwards = sweep % 2 === 1;
-    for (const layer of downwards ? layers : [...layers].reverse())
-      sortLayer(layer, downwards, sweep % 4 >= 2);
-    const now = crossings();
-    if (now < fewest) [fewest, best] = [now, layers.map((layer) => [...layer])];
+function sortByBarycentre(layer, byLayerAbove, swapTies) {
+  if (layer.length < 2) return;
+  const movable = [];
+  for (const cell of layer) {
+    const links = byLayerAbove ? cell.linksAbove : cell.linksBelow;
+    if (links.length === 0) continue;
+    let sum = 0;
+    for (const link of links) {
+      if (byLayerAbove) sum += endPosition(link.upper, link.upperShift);
+      else sum += endPosition(link.lower, link.lowerShift);
+    }
+    movable.push({ cell, barycentre: sum / links.length });
   }
-  best.forEach((layer, at) => renumber((layers[at] = layer)));
-  return fewest;
+  const indices = movable.map(({ cell }) => cell.index);
+  const tieSign = swapTies ? -1 : 1;
+  movable.sort((a, b) => a.barycentre - b.barycentre || (a.cell.index - b.cell.index) * tieSign);
+  for (let i = 0; i < movable.length; i++) layer[indices[i]] = movable[i].cell;
+  renumber(layer);
+}
+
+/** @param {Cell[][]} layers */
+function countCrossings(layers) {
+  return layers.reduce((sum, layer) => sum + countCrossingsBelow(layer), 0);
+}
+
+/**
+ * The crossings below one layer. With its links sorted by their upper ends, each is an inversion of the
+ * lower ends.
+ * @param {Cell[]} layer
+ */
+function countCrossingsBelow(layer) {
+  const links = layer.flatMap((cell) => cell.linksBelow);
+  if (links.length < 2) return 0;
+  const positions = links.map((link) => ({
+    upper: endPosition(link.upper, link.upperShift),
+    lower: endPosition(link.lower, link.lowerShift),
+  }));
+  positions.sort((a, b) => a.upper - b.upper || a.lower - b.lower);
+  return countInversions(positions.map(({ lower }) => lower));
+}
+
+/**
+ * How many pairs of the numbers are out of order, counted during a merge sort.
+ * @param {number[]} numbers
+ */
+function countInversions(numbers) {
+  let inversions = 0;
+
+  /**
+   * @param {number[]} part
+   * @returns {number[]}
+   */
+  function mergeSort(part) {
+    if (part.length < 2) return part;
+    const half = part.length >> 1;
+    const left = mergeSort(part.slice(0, half));
+    const right = mergeSort(part.slice(half));
+    const merged = [];
+    let leftIndex = 0;
+    for (const number of right) {
+      while (leftIndex < left.length && left[leftIndex] <= number) merged.push(left[leftIndex++]);
+      inversions += left.length - leftIndex;
+      merged.push(number);
+    }
+    return merged.concat(left.slice(leftIndex));
+  }
+
+  mergeSort(numbers);
+  return inversions;
+}
+
+/**
+ * The position in its layer of a link's end. A port's shift counts as a fraction of a position, so that
+ * edges into one open group do not twist.
+ * @param {Cell} cell
+ * @param {number} shift
+ */
+function endPosition(cell, shift) {
+  return cell.index + shift / (cell.width + 1);
+}
+
+/** @param {Cell[]} layer */
+function renumber(layer) {
+  for (let index = 0; index < layer.length; index++) layer[index].index = index;
 }

@@ -1,3 +1,5 @@
+// The worker that lays a picture out while the page stays responsive. It answers a Request with a Drawing.
+
 import { layoutNested } from "./nested.js";
 
 self.onmessage = (event) => {
