@@ -220,7 +220,7 @@ def test_overlays(page, show):
     show(EXAMPLE, overlays={"ms": {SOFTMAX: 5, "logits": 1.5}}, input_shapes="input_ids:1x16")
     legend = page.locator("#legend")
     legend.get_by_text("total 6.5").wait_for()
-    assert inside(page, "state.measure.totals[boxes.name.indexOf('encoder/layer.2')]") == 5
+    assert inside(page, "state.heatmap.totals[boxes.name.indexOf('encoder/layer.2')]") == 5
     legend.locator(".row").first.click()
     settle(page)
     assert SOFTMAX in page.locator("#panel").inner_text()
@@ -369,7 +369,7 @@ def test_a_diff_opens_at_its_changes(page, show):
     page.wait_for_selector("#legend .swatches span")
     assert page.locator("#legend .swatches span").all_inner_texts() == ["0 added", "1 removed", "2 changed"]
     assert inside(
-        page, "Object.keys(state.measure.overlay.marks).every((box) => state.picture.shown.includes(+box))"
+        page, "Object.keys(state.heatmap.overlay.marks).every((box) => state.picture.shown.includes(+box))"
     )
     assert inside(page, "[...state.selected].map((box) => boxes.name[box])") == [gelu.name]
     page.click("#legend .row:has-text('Softmax')")

@@ -1,66 +1,92 @@
 // Which part of the picture is on screen: screen = picture × scale + offset.
 
-import { changed } from "./state.js";
+import { notify } from "./state.js";
 
-/** @typedef {{x: number, y: number, width: number, height: number}} Rect */
+/**
+ * @typedef {{x: number, y: number}} Point
+ * @typedef {{x: number, y: number, width: number, height: number}} Rect
+ * @typedef {{x: number, y: number, scale: number}} Transform An offset and a scale.
+ */
 
+/** The transform, and the canvas's size in CSS pixels. */
 export const camera = { x: 0, y: 0, scale: 1, width: 0, height: 0 };
 
-const [SMALLEST, LARGEST] = [0.0005, 3];
+/** The space that is left free around what is brought into view. */
 export const MARGIN = 28;
-const GLIDE_MS = 220;
-let glide = 0;
+const MIN_SCALE = 0.0005;
+const MAX_SCALE = 3;
+const ANIMATION_MS = 220;
+let animationFrame = 0;
 
-/** @type {(x: number, y: number) => [number, number]} */
-export const toPicture = (x, y) => [(x - camera.x) / camera.scale, (y - camera.y) / camera.scale];
+/**
+ * The point of the picture that lies at a point of the screen.
+ * @param {number} x
+ * @param {number} y
+ * @returns {Point}
+ */
+export function toPicture(x, y) {
+  return { x: (x - camera.x) / camera.scale, y: (y - camera.y) / camera.scale };
+}
 
-/** @type {(dx: number, dy: number) => void} */
+/**
+ * Moves the picture by so many pixels of the screen.
+ * @param {number} dx
+ * @param {number} dy
+ */
 export function pan(dx, dy) {
-  cancelAnimationFrame(glide);
+  cancelAnimationFrame(animationFrame);
   camera.x += dx;
   camera.y += dy;
-  changed("look");
+  notify("canvas");
 }
 
-/** Keeps the given point of the screen still. */
-export function zoom(
-  /** @type {number} */ factor,
-  x = camera.width / 2,
-  y = camera.height / 2,
-  smooth = false,
-) {
-  const scale = Math.min(LARGEST, Math.max(SMALLEST, camera.scale * factor));
-  const [px, py] = toPicture(x, y);
-  moveTo(x - px * scale, y - py * scale, scale, smooth);
+/**
+ * Multiplies the scale, and keeps one point of the screen still: by default the middle.
+ * @param {number} factor
+ * @param {{x?: number, y?: number, smooth?: boolean}} options
+ */
+export function zoom(factor, { x = camera.width / 2, y = camera.height / 2, smooth = false }) {
+  const scale = Math.min(MAX_SCALE, Math.max(MIN_SCALE, camera.scale * factor));
+  const fixed = toPicture(x, y);
+  moveTo({ x: x - fixed.x * scale, y: y - fixed.y * scale, scale }, { smooth });
 }
 
-/** @type {(x: number, y: number, scale: number, smooth?: boolean) => void} */
-export function moveTo(x, y, scale, smooth = false) {
-  cancelAnimationFrame(glide);
-  const from = { ...camera, time: performance.now() };
-  const instant = !smooth || matchMedia("(prefers-reduced-motion: reduce)").matches;
-  const step = () => {
-    const share = instant ? 1 : 1 - Math.max(0, 1 - (performance.now() - from.time) / GLIDE_MS) ** 3;
-    camera.x = from.x + (x - from.x) * share;
-    camera.y = from.y + (y - from.y) * share;
-    camera.scale = from.scale + (scale - from.scale) * share;
-    changed("look");
-    if (share < 1) glide = requestAnimationFrame(step);
-  };
+/**
+ * Sets the transform, at once or in a short animation.
+ * @param {Transform} target
+ */
+export function moveTo({ x, y, scale }, { smooth = false } = {}) {
+  cancelAnimationFrame(animationFrame);
+  const start = { ...camera };
+  const startTime = performance.now();
+  const isAnimated = smooth && !matchMedia("(prefers-reduced-motion: reduce)").matches;
+
+  function step() {
+    let progress = 1;
+    if (isAnimated) {
+      const remaining = Math.max(0, 1 - (performance.now() - startTime) / ANIMATION_MS);
+      progress = 1 - remaining ** 3; // slows down towards the end
+    }
+    camera.x = start.x + (x - start.x) * progress;
+    camera.y = start.y + (y - start.y) * progress;
+    camera.scale = start.scale + (scale - start.scale) * progress;
+    notify("canvas");
+    if (progress < 1) animationFrame = requestAnimationFrame(step);
+  }
+
   step();
 }
 
 /**
- * Where the camera centres a rectangle. One that does not fit at the least scale is shown from its top.
+ * The transform that centres a rectangle. One that does not fit at `minScale` is shown from its top.
  * @param {Rect} rect
- * @param {{least?: number, most?: number}} limits
+ * @param {{minScale: number, maxScale?: number}} limits
+ * @returns {Transform}
  */
-export function framing(rect, { least = SMALLEST, most = 1.1 }) {
-  const fitting = Math.min(
-    (camera.width - 2 * MARGIN) / rect.width,
-    (camera.height - 2 * MARGIN) / rect.height,
-  );
-  const scale = Math.max(least, Math.min(most, fitting));
+export function transformToFit(rect, { minScale, maxScale = 1.1 }) {
+  const scaleForWidth = (camera.width - 2 * MARGIN) / rect.width;
+  const scaleForHeight = (camera.height - 2 * MARGIN) / rect.height;
+  const scale = Math.max(minScale, Math.min(maxScale, scaleForWidth, scaleForHeight));
   const top = Math.max(MARGIN, (camera.height - rect.height * scale) / 2);
   return { x: camera.width / 2 - (rect.x + rect.width / 2) * scale, y: top - rect.y * scale, scale };
 }

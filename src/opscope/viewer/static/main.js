@@ -1,131 +1,128 @@
 // Starts the page, and keeps each part of it in step with the state.
+//
+// The root element's data attributes tell how far it is: `ready` after the first picture, `shapes` once the
+// types have arrived, and `busy` during a layout.
 
-import { expandAll, fit, refresh, resetView, reveal, select } from "./actions.js";
+import { expandAll, fitToWindow, resetView, toggleTier } from "./actions.js";
+import { readAddress, writeAddress } from "./address.js";
 import { camera } from "./camera.js";
-import { complain, element, make } from "./widgets/dom.js";
 import { drawPicture } from "./canvas/draw.js";
-import {} from "./canvas/gestures.js";
-import { chooseOverlay, showLegend } from "./widgets/legend.js";
-import { drawMinimap, forgetMinimap } from "./canvas/minimap.js";
-import { measureOf } from "./overlay.js";
-import { showPanel } from "./widgets/panel.js";
-import { flowLabel } from "./picture.js";
-import { ask, boxes, count, given } from "./scene.js";
-import {} from "./widgets/search.js";
-import { changed, listeners, state } from "./state.js";
+import { setUpGestures } from "./canvas/gestures.js";
+import { setUpKeyboard } from "./canvas/keyboard.js";
+import { drawMinimap, invalidateMinimap, setUpMinimap } from "./canvas/minimap.js";
 import { isDark, setTheme } from "./canvas/theme.js";
+import { buildHeatmap } from "./overlay.js";
+import { edgeLabel } from "./picture.js";
+import { boxes, pageData, Tier } from "./scene.js";
+import { fetchAnswer } from "./server.js";
+import { notify, state, subscribe } from "./state.js";
+import { byId, create, showError } from "./widgets/dom.js";
+import { setUpLegend, showLegend } from "./widgets/legend.js";
+import { showPanel } from "./widgets/panel.js";
+import { setUpSearch } from "./widgets/search.js";
+
+/** @import { Change } from "./state.js" */
+
+const MAX_SYMBOL_LINES = 5;
 
 const root = document.documentElement;
-const canvas = /** @type {HTMLCanvasElement} */ (element("canvas"));
-const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
-const TIER_BUTTONS = ["", "shapes", "constants"];
-let frameRequest = 0;
+const canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
+const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
+const tierButtons = new Map([
+  [Tier.SHAPE, byId("shapes")],
+  [Tier.CONSTANT, byId("constants")],
+]);
+/** The id of the animation frame that will repaint the canvas, or 0. */
+let pendingFrame = 0;
 
 function paint() {
-  cancelAnimationFrame(frameRequest);
-  frameRequest = 0;
+  cancelAnimationFrame(pendingFrame);
+  pendingFrame = 0;
   if (!state.picture) return;
-  drawPicture(pen, state.picture);
-  drawMinimap();
+  drawPicture(context, state.picture);
+  drawMinimap(state.picture);
 }
 
-function resize() {
-  [camera.width, camera.height] = [canvas.clientWidth, canvas.clientHeight];
-  [canvas.width, canvas.height] = [camera.width * devicePixelRatio, camera.height * devicePixelRatio];
+function resizeCanvas() {
+  camera.width = canvas.clientWidth;
+  camera.height = canvas.clientHeight;
+  canvas.width = camera.width * devicePixelRatio;
+  canvas.height = camera.height * devicePixelRatio;
   paint();
 }
 
-/** Spells out the letters that the picture's shapes use. */
-function explainSymbols() {
+/** Spells out, in the footer, the letters that the picture's shapes use. */
+function showSymbols() {
   const { types, picture } = state;
   if (!types || !picture) return;
-  const shapes = new Set(picture.carries.map(flowLabel));
-  const used = new Set([...shapes].flatMap((shape) => shape.split(/\W+/)));
-  const legend = types.legend.filter((line) => used.has(line.split(" ")[0]));
-  element("symbols").textContent = legend.slice(0, 5).join("\n");
-  element("symbols").title = legend.join("\n");
+  const labels = new Set(picture.outputs.map(edgeLabel));
+  const usedWords = new Set([...labels].flatMap((label) => label.split(/\W+/)));
+  const lines = types.legend.filter((line) => usedWords.has(line.split(" ")[0]));
+  byId("symbols").textContent = lines.slice(0, MAX_SYMBOL_LINES).join("\n");
+  byId("symbols").title = lines.join("\n");
 }
 
-/** The selection by name where that is enough, so that a link outlives small changes to the model. */
-function writeAddress() {
-  const address = new URLSearchParams();
-  for (const box of [...state.selected].slice(0, 200)) {
-    if (boxes.name[box] && boxes.name.indexOf(boxes.name[box]) === box)
-      address.append("select", boxes.name[box]);
-    else address.append("box", String(box));
-  }
-  if (state.measure) address.set("overlay", state.measure.overlay.name);
-  try {
-    history.replaceState(null, "", `#${address}`);
-  } catch {
-    // A notebook's frame has no address.
-  }
-}
-
-async function readAddress() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  const named = address.getAll("select").map((name) => boxes.name.indexOf(name));
-  const chosen = [...named, ...address.getAll("box").map(Number)].filter(
-    (box) => Number.isInteger(box) && box > 0 && box < count,
-  );
-  const overlay = address.has("overlay")
-    ? given.overlays.indexOf(address.get("overlay") ?? "")
-    : given.firstOverlay;
-  if (!location.hash && !root.dataset.ready) {
-    for (let box of given.focus) while ((box = boxes.parent[box]) > 0) state.open.add(box);
-    chosen.push(...given.focus.slice(0, 1));
-  }
-  if (chosen.length) await reveal(chosen, false);
-  else if (state.selected.size) select([]);
-  if (overlay >= 0) chooseOverlay(overlay);
-}
-
-listeners.push((change) => {
-  frameRequest ||= requestAnimationFrame(paint);
-  if (change === "look") return;
-  if (change === "picture" && state.measure) state.measure = measureOf(state.measure.overlay);
-  if (change === "picture" || change === "measure") {
-    forgetMinimap();
+/**
+ * Brings up to date the parts of the page that a change bears on.
+ * @param {Change} change
+ */
+function update(change) {
+  if (!pendingFrame) pendingFrame = requestAnimationFrame(paint);
+  if (change === "canvas") return;
+  if (change === "picture" && state.heatmap) state.heatmap = buildHeatmap(state.heatmap.overlay);
+  if (change === "picture" || change === "colours") {
+    invalidateMinimap();
     showLegend();
-    state.tiers.forEach((isOn, tier) => tier && (element(TIER_BUTTONS[tier]).ariaPressed = String(isOn)));
+    for (const [tier, button] of tierButtons) button.ariaPressed = String(state.isTierShown[tier]);
   }
-  if (change === "picture" || change === "types") explainSymbols();
-  if (change === "selection" || change === "measure") writeAddress();
+  if (change === "picture" || change === "types") showSymbols();
+  if (change === "selection" || change === "colours") writeAddress();
   showPanel();
-});
+}
 
-for (const tier of [1, 2]) {
-  const toggle = element(TIER_BUTTONS[tier]);
-  toggle.hidden = !boxes.tier.includes(tier);
-  toggle.onclick = () => {
-    state.tiers[tier] = !state.tiers[tier];
-    select([...state.selected].filter((box) => state.tiers[boxes.tier[box]]));
-    refresh();
+function setUpButtons() {
+  for (const [tier, button] of tierButtons) {
+    button.hidden = !boxes.tier.includes(tier);
+    button.onclick = () => toggleTier(tier);
+  }
+  byId("expand").onclick = expandAll;
+  byId("reset").onclick = resetView;
+  byId("fit").onclick = () => fitToWindow({ smooth: true });
+  byId("theme").onclick = () => {
+    setTheme(!isDark());
+    notify("colours");
   };
 }
-element("expand").onclick = expandAll;
-element("reset").onclick = resetView;
-element("fit").onclick = () => fit(0, true);
-element("theme").onclick = () => {
-  setTheme(!isDark());
-  changed("measure");
-};
-document.title = `${given.scene.title} · opscope`;
-element("title").textContent = given.scene.title;
-element("facts").textContent = given.scene.facts;
-element("warnings").append(...given.scene.warnings.map((warning) => make("p", warning)));
+
+function showModelSummary() {
+  const { title, facts, warnings } = pageData.scene;
+  document.title = `${title} · opscope`;
+  byId("title").textContent = title;
+  byId("facts").textContent = facts;
+  byId("warnings").append(...warnings.map((warning) => create("p", warning)));
+}
+
+subscribe(update);
+setUpGestures();
+setUpKeyboard();
+setUpLegend();
+setUpMinimap();
+setUpSearch();
+setUpButtons();
+showModelSummary();
 addEventListener("hashchange", readAddress);
-new ResizeObserver(resize).observe(canvas);
+new ResizeObserver(resizeCanvas).observe(canvas);
 setTheme();
-resize();
+resizeCanvas();
 
 await resetView();
 await readAddress();
 paint();
 root.dataset.ready = "true";
 
-ask("types").then((types) => {
+// Shape inference is slow, so the first picture does not wait for it.
+fetchAnswer("types").then((types) => {
   state.types = types;
-  changed("types");
+  notify("types");
   root.dataset.shapes = "true";
-}, complain);
+}, showError);

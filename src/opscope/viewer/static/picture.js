@@ -1,150 +1,217 @@
 // The boxes and edges that are visible with the present groups open, laid out in a worker.
 
-import { boxes, children, count, given, size, start, values } from "./scene.js";
-import { isDrawn, state } from "./state.js";
 import { FONTS, textWidth } from "./canvas/theme.js";
+import {
+  boxCount,
+  boxes,
+  children,
+  isGroup,
+  nodeCounts,
+  pageData,
+  programOrder,
+  Tier,
+  values,
+} from "./scene.js";
+import { isInShownTier, state } from "./state.js";
 
+/** @import { Point, Rect } from "./camera.js" */
 /** @import { Drawing, Request } from "./layout/nested.js" */
 
 /**
- * @typedef {object} Visible The drawing numbers its boxes from 0; those numbers are "slots".
+ * @typedef {object} VisibleGraph The layout numbers the visible boxes from 0; those numbers are "slots".
  * @property {number[]} shown The box in each slot.
  * @property {boolean[]} isOpen By slot.
  * @property {Int32Array} slotOf By box: its slot, that of the closed group around it, or -1.
- * @property {number[][]} carries By slot: the values that leave it.
+ * @property {number[][]} outputs By slot: the values on the edges that leave it.
  * @property {Request} request
  *
- * @typedef {Visible & Drawing} Picture
+ * @typedef {VisibleGraph & Drawing} Picture
  */
 
 export const TITLE_HEIGHT = 26;
 export const LINE_HEIGHT = 14;
+/** How far the cards behind a stack's front one stick out below it. */
 export const STACK_DEPTH = 8;
+/** Both sides together. */
+export const TEXT_PADDING = 26;
+const CHEVRON_WIDTH = 20;
+const BADGE_PADDING = 20;
+const MIN_NODE_WIDTH = 104;
+const MIN_BOX_WIDTH = 72;
 
-/** @param {number} box */
-export const badgeOf = (box) => (boxes.repeats[box] > 1 ? `×${boxes.repeats[box]}` : "");
+let worker = startWorker();
+/** @type {(() => void) | null} While a layout is under way: resolves its promise to null. */
+let resolveAsCancelled = null;
 
-/**
- * @param {number} box
- * @param {boolean} isOpen
- */
-function measure(box, isOpen) {
-  const isGroup = children[box].length > 0;
-  const badge = badgeOf(box) ? textWidth(badgeOf(box), FONTS.title) + 20 : 0;
-  const title = textWidth(boxes.title[box], FONTS.title) + badge + (isGroup ? 46 : 26);
-  if (isOpen) return [title, 0];
-  const lines = boxes.lines[box];
-  const width = Math.max(
-    boxes.kind[box] === "node" ? 104 : 72,
-    title,
-    ...lines.map((line) => textWidth(line, FONTS.line) + 26),
-  );
-  const height = TITLE_HEIGHT + (lines.length ? lines.length * LINE_HEIGHT + 2 : 0) + (isGroup ? 6 : 0);
-  return [Math.ceil(width / 2) * 2, height + (badge ? STACK_DEPTH : 0)];
-}
-
-/** @returns {Visible} */
-function collect() {
-  const [shown, isOpen] = [[0], [true]];
-  const slotOf = new Int32Array(count).fill(-1);
-  slotOf[0] = 0;
-  /** @type {Request} */
-  const request = { parent: [-1], width: [0], height: [0], weight: [0], order: [0], edges: [] };
-  for (let box = 1; box < count; box++) {
-    const around = slotOf[boxes.parent[box]];
-    if (around < 0 || !isDrawn(box)) continue;
-    slotOf[box] = isOpen[around] ? shown.length : around;
-    if (!isOpen[around]) continue;
-    const opened = state.open.has(box) && children[box].some(isDrawn);
-    const [width, height] = measure(box, opened);
-    shown.push(box);
-    isOpen.push(opened);
-    request.parent.push(around);
-    request.width.push(width);
-    request.height.push(height);
-    request.weight.push(boxes.tier[box] ? 0.01 : size[box] || 1);
-    request.order.push(start[box]);
-  }
-  const carries = shown.map(() => /** @type {number[]} */ ([]));
-  const [seen, carried] = [new Set(), new Set()];
-  for (let box = 1; box < count; box++) {
-    const target = slotOf[box];
-    for (const value of target < 0 ? [] : boxes.reads[box]) {
-      const source = slotOf[values.producer[value]] ?? -1;
-      if (source < 0 || (source === target && shown[target] !== box)) continue;
-      if (!carried.has(value)) carries[source].push(value);
-      if (!seen.has(source * count + target)) request.edges.push(source, target);
-      carried.add(value);
-      seen.add(source * count + target);
-    }
-  }
-  return { shown, isOpen, slotOf, carries, request };
+function startWorker() {
+  return new Worker(pageData.worker, { type: "module" });
 }
 
 /**
- * For all that leaves one box: the shape that they share, scalars aside, or else their number.
- * @param {number[]} carried
- */
-export function flowLabel(carried) {
-  const { types } = state;
-  const shapes = new Set(carried.map((value) => types?.short[types.of[value]] ?? ""));
-  if (shapes.size > 1) shapes.delete("scalar");
-  return shapes.size > 1 ? `${carried.length} tensors` : ([...shapes][0] ?? "");
-}
-
-let worker = new Worker(given.worker, { type: "module" });
-/** @type {(() => void) | null} */
-let abandon = null;
-
-/** Stops the layout that is under way, if any. */
-export function cancelLayout() {
-  if (!abandon) return;
-  worker.terminate();
-  worker = new Worker(given.worker, { type: "module" });
-  abandon();
-  abandon = null;
-}
-
-/**
- * Resolves to null if it is cancelled, as a newer request does.
+ * Lays out what the state says is visible. Resolves to null if it is cancelled, as a newer call does.
  * @returns {Promise<Picture | null>}
  */
 export function layOut() {
   cancelLayout();
-  const visible = collect();
+  const graph = collectBoxes();
+  collectEdges(graph);
   return new Promise((resolve, reject) => {
-    abandon = () => resolve(null);
+    resolveAsCancelled = () => resolve(null);
     worker.onmessage = (event) => {
-      abandon = null;
-      resolve({ ...visible, ...event.data });
+      resolveAsCancelled = null;
+      resolve({ ...graph, ...event.data });
     };
     worker.onerror = (event) => reject(new Error(`The layout failed: ${event.message}`));
-    worker.postMessage(visible.request);
+    worker.postMessage(graph.request);
   });
 }
 
-/**
- * @param {Picture} picture
- * @param {number} slot
- */
-export function rectOf({ rects }, slot) {
-  return {
-    x: rects[4 * slot],
-    y: rects[4 * slot + 1],
-    width: rects[4 * slot + 2],
-    height: rects[4 * slot + 3],
-  };
+/** Stops the layout that is under way, if any. */
+export function cancelLayout() {
+  if (!resolveAsCancelled) return;
+  worker.terminate();
+  worker = startWorker();
+  resolveAsCancelled();
+  resolveAsCancelled = null;
 }
 
 /**
- * The innermost box at a point, or -1.
- * @param {Picture} picture
- * @param {number} x
- * @param {number} y
+ * The visible boxes, as yet without edges.
+ * @returns {VisibleGraph}
  */
-export function boxAt({ rects, shown }, x, y) {
+function collectBoxes() {
+  // Slot 0 is the root's.
+  const shown = [0];
+  const isOpen = [true];
+  const slotOf = new Int32Array(boxCount).fill(-1);
+  slotOf[0] = 0;
+  /** @type {Request} */
+  const request = { parent: [-1], width: [0], height: [0], weight: [0], order: [0], edges: [] };
+  for (let box = 1; box < boxCount; box++) {
+    const parentSlot = slotOf[boxes.parent[box]];
+    if (parentSlot < 0 || !isInShownTier(box)) continue;
+    if (!isOpen[parentSlot]) {
+      slotOf[box] = parentSlot;
+      continue;
+    }
+    const isOpenGroup = state.openGroups.has(box) && children[box].some(isInShownTier);
+    const { width, height } = measureBox(box, isOpenGroup);
+    slotOf[box] = shown.length;
+    shown.push(box);
+    isOpen.push(isOpenGroup);
+    request.parent.push(parentSlot);
+    request.width.push(width);
+    request.height.push(height);
+    // The main path should follow the real work, not the arithmetic on shapes and constants.
+    request.weight.push(boxes.tier[box] === Tier.MAIN ? Math.max(1, nodeCounts[box]) : 0.01);
+    request.order.push(programOrder[box]);
+  }
+  return { shown, isOpen, slotOf, outputs: shown.map(() => []), request };
+}
+
+/**
+ * Fills in the graph's `outputs` and its request's `edges`.
+ * @param {VisibleGraph} graph
+ */
+function collectEdges({ shown, slotOf, outputs, request }) {
+  const seenValues = new Set();
+  const seenEdges = new Set();
+  for (let box = 1; box < boxCount; box++) {
+    const target = slotOf[box];
+    if (target < 0) continue;
+    for (const value of boxes.reads[box]) {
+      const producer = values.producer[value];
+      if (producer < 0) continue;
+      const source = slotOf[producer];
+      const isInsideClosedGroup = source === target && shown[target] !== box;
+      if (source < 0 || isInsideClosedGroup) continue;
+      if (!seenValues.has(value)) {
+        seenValues.add(value);
+        outputs[source].push(value);
+      }
+      const edgeKey = source * boxCount + target;
+      if (!seenEdges.has(edgeKey)) {
+        seenEdges.add(edgeKey);
+        request.edges.push(source, target);
+      }
+    }
+  }
+}
+
+/**
+ * The size that a box's text needs. For an open group that is only its title's width.
+ * @param {number} box
+ * @param {boolean} isOpen
+ */
+function measureBox(box, isOpen) {
+  const badge = badgeOf(box);
+  let width = textWidth(boxes.title[box], FONTS.title);
+  if (badge) width += textWidth(badge, FONTS.title) + BADGE_PADDING;
+  width += isGroup(box) ? TEXT_PADDING + CHEVRON_WIDTH : TEXT_PADDING;
+  if (isOpen) return { width, height: 0 };
+
+  const lines = boxes.lines[box];
+  width = Math.max(width, boxes.kind[box] === "node" ? MIN_NODE_WIDTH : MIN_BOX_WIDTH);
+  for (const line of lines) width = Math.max(width, textWidth(line, FONTS.line) + TEXT_PADDING);
+  let height = TITLE_HEIGHT;
+  if (lines.length > 0) height += lines.length * LINE_HEIGHT + 2;
+  if (isGroup(box)) height += 6;
+  if (badge) height += STACK_DEPTH;
+  return { width: Math.ceil(width / 2) * 2, height }; // even, so that half of it is a whole number
+}
+
+/**
+ * The text that says how many blocks a stack has, such as `×12`. Empty for any other box.
+ * @param {number} box
+ */
+export function badgeOf(box) {
+  if (boxes.repeats[box] > 1) return `×${boxes.repeats[box]}`;
+  return "";
+}
+
+/**
+ * The label for all that leaves one box: the shape that the values share, scalars aside, or their number.
+ * @param {number[]} outputs
+ */
+export function edgeLabel(outputs) {
+  const { types } = state;
+  if (!types) return "";
+  const shapes = new Set(outputs.map((value) => types.short[types.of[value]]));
+  if (shapes.size > 1) shapes.delete("scalar");
+  if (shapes.size > 1) return `${outputs.length} tensors`;
+  const [shape = ""] = shapes;
+  return shape;
+}
+
+/**
+ * The rectangle of a slot. That of slot 0 is the whole picture.
+ * @param {Picture} picture
+ * @param {number} slot
+ * @returns {Rect}
+ */
+export function rectOfSlot({ rects }, slot) {
+  const offset = 4 * slot;
+  return { x: rects[offset], y: rects[offset + 1], width: rects[offset + 2], height: rects[offset + 3] };
+}
+
+/**
+ * The rectangle of a box, or of the closed group around it.
+ * @param {Picture} picture
+ * @param {number} box
+ */
+export function rectOfBox(picture, box) {
+  return rectOfSlot(picture, picture.slotOf[box]);
+}
+
+/**
+ * The innermost box at a point of the picture, or -1.
+ * @param {Picture} picture
+ * @param {Point} point
+ */
+export function boxAt({ rects, shown }, { x, y }) {
   for (let slot = shown.length - 1; slot > 0; slot--) {
-    const [dx, dy] = [x - rects[4 * slot], y - rects[4 * slot + 1]];
+    const dx = x - rects[4 * slot];
+    const dy = y - rects[4 * slot + 1];
     if (dx >= 0 && dy >= 0 && dx <= rects[4 * slot + 2] && dy <= rects[4 * slot + 3]) return shown[slot];
   }
   return -1;

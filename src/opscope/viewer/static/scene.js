@@ -1,134 +1,182 @@
-// What the page was given about the model, and walks over it. Boxes and values go by their numbers.
+// The data that the page was given about the model, and walks over it. Boxes and values go by their numbers.
 
 /**
  * @typedef {object} Boxes One entry for each box. Box 0 is the root, and a parent precedes its children.
  * @property {("group" | "node" | "input" | "output" | "port")[]} kind
  * @property {number[]} parent
  * @property {string[]} title
- * @property {string[][]} lines
+ * @property {string[][]} lines The smaller text below the title.
  * @property {string[]} name A node's or tensor's name, or a module's path.
- * @property {string[]} op
+ * @property {string[]} op Empty for a box without a node.
  * @property {number[]} hue -1 for grey.
  * @property {Record<number, string>} colour Where the user chose one.
- * @property {number[]} tier 0 computes, 1 is shape arithmetic, 2 prepares constants.
- * @property {number[]} repeats
- * @property {number[]} place A node's place in its graph.
+ * @property {number[]} tier One of `Tier`.
+ * @property {number[]} repeats For a stack of equal blocks, how many there are; else 1.
+ * @property {number[]} place A node's position in its graph; else -1.
  * @property {number[]} node The id of the model's node that the box is, or lies in the call of; else -1.
  * @property {number[][]} reads
  * @property {number[][]} writes
  *
+ * @typedef {object} Values One entry for each value.
+ * @property {string[]} name
+ * @property {number[]} producer The box that writes it, or -1.
+ * @property {number[]} weight 1 if it is a weight, else 0.
+ *
  * @typedef {object} Scene
  * @property {string} title
- * @property {string | null} path
- * @property {boolean} canCut
- * @property {string} facts
+ * @property {string | null} path The model's file.
+ * @property {boolean} canCut Whether a part of it can be saved as a model.
+ * @property {string} facts Its size, in words.
  * @property {string[]} warnings
- * @property {number[]} open
+ * @property {number[]} open The groups that are open at first.
  * @property {Boxes} boxes
- * @property {{name: string[], producer: number[], weight: number[]}} values
+ * @property {Values} values
  *
- * @typedef {{of: number[], full: string[], short: string[], legend: string[], literals: Record<number, string>}} Types
+ * @typedef {object} PageData
+ * @property {Scene} scene
+ * @property {string[]} overlays The names of those on offer.
+ * @property {number} firstOverlay The index of the one to open on, or -1.
+ * @property {number[]} focus The boxes to open at. The first is selected.
+ * @property {string} worker The URL of the layout's worker.
+ * @property {Record<string, any>} [answers] In a saved page: what the server would answer, by route.
+ *
+ * @typedef {object} Types The answer to the route `types`.
+ * @property {number[]} of For each value, an index into `full` and `short`.
+ * @property {string[]} full Types as the side panel shows them.
+ * @property {string[]} short Shapes as edges show them, with letters for symbolic dimensions.
+ * @property {string[]} legend Lines that explain those letters: `b = batch`.
+ * @property {Record<number, string>} literals By value, the content of short constants.
+ *
+ * @typedef {"upstream" | "downstream"} Direction
  */
 
-/** @type {{scene: Scene, overlays: string[], firstOverlay: number, focus: number[], worker: string, answers?: Record<string, any>}} */
-export const given = JSON.parse(document.getElementById("data")?.textContent ?? "");
-export const { boxes, values } = given.scene;
-export const count = boxes.kind.length;
-export const isServed = !given.answers;
+/** What a box does: the model's real work, arithmetic on shapes, or preparing constants. */
+export const Tier = { MAIN: 0, SHAPE: 1, CONSTANT: 2 };
 
-/** @type {number[][]} */
+/** @type {PageData} */
+export const pageData = JSON.parse(document.getElementById("data")?.textContent ?? "");
+export const { boxes, values } = pageData.scene;
+export const boxCount = boxes.kind.length;
+
+/** @type {number[][]} By box: the boxes directly inside it. */
 export const children = boxes.kind.map(() => []);
-/** @type {number[][]} */
-export const readers = values.name.map(() => []);
-/** @type {number[][]} */
-const followers = boxes.kind.map(() => []);
-for (let box = 1; box < count; box++) {
+/** @type {number[][]} By value: the boxes that read it. */
+export const consumers = values.name.map(() => []);
+/** @type {number[][]} By box: the boxes that read what it writes. */
+const successors = boxes.kind.map(() => []);
+for (let box = 1; box < boxCount; box++) {
   children[boxes.parent[box]].push(box);
   for (const value of boxes.reads[box]) {
-    readers[value].push(box);
-    followers[values.producer[value]]?.push(box);
+    consumers[value].push(box);
+    const producer = values.producer[value];
+    if (producer >= 0) successors[producer].push(box);
   }
 }
 
-/** The nodes in each box, and the place of the first. */
-export const size = boxes.kind.map((kind) => +(kind === "node"));
-export const start = boxes.place.map((place, box) =>
-  place >= 0 ? place : boxes.kind[box] === "input" ? -1 : 1e9,
-);
-for (let box = count - 1; box > 0; box--) {
+/** By box: the number of nodes that it is or holds. */
+export const nodeCounts = boxes.kind.map((kind) => Number(kind === "node"));
+/** By box: a key that sorts boxes in program order. A module goes where its first box does. */
+export const programOrder = boxes.place.map((position, box) => {
+  if (position >= 0) return position;
+  if (boxes.kind[box] === "input") return -1;
+  return 1e9; // after every node
+});
+for (let box = boxCount - 1; box > 0; box--) {
   const parent = boxes.parent[box];
-  size[parent] += size[box];
-  if (boxes.place[parent] < 0 && boxes.tier[box] === boxes.tier[parent])
-    start[parent] = Math.min(start[parent], start[box]);
-}
-
-/**
- * Asks the server; a saved page has its answers inside.
- * @param {string} question
- * @returns {Promise<any>}
- */
-export async function ask(question) {
-  if (given.answers) return given.answers[question] ?? {};
-  return (await request(question)).json();
-}
-
-/**
- * @param {string} route
- * @param {RequestInit} [options]
- */
-export async function request(route, options) {
-  const response = await fetch(route, options).catch(() => {
-    throw new Error("opscope has stopped. Start it again to see this.");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
-}
-
-/**
- * The boxes and all that is inside them.
- * @param {Iterable<number>} tops
- */
-export function within(tops) {
-  const found = new Set(tops);
-  for (const box of found) for (const child of children[box]) found.add(child);
-  return found;
-}
-
-/**
- * All that feeds the boxes, or that they feed, with the groups around those.
- * @param {Iterable<number>} tops
- * @param {"upstream" | "downstream"} direction
- * @param {(box: number) => boolean} passable
- */
-export function reach(tops, direction, passable) {
-  const found = within(tops);
-  for (const box of found) {
-    const next =
-      direction === "upstream" ? boxes.reads[box].map((value) => values.producer[value]) : followers[box];
-    for (const other of next) if (other >= 0 && passable(other)) found.add(other);
+  nodeCounts[parent] += nodeCounts[box];
+  if (boxes.place[parent] < 0 && boxes.tier[box] === boxes.tier[parent]) {
+    programOrder[parent] = Math.min(programOrder[parent], programOrder[box]);
   }
-  for (const box of found) if (box > 0) found.add(boxes.parent[box]);
-  return found;
 }
 
 /**
- * The values that enter and leave a box. For a group, only those that cross its border.
- * @param {number} top
+ * Whether a box has others inside it, and so can be opened.
+ * @param {number} box May be -1, for no box.
  */
-export function borderValues(top) {
-  if (!children[top].length) return { reads: boxes.reads[top], writes: boxes.writes[top] };
-  const inside = within([top]);
-  const reads = [...inside]
-    .flatMap((box) => boxes.reads[box])
-    .filter((v) => values.producer[v] >= 0 && !inside.has(values.producer[v]));
-  const writes = values.producer.flatMap((maker, v) =>
-    inside.has(maker) && readers[v].some((box) => !inside.has(box)) ? [v] : [],
-  );
-  return { reads: [...new Set(reads)], writes };
+export function isGroup(box) {
+  return box >= 0 && children[box].length > 0;
 }
 
 /**
  * What to call a box in a list.
  * @param {number} box
  */
-export const nameOf = (box) => boxes.name[box] || boxes.title[box];
+export function nameOf(box) {
+  return boxes.name[box] || boxes.title[box];
+}
+
+/**
+ * A box's operator, or its kind if it has no node.
+ * @param {number} box
+ */
+export function opOrKind(box) {
+  return boxes.op[box] || boxes.kind[box];
+}
+
+/**
+ * The groups around a box, innermost first, without the root.
+ * @param {number} box
+ */
+export function ancestorsOf(box) {
+  const ancestors = [];
+  for (let group = boxes.parent[box]; group > 0; group = boxes.parent[group]) ancestors.push(group);
+  return ancestors;
+}
+
+/**
+ * These boxes and all that is inside them.
+ * @param {Iterable<number>} outerBoxes
+ */
+export function withDescendants(outerBoxes) {
+  const all = new Set(outerBoxes);
+  // A loop over a Set goes on over what is added to it.
+  for (const box of all) {
+    for (const child of children[box]) all.add(child);
+  }
+  return all;
+}
+
+/**
+ * These boxes and all that feeds them, or that they feed, with the groups around those.
+ * @param {Iterable<number>} startBoxes
+ * @param {Direction} direction
+ * @param {(box: number) => boolean} canEnter The walk stops before a box for which this is false.
+ */
+export function reachableFrom(startBoxes, direction, canEnter) {
+  const reached = withDescendants(startBoxes);
+  for (const box of reached) {
+    let neighbours = successors[box];
+    if (direction === "upstream") neighbours = boxes.reads[box].map((value) => values.producer[value]);
+    for (const neighbour of neighbours) {
+      if (neighbour >= 0 && canEnter(neighbour)) reached.add(neighbour);
+    }
+  }
+  for (const box of reached) {
+    if (box > 0) reached.add(boxes.parent[box]);
+  }
+  return reached;
+}
+
+/**
+ * The values that enter and leave a box. For a group, only those that cross its border.
+ * @param {number} box
+ */
+export function inputsAndOutputs(box) {
+  if (!isGroup(box)) return { inputs: boxes.reads[box], outputs: boxes.writes[box] };
+  const inside = withDescendants([box]);
+  /** @type {Set<number>} */
+  const inputs = new Set();
+  for (const member of inside) {
+    for (const value of boxes.reads[member]) {
+      const producer = values.producer[value];
+      if (producer >= 0 && !inside.has(producer)) inputs.add(value);
+    }
+  }
+  /** @type {number[]} */
+  const outputs = [];
+  values.producer.forEach((producer, value) => {
+    if (inside.has(producer) && consumers[value].some((consumer) => !inside.has(consumer)))
+      outputs.push(value);
+  });
+  return { inputs: [...inputs], outputs };
+}

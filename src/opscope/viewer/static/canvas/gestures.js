@@ -1,147 +1,195 @@
-// Mouse, trackpad, touch and keys on the canvas.
+// Mouse, trackpad and touch on the canvas.
 
-import { cancel, expandAll, fit, resetView, select, step, toggle, trace } from "../actions.js";
-import { camera, pan, toPicture, zoom } from "../camera.js";
-import { element } from "../widgets/dom.js";
-import { boxAt, rectOf, TITLE_HEIGHT } from "../picture.js";
-import { children, nameOf } from "../scene.js";
-import { changed, state } from "../state.js";
+import { select, toggleGroup } from "../actions.js";
+import { pan, toPicture, zoom } from "../camera.js";
+import { boxAt, rectOfBox, rectOfSlot, TITLE_HEIGHT } from "../picture.js";
+import { isGroup, nameOf } from "../scene.js";
+import { notify, state } from "../state.js";
+import { byId } from "../widgets/dom.js";
 
-const canvas = element("canvas");
-/** @type {Map<number, {x: number, y: number}>} */
+/** @import { Point } from "../camera.js" */
+/** @import { Picture } from "../picture.js" */
+
+/** A press that moves no more pixels than this is a click. */
+const DRAG_THRESHOLD = 4;
+// The part of a group's top left corner in which one click opens or closes it.
+const CHEVRON_WIDTH = 26;
+const CHEVRON_HEIGHT = TITLE_HEIGHT + 4;
+/** For a wheel that reports lines and not pixels. */
+const PIXELS_PER_LINE = 20;
+/** A mouse wheel's steps are far larger than a trackpad's. */
+const MAX_ZOOM_DELTA = 25;
+
+const canvas = byId("canvas");
+/** The rectangle that Shift+drag selects with. */
+const marquee = byId("marquee");
+/** @type {Map<number, Point>} By id, where each pointer that is down was last. */
 const pointers = new Map();
-/** @type {{x: number, y: number, dragged: boolean, marquee: boolean} | null} */
+/** @type {{start: Point, isDrag: boolean, isMarquee: boolean} | null} The gesture that is under way. */
 let press = null;
 
-/** @param {MouseEvent} event */
-const pointed = (event) =>
-  state.picture ? boxAt(state.picture, ...toPicture(event.offsetX, event.offsetY)) : -1;
-
-/** @type {(event: MouseEvent, box: number) => boolean} */
-function isOnChevron(event, box) {
-  if (!state.picture || !children[box]?.length) return false;
-  const [[x, y], rect] = [
-    toPicture(event.offsetX, event.offsetY),
-    rectOf(state.picture, state.picture.slotOf[box]),
-  ];
-  return x - rect.x < 26 && y - rect.y < TITLE_HEIGHT + 4;
+/** Makes the canvas respond to pointers and the wheel. */
+export function setUpGestures() {
+  canvas.onpointerdown = onPointerDown;
+  canvas.onpointermove = onPointerMove;
+  canvas.onpointerup = onPointerEnd;
+  canvas.onpointercancel = onPointerEnd;
+  canvas.ondblclick = onDoubleClick;
+  canvas.addEventListener("wheel", onWheel, { passive: false });
 }
 
-canvas.onpointerdown = (/** @type {PointerEvent} */ event) => {
+/** @param {PointerEvent} event */
+function onPointerDown(event) {
   canvas.setPointerCapture(event.pointerId);
-  pointers.set(event.pointerId, { x: event.offsetX, y: event.offsetY });
-  press = { x: event.offsetX, y: event.offsetY, dragged: pointers.size > 1, marquee: event.shiftKey };
-};
+  const start = { x: event.offsetX, y: event.offsetY };
+  pointers.set(event.pointerId, start);
+  press = { start, isDrag: pointers.size > 1, isMarquee: event.shiftKey };
+}
 
-canvas.onpointermove = (/** @type {PointerEvent} */ event) => {
-  const [last, now] = [pointers.get(event.pointerId), { x: event.offsetX, y: event.offsetY }];
-  if (!last || !press) {
-    const box = pointed(event);
-    canvas.style.cursor = box < 0 || (state.open.has(box) && !isOnChevron(event, box)) ? "" : "pointer";
-    if (box === state.hovered) return;
-    state.hovered = box;
-    canvas.title = box < 0 || state.open.has(box) ? "" : nameOf(box);
-    return changed("look");
+/** @param {PointerEvent} event */
+function onPointerMove(event) {
+  const previous = pointers.get(event.pointerId);
+  if (!previous || !press) {
+    hover(event);
+    return;
   }
-  press.dragged ||= Math.hypot(now.x - press.x, now.y - press.y) > 4;
-  if (!press.dragged) return;
-  pointers.set(event.pointerId, now);
-  const other = [...pointers.values()].find((pointer) => pointer !== now);
-  if (other) {
-    zoom(
-      Math.hypot(now.x - other.x, now.y - other.y) / (Math.hypot(last.x - other.x, last.y - other.y) || 1),
-      other.x,
-      other.y,
-    );
-  } else if (press.marquee) {
-    const [left, top] = [Math.min(now.x, press.x), Math.min(now.y, press.y)];
-    element("marquee").style.cssText =
-      `display:block;left:${left}px;top:${top}px;width:${Math.abs(now.x - press.x)}px;height:${Math.abs(now.y - press.y)}px`;
+  const current = { x: event.offsetX, y: event.offsetY };
+  if (distance(current, press.start) > DRAG_THRESHOLD) press.isDrag = true;
+  if (!press.isDrag) return;
+  pointers.set(event.pointerId, current);
+  const otherFinger = [...pointers.values()].find((pointer) => pointer !== current);
+  if (otherFinger) {
+    const factor = distance(current, otherFinger) / (distance(previous, otherFinger) || 1);
+    zoom(factor, otherFinger);
+  } else if (press.isMarquee) {
+    showMarquee(press.start, current);
   } else {
-    pan(now.x - last.x, now.y - last.y);
+    pan(current.x - previous.x, current.y - previous.y);
   }
-};
+}
 
-canvas.onpointerup = canvas.onpointercancel = (/** @type {PointerEvent} */ event) => {
+/** @param {PointerEvent} event */
+function onPointerEnd(event) {
   pointers.delete(event.pointerId);
-  element("marquee").style.cssText = "";
+  marquee.style.cssText = "";
   const { picture } = state;
   if (!press || !picture || event.type === "pointercancel") return;
-  if (press.dragged && press.marquee) {
-    const [[x1, y1], [x2, y2]] = [toPicture(press.x, press.y), toPicture(event.offsetX, event.offsetY)];
-    const touched = picture.shown.filter((_, slot) => {
-      const { x, y, width, height } = rectOf(picture, slot);
-      const across = x < Math.max(x1, x2) && x + width > Math.min(x1, x2);
-      return !picture.isOpen[slot] && across && y < Math.max(y1, y2) && y + height > Math.min(y1, y2);
-    });
-    select([...state.selected, ...touched]);
-  } else if (!press.dragged && event.button === 0) {
-    const box = pointed(event);
-    const others = [...state.selected].filter((each) => each !== box);
-    if (isOnChevron(event, box)) toggle(box);
-    else if (box < 0) select([]);
-    else if (event.shiftKey || event.metaKey || event.ctrlKey)
-      select(state.selected.has(box) ? others : [...others, box]);
-    else select([box]);
+  if (press.isDrag && press.isMarquee) {
+    const start = toPicture(press.start.x, press.start.y);
+    const end = toPicture(event.offsetX, event.offsetY);
+    select([...state.selected, ...closedBoxesBetween(picture, start, end)]);
+  } else if (!press.isDrag && event.button === 0) {
+    click(event);
   }
-  if (!pointers.size) press = null;
-};
+  if (pointers.size === 0) press = null;
+}
 
-canvas.ondblclick = (/** @type {MouseEvent} */ event) =>
-  isOnChevron(event, pointed(event)) || toggle(pointed(event));
+/** @param {MouseEvent} event */
+function onDoubleClick(event) {
+  const box = boxUnder(event);
+  if (!isOnChevron(event, box)) toggleGroup(box); // there, each of the two clicks has toggled it
+}
 
-// A trackpad's pinch arrives as a wheel event with Ctrl held.
-canvas.addEventListener(
-  "wheel",
-  (event) => {
-    event.preventDefault();
-    const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 20 : 1));
-    if (event.ctrlKey || event.metaKey)
-      zoom(Math.exp(-Math.max(-25, Math.min(25, dy)) / 100), event.offsetX, event.offsetY);
-    else if (event.shiftKey && !dx) pan(-dy, 0);
-    else pan(-dx, -dy);
-  },
-  { passive: false },
-);
-
-/** @type {(dx: number, dy: number) => () => void} */
-const arrow = (dx, dy) => () => (state.selected.size ? step(dx, dy) : pan(-90 * dx, -90 * dy));
-/** @type {(factor: number) => () => void} */
-const zoomBy = (factor) => () => zoom(factor, undefined, undefined, true);
-/** @type {(direction: "upstream" | "downstream") => () => void} */
-const traceKey = (direction) => () =>
-  trace(state.trace === direction || !state.selected.size ? null : direction);
-
-/** @type {Record<string, () => unknown>} */
-const KEYS = {
-  ArrowUp: arrow(0, -1),
-  ArrowDown: arrow(0, 1),
-  ArrowLeft: arrow(-1, 0),
-  ArrowRight: arrow(1, 0),
-  PageUp: () => pan(0, camera.height * 0.8),
-  PageDown: () => pan(0, -camera.height * 0.8),
-  "+": zoomBy(1.4),
-  "=": zoomBy(1.4),
-  "-": zoomBy(1 / 1.4),
-  f: () => fit(0, true),
-  e: expandAll,
-  r: resetView,
-  u: traceKey("upstream"),
-  d: traceKey("downstream"),
-  Enter: () => toggle([...state.selected][0]),
-  Escape: () => (document.documentElement.dataset.busy ? cancel() : select([])),
-  "/": () => element("search").focus(),
-  "?": () => element("help").togglePopover(),
-};
-
-document.addEventListener("keydown", (event) => {
-  const isFind = (event.ctrlKey || event.metaKey) && event.key === "f";
-  const target = /** @type {HTMLElement} */ (event.target);
-  const isTyping = target.matches("input, select") || (target.matches("button") && event.key === "Enter");
-  const action = isFind
-    ? KEYS["/"]
-    : !isTyping && !event.ctrlKey && !event.metaKey && !event.altKey && KEYS[event.key];
-  if (!action) return;
+/** @param {WheelEvent} event */
+function onWheel(event) {
   event.preventDefault();
-  action();
-});
+  const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : PIXELS_PER_LINE;
+  const dx = event.deltaX * unit;
+  const dy = event.deltaY * unit;
+  // A trackpad's pinch arrives as a wheel event with Ctrl down.
+  if (event.ctrlKey || event.metaKey) {
+    const delta = Math.max(-MAX_ZOOM_DELTA, Math.min(MAX_ZOOM_DELTA, dy));
+    zoom(Math.exp(-delta / 100), { x: event.offsetX, y: event.offsetY });
+  } else if (event.shiftKey && !dx) {
+    pan(-dy, 0);
+  } else {
+    pan(-dx, -dy);
+  }
+}
+
+/**
+ * Sets the cursor, the tooltip and the highlight for the box under a pointer that is not down.
+ * @param {MouseEvent} event
+ */
+function hover(event) {
+  const box = boxUnder(event);
+  const isOnClosedBox = box >= 0 && !state.openGroups.has(box);
+  canvas.style.cursor = isOnClosedBox || isOnChevron(event, box) ? "pointer" : "";
+  if (box === state.hovered) return;
+  state.hovered = box;
+  canvas.title = isOnClosedBox ? nameOf(box) : "";
+  notify("canvas");
+}
+
+/**
+ * Toggles a group at its chevron, or else selects. With Shift, Ctrl or Meta it adds or removes one box.
+ * @param {MouseEvent} event
+ */
+function click(event) {
+  const box = boxUnder(event);
+  const hasModifier = event.shiftKey || event.metaKey || event.ctrlKey;
+  if (isOnChevron(event, box)) toggleGroup(box);
+  else if (box < 0) select([]);
+  else if (!hasModifier) select([box]);
+  else if (state.selected.has(box)) select([...state.selected].filter((other) => other !== box));
+  else select([...state.selected, box]);
+}
+
+/**
+ * Shows the marquee between two corners on the screen.
+ * @param {Point} a
+ * @param {Point} b
+ */
+function showMarquee(a, b) {
+  Object.assign(marquee.style, {
+    display: "block",
+    left: `${Math.min(a.x, b.x)}px`,
+    top: `${Math.min(a.y, b.y)}px`,
+    width: `${Math.abs(a.x - b.x)}px`,
+    height: `${Math.abs(a.y - b.y)}px`,
+  });
+}
+
+/**
+ * The closed boxes that touch the rectangle between two corners in the picture.
+ * @param {Picture} picture
+ * @param {Point} a
+ * @param {Point} b
+ */
+function closedBoxesBetween(picture, a, b) {
+  return picture.shown.filter((_, slot) => {
+    if (picture.isOpen[slot]) return false;
+    const { x, y, width, height } = rectOfSlot(picture, slot);
+    const overlapsInX = x < Math.max(a.x, b.x) && x + width > Math.min(a.x, b.x);
+    const overlapsInY = y < Math.max(a.y, b.y) && y + height > Math.min(a.y, b.y);
+    return overlapsInX && overlapsInY;
+  });
+}
+
+/**
+ * The innermost box under the pointer, or -1.
+ * @param {MouseEvent} event
+ */
+function boxUnder(event) {
+  if (!state.picture) return -1;
+  return boxAt(state.picture, toPicture(event.offsetX, event.offsetY));
+}
+
+/**
+ * @param {MouseEvent} event
+ * @param {number} box The one under the pointer, or -1.
+ */
+function isOnChevron(event, box) {
+  if (!state.picture || !isGroup(box)) return false;
+  const { x, y } = toPicture(event.offsetX, event.offsetY);
+  const rect = rectOfBox(state.picture, box);
+  return x - rect.x < CHEVRON_WIDTH && y - rect.y < CHEVRON_HEIGHT;
+}
+
+/**
+ * @param {Point} a
+ * @param {Point} b
+ */
+function distance(a, b) {
+  return Math.hypot(a.x - b.x, a.y - b.y);
+}

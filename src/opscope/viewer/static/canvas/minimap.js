@@ -1,71 +1,121 @@
 // The whole picture in a corner, with the part on screen marked. A click or drag moves there.
 
 import { camera, moveTo, toPicture } from "../camera.js";
-import { element } from "../widgets/dom.js";
-import { paintOf } from "./draw.js";
-import { rectOf } from "../picture.js";
-import { state } from "../state.js";
+import { rectOfSlot } from "../picture.js";
+import { byId, resetCanvas } from "../widgets/dom.js";
+import { solidColour } from "./appearance.js";
 import { colours } from "./theme.js";
 
-const [WIDTH, HEIGHT, INSET] = [112, 176, 6];
-const canvas = /** @type {HTMLCanvasElement} */ (element("minimap"));
-const cached = document.createElement("canvas");
-const scale = { x: 1, y: 1, left: 0, top: 0 };
-let isStale = true;
+/** @import { Rect } from "../camera.js" */
+/** @import { Picture } from "../picture.js" */
 
-export function forgetMinimap() {
-  isStale = true;
+// The size is also in style.css.
+const WIDTH = 112;
+const HEIGHT = 176;
+const PADDING = 6;
+/** The share of the width that the picture fills at least. */
+const MIN_WIDTH_SHARE = 0.6;
+/** Of more boxes than this, only a sample is drawn. */
+const MAX_BOXES = 4000;
+
+const canvas = /** @type {HTMLCanvasElement} */ (byId("minimap"));
+/** The boxes alone. They are drawn again only when the picture or its colours change. */
+const thumbnail = document.createElement("canvas");
+let isThumbnailStale = true;
+/** minimap = picture × scale + offset. */
+let transform = { scaleX: 1, scaleY: 1, left: 0, top: 0 };
+
+/** Makes a click or a drag on the minimap move the camera. */
+export function setUpMinimap() {
+  canvas.onpointerdown = centreOnPointer;
+  canvas.onpointermove = centreOnPointer;
 }
 
-export function drawMinimap() {
-  const { picture } = state;
-  if (!picture) return;
-  const whole = rectOf(picture, 0);
-  const [left, top] = toPicture(0, 0);
-  const [right, bottom] = toPicture(camera.width, camera.height);
-  canvas.hidden = left <= 0 && top <= 0 && right >= whole.width && bottom >= whole.height;
+/** Has the boxes drawn again at the next repaint. */
+export function invalidateMinimap() {
+  isThumbnailStale = true;
+}
+
+/**
+ * Repaints the minimap, or hides it while the whole picture is on screen.
+ * @param {Picture} picture
+ */
+export function drawMinimap(picture) {
+  const whole = rectOfSlot(picture, 0);
+  const topLeft = toPicture(0, 0);
+  const bottomRight = toPicture(camera.width, camera.height);
+  canvas.hidden =
+    topLeft.x <= 0 && topLeft.y <= 0 && bottomRight.x >= whole.width && bottomRight.y >= whole.height;
   if (canvas.hidden) return;
-  /** @type {(target: HTMLCanvasElement) => CanvasRenderingContext2D} */
-  const penFor = (target) => {
-    [target.width, target.height] = [WIDTH * devicePixelRatio, HEIGHT * devicePixelRatio];
-    const pen = /** @type {CanvasRenderingContext2D} */ (target.getContext("2d"));
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    return pen;
-  };
-  if (isStale) {
-    isStale = false;
-    // Networks are far taller than wide. Drawn to scale, a deep one would be a hairline.
-    const across = (WIDTH - 2 * INSET) / whole.width;
-    scale.y = Math.min(across, (HEIGHT - 2 * INSET) / whole.height);
-    scale.x = Math.min(across, Math.max(scale.y, across * 0.6));
-    [scale.left, scale.top] = [(WIDTH - whole.width * scale.x) / 2, (HEIGHT - whole.height * scale.y) / 2];
-    const pen = penFor(cached);
-    const stride = Math.ceil(picture.shown.length / 4000);
-    for (let slot = 1; slot < picture.shown.length; slot += stride) {
-      const [box, { x, y, width, height }] = [picture.shown[slot], rectOf(picture, slot)];
-      pen.fillStyle = picture.isOpen[slot]
-        ? colours().frames[0]
-        : paintOf(box)[state.measure?.share(box) ? 0 : 1];
-      pen.fillRect(
-        scale.left + x * scale.x,
-        scale.top + y * scale.y,
-        Math.max(1, width * scale.x),
-        Math.max(0.6, height * scale.y),
-      );
-    }
+  if (isThumbnailStale) {
+    isThumbnailStale = false;
+    transform = transformFor(whole);
+    drawThumbnail(picture);
   }
-  const pen = penFor(canvas);
-  pen.drawImage(cached, 0, 0, WIDTH, HEIGHT);
-  const [x1, x2] = [left, right].map((x) => Math.min(WIDTH - 1, Math.max(1, scale.left + x * scale.x)));
-  const [y1, y2] = [top, bottom].map((y) => Math.min(HEIGHT - 3, Math.max(1, scale.top + y * scale.y)));
-  pen.strokeStyle = colours().accent;
-  pen.lineWidth = 1.5;
-  pen.strokeRect(x1, y1, x2 - x1, Math.max(2, y2 - y1));
+  const context = resetCanvas(canvas, WIDTH, HEIGHT);
+  context.drawImage(thumbnail, 0, 0, WIDTH, HEIGHT);
+  const left = toMinimapX(topLeft.x);
+  const top = toMinimapY(topLeft.y);
+  const right = toMinimapX(bottomRight.x);
+  const bottom = toMinimapY(bottomRight.y);
+  context.strokeStyle = colours().accent;
+  context.lineWidth = 1.5;
+  context.strokeRect(left, top, right - left, Math.max(2, bottom - top));
 }
 
-canvas.onpointerdown = canvas.onpointermove = (/** @type {PointerEvent} */ event) => {
+/**
+ * The transform that centres the whole picture. Networks are far taller than wide, and drawn to scale a deep
+ * one would be a hairline, so it is stretched sideways.
+ * @param {Rect} whole
+ */
+function transformFor(whole) {
+  const scaleForWidth = (WIDTH - 2 * PADDING) / whole.width;
+  const scaleY = Math.min(scaleForWidth, (HEIGHT - 2 * PADDING) / whole.height);
+  const scaleX = Math.max(scaleY, scaleForWidth * MIN_WIDTH_SHARE);
+  return {
+    scaleX,
+    scaleY,
+    left: (WIDTH - whole.width * scaleX) / 2,
+    top: (HEIGHT - whole.height * scaleY) / 2,
+  };
+}
+
+/** @param {Picture} picture */
+function drawThumbnail(picture) {
+  const context = resetCanvas(thumbnail, WIDTH, HEIGHT);
+  const { scaleX, scaleY, left, top } = transform;
+  const stride = Math.ceil(picture.shown.length / MAX_BOXES);
+  for (let slot = 1; slot < picture.shown.length; slot += stride) {
+    const { x, y, width, height } = rectOfSlot(picture, slot);
+    const drawnWidth = Math.max(1, width * scaleX);
+    const drawnHeight = Math.max(0.6, height * scaleY);
+    context.fillStyle = picture.isOpen[slot] ? colours().frames[0] : solidColour(picture.shown[slot]);
+    context.fillRect(left + x * scaleX, top + y * scaleY, drawnWidth, drawnHeight);
+  }
+}
+
+/**
+ * A picture's x on the minimap, kept inside its border.
+ * @param {number} x
+ */
+function toMinimapX(x) {
+  return Math.min(WIDTH - 1, Math.max(1, transform.left + x * transform.scaleX));
+}
+
+/**
+ * A picture's y on the minimap, kept inside its border.
+ * @param {number} y
+ */
+function toMinimapY(y) {
+  return Math.min(HEIGHT - 3, Math.max(1, transform.top + y * transform.scaleY));
+}
+
+/** @param {PointerEvent} event */
+function centreOnPointer(event) {
   if (!event.buttons) return;
   canvas.setPointerCapture(event.pointerId);
-  const [x, y] = [(event.offsetX - scale.left) / scale.x, (event.offsetY - scale.top) / scale.y];
-  moveTo(camera.width / 2 - x * camera.scale, camera.height / 2 - y * camera.scale, camera.scale);
-};
+  const x = (event.offsetX - transform.left) / transform.scaleX;
+  const y = (event.offsetY - transform.top) / transform.scaleY;
+  const { width, height, scale } = camera;
+  moveTo({ x: width / 2 - x * scale, y: height / 2 - y * scale, scale });
+}

@@ -1,48 +1,95 @@
 // Building the page's elements. Text only ever goes in as text, since names come from the model.
 
-/** @param {string} id */
-export const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+/** @typedef {Node | string | null | undefined} Content null, undefined and "" add nothing. */
+
+const ERROR_SECONDS = 10;
+let toastTimer = 0;
 
 /**
- * @param {string} spec A tag and its classes: `div.row.quiet`.
- * @param {...(Node | string | false | null | undefined)} contents
+ * An element of index.html.
+ * @param {string} id
  */
-export function make(spec, ...contents) {
-  const [tag, ...classes] = spec.split(".");
-  const made = document.createElement(tag);
-  made.classList.add(...classes);
-  for (const content of contents) if (content) made.append(content);
-  return made;
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
 /**
- * @param {string} spec
- * @param {(event: MouseEvent) => void} action
- * @param {...(Node | string | false)} contents
+ * A new element.
+ * @param {string} selector A tag and its classes: `div.row.quiet`.
+ * @param {...Content} contents
  */
-export function button(spec, action, ...contents) {
-  return Object.assign(make(`button${spec}`, ...contents), { onclick: action });
+export function create(selector, ...contents) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  for (const content of contents) {
+    if (content) element.append(content);
+  }
+  return element;
 }
 
 /**
- * A long name shows its end, which is the part that differs.
+ * A new button.
+ * @param {string} classes Each with its dot: `.row.link`.
+ * @param {(event: MouseEvent) => void} onClick
+ * @param {...Content} contents
+ */
+export function createButton(classes, onClick, ...contents) {
+  const button = create(`button${classes}`, ...contents);
+  button.onclick = onClick;
+  return button;
+}
+
+/**
+ * A name on one line. A long one shows its end, which is the part that differs, and all of it as a tooltip.
  * @param {string} name
  */
-export const endOf = (name) => Object.assign(make("span.tail", make("bdi", name)), { title: name });
-
-let hiding = 0;
-
-/**
- * @param {string} message Empty to hide it.
- * @param {number} [seconds] By default it stays.
- */
-export function tell(message, seconds) {
-  const toast = element("toast");
-  toast.textContent = message;
-  toast.hidden = !message;
-  clearTimeout(hiding);
-  if (seconds) hiding = setTimeout(() => (toast.hidden = true), seconds * 1000);
+export function createName(name) {
+  const span = create("span.tail", create("bdi", name));
+  span.title = name;
+  return span;
 }
 
-/** @param {unknown} error */
-export const complain = (error) => tell(error instanceof Error ? error.message : String(error), 10);
+/**
+ * Clears a canvas and sizes it for the screen's resolution. Returns a context that draws in CSS pixels.
+ * @param {HTMLCanvasElement} canvas
+ * @param {number} width
+ * @param {number} height
+ */
+export function resetCanvas(canvas, width, height) {
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+/**
+ * Shows a short message at the bottom of the canvas, in place of any earlier one.
+ * @param {string} message Empty to show none.
+ * @param {number} [seconds] By default it stays.
+ */
+export function showToast(message, seconds) {
+  const toast = byId("toast");
+  toast.textContent = message;
+  toast.hidden = !message;
+  clearTimeout(toastTimer);
+  if (seconds) {
+    toastTimer = setTimeout(() => {
+      toast.hidden = true;
+    }, seconds * 1000);
+  }
+}
+
+/** Takes away the message, if there is one. */
+export function hideToast() {
+  showToast("");
+}
+
+/**
+ * Shows an error's message for a while.
+ * @param {unknown} error
+ */
+export function showError(error) {
+  showToast(error instanceof Error ? error.message : String(error), ERROR_SECONDS);
+}

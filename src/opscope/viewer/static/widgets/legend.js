@@ -1,89 +1,151 @@
 // Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
 
-import { lookPastLegend, reveal } from "../actions.js";
+import { moveClearOfLegend, reveal } from "../actions.js";
 import { camera } from "../camera.js";
-import { button, complain, element, endOf, make, tell } from "./dom.js";
-import { formatFigure, formatNumber, measureOf } from "../overlay.js";
-import { plotAlongGraph } from "./plot.js";
-import { ask, boxes, children, given, nameOf } from "../scene.js";
-import { changed, state } from "../state.js";
-import { heat, tint } from "../canvas/theme.js";
+import { coloursForHue, rampColour } from "../canvas/theme.js";
+import { buildHeatmap, formatNumber, formatTotal } from "../overlay.js";
+import { boxCount, isGroup, nameOf, pageData } from "../scene.js";
+import { fetchAnswer } from "../server.js";
+import { notify, state } from "../state.js";
+import { byId, create, createButton, createName, hideToast, showError, showToast } from "./dom.js";
+import { createPlot } from "./plot.js";
 
-const RANKED = 30;
-element("legend").classList.toggle("folded", innerWidth < 900);
-const chooser = /** @type {HTMLSelectElement} */ (element("overlay"));
-chooser.append(...given.overlays.map((name, at) => new Option(name, String(at))));
-chooser.onchange = () => {
-  chooser.blur();
-  chooseOverlay(Number(chooser.value));
-};
+/** @import { Heatmap, Overlay } from "../overlay.js" */
 
-/** @param {number} number -1 for the operators' own colours. */
-export async function chooseOverlay(number) {
-  chooser.value = String(number);
+const MAX_RANKED_ROWS = 30;
+/** In a narrower window the card starts folded. */
+const MIN_WINDOW_WIDTH = 900;
+
+const card = byId("legend");
+const menu = /** @type {HTMLSelectElement} */ (byId("overlay"));
+
+/** Fills the menu of overlays. */
+export function setUpLegend() {
+  card.classList.toggle("folded", innerWidth < MIN_WINDOW_WIDTH);
+  menu.append(...pageData.overlays.map((name, index) => new Option(name, String(index))));
+  menu.onchange = () => {
+    menu.blur(); // or it would keep the keys from the canvas
+    chooseOverlay(Number(menu.value));
+  };
+}
+
+/**
+ * Fetches an overlay and colours the picture by it.
+ * @param {number} index Into `pageData.overlays`, or -1 for the operators' own colours.
+ */
+export async function chooseOverlay(index) {
+  menu.value = String(index);
   let overlay = null;
-  if (given.overlays[number] !== undefined) {
-    tell(`Working out ${given.overlays[number]}…`);
-    overlay = await ask(`overlay/${number}`).catch(complain);
-    if (chooser.value !== String(number)) return;
-    if (overlay) tell("");
+  if (index >= 0) {
+    showToast(`Working out ${pageData.overlays[index]}…`);
+    overlay = await fetchAnswer(`overlay/${index}`).catch(showError);
+    if (menu.value !== String(index)) return; // the user has chosen another meanwhile
   }
-  if (!overlay) chooser.value = "-1";
-  const appears = overlay && !state.measure;
-  state.measure = overlay ? measureOf(overlay) : null;
-  changed("measure");
-  if (appears) lookPastLegend(camera, true);
+  if (!overlay) {
+    menu.value = "-1";
+    state.heatmap = null;
+    notify("colours");
+    return;
+  }
+  hideToast();
+  const wasCardHidden = !state.heatmap;
+  state.heatmap = buildHeatmap(overlay);
+  notify("colours");
+  if (wasCardHidden) moveClearOfLegend(camera, { smooth: true });
 }
 
+/** Builds the card again for the chosen overlay, or hides it if there is none. */
 export function showLegend() {
-  const { measure } = state;
-  const card = element("legend");
-  card.hidden = !measure;
-  if (!measure) return;
-  const { overlay, totals, low, high } = measure;
-  const ranked = boxes.kind.flatMap((_, box) =>
-    totals[box] && (!children[box].length || box in overlay.values) ? [box] : [],
-  );
-  ranked.sort((a, b) => (totals[b] ?? 0) - (totals[a] ?? 0) || 0);
-  const ramp = make("div.ramp");
-  ramp.style.background = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(heat)})`;
-  const ends = [
-    formatNumber(low, overlay.unit),
-    measure.isLogarithmic ? "log scale" : "",
-    formatNumber(high, overlay.unit),
-  ];
-  const rows = ranked
-    .slice(0, RANKED)
-    .map((box) =>
-      button(".row", () => reveal([box]), endOf(nameOf(box)), make("b", formatFigure(measure, box))),
-    );
-  const whole =
-    totals[0] === undefined
-      ? ""
-      : `${overlay.rollup === "max" ? "largest" : "total"} ${formatFigure(measure, 0)}`;
-  const fold = button(".fold", () => card.classList.toggle("folded"), "▴");
-  fold.title = "Fold or unfold this card";
-  card.replaceChildren(
-    make("div.spread", make("h2", overlay.name), make("span.quiet", whole), fold),
-    make("p.quiet", overlay.note),
-    swatches(overlay),
-    ...(Number.isFinite(high) && !Object.keys(overlay.hues).length
-      ? [ramp, make("div.spread.quiet", ...ends.map((end) => make("span", end)))]
-      : []),
-    ...(rows.length > 1
-      ? [plotAlongGraph(measure), make("div.spread.quiet", make("span", "inputs"), make("span", "outputs"))]
-      : []),
-    make("div.ranked", ...rows, !rows.length && make("p.quiet", "No node has any.")),
-  );
+  const { heatmap } = state;
+  card.hidden = !heatmap;
+  if (!heatmap) return;
+  const { overlay } = heatmap;
+  const ranked = rankBoxes(heatmap);
+  card.replaceChildren(createHeading(heatmap), create("p.quiet", overlay.note), createSwatches(overlay));
+  const hasMarks = Object.keys(overlay.hues).length > 0;
+  if (Number.isFinite(heatmap.high) && !hasMarks) card.append(createRamp(), createRampLabels(heatmap));
+  if (ranked.length > 1) card.append(createPlot(heatmap), createAxisLabels(["inputs", "outputs"]));
+  card.append(createRankedList(heatmap, ranked));
 }
 
-/** @param {import("../overlay.js").Overlay} overlay */
-function swatches({ marks, hues }) {
-  const marked = Object.values(marks);
-  const chips = Object.entries(hues).map(([word, hue]) => {
-    const chip = make("span", `${marked.filter((mark) => mark === word).length} ${word.slice(2)}`);
-    [chip.style.background, chip.style.borderColor] = tint(hue);
-    return chip;
+/**
+ * The boxes with a number of their own other than 0, largest first.
+ * @param {Heatmap} heatmap
+ */
+function rankBoxes({ totals, overlay }) {
+  const ranked = [];
+  for (let box = 0; box < boxCount; box++) {
+    if (totals[box] && (!isGroup(box) || box in overlay.values)) ranked.push(box);
+  }
+  // The difference of two infinite totals is NaN.
+  return ranked.sort((a, b) => (totals[b] ?? 0) - (totals[a] ?? 0) || 0);
+}
+
+/**
+ * The overlay's name, the whole model's number, and the button that folds the card.
+ * @param {Heatmap} heatmap
+ */
+function createHeading(heatmap) {
+  const { overlay, totals } = heatmap;
+  let summary = "";
+  if (totals[0] !== undefined) {
+    const word = overlay.rollup === "max" ? "largest" : "total";
+    summary = `${word} ${formatTotal(heatmap, 0)}`;
+  }
+  const foldButton = createButton(".fold", () => card.classList.toggle("folded"), "▴");
+  foldButton.title = "Fold or unfold this card";
+  return create("div.spread", create("h2", overlay.name), create("span.quiet", summary), foldButton);
+}
+
+/**
+ * For each kind of mark, how many boxes have it, on its colour: `2 changed`.
+ * @param {Overlay} overlay
+ */
+function createSwatches({ marks, hues }) {
+  const allMarks = Object.values(marks);
+  const swatches = Object.entries(hues).map(([mark, hue]) => {
+    const count = allMarks.filter((other) => other === mark).length;
+    const word = mark.slice(2); // after the sign and the space
+    const swatch = create("span", `${count} ${word}`);
+    const { fill, outline } = coloursForHue(hue);
+    swatch.style.background = fill;
+    swatch.style.borderColor = outline;
+    return swatch;
   });
-  return make("div.swatches", ...chips);
+  return create("div.swatches", ...swatches);
+}
+
+function createRamp() {
+  const stops = [0, 0.25, 0.5, 0.75, 1].map(rampColour);
+  const ramp = create("div.ramp");
+  ramp.style.background = `linear-gradient(to right, ${stops.join(",")})`;
+  return ramp;
+}
+
+/** @param {Heatmap} heatmap */
+function createRampLabels({ overlay, low, high, isLogarithmic }) {
+  const middle = isLogarithmic ? "log scale" : "";
+  return createAxisLabels([formatNumber(low, overlay.unit), middle, formatNumber(high, overlay.unit)]);
+}
+
+/**
+ * A line of small texts, spread from left to right.
+ * @param {string[]} labels
+ */
+function createAxisLabels(labels) {
+  return create("div.spread.quiet", ...labels.map((label) => create("span", label)));
+}
+
+/**
+ * @param {Heatmap} heatmap
+ * @param {number[]} ranked
+ */
+function createRankedList(heatmap, ranked) {
+  const list = create("div.ranked");
+  for (const box of ranked.slice(0, MAX_RANKED_ROWS)) {
+    const total = create("b", formatTotal(heatmap, box));
+    list.append(createButton(".row", () => reveal([box]), createName(nameOf(box)), total));
+  }
+  if (ranked.length === 0) list.append(create("p.quiet", "No node has any."));
+  return list;
 }

@@ -1,193 +1,236 @@
 // The side panel: all about the selection.
 
-import { reveal, select, toggle, trace } from "../actions.js";
-import { button, element, endOf, make, tell } from "./dom.js";
-import { formatFigure } from "../overlay.js";
-import { ask, borderValues, boxes, children, given, isServed, nameOf, readers, values } from "../scene.js";
-import { download, extractCommand, selectedNodes, widening } from "./slice.js";
+import { reveal, select, setTrace, toggleGroup } from "../actions.js";
+import { formatTotal } from "../overlay.js";
+import { boxes, consumers, inputsAndOutputs, isGroup, nameOf, opOrKind, pageData, values } from "../scene.js";
+import { fetchAnswer, isServed } from "../server.js";
 import { state } from "../state.js";
+import { byId, create, createButton, createName, showToast } from "./dom.js";
+import { downloadSlice, extractCommand, sliceBoxes, wholeCallNotice } from "./slice.js";
+import { createTensorCard } from "./tensor.js";
 
-const MOST_LISTED = 40;
-const panel = element("panel");
-/** Weights whose statistics are unfolded. They stay so when the panel is built again. */
-const unfolded = new Map();
+/** @import { Direction } from "../scene.js" */
+/** @import { Content } from "./dom.js" */
 
-/** @type {(title: string, rows: Node[]) => HTMLElement | false} */
-const section = (title, rows) => rows.length > 0 && make("section", make("h3", title), ...rows);
-/** @type {(key: string, text: string) => HTMLElement} */
-const pair = (key, text) => make("div.pair", make("span.quiet", key), make("code", text));
-/** @type {(arrow: string, box: number) => HTMLElement} */
-const link = (arrow, box) =>
-  button(
-    ".row.link",
-    () => reveal([box]),
-    make("b", `${arrow} ${boxes.op[box] || boxes.kind[box]}`),
-    endOf(nameOf(box)),
-  );
+/**
+ * @typedef {object} Detail The answer to the route `detail/N`.
+ * @property {Record<string, string>} [attributes]
+ * @property {string[]} [source] The lines of the program that the node was exported from.
+ * @property {string} [domain]
+ */
 
-/** @type {<T>(items: T[], row: (item: T) => HTMLElement) => HTMLElement[]} */
-function listed(items, row) {
-  const more = items.length > MOST_LISTED ? [make("p.quiet", `and ${items.length - MOST_LISTED} more`)] : [];
-  return [...items.slice(0, MOST_LISTED).map(row), ...more];
-}
+const MAX_ROWS = 40;
+/** `file:line in function`, and perhaps `: code` after it. */
+const SOURCE_LINE = /^(?<where>.*?:\d+ in \S+?)(?:: (?<code>.*))?$/s;
 
+const panel = byId("panel");
+
+/** Builds the panel again for the selection, or hides it if nothing is selected. */
 export function showPanel() {
-  const selected = [...state.selected];
-  panel.hidden = !selected.length;
-  if (!selected.length) return;
-  const [box] = selected;
-  const isOne = selected.length === 1;
-  const close = Object.assign(
-    button(".icon", () => select([]), "✕"),
-    { ariaLabel: "Close" },
-  );
-  const heading = isOne ? boxes.op[box] || boxes.title[box] : `${selected.length} selected`;
-  const traces = /** @type {const} */ (["upstream", "downstream"]).map((direction) => {
-    const isOn = state.trace === direction;
-    return Object.assign(
-      button(
-        ".chip",
-        () => trace(isOn ? null : direction),
-        direction === "upstream" ? "↑ Upstream" : "↓ Downstream",
-      ),
-      { ariaPressed: String(isOn) },
-    );
-  });
-  const opener =
-    isOne &&
-    children[box].length > 0 &&
-    button(".chip", () => toggle(box), state.open.has(box) ? "Fold" : "Open");
-  const parts = [
-    make("div.spread", make("h2", heading), close),
-    isOne && boxes.name[box] !== heading && make("p.name", boxes.name[box]),
-    isOne && children[box].length > 0 && make("p.quiet", boxes.lines[box].at(-1)),
-    make("div.chips", opener, ...traces),
-    ...(isOne
-      ? describe(box)
-      : [
-          section(
-            "Boxes",
-            listed(selected, (each) => link("", each)),
-          ),
-        ]),
-    given.scene.canCut &&
-      selectedNodes().length > 0 &&
-      section("As a model", [
-        make(
-          "div.chips",
-          isServed && button(".chip", download, "Download"),
-          button(".chip", copyCommand, "Copy extract command"),
-        ),
-      ]),
-  ];
-  panel.replaceChildren(make("div", ...parts));
+  const selection = [...state.selected];
+  panel.hidden = selection.length === 0;
+  if (panel.hidden) return;
+  const contents = selection.length === 1 ? describeBox(selection[0]) : describeSeveral(selection);
+  panel.replaceChildren(create("div", ...contents, createSliceSection()));
 }
 
-/** @param {number} box */
-function describe(box) {
-  const { reads, writes } = borderValues(box);
-  const [attributes, source] = [make("div"), make("div")];
-  if (boxes.op[box]) {
-    ask(`detail/${box}`).then(
-      (detail) => {
-        const rows = Object.entries(detail.attributes ?? {}).map(([key, text]) => pair(key, text));
-        attributes.append(
-          section("Attributes", [...(detail.domain ? [pair("domain", detail.domain)] : []), ...rows]) || "",
-        );
-        source.append(section("Source", (detail.source ?? []).map(frame)) || "");
-      },
-      (error) => attributes.append(make("p.quiet", error.message)),
-    );
+/**
+ * The panel's contents for one box.
+ * @param {number} box
+ * @returns {Content[]}
+ */
+function describeBox(box) {
+  const heading = boxes.op[box] || boxes.title[box];
+  const header = [createHeading(heading)];
+  if (boxes.name[box] !== heading) header.push(create("p.name", boxes.name[box]));
+  const buttons = createTraceButtons();
+  if (isGroup(box)) {
+    header.push(create("p.quiet", boxes.lines[box].at(-1))); // its size
+    const label = state.openGroups.has(box) ? "Fold" : "Open";
+    buttons.unshift(createButton(".chip", () => toggleGroup(box), label));
   }
-  const { measure } = state;
+  const attributes = create("div");
+  const source = create("div");
+  if (boxes.op[box]) fillInDetail(box, attributes, source);
+  const { inputs, outputs } = inputsAndOutputs(box);
   return [
-    measure?.totals[box] !== undefined &&
-      section("Overlay", [
-        pair(measure.overlay.name, formatFigure(measure, box)),
-        make("p.remark", measure.overlay.remarks[box] ?? ""),
-      ]),
+    ...header,
+    create("div.chips", ...buttons),
+    createOverlaySection(box),
     attributes,
-    section(
-      "Inputs",
-      listed(reads, (value) =>
-        tensor(value, values.producer[value] < 0 ? [] : [link("↑", values.producer[value])]),
-      ),
-    ),
-    section(
-      "Outputs",
-      listed(writes, (value) =>
-        tensor(
-          value,
-          listed([...new Set(readers[value])], (reader) => link("↓", reader)),
-        ),
-      ),
-    ),
+    createSection("Inputs", createRows(inputs, createInputCard)),
+    createSection("Outputs", createRows(outputs, createOutputCard)),
     source,
   ];
 }
 
-/** `file:line in function: code`, with the code on a line of its own. */
-function frame(/** @type {string} */ line) {
-  const [, where, code] = /^(.*?:\d+ in \S+?)(?:: (.*))?$/s.exec(line) ?? [, line]; // eslint-disable-line no-sparse-arrays
-  return make("div.frame", endOf(where ?? line), code && make("code", code));
+/**
+ * The panel's contents for several boxes.
+ * @param {number[]} selection
+ * @returns {Content[]}
+ */
+function describeSeveral(selection) {
+  const links = createRows(selection, (box) => createLink("", box));
+  return [
+    createHeading(`${selection.length} selected`),
+    create("div.chips", ...createTraceButtons()),
+    createSection("Boxes", links),
+  ];
 }
 
-/** @type {(value: number, links: HTMLElement[]) => HTMLElement} */
-function tensor(value, links) {
-  const { types } = state;
-  const literal = types?.literals[value];
-  const type = (types?.full[types.of[value]] ?? "") + (literal ? ` = ${literal}` : "");
-  const card = make(
-    "div.tensor",
-    make("p.name", values.name[value]),
-    type && make("code.type", type),
-    ...links,
-  );
-  if (values.weight[value] && isServed && !literal) {
-    const unfold = () => {
-      if (!unfolded.has(value)) unfolded.set(value, ask(`weight/${value}`));
-      opener.replaceChildren("Reading…");
-      unfolded.get(value).then(
-        (/** @type {any} */ found) => opener.replaceWith(statistics(found)),
-        (/** @type {Error} */ error) => opener.replaceWith(make("p.quiet", error.message)),
-      );
-    };
-    const opener = button(".row.link", unfold, "Show values");
-    card.append(opener);
-    if (unfolded.has(value)) unfold();
+/**
+ * The panel's title, with the button that closes it.
+ * @param {string} text
+ */
+function createHeading(text) {
+  const closeButton = createButton(".icon", () => select([]), "✕");
+  closeButton.ariaLabel = "Close";
+  return create("div.spread", create("h2", text), closeButton);
+}
+
+function createTraceButtons() {
+  return [createTraceButton("upstream", "↑ Upstream"), createTraceButton("downstream", "↓ Downstream")];
+}
+
+/**
+ * @param {Direction} direction
+ * @param {string} label
+ */
+function createTraceButton(direction, label) {
+  const isOn = state.traceDirection === direction;
+  const button = createButton(".chip", () => setTrace(isOn ? null : direction), label);
+  button.ariaPressed = String(isOn);
+  return button;
+}
+
+/**
+ * What the chosen overlay says of a box, or null.
+ * @param {number} box
+ */
+function createOverlaySection(box) {
+  const { heatmap } = state;
+  if (!heatmap || heatmap.totals[box] === undefined) return null;
+  const { name, remarks } = heatmap.overlay;
+  return createSection("Overlay", [
+    createPair(name, formatTotal(heatmap, box)),
+    create("p.remark", remarks[box]),
+  ]);
+}
+
+/**
+ * Fetches a node's attributes and source lines, and puts them into these two elements.
+ * @param {number} box
+ * @param {HTMLElement} attributesElement
+ * @param {HTMLElement} sourceElement
+ */
+async function fillInDetail(box, attributesElement, sourceElement) {
+  /** @type {Detail} */
+  let detail;
+  try {
+    detail = await fetchAnswer(`detail/${box}`);
+  } catch (error) {
+    attributesElement.append(create("p.quiet", /** @type {Error} */ (error).message));
+    return;
   }
-  return card;
+  const { attributes = {}, source = [], domain } = detail;
+  const rows = Object.entries(attributes).map(([name, text]) => createPair(name, text));
+  if (domain) rows.unshift(createPair("domain", domain));
+  attributesElement.append(createSection("Attributes", rows) ?? "");
+  sourceElement.append(createSection("Source", source.map(createSourceLine)) ?? "");
 }
 
-/** @param {{figures: Record<string, string>, histogram: number[], first: string}} found */
-function statistics({ figures, histogram, first }) {
-  const tallest = Math.max(...histogram);
-  const bars = histogram.map((count) => {
-    const bar = Object.assign(make("i"), { title: count.toLocaleString("en") });
-    bar.style.height = count ? `max(1px, ${(100 * count) / tallest}%)` : "0";
-    return bar;
-  });
-  return make(
-    "div",
-    bars.length > 0 && make("div.histogram", ...bars),
-    make(
-      "div.figures",
-      ...Object.entries(figures).map(([key, text]) =>
-        make("div", make("span.quiet", key), make("code", text)),
-      ),
-    ),
-    make("code.quiet", first),
-  );
+/**
+ * One frame of the stack that a node was exported from, with the code on a line of its own.
+ * @param {string} line
+ */
+function createSourceLine(line) {
+  const { where = line, code } = SOURCE_LINE.exec(line)?.groups ?? {};
+  const element = create("div.frame", createName(where));
+  if (code) element.append(create("code", code));
+  return element;
 }
 
-/** @param {MouseEvent} event */
-async function copyCommand(event) {
+/**
+ * A value's card, with a link to its producer.
+ * @param {number} value
+ */
+function createInputCard(value) {
+  const producer = values.producer[value];
+  if (producer < 0) return createTensorCard(value, []);
+  return createTensorCard(value, [createLink("↑", producer)]);
+}
+
+/**
+ * A value's card, with links to its consumers.
+ * @param {number} value
+ */
+function createOutputCard(value) {
+  const links = createRows([...new Set(consumers[value])], (consumer) => createLink("↓", consumer));
+  return createTensorCard(value, links);
+}
+
+/** The buttons that save the selection as a model, or null if that cannot be done. */
+function createSliceSection() {
+  if (!pageData.scene.canCut || sliceBoxes().length === 0) return null;
+  const buttons = create("div.chips");
+  if (isServed) buttons.append(createButton(".chip", downloadSlice, "Download"));
+  buttons.append(createButton(".chip", () => copyCommand(buttons), "Copy extract command"));
+  return createSection("As a model", [buttons]);
+}
+
+/**
+ * Copies the extract command. It is shown too, as a page without a secure origin has no clipboard.
+ * @param {HTMLElement} buttons The command is shown below these.
+ */
+async function copyCommand(buttons) {
   const command = extractCommand();
-  // Shown too, as a page without a secure origin may not write to the clipboard.
   panel.querySelector(".command")?.remove();
-  /** @type {HTMLElement} */ (event.target).parentElement?.after(make("code.command", command));
-  await navigator.clipboard?.writeText(command).then(
-    () => tell(`Copied. ${widening()}`, widening() ? 6 : 2),
-    () => {},
-  );
+  buttons.after(create("code.command", command));
+  try {
+    await navigator.clipboard.writeText(command);
+  } catch {
+    return;
+  }
+  const notice = wholeCallNotice();
+  showToast(`Copied. ${notice}`, notice ? 6 : 2);
+}
+
+/**
+ * Rows under a title, or null if there are none.
+ * @param {string} title
+ * @param {Node[]} rows
+ */
+function createSection(title, rows) {
+  if (rows.length === 0) return null;
+  return create("section", create("h3", title), ...rows);
+}
+
+/**
+ * A row for each of the first items, and one that counts the rest.
+ * @param {number[]} items
+ * @param {(item: number) => HTMLElement} createRow
+ */
+function createRows(items, createRow) {
+  const rows = items.slice(0, MAX_ROWS).map(createRow);
+  if (items.length > MAX_ROWS) rows.push(create("p.quiet", `and ${items.length - MAX_ROWS} more`));
+  return rows;
+}
+
+/**
+ * A row with a name and its value.
+ * @param {string} name
+ * @param {string} text
+ */
+function createPair(name, text) {
+  return create("div.pair", create("span.quiet", name), create("code", text));
+}
+
+/**
+ * A row that goes to a box when it is clicked.
+ * @param {string} arrow
+ * @param {number} box
+ */
+function createLink(arrow, box) {
+  const label = create("b", `${arrow} ${opOrKind(box)}`);
+  return createButton(".row.link", () => reveal([box]), label, createName(nameOf(box)));
 }

@@ -1,70 +1,125 @@
 // An overlay's values along the graph, from the inputs on the left to the outputs on the right.
 
 import { reveal } from "../actions.js";
-import { make } from "./dom.js";
-import { formatFigure } from "../overlay.js";
-import { boxes, children, nameOf } from "../scene.js";
-import { colours, heat } from "../canvas/theme.js";
+import { colours, rampColour } from "../canvas/theme.js";
+import { formatTotal } from "../overlay.js";
+import { boxCount, boxes, isGroup, nameOf, Tier } from "../scene.js";
+import { create, resetCanvas } from "./dom.js";
 
-const [WIDTH, HEIGHT, MOST_BARS] = [270, 44, 135];
+/** @import { Heatmap } from "../overlay.js" */
 
-/** @param {import("../overlay.js").Measure} measure */
-export function plotAlongGraph(measure) {
-  const { totals, overlay } = measure;
-  const nodes = boxes.kind
-    .flatMap((kind, box) =>
-      kind === "node" && (box in overlay.values || (!boxes.tier[box] && !children[box].length)) ? [box] : [],
-    )
-    .sort(inRunningOrder);
-  const magnitude = (/** @type {number} */ box) => Math.abs(totals[box] || 0);
-  // Where several nodes share a bar, it shows the largest.
-  const barCount = Math.min(MOST_BARS, nodes.length);
-  const bars = Array.from({ length: barCount }, (_, bar) =>
-    nodes
-      .slice(Math.floor((bar * nodes.length) / barCount), Math.floor(((bar + 1) * nodes.length) / barCount))
-      .reduce((a, b) => (magnitude(b) > magnitude(a) ? b : a)),
-  );
-  const tallest = Math.max(0, ...bars.map(magnitude).filter(Number.isFinite)) || 1;
+// The size is also in style.css.
+const WIDTH = 270;
+const HEIGHT = 44;
+const MAX_BARS = WIDTH / 2;
+/** How many pixels to either side the pointer reaches. */
+const POINTER_REACH = 4;
 
-  const canvas = /** @type {HTMLCanvasElement} */ (make("canvas.plot"));
-  [canvas.width, canvas.height] = [WIDTH * devicePixelRatio, HEIGHT * devicePixelRatio];
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  const step = WIDTH / barCount;
-  bars.forEach((box, bar) => {
-    const share = Math.min(1, magnitude(box) / tallest);
-    const height = share && Math.max(1, share * (HEIGHT - 1));
-    pen.fillStyle = heat(0.45 + 0.55 * share);
-    pen.fillRect(bar * step, HEIGHT - 1 - height, step > 4 ? step - 1 : step, height);
-  });
-  pen.fillStyle = colours().edge;
-  pen.fillRect(0, HEIGHT - 1, WIDTH, 1);
-
-  /** A bar may be two pixels wide, so the pointer finds the tallest one nearby. @param {MouseEvent} event */
-  const pointed = (event) => {
-    const [from, to] = [-4, 4].map((reach) => Math.floor((event.offsetX + reach) / step));
-    return bars
-      .slice(Math.max(0, from), to + 1)
-      .reduce(
-        (a, b) => (magnitude(b) > magnitude(a) ? b : a),
-        bars[Math.min(barCount - 1, Math.max(0, from))],
-      );
+/**
+ * A bar chart of the nodes' numbers. Pointing at a bar names its node, and a click goes there.
+ * @param {Heatmap} heatmap
+ */
+export function createPlot(heatmap) {
+  const bars = chooseBars(heatmap);
+  const canvas = /** @type {HTMLCanvasElement} */ (create("canvas.plot"));
+  drawBars(resetCanvas(canvas, WIDTH, HEIGHT), heatmap, bars);
+  canvas.onpointermove = (event) => {
+    const box = barNear(heatmap, bars, event.offsetX);
+    const total = heatmap.totals[box] === undefined ? "none" : formatTotal(heatmap, box);
+    canvas.title = `${nameOf(box)}: ${total}`;
   };
-  canvas.onpointermove = (event) =>
-    (canvas.title = `${nameOf(pointed(event))}: ${totals[pointed(event)] === undefined ? "none" : formatFigure(measure, pointed(event))}`);
-  canvas.onclick = (event) => reveal([pointed(event)]);
+  canvas.onclick = (event) => reveal([barNear(heatmap, bars, event.offsetX)]);
   return canvas;
 }
 
 /**
- * A node inside a branch, loop or function runs at its holder's place.
- * @type {(a: number, b: number) => number}
+ * The box that each bar stands for. Where several nodes share a bar, it is the largest.
+ * @param {Heatmap} heatmap
  */
-function inRunningOrder(a, b) {
-  const outermost = (/** @type {number} */ box) => {
-    let place = -1;
-    for (; box > 0; box = boxes.parent[box]) if (boxes.place[box] >= 0) place = boxes.place[box];
-    return place;
-  };
-  return outermost(a) - outermost(b) || a - b;
+function chooseBars(heatmap) {
+  const nodes = [];
+  for (let box = 0; box < boxCount; box++) {
+    if (boxes.kind[box] !== "node") continue;
+    const isOrdinary = boxes.tier[box] === Tier.MAIN && !isGroup(box);
+    if (isOrdinary || box in heatmap.overlay.values) nodes.push(box);
+  }
+  nodes.sort((a, b) => positionInMainGraph(a) - positionInMainGraph(b) || a - b);
+  const barCount = Math.min(MAX_BARS, nodes.length);
+  const bars = [];
+  for (let bar = 0; bar < barCount; bar++) {
+    const start = Math.floor((bar * nodes.length) / barCount);
+    const end = Math.floor(((bar + 1) * nodes.length) / barCount);
+    bars.push(largestOf(heatmap, nodes.slice(start, end)));
+  }
+  return bars;
+}
+
+/**
+ * A node's position in the main graph. One inside a branch, loop or function has that of the outermost
+ * control node or call.
+ * @param {number} box
+ */
+function positionInMainGraph(box) {
+  let position = -1;
+  for (let outer = box; outer > 0; outer = boxes.parent[outer]) {
+    if (boxes.place[outer] >= 0) position = boxes.place[outer];
+  }
+  return position;
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Heatmap} heatmap
+ * @param {number[]} bars
+ */
+function drawBars(context, heatmap, bars) {
+  const magnitudes = bars.map((box) => magnitudeOf(heatmap, box));
+  const tallest = Math.max(0, ...magnitudes.filter(Number.isFinite)) || 1;
+  const baseline = HEIGHT - 1;
+  const pitch = WIDTH / bars.length;
+  const barWidth = pitch > 4 ? pitch - 1 : pitch; // narrow bars have no room for a gap
+  magnitudes.forEach((magnitude, bar) => {
+    const share = Math.min(1, magnitude / tallest);
+    if (share === 0) return;
+    const height = Math.max(1, share * baseline);
+    context.fillStyle = rampColour(0.45 + 0.55 * share); // the ramp's start is too like the background
+    context.fillRect(bar * pitch, baseline - height, barWidth, height);
+  });
+  context.fillStyle = colours().edge;
+  context.fillRect(0, baseline, WIDTH, 1);
+}
+
+/**
+ * The box of the tallest bar near `x`. A bar may be two pixels wide, which is too little to point at.
+ * @param {Heatmap} heatmap
+ * @param {number[]} bars
+ * @param {number} x
+ */
+function barNear(heatmap, bars, x) {
+  const pitch = WIDTH / bars.length;
+  const first = Math.min(bars.length - 1, Math.max(0, Math.floor((x - POINTER_REACH) / pitch)));
+  const last = Math.max(first, Math.floor((x + POINTER_REACH) / pitch));
+  return largestOf(heatmap, bars.slice(first, last + 1));
+}
+
+/**
+ * The first of these boxes that has the largest magnitude.
+ * @param {Heatmap} heatmap
+ * @param {number[]} candidates
+ */
+function largestOf(heatmap, candidates) {
+  let largest = candidates[0];
+  for (const box of candidates) {
+    if (magnitudeOf(heatmap, box) > magnitudeOf(heatmap, largest)) largest = box;
+  }
+  return largest;
+}
+
+/**
+ * The absolute value of a box's total, or 0 if it has none or that is unknown.
+ * @param {Heatmap} heatmap
+ * @param {number} box
+ */
+function magnitudeOf({ totals }, box) {
+  return Math.abs(totals[box] || 0);
 }

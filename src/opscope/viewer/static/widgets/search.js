@@ -1,78 +1,131 @@
 // Search by name, operator or tensor.
 
 import { reveal } from "../actions.js";
-import { button, element, endOf, make } from "./dom.js";
-import { boxes, count, nameOf, readers, start, values } from "../scene.js";
+import { boxCount, boxes, consumers, nameOf, opOrKind, programOrder, values } from "../scene.js";
+import { byId, create, createButton, createName } from "./dom.js";
 
-const MOST_SHOWN = 60;
-const input = /** @type {HTMLInputElement} */ (element("search"));
-const list = element("results");
-/** @type {{box: number, kind: string, name: string, text: string}[] | undefined} */
+/**
+ * @typedef {object} Entry A box or a value that can be found.
+ * @property {number} box Where choosing it goes.
+ * @property {string} kind An operator, or a word such as `input` or `weight`.
+ * @property {string} name
+ * @property {string} text The kind and the name in lower case, which is what is searched.
+ */
+
+const MAX_RESULTS = 60;
+
+const input = /** @type {HTMLInputElement} */ (byId("search"));
+const resultList = byId("results");
+/** @type {Entry[] | undefined} Made at the first search. */
 let entries;
-let active = 0;
+/** The index of the result that Enter chooses. */
+let activeRow = 0;
 
-function allEntries() {
-  const found = [];
-  for (let box = 1; box < count; box++) {
-    if (boxes.kind[box] !== "port")
-      found.push({ box, kind: boxes.op[box] || boxes.kind[box], name: nameOf(box) });
-  }
-  found.sort((a, b) => boxes.tier[a.box] - boxes.tier[b.box] || start[a.box] - start[b.box]);
-  values.name.forEach((name, value) => {
-    const box = values.producer[value] >= 0 ? values.producer[value] : readers[value][0];
-    if (box && boxes.name[box] !== name)
-      found.push({ box, kind: values.weight[value] ? "weight" : "tensor", name });
-  });
-  return found.map((entry) => ({ ...entry, text: `${entry.kind} ${entry.name}`.toLowerCase() }));
+/** Makes the search field work. */
+export function setUpSearch() {
+  input.oninput = showResults;
+  input.onfocus = showResults;
+  input.onkeydown = onKeyDown;
+  input.onblur = () => {
+    resultList.hidden = true;
+  };
+  // The field must keep the focus, or the list would close before the click.
+  resultList.onpointerdown = (event) => event.preventDefault();
 }
 
-function search() {
-  const query = input.value.trim().toLowerCase();
-  const words = query.split(/[\s*]+/);
-  const hits = query
-    ? (entries ??= allEntries()).filter(({ text }) => words.every((word) => text.includes(word)))
-    : [];
-  /** @type {(hit: (typeof hits)[0]) => number} */
-  const closeness = ({ name, kind }) =>
-    name.toLowerCase() === query ? 0 : kind.toLowerCase() === query ? 1 : 2;
-  const best = [0, 1, 2]
-    .flatMap((rank) => hits.filter((hit) => closeness(hit) === rank))
-    .slice(0, MOST_SHOWN);
-  const rows = best.map(({ box, kind, name }) => {
-    const go = () => {
-      list.hidden = true;
-      element("canvas").focus();
-      reveal([box]);
-    };
-    return button(".row", go, make("b", kind), endOf(name));
-  });
-  const summary =
-    hits.length > MOST_SHOWN
-      ? `The first ${MOST_SHOWN} of ${hits.length.toLocaleString("en")}`
-      : hits.length
-        ? ""
-        : "Nothing matches";
-  list.replaceChildren(...rows, make("p.quiet", summary));
-  list.hidden = !query;
-  activate(0);
-}
-
-/** @param {number} place */
-function activate(place) {
-  const rows = list.querySelectorAll("button");
-  active = (place + rows.length) % (rows.length || 1);
-  rows.forEach((row, at) => row.classList.toggle("active", at === active));
-  rows[active]?.scrollIntoView({ block: "nearest" });
-}
-
-input.oninput = input.onfocus = search;
-input.onblur = () => (list.hidden = true);
-list.onpointerdown = (/** @type {Event} */ event) => event.preventDefault(); // or the list would close before the click
-input.onkeydown = (/** @type {KeyboardEvent} */ event) => {
-  if (event.key === "Enter") list.querySelectorAll("button")[active]?.click();
+/** @param {KeyboardEvent} event */
+function onKeyDown(event) {
+  if (event.key === "Enter") resultList.querySelectorAll("button")[activeRow]?.click();
   else if (event.key === "Escape") input.blur();
-  else if (event.key === "ArrowDown" || event.key === "ArrowUp")
-    activate(active + (event.key === "ArrowUp" ? -1 : 1));
+  else if (event.key === "ArrowDown") activateRow(activeRow + 1);
+  else if (event.key === "ArrowUp") activateRow(activeRow - 1);
   else return;
   event.preventDefault();
-};
+}
+
+function showResults() {
+  const query = input.value.trim().toLowerCase();
+  const matches = findMatches(query);
+  let summary = "";
+  if (matches.length === 0) {
+    summary = "Nothing matches";
+  } else if (matches.length > MAX_RESULTS) {
+    summary = `The first ${MAX_RESULTS} of ${matches.length.toLocaleString("en")}`;
+  }
+  resultList.replaceChildren(...matches.slice(0, MAX_RESULTS).map(createRow), create("p.quiet", summary));
+  resultList.hidden = !query;
+  activateRow(0);
+}
+
+/**
+ * The entries that hold every word of the query. Those whose name is the query come first, then those whose
+ * kind is.
+ * @param {string} query In lower case. A `*` parts words as a space does.
+ */
+function findMatches(query) {
+  if (!query) return [];
+  entries ??= listEntries();
+  const words = query.split(/[\s*]+/);
+  const byName = [];
+  const byKind = [];
+  const others = [];
+  for (const entry of entries) {
+    if (!words.every((word) => entry.text.includes(word))) continue;
+    if (entry.name.toLowerCase() === query) byName.push(entry);
+    else if (entry.kind.toLowerCase() === query) byKind.push(entry);
+    else others.push(entry);
+  }
+  return [...byName, ...byKind, ...others];
+}
+
+/** All that can be found: the boxes by tier and in program order, and then the values. */
+function listEntries() {
+  /** @type {Entry[]} */
+  const all = [];
+  for (let box = 1; box < boxCount; box++) {
+    if (boxes.kind[box] !== "port") all.push(entryFor(box, opOrKind(box), nameOf(box)));
+  }
+  all.sort((a, b) => boxes.tier[a.box] - boxes.tier[b.box] || programOrder[a.box] - programOrder[b.box]);
+  values.name.forEach((name, value) => {
+    let box = values.producer[value];
+    if (box < 0) box = consumers[value][0];
+    if (box === undefined || boxes.name[box] === name) return;
+    all.push(entryFor(box, values.weight[value] ? "weight" : "tensor", name));
+  });
+  return all;
+}
+
+/**
+ * @param {number} box
+ * @param {string} kind
+ * @param {string} name
+ * @returns {Entry}
+ */
+function entryFor(box, kind, name) {
+  return { box, kind, name, text: `${kind} ${name}`.toLowerCase() };
+}
+
+/** @param {Entry} entry */
+function createRow({ box, kind, name }) {
+  const choose = () => {
+    resultList.hidden = true;
+    byId("canvas").focus();
+    reveal([box]);
+  };
+  return createButton(".row", choose, create("b", kind), createName(name));
+}
+
+/**
+ * Marks the row that Enter chooses.
+ * @param {number} index One past either end wraps around.
+ */
+function activateRow(index) {
+  const rows = resultList.querySelectorAll("button");
+  if (rows.length === 0) {
+    activeRow = 0;
+    return;
+  }
+  activeRow = (index + rows.length) % rows.length;
+  rows.forEach((row, rowIndex) => row.classList.toggle("active", rowIndex === activeRow));
+  rows[activeRow].scrollIntoView({ block: "nearest" });
+}

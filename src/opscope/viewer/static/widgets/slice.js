@@ -1,86 +1,150 @@
 // The selection as a model of its own: a download, or the command that cuts it.
 
-import { complain, tell } from "./dom.js";
-import { boxes, children, given, request, values, within } from "../scene.js";
+import { ancestorsOf, boxes, isGroup, pageData, Tier, values, withDescendants } from "../scene.js";
+import { fetchRoute } from "../server.js";
 import { state } from "../state.js";
+import { showError, showToast } from "./dom.js";
+
+/** How long a chain of shape arithmetic is followed. */
+const MAX_SHAPE_DEPTH = 40;
+/** A name that opscope reads as that name and nothing else: not as a glob, an id or a flag. */
+const LITERAL_NAME = /^[\w/][\w ./:-]*$/;
+/** A word that the shell reads without quotes. */
+const SAFE_SHELL_WORD = /^[\w./-]+$/;
 
 /** The selected nodes' boxes, with the hidden shape arithmetic that can be done from what they read. */
-export function selectedNodes() {
-  const chosen = within(state.selected);
-  const available = new Set(
-    [...chosen]
-      .flatMap((box) => [...boxes.reads[box], ...boxes.writes[box]])
-      .filter((v) => !boxes.tier[values.producer[v]]),
-  );
-  /** @type {Map<number, number[] | null>} */
-  const known = new Map();
-  /** @type {(value: number, depth: number) => number[] | null} */
-  const helpers = (value, depth) => {
-    const maker = values.producer[value];
-    if (maker < 0 || available.has(value) || boxes.tier[maker] === 2) return [];
-    if (!boxes.tier[maker] || depth > 40) return null;
-    if (!known.has(maker)) {
-      known.set(maker, null);
-      const found = boxes.reads[maker].map((operand) => helpers(operand, depth + 1));
-      if (!found.includes(null))
-        known.set(maker, [...new Set([maker, ...found.flatMap((each) => each ?? [])])]);
+export function sliceBoxes() {
+  const selected = withDescendants(state.selected);
+  const shapeBoxesFor = shapeArithmeticFinder(availableValues(selected));
+  const all = new Set(selected);
+  for (const box of selected) {
+    for (const value of boxes.reads[box]) {
+      for (const shapeBox of shapeBoxesFor(value) ?? []) all.add(shapeBox);
     }
-    return known.get(maker) ?? null;
-  };
-  const needed = [...chosen].flatMap((box) => boxes.reads[box].flatMap((value) => helpers(value, 0) ?? []));
-  return [...new Set([...chosen, ...needed])].filter((box) => boxes.node[box] >= 0);
+  }
+  return [...all].filter((box) => boxes.node[box] >= 0);
+}
+
+/**
+ * The values that a slice of these boxes has anyway: those that they read or write, but for the results of
+ * arithmetic on shapes and constants.
+ * @param {Set<number>} selected
+ */
+function availableValues(selected) {
+  /** @type {Set<number>} */
+  const available = new Set();
+  for (const box of selected) {
+    for (const value of [...boxes.reads[box], ...boxes.writes[box]]) {
+      const producer = values.producer[value];
+      if (producer < 0 || boxes.tier[producer] === Tier.MAIN) available.add(value);
+    }
+  }
+  return available;
+}
+
+/**
+ * A function that lists the boxes of shape arithmetic that compute a value from these values and constants.
+ * It returns null if the value needs more than that.
+ * @param {Set<number>} available
+ */
+function shapeArithmeticFinder(available) {
+  /** @type {Map<number, number[] | null>} */
+  const resultByProducer = new Map();
+
+  /**
+   * @param {number} value
+   * @returns {number[] | null}
+   */
+  function shapeBoxesFor(value, depth = 0) {
+    const producer = values.producer[value];
+    if (producer < 0 || available.has(value) || boxes.tier[producer] === Tier.CONSTANT) return [];
+    if (boxes.tier[producer] === Tier.MAIN || depth > MAX_SHAPE_DEPTH) return null;
+    if (!resultByProducer.has(producer)) {
+      resultByProducer.set(producer, null); // which also ends a cycle
+      const byOperand = boxes.reads[producer].map((operand) => shapeBoxesFor(operand, depth + 1));
+      if (byOperand.every((result) => result !== null)) {
+        resultByProducer.set(producer, [...new Set([producer, ...byOperand.flat()])]);
+      }
+    }
+    return resultByProducer.get(producer) ?? null;
+  }
+
+  return shapeBoxesFor;
+}
+
+/** The `opscope extract` command line that saves the selection. */
+export function extractCommand() {
+  let path = pageData.scene.path ?? "model.onnx";
+  if (path.startsWith("-")) path = `./${path}`; // or it would be read as a flag
+  const selection = [...state.selected];
+  let selector;
+  if (selection.every(isNamedModule)) selector = ["--module", ...selection.map((box) => boxes.name[box])];
+  else selector = ["--nodes", ...nodeArguments(sliceBoxes())];
+  return ["opscope", "extract", path, ...selector, "-o", "slice.onnx"].map(quoteForShell).join(" ");
+}
+
+/**
+ * Whether a box is a module that `--module` can select by its name.
+ * @param {number} box
+ */
+function isNamedModule(box) {
+  return isGroup(box) && boxes.node[box] < 0 && LITERAL_NAME.test(boxes.name[box]);
+}
+
+/**
+ * What `--nodes` takes for these boxes: a node's name where that selects just it, or else `#id`.
+ * @param {number[]} nodeBoxes
+ */
+function nodeArguments(nodeBoxes) {
+  /** @type {Map<string, number>} */
+  const nameCounts = new Map();
+  for (const name of boxes.name) nameCounts.set(name, (nameCounts.get(name) ?? 0) + 1);
+  /** @type {Set<string>} */
+  const words = new Set();
+  for (const box of nodeBoxes) {
+    const name = boxes.name[box];
+    const isInsideNode = boxes.node[boxes.parent[box]] >= 0 || isInsideCall(box);
+    if (!isInsideNode && nameCounts.get(name) === 1 && LITERAL_NAME.test(name)) words.add(name);
+    else words.add(`#${boxes.node[box]}`);
+  }
+  return words;
 }
 
 /** @param {string} word */
-const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-/** A name that the shell and opscope will read as that name and nothing else. */
-const isPlain = (/** @type {string} */ name) => /^[\w/][\w ./:-]*$/.test(name);
-
-export function extractCommand() {
-  const selected = [...state.selected];
-  const isModule = (/** @type {number} */ box) =>
-    children[box].length && boxes.node[box] < 0 && isPlain(boxes.name[box]);
-  /** @type {Map<string, number>} */
-  const uses = new Map();
-  for (const name of boxes.name) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const named = (/** @type {number} */ box) =>
-    boxes.node[boxes.parent[box]] < 0 &&
-    uses.get(boxes.name[box]) === 1 &&
-    isPlain(boxes.name[box]) &&
-    !insideCall(box);
-  const words = selected.every(isModule)
-    ? ["--module", ...selected.map((box) => boxes.name[box])]
-    : [
-        "--nodes",
-        ...new Set(selectedNodes().map((box) => (named(box) ? boxes.name[box] : `#${boxes.node[box]}`))),
-      ];
-  const path = (given.scene.path ?? "model.onnx").replace(/^-/, "./-");
-  return ["opscope", "extract", path, ...words, "-o", "slice.onnx"].map(quoted).join(" ");
+function quoteForShell(word) {
+  if (SAFE_SHELL_WORD.test(word)) return word;
+  return `'${word.replaceAll("'", "'\\''")}'`;
 }
 
-/** @param {number} box */
-function insideCall(box) {
-  for (let group = boxes.parent[box]; group > 0; group = boxes.parent[group])
-    if (boxes.node[group] === boxes.node[box]) return true;
-  return false;
+/**
+ * Whether a box lies in a function's body, where it has the node id of the call around it.
+ * @param {number} box
+ */
+function isInsideCall(box) {
+  return ancestorsOf(box).some((group) => boxes.node[group] === boxes.node[box]);
 }
 
-/** What to tell the user if the cut is larger than the selection. */
-export function widening() {
-  return [...state.selected].some(insideCall)
-    ? "A node inside a function is cut out with its whole call."
-    : "";
+/** What to tell the user if the slice is larger than the selection. Otherwise empty. */
+export function wholeCallNotice() {
+  if ([...state.selected].some(isInsideCall))
+    return "A node inside a function is cut out with its whole call.";
+  return "";
 }
 
-export async function download() {
-  tell("Cutting…");
+/** Has the server cut the selection out, and saves that as `slice.onnx`. */
+export async function downloadSlice() {
+  showToast("Cutting…");
   try {
-    const body = [...new Set(selectedNodes().map((box) => boxes.node[box]))].join(" ");
-    const href = URL.createObjectURL(await (await request("slice", { method: "POST", body })).blob());
-    Object.assign(document.createElement("a"), { href, download: "slice.onnx" }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    tell(widening(), 6);
+    const nodeIds = new Set(sliceBoxes().map((box) => boxes.node[box]));
+    const response = await fetchRoute("slice", { method: "POST", body: [...nodeIds].join(" ") });
+    const url = URL.createObjectURL(await response.blob());
+    const link = document.createElement("a");
+    link.href = url;
+    link.download = "slice.onnx";
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(url), 60_000); // the browser has read it by then
+    showToast(wholeCallNotice(), 6);
   } catch (error) {
-    complain(error);
+    showError(error);
   }
 }

@@ -1,0 +1,140 @@
+// Drawing open groups: the frame behind a group's boxes, and the title on top of them.
+
+import { camera } from "../camera.js";
+import { badgeOf } from "../picture.js";
+import { boxes } from "../scene.js";
+import { state } from "../state.js";
+import { frameFill, MIN_SCALE_FOR } from "./appearance.js";
+import { drawChevron } from "./cards.js";
+import { colours, coloursForHue, FONTS, textWidth } from "./theme.js";
+
+/** @import { Rect } from "../camera.js" */
+/** @import { BoxOnScreen } from "./draw.js" */
+
+/** A frame is cut off this far outside the viewport, where its corners are out of sight. */
+const CLIP_MARGIN = 50;
+const TITLE_HEIGHT = 20;
+/** For the chevron, and both sides. */
+const TITLE_PADDING = 26;
+/** The scale at which titles are drawn when the camera is too far out to read them. */
+const FAR_TITLE_SCALE = 0.8;
+/** Placing titles takes quadratic time, so it stops once there are more than this. */
+const TITLE_LIMIT = 150;
+
+/**
+ * Draws an open group's background and outline.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} box
+ * @param {Rect} rect
+ * @param {Rect} viewport
+ */
+export function drawFrame(context, box, { x, y, width, height }, viewport) {
+  const top = Math.max(y, -CLIP_MARGIN);
+  const bottom = Math.min(y + height, viewport.height + CLIP_MARGIN);
+  context.globalAlpha = 1;
+  context.beginPath();
+  context.roundRect(x, top, width, bottom - top, 10);
+  context.fillStyle = frameFill(box);
+  context.fill();
+  const thickness = state.selected.has(box) ? 2 : 1;
+  context.strokeStyle = frameOutline(box);
+  context.lineWidth = thickness / Math.min(1, camera.scale);
+  context.stroke();
+}
+
+/** @param {number} box */
+function frameOutline(box) {
+  if (state.selected.has(box)) return colours().accent;
+  if (boxes.hue[box] < 0) return colours().frameOutline;
+  return coloursForHue(boxes.hue[box]).outline;
+}
+
+/**
+ * Draws the titles for which there is room. A title stays in sight while its group does, and far out it is
+ * magnified so that it can still be read.
+ * @param {CanvasRenderingContext2D} context
+ * @param {BoxOnScreen[]} frames
+ * @param {Rect[]} selectedRects No title may cover these.
+ */
+export function drawFrameTitles(context, frames, selectedRects) {
+  let magnification = 1;
+  if (camera.scale < MIN_SCALE_FOR.smallText) magnification = FAR_TITLE_SCALE / camera.scale;
+  /** @type {Rect[]} */
+  const drawnTitles = [];
+  context.font = FONTS.title;
+  for (const { box, rect: frame } of frames) {
+    if (drawnTitles.length > TITLE_LIMIT) break;
+    if (frame.height < 3 * TITLE_HEIGHT * magnification) continue;
+    const text = `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
+    const title = {
+      x: frame.x + 4,
+      y: Math.max(frame.y + 3, 4),
+      width: (textWidth(text, FONTS.title) + TITLE_PADDING) * magnification,
+      height: TITLE_HEIGHT * magnification,
+    };
+    moveDownUntilClear(title, drawnTitles);
+    if (selectedRects.some((rect) => overlaps(rect, title))) continue;
+    if (!fitsFrame(title, frame, magnification)) continue;
+    drawnTitles.push(title);
+    drawTitle(context, box, text, title, magnification);
+  }
+}
+
+/**
+ * Moves a title below the other titles that it overlaps.
+ * @param {Rect} title
+ * @param {Rect[]} others
+ */
+function moveDownUntilClear(title, others) {
+  while (true) {
+    const other = others.find((rect) => overlaps(rect, title));
+    if (!other) return;
+    title.y = other.y + other.height + 0.01;
+  }
+}
+
+/**
+ * Whether a title lies so that it is plain which frame it names.
+ * @param {Rect} title
+ * @param {Rect} frame
+ * @param {number} magnification
+ */
+function fitsFrame(title, frame, magnification) {
+  if (title.y + 2 * title.height > frame.y + frame.height) return false;
+  if (magnification === 1) return true;
+  const isNearTop = title.y <= Math.max(frame.y, 0) + 3 * title.height;
+  return isNearTop && title.width <= 2 * frame.width;
+}
+
+/**
+ * @param {Rect} a
+ * @param {Rect} b
+ */
+function overlaps(a, b) {
+  return a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+}
+
+/**
+ * Draws a chevron and a title, on a patch of the frame's colour that hides what lies below.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} box
+ * @param {string} text
+ * @param {Rect} rect
+ * @param {number} magnification
+ */
+function drawTitle(context, box, text, rect, magnification) {
+  const { mutedText, accent } = colours();
+  context.save();
+  context.translate(rect.x, rect.y);
+  context.scale(magnification, magnification);
+  context.globalAlpha = 1;
+  context.fillStyle = frameFill(box);
+  context.beginPath();
+  context.roundRect(0, 1, rect.width / magnification, TITLE_HEIGHT - 2, 6);
+  context.fill();
+  context.strokeStyle = mutedText;
+  drawChevron(context, 11, 10, "down");
+  context.fillStyle = state.hovered === box ? accent : mutedText;
+  context.fillText(text, 21, 10.5);
+  context.restore();
+}
