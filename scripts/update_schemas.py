@@ -67,7 +67,7 @@ def update_tvm() -> None:
             fields = tvm_ffi.core._lookup_or_register_type_info_from_type_key(key).fields
             table[key] = [f.name for f in fields if json.loads(f.metadata["type_schema"])["type"] == "int"]
     write_table(
-        FORMATS / "tvm" / "relax" / "whole_numbers.json",
+        FORMATS / "tvm" / "relax" / "integer_attributes.json",
         {key: names for key, names in table.items() if names},
     )
 

@@ -13,7 +13,7 @@ from opscope.formats.tensorrt import sidecar
 from opscope.runtime.tensorrt.parsing import ParserOptions, to_live_network
 from opscope.runtime.tensorrt.profile import Profile
 from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
-from opscope.tools.build.building import BuildOptions, build_and_save
+from opscope.tools.build.method import BuildOptions, build_and_save
 from opscope.tools.build.result import Build
 from opscope.tools.loading import ModelLike
 

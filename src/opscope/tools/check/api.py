@@ -10,7 +10,7 @@ from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.arguments import Paths, as_list, as_paths, checked
-from opscope.tools.check.findings import check_model
+from opscope.tools.check.method import check_model
 from opscope.tools.check.result import Check
 from opscope.tools.loading import ModelLike
 

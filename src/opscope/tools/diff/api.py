@@ -6,7 +6,7 @@ from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Progress, silently
 from opscope.formats.registry import read_model
 from opscope.tools.arguments import checked
-from opscope.tools.diff.compare import compare_models
+from opscope.tools.diff.method import compare_models
 from opscope.tools.diff.result import Diff
 from opscope.tools.loading import ModelLike
 

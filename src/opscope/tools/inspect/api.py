@@ -9,8 +9,8 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.gc_pause import gc_paused
 from opscope.formats.registry import read_model
 from opscope.tools.arguments import Path, as_list, as_shapes, checked
+from opscope.tools.inspect.method import SummaryOptions, summarize_model
 from opscope.tools.inspect.result import Summary
-from opscope.tools.inspect.summary import SummaryOptions, summarize_model
 from opscope.tools.loading import ModelLike
 
 

@@ -20,8 +20,8 @@ from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import ModelLike
 from opscope.tools.reduce.command import Command
+from opscope.tools.reduce.method import Predicate, Search, inputs_path
 from opscope.tools.reduce.result import Reduction
-from opscope.tools.reduce.search import Predicate, Search, inputs_path
 from opscope.tools.reduce.trials import TrialBuilder
 
 

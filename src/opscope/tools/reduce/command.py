@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from opscope.base.errors import OpscopeError, reason
-from opscope.tools.reduce.search import inputs_path
+from opscope.tools.reduce.method import inputs_path
 
 _MAX_OUTPUT_BYTES = 32 << 20
 """How much of the end of the command's output is searched."""

@@ -40,7 +40,7 @@ _MAX_LIST_LENGTH = 64
 @cache
 def _integer_attributes() -> dict[str, list[str]]:
     """For each class of attributes, the fields in which a whole number is the value and not an index."""
-    with open(os.path.join(os.path.dirname(__file__), "whole_numbers.json"), encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(__file__), "integer_attributes.json"), encoding="utf-8") as file:
         table: dict[str, list[str]] = json.load(file)
     return table
 
