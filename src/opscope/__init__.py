@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from opscope.tools.diff.result import Diff as Diff
     from opscope.tools.diff.result import EditGroup as EditGroup
     from opscope.tools.diff.result import NodeName as NodeName
-    from opscope.tools.extract.api import Slice as Slice
     from opscope.tools.extract.api import extract as extract
+    from opscope.tools.extract.method import Slice as Slice
     from opscope.tools.extract.result import BoundaryTensor as BoundaryTensor
     from opscope.tools.extract.result import Extraction as Extraction
     from opscope.tools.inspect.api import summarize as summarize
@@ -87,7 +87,8 @@ _NAMES_BY_MODULE = {
     "tools.check.result": "Check Finding",
     "tools.diff.api": "diff",
     "tools.diff.result": "Change ChangedNode Diff EditGroup NodeName",
-    "tools.extract.api": "Slice extract",
+    "tools.extract.api": "extract",
+    "tools.extract.method": "Slice",
     "tools.extract.result": "BoundaryTensor Extraction",
     "tools.inspect.api": "summarize",
     "tools.inspect.engine": "EngineInfo EngineTensor inspect_engine",

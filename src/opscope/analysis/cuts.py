@@ -31,7 +31,7 @@ class ValuesWhere:
         return isinstance(value, Value) and self.predicate(value)
 
 
-def enclosing(graph: Graph) -> list[Graph]:
+def enclosing_graphs(graph: Graph) -> list[Graph]:
     """The graph and those around it, innermost first."""
     graphs = [graph]
     while graph.owner is not None:
@@ -42,7 +42,7 @@ def enclosing(graph: Graph) -> list[Graph]:
 
 def graph_location(graph: Graph, main: Graph) -> str:
     """The graph's path, after the name of the function that it is in, if any."""
-    root = enclosing(graph)[-1]
+    root = enclosing_graphs(graph)[-1]
     if root is main:
         return graph.path
     return f"function {root.name}/{graph.path}".rstrip("/")
@@ -50,7 +50,7 @@ def graph_location(graph: Graph, main: Graph) -> str:
 
 def enclosing_nodes(graph: Graph) -> list[Node]:
     """The nodes that the graph is nested in, innermost first."""
-    return [outer.owner for outer in enclosing(graph) if outer.owner is not None]
+    return [outer.owner for outer in enclosing_graphs(graph) if outer.owner is not None]
 
 
 def cut_between(
@@ -82,10 +82,10 @@ def cut_between(
             nodes.add(producer)
             pending += reversed(producer.reads())
     _check_nesting(nodes, outputs)
-    return Cut(nodes=in_order(nodes), inputs=inputs, outputs=list(dict.fromkeys(outputs)), weights=weights)
+    return Cut(nodes=sort_nodes(nodes), inputs=inputs, outputs=list(dict.fromkeys(outputs)), weights=weights)
 
 
-def in_order(nodes: Collection[Node]) -> list[Node]:
+def sort_nodes(nodes: Collection[Node]) -> list[Node]:
     """Sort nodes so that outer graphs come first, and each graph's nodes are in its own order."""
     graph_keys = {}
     for graph in {node.graph for node in nodes}:
@@ -103,9 +103,9 @@ def _check_nesting(nodes: set[Node], outputs: Iterable[Value]) -> None:
     graphs = {value.graph for value in outputs}
     if not graphs:
         return
-    innermost, *others = sorted(graphs, key=lambda graph: (-len(enclosing(graph)), graph.path))
+    innermost, *others = sorted(graphs, key=lambda graph: (-len(enclosing_graphs(graph)), graph.path))
     for graph in others:
-        if graph not in enclosing(innermost):
+        if graph not in enclosing_graphs(innermost):
             raise OpscopeError(f"one model cannot be cut from both '{innermost.path}' and '{graph.path}'")
     for owner in enclosing_nodes(innermost):
         if owner in nodes:

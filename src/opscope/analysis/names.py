@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import TypeVar
 
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.model import Model, Node, Value
 
 _MAX_EXPANSIONS = 10_000
@@ -63,7 +63,7 @@ def resolve(patterns: Iterable[str], names: Collection[str], noun: str) -> list[
     return list(selected)
 
 
-def by_input(by_pattern: Mapping[str, _T], names: Collection[str]) -> dict[str, _T]:
+def resolve_input_patterns(by_pattern: Mapping[str, _T], names: Collection[str]) -> dict[str, _T]:
     """Turn a mapping by name or glob into one by input name. An exact name wins, then a later glob."""
     globs_first = sorted(by_pattern, key=lambda pattern: pattern in names)
     by_name = {}
@@ -76,10 +76,10 @@ def by_input(by_pattern: Mapping[str, _T], names: Collection[str]) -> dict[str, 
 def unique_labels(model: Model, nodes: Sequence[Node]) -> list[str]:
     """For each node a label that selects it alone: its name, or `Conv#12` if others have that name too."""
     counts = model.count_node_names()
-    return [node.label if counts[node.name] <= 1 else node.numbered for node in nodes]
+    return [node.label if counts[node.name] <= 1 else node.id_label for node in nodes]
 
 
-def pair_up(reference: Sequence[Value], candidate: Sequence[Value]) -> dict[Value, Value]:
+def pair_by_name_or_position(reference: Sequence[Value], candidate: Sequence[Value]) -> dict[Value, Value]:
     """Map the candidate's values to the reference's, in the candidate's order.
 
     They are paired by name, and the rest by position if as many are left on each side.
@@ -100,12 +100,12 @@ def suggestion(pattern: str, names: Collection[str]) -> str:
     containing = sorted((name for name in names if fragment in name.lower()), key=len)
     if len(containing) > 3:
         glob = f"*{pattern.strip('*')}*"
-        return f". The glob '{glob}' would match {quoted(containing, 2)}"
+        return f". The glob '{glob}' would match {quote_names(containing, 2)}"
     similar = containing or _close_matches(pattern, names)
     if similar:
-        return f". Did you mean {quoted(similar)}?"
+        return f". Did you mean {quote_names(similar)}?"
     if names:
-        return f". The model has {quoted(names, 8)}"
+        return f". The model has {quote_names(names, 8)}"
     return ""
 
 

@@ -12,14 +12,14 @@ def reason(error: Exception) -> str:
     return (getattr(error, "strerror", None) or str(error)).lower()
 
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+MALFORMED_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 """The errors raised by walking a parsed file, such as JSON, that is not laid out as expected."""
-UNREADABLE = (*MALFORMED, OSError, EOFError, RuntimeError)
-"""`MALFORMED`, and the errors that numpy, h5py and zipfile raise for a damaged binary file."""
+UNREADABLE_ERRORS = (*MALFORMED_ERRORS, OSError, EOFError, RuntimeError)
+"""`MALFORMED_ERRORS`, and the errors that numpy, h5py and zipfile raise for a damaged binary file."""
 
 
 def describe_malformed(error: Exception) -> str:
-    """Describe a `MALFORMED` or `UNREADABLE` error in words that make sense to the file's owner."""
+    """Describe one of the errors above in words that make sense to the file's owner."""
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     if isinstance(error, KeyError):
@@ -27,10 +27,10 @@ def describe_malformed(error: Exception) -> str:
     return str(error)
 
 
-def quoted(names: Iterable[str], most: int = 5) -> str:
-    """List the first `most` names in quotes, and count the rest: `'a', 'b' and 3 more`."""
+def quote_names(names: Iterable[str], limit: int = 5) -> str:
+    """List the first `limit` names in quotes, and count the rest: `'a', 'b' and 3 more`."""
     all_names = list(names)
-    text = ", ".join(f"'{name}'" for name in all_names[:most])
-    if len(all_names) > most:
-        text += f" and {len(all_names) - most:,} more"
+    text = ", ".join(f"'{name}'" for name in all_names[:limit])
+    if len(all_names) > limit:
+        text += f" and {len(all_names) - limit:,} more"
     return text

@@ -46,7 +46,7 @@ def check_distinct(outputs: Mapping[str, str | None]) -> None:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def atomic_write(path: str) -> Iterator[BinaryIO]:
     """Open a temporary file, which replaces `path` only if the block ends without an error."""
     folder = os.path.dirname(path) or "."
     temporary = os.path.join(folder, f".opscope-{os.urandom(6).hex()}.partial")
@@ -74,7 +74,7 @@ def write_together(contents: Iterable[tuple[str, Iterable[bytes | memoryview]]])
     """
     with ExitStack() as files:
         for path, chunks in contents:
-            file = files.enter_context(replacing(path))
+            file = files.enter_context(atomic_write(path))
             file.writelines(chunks)
             file.flush()
 

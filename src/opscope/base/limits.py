@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from opscope.base.errors import OpscopeError
 
-MOST_NODES = 2_000_000
+MAX_NODES = 2_000_000
 """The limit on the nodes of one model."""
-MOST_COPIED_NODES = 500_000
+MAX_COPIED_NODES = 500_000
 """The limit on the nodes that are copied for function calls.
 
 A few functions that each call the next twice would otherwise expand without end.
 """
-DEEPEST_CALL = 60
+MAX_CALL_DEPTH = 60
 """The limit on how deeply function calls nest."""
 _MAX_ELEMENTS = 1 << 40
 _MAX_RANK = 64
@@ -24,8 +24,8 @@ _MAX_EXPANSION_RATIO = 100
 
 def check_node_count(count: int) -> None:
     """Raise an error if a model with this many nodes is too large."""
-    if count > MOST_NODES:
-        raise OpscopeError(f"the model has more than {MOST_NODES:,} nodes, which is opscope's limit")
+    if count > MAX_NODES:
+        raise OpscopeError(f"the model has more than {MAX_NODES:,} nodes, which is opscope's limit")
 
 
 def checked_shape(dims: Iterable[int], name: str) -> tuple[int, ...]:

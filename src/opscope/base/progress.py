@@ -8,5 +8,5 @@ Warn = Callable[[str], None]
 """Called with the text of each warning."""
 
 
-def silently(task: str, done: int, total: int) -> None:
+def no_progress(task: str, done: int, total: int) -> None:
     """A `Progress` callback that reports nothing."""

@@ -10,7 +10,7 @@ from opscope.cli.options import common, reading, running
 from opscope.cli.options.common import MANY
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.tools.inputs import input_source
-from opscope.tools.run.api import run_model
+from opscope.tools.run.method import run_model
 from opscope.tools.run.text import report_lines
 
 ACTIVITY = "Running"
@@ -57,7 +57,7 @@ def execute(arguments: Namespace) -> int:
     result = run_model(
         model,
         source=input_source(model, inputs=(), **running.input_keywords(arguments, model)),
-        settings=BackendOptions(backend=arguments.backend, **running.onnxruntime_keywords(arguments)),
+        options=BackendOptions(backend=arguments.backend, **running.onnxruntime_keywords(arguments)),
         outputs=arguments.outputs,
         scope=arguments.scope,
         save_inputs=arguments.save_inputs,

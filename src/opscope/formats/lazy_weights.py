@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class FetchedWeight(Weight):
+class LazyWeight(Weight):
     """A weight that calls `fetch` for its elements each time they are read. That gives flat arrays."""
 
     __slots__ = ("_fetch",)
@@ -48,20 +48,20 @@ def raw_weight(
             yield elements
             remaining -= len(elements)
 
-    weight = FetchedWeight(name, dtype, shape, fetch)
+    weight = LazyWeight(name, dtype, shape, fetch)
     return weight
 
 
-def absent_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weight:
+def missing_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weight:
     """A weight with a type but no values. Reading it raises an error with `why` as its message."""
 
     def fetch() -> Iterator[NDArray[Any]]:
         raise OpscopeError(why)
 
-    return FetchedWeight(name, dtype, shape, fetch)
+    return LazyWeight(name, dtype, shape, fetch)
 
 
-def listed_weight(name: str, dtype: str, shape: Iterable[int], elements: Iterable[Any]) -> Weight:
+def weight_from_list(name: str, dtype: str, shape: Iterable[int], elements: Iterable[Any]) -> Weight:
     """A weight whose elements are Python numbers, in row-major order."""
     numbers = list(elements)
 
@@ -75,4 +75,4 @@ def listed_weight(name: str, dtype: str, shape: Iterable[int], elements: Iterabl
         except (OverflowError, ValueError) as error:
             raise OpscopeError(f"'{name}' does not hold {dtype} values: {error}") from None
 
-    return FetchedWeight(name, dtype, shape, fetch)
+    return LazyWeight(name, dtype, shape, fetch)

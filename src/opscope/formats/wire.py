@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from opscope.base.errors import OpscopeError
-from opscope.base.limits import MOST_NODES
+from opscope.base.limits import MAX_NODES
 
 VARINT, FIXED64, LENGTH, GROUP_START, GROUP_END, FIXED32 = range(6)
 """The wire types. A field's tag has its wire type in the lowest three bits, and its number above those."""
@@ -17,7 +17,7 @@ Field = tuple[int, int, int, int, int]
 _WINDOW_BYTES = 1 << 16
 _MAX_HEADER_BYTES = 20
 """A tag and a length, which are varints of up to ten bytes each."""
-_MAX_SKIPPED_FIELDS = 3 * MOST_NODES
+_MAX_SKIPPED_FIELDS = 3 * MAX_NODES
 
 
 class WireError(Exception):

@@ -35,6 +35,9 @@ _ML_DTYPES_BITS = {
 BITS = _NUMPY_BITS | _ML_DTYPES_BITS
 """Stored bits per element. Strings have no fixed size and are not listed."""
 
+MAX_FINITE_16_BIT = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
+"""The largest finite number of each 16-bit float type."""
+
 
 def packed_bytes(dtype: str | None, count: int) -> int | None:
     """The bytes that `count` elements take, packed, or None if the type has no fixed size."""

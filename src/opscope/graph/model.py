@@ -68,7 +68,7 @@ class Node:
     subgraphs: Sequence[Graph] = ()
     captures: Sequence[Value] = ()
     """Values from outside the node that its subgraphs read, at any depth."""
-    after: Sequence[Node] = ()
+    control_inputs: Sequence[Node] = ()
     """Control edges: nodes that must run first though no value flows."""
     callee: Graph | None = None
     """The function that the node calls."""
@@ -76,10 +76,10 @@ class Node:
     @property
     def label(self) -> str:
         """What reports call the node: its name, or `Conv#12` if it has none."""
-        return self.name or self.numbered
+        return self.name or self.id_label
 
     @property
-    def numbered(self) -> str:
+    def id_label(self) -> str:
         """The operator and the id, as in `Conv#12`. This selects the node whatever its name is."""
         return f"{self.op}#{self.id}"
 
@@ -173,8 +173,8 @@ class Model:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Rows by title, such as an engine's optimization profiles."""
     overlays: list[Overlay] = field(default_factory=list)
-    unknown: frozenset[Literal["ends", "nodes", "weights"]] = frozenset()
-    """The lists that are empty only because the file does not reveal them. `ends` are inputs and outputs."""
+    unknown: frozenset[Literal["inputs_and_outputs", "nodes", "weights"]] = frozenset()
+    """The lists that are empty only because the file does not reveal them."""
     warnings: list[str] = field(default_factory=list)
     origin: Any = None
     """The format's own record of the model."""
@@ -233,9 +233,9 @@ class Types:
     """Inferred types, kept beside the model so that inference never changes it."""
 
     inferred: dict[Value, ValueType] = field(default_factory=dict)
-    trips: dict[Node, Dim] = field(default_factory=dict)
+    trip_counts: dict[Node, Dim] = field(default_factory=dict)
     """How often each loop runs its body."""
-    taken: dict[Node, Graph] = field(default_factory=dict)
+    taken_branches: dict[Node, Graph] = field(default_factory=dict)
     """The branch that runs, where the shapes decide it."""
     conflicts: list[tuple[Node, str]] = field(default_factory=list)
     """Nodes whose operands do not fit together, or whose result is not what the file declares."""

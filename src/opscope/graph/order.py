@@ -12,7 +12,7 @@ def dependencies(node: Node) -> Iterator[Node]:
     for value in node.reads():
         if value.producer is not None and value.graph is node.graph:
             yield value.producer
-    yield from node.after
+    yield from node.control_inputs
 
 
 def dependency_order(

@@ -128,7 +128,7 @@ class Node:
     def label(self) -> str:
         """What reports call the node and `extract` takes: its name, or `Conv#12` if that is not unique."""
         if self._wrappers.name_counts[self.name] > 1:
-            return self._node.numbered
+            return self._node.id_label
         return self._node.label
 
     @property

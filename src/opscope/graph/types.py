@@ -101,7 +101,7 @@ def tuple_type(parts: Iterable[ValueType]) -> ValueType:
     return ValueType(kind="tuple", parts=members)
 
 
-def is_invented(dim: Dim) -> bool:
+def is_generated_symbol(dim: Dim) -> bool:
     """Whether a dimension is a symbol that a tool made up for a size that it could not infer.
 
     onnx makes up names such as `unk__12`, and exporters such as `Concaty_dim_0`.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing_nodes
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.model import Model, Node, Types, Value
-from opscope.graph.types import UNKNOWN, ValueType, fill_unknown, is_invented
+from opscope.graph.types import UNKNOWN, ValueType, fill_unknown, is_generated_symbol
 
 Probe = Callable[[list[Value]], Mapping[Value, ValueType]]
 """Runs the model and returns these values' types, with only those sizes that hold for every run."""
@@ -83,7 +83,7 @@ class _BoundaryFinder:
         with_invented_dims = [
             value
             for value in self._values
-            if value not in self._user_types and any(map(is_invented, self._types[value].shape or ()))
+            if value not in self._user_types and any(map(is_generated_symbol, self._types[value].shape or ()))
         ]
         inferred = _infer_upstream(self._model, [*wanted, *with_invented_dims], fixed={})
 
@@ -139,13 +139,15 @@ class _BoundaryFinder:
         untyped_names = [value.name for value in self._cut.inputs if self._types[value].name is None]
         if untyped_names:
             raise OpscopeError(
-                f"the type of {quoted(untyped_names)} is not known{run_failure}. "
+                f"the type of {quote_names(untyped_names)} is not known"
+                f"{run_failure}. "
                 f"State it: `inputs='{untyped_names[0]}:[SIZES]:DTYPE'`"
             )
         if incomplete := self._incomplete_values():
             self._origins |= dict.fromkeys(incomplete, "unknown")
             self._warnings.append(
-                f"the full type of {quoted(value.name for value in incomplete)} is not known{run_failure}. "
+                f"the full type of {quote_names(value.name for value in incomplete)} is not known"
+                f"{run_failure}. "
                 "onnx's checker will object; NAME:SHAPE:DTYPE states a type"
             )
 

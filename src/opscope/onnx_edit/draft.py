@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from opscope.analysis.cuts import Cut, enclosing
+from opscope.analysis.cuts import Cut, enclosing_graphs
 from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
 from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
@@ -55,7 +55,7 @@ def draft_model(
     model: Model,
     cut: Cut,
     types: Mapping[Value, ValueType],
-    describe_inner: bool = True,
+    keep_value_info: bool = True,
     names: Names | None = None,
 ) -> Draft:
     """Build the model that consists of a cut, with the functions and opsets that it needs.
@@ -70,7 +70,7 @@ def draft_model(
     draft = Draft(ModelProto(), names or Names())
     draft.names.name_cut(cut)
     copy_fields(model.origin, draft.proto, skip=("graph", "opset_import", "functions", "training_info"))
-    copier = _Copier(model, draft, describe_inner)
+    copier = _Copier(model, draft, keep_value_info)
     copier.copy_main_graph(cut, types)
     for function in _reachable_functions(model, copier.called_functions):
         draft.names.name_function(function)
@@ -94,12 +94,12 @@ def _reachable_functions(model: Model, called: set[Graph]) -> list[Graph]:
 class _Copier:
     """Copies graphs from a model into a draft, and notes the functions and domains that their nodes use."""
 
-    def __init__(self, model: Model, draft: Draft, describe_inner: bool) -> None:
+    def __init__(self, model: Model, draft: Draft, keep_value_info: bool) -> None:
         self.called_functions: set[Graph] = set()
         self._model = model
         self._draft = draft
         self._names = draft.names
-        self._describe_inner = describe_inner
+        self._describe_inner = keep_value_info
         self._domains: set[str] = set()
         self._value_infos: dict[Graph, dict[str, Proto]] = {}
 
@@ -193,7 +193,7 @@ class _Copier:
         else:
             copy_fields(origin, target, skip=("attribute", "input", "output"))
             subgraphs = {graph.name: graph for graph in node.subgraphs}
-            in_function = enclosing(node.graph)[-1] is not self._model.graph
+            in_function = enclosing_graphs(node.graph)[-1] is not self._model.graph
             inline_only = in_function or node.op != "Constant"
             for attribute in origin.attribute:
                 self._copy_attribute(attribute, target.attribute.add(), subgraphs, inline_only)

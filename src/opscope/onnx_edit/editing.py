@@ -181,7 +181,7 @@ def rename_tensors(graph: Proto, name_for: Callable[[str], str]) -> None:
             node.output[:] = [name_for(name) if name else "" for name in node.output]
 
 
-def restate_shapes(graph: Proto, outputs: Mapping[str, Shape | None]) -> None:
+def set_output_shapes(graph: Proto, outputs: Mapping[str, Shape | None]) -> None:
     """Set the declared shapes of the named outputs, and drop the declarations of all inner tensors."""
     del graph.value_info[:]
     for info in graph.output:

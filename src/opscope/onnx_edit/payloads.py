@@ -14,7 +14,7 @@ from opscope.graph.dtypes import BITS
 from opscope.onnx_edit.draft import DATA_FIELDS, MIN_EXTERNAL_BYTES, Draft
 
 _MARK = skeleton.MARK.encode()
-_CHILD_KINDS = {**skeleton.HOLDERS, "tensor": {skeleton.EXTERNAL_DATA: "mark"}}
+_CHILD_KINDS = {**skeleton.CHILD_KINDS, "tensor": {skeleton.EXTERNAL_DATA: "mark"}}
 """For each kind of message, the numbers of the fields that can lead to a mark, and what those hold."""
 
 

@@ -11,6 +11,7 @@ from collections.abc import Container, Mapping
 from opscope.formats.onnx.attributes import FLOAT
 from opscope.formats.onnx.schema import Proto, is_function
 from opscope.formats.onnx.types import CODES
+from opscope.graph.dtypes import MAX_FINITE_16_BIT
 from opscope.onnx_edit.editing import (
     FIRST_OPSET_WITH_WHERE,
     cast_node,
@@ -23,9 +24,7 @@ from opscope.onnx_edit.editing import (
     scalar_node,
 )
 
-LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
-"""The largest finite number of each 16-bit float type."""
-NARROW_CODES = frozenset(CODES[dtype] for dtype in LARGEST)
+NARROW_CODES = frozenset(CODES[dtype] for dtype in MAX_FINITE_16_BIT)
 """ONNX's `data_type` numbers for the 16-bit float types."""
 
 _FLOAT32_CODE = CODES["float32"]
@@ -35,7 +34,7 @@ _VELTKAMP_FACTOR = 2.0 ** (53 - 8) + 1
 """Splits float64's 53 significant bits after the 8 that bfloat16 has."""
 
 
-def widen(model: Proto) -> None:
+def widen_to_float32(model: Proto) -> None:
     """Turn every 16-bit float tensor into a float32 one. The model's inputs keep their type, and are cast."""
     initializer_names = {tensor.name for tensor in initializers_of(model.graph)}
     narrow_inputs = [
@@ -67,7 +66,7 @@ def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[
         dtype = dtypes[target]
         nodes = []
         if target in constants:
-            nodes = _clip_nodes(source, LARGEST[dtype], opset)
+            nodes = _clip_nodes(source, MAX_FINITE_16_BIT[dtype], opset)
             source = nodes[-1].output[0]
         if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
             return nodes + _emulate_bfloat16(source, target, opset)

@@ -32,7 +32,7 @@ _SMALL_TENSOR_ALIGNMENT = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class SavedFiles:
     """The files that `save_draft` wrote, and their sizes in bytes."""
 
     path: str
@@ -67,7 +67,7 @@ class _DataFile:
         return external_fields(os.path.basename(self.path), offset, len(raw))
 
 
-def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Sequence[str]) -> Saved:
+def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Sequence[str]) -> SavedFiles:
     """Write the model to a file.
 
     Args:
@@ -85,10 +85,10 @@ def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Seq
         raise OpscopeError(f"cannot write {path}: what must stay inside the model file exceeds 2 GB")
     if not data_file.pieces:
         write_together([(path, stream(pieces))])
-        return Saved(path, size, data_path=None, data_size=0)
+        return SavedFiles(path, size, data_path=None, data_size=0)
     check_output(data_file.path, force, inputs)
     write_together([(path, stream(pieces)), (data_file.path, stream(data_file.pieces))])
-    return Saved(path, size, data_file.path, data_file.size)
+    return SavedFiles(path, size, data_file.path, data_file.size)
 
 
 def _serialize_for_file(draft: Draft, data_file: _DataFile, external: bool) -> list[Piece]:

@@ -1,7 +1,6 @@
 """Building a model in which some tensors are computed by the nodes of another model.
 
-The host is the model that is changed, and the donor is the one that the nodes come from. In `blame`'s
-repair they are the candidate and the reference.
+The candidate is the model that is changed, and the reference is the one that the nodes come from.
 """
 
 from __future__ import annotations
@@ -28,141 +27,157 @@ from opscope.onnx_edit.editing import (
 from opscope.onnx_edit.saving import marked_tensors, to_model_proto
 
 _MIN_IR_VERSION = 4
-"""Before this version every initializer had to be an input too, and the donor's are not made inputs."""
+"""Before this version every initializer had to be an input too, and the reference's are not made inputs."""
 
 
 @dataclass(frozen=True, slots=True)
-class Seam:
-    """A tensor of the host and its counterpart in the donor, at which the two models can be joined."""
+class TensorPair:
+    """A tensor of the candidate and its counterpart in the reference, where the two can be joined."""
 
-    host: Value
-    donor: Value
-    host_dtype: str | None
-    donor_dtype: str | None
-    coding: tuple[float, float] | None = None
-    """The scale and zero point, if the host's tensor is quantized."""
+    candidate: Value
+    reference: Value
+    candidate_dtype: str | None
+    reference_dtype: str | None
+    quantization: tuple[float, float] | None = None
+    """The scale and zero point, if the candidate's tensor is quantized."""
 
 
-def splice(host: Model, donor: Model, results: list[Seam], sources: Mapping[Value, Seam]) -> Draft:
-    """Build the host model with some of its tensors computed by the donor's nodes.
+def splice(
+    candidate: Model, reference: Model, results: list[TensorPair], sources: Mapping[Value, TensorPair]
+) -> Draft:
+    """Build the candidate model with some of its tensors computed by the reference's nodes.
 
     Args:
-        host: The model to change.
-        donor: The model to take nodes from.
-        results: The tensors that the donor's nodes compute.
-        sources: The tensors that those nodes can read from the host, by the donor's value.
+        candidate: The model to change.
+        reference: The model to take nodes from.
+        results: The tensors that the reference's nodes compute.
+        sources: The tensors that those nodes can read from the candidate, by the reference's value.
     """
-    host_cut, donor_cut, donor_outputs = _find_cuts(host, results, sources)
-    donor_inputs = [sources[value] for value in donor_cut.inputs]
+    candidate_cut, reference_cut, reference_outputs = _find_cuts(candidate, results, sources)
+    reference_inputs = [sources[value] for value in reference_cut.inputs]
 
-    host_types = {value: value.type for value in (*host_cut.inputs, *host_cut.outputs, *host_cut.weights)}
-    host_draft = draft_model(host, host_cut, host_types)
-    donor_types = {value: value.type for value in donor_cut.weights}
-    donor_types |= {seam.donor: ValueType(seam.donor_dtype) for seam in (*donor_outputs, *donor_inputs)}
-    donor_draft = draft_model(donor, donor_cut, donor_types)
-    _convert_opset(donor_draft, opset_of(host_draft.proto))
+    candidate_types = {
+        value: value.type for value in (*candidate_cut.inputs, *candidate_cut.outputs, *candidate_cut.weights)
+    }
+    candidate_draft = draft_model(candidate, candidate_cut, candidate_types)
+    reference_types = {value: value.type for value in reference_cut.weights}
+    reference_types |= {
+        pair.reference: ValueType(pair.reference_dtype) for pair in (*reference_outputs, *reference_inputs)
+    }
+    reference_draft = draft_model(reference, reference_cut, reference_types)
+    _convert_opset(reference_draft, opset_of(candidate_draft.proto))
 
-    # The inputs and outputs that the host's cut has at the seams become inner tensors again.
-    graph = host_draft.proto.graph
-    del graph.input[len(host.graph.inputs) : len(host_cut.inputs)]
-    del graph.output[len(set(host.graph.outputs)) :]
+    # The inputs and outputs that the candidate's cut has at the joins become inner tensors again.
+    graph = candidate_draft.proto.graph
+    del graph.input[len(candidate.graph.inputs) : len(candidate_cut.inputs)]
+    del graph.output[len(set(candidate.graph.outputs)) :]
 
-    _connect(host_draft, donor_draft, donor_inputs, donor_outputs)
-    _merge_weights(host_draft, donor_draft)
-    _merge_models(host_draft.proto, donor_draft.proto)
+    _connect(candidate_draft, reference_draft, reference_inputs, reference_outputs)
+    _merge_weights(candidate_draft, reference_draft)
+    _merge_models(candidate_draft.proto, reference_draft.proto)
     _sort_nodes(graph)
-    return host_draft
+    return candidate_draft
 
 
 def _find_cuts(
-    host: Model, results: list[Seam], sources: Mapping[Value, Seam]
-) -> tuple[Cut, Cut, list[Seam]]:
-    """The part of the host that stays, the part of the donor that is needed, and the results that are read.
+    candidate: Model, results: list[TensorPair], sources: Mapping[Value, TensorPair]
+) -> tuple[Cut, Cut, list[TensorPair]]:
+    """The candidate's part that stays, the reference's part that is needed, and the results that are read.
 
-    What the donor's part reads must be computed by the host's, which may then read more of `results`. So
-    both grow until they suffice for each other.
+    What the reference's part reads must be computed by the candidate's, which may then read more of
+    `results`. So both grow until they suffice for each other.
     """
-    replaced = {seam.host: seam for seam in results}
-    outputs = list(dict.fromkeys(host.graph.outputs))
+    replaced = {pair.candidate: pair for pair in results}
+    outputs = list(dict.fromkeys(candidate.graph.outputs))
     while True:
-        host_cut = cut_between(replaced, outputs)
-        used_results = [replaced[value] for value in host_cut.inputs if value in replaced]
-        donor_cut = cut_between(sources, [seam.donor for seam in used_results])
-        for value in donor_cut.inputs:
+        candidate_cut = cut_between(replaced, outputs)
+        used_results = [replaced[value] for value in candidate_cut.inputs if value in replaced]
+        reference_cut = cut_between(sources, [pair.reference for pair in used_results])
+        for value in reference_cut.inputs:
             if value not in sources:
                 raise OpscopeError(
                     f"the reference's nodes need its input '{value.name}', which the candidate lacks"
                 )
-        read_by_donor = [sources[value].host for value in donor_cut.inputs]
-        missing_outputs = [value for value in read_by_donor if value not in outputs]
+        read_by_reference = [sources[value].candidate for value in reference_cut.inputs]
+        missing_outputs = [value for value in read_by_reference if value not in outputs]
         if not missing_outputs:
             break
         outputs += missing_outputs
-    inputs = [*host.graph.inputs, *(seam.host for seam in used_results)]
-    return Cut(host_cut.nodes, inputs, host_cut.outputs, host_cut.weights), donor_cut, used_results
+    inputs = [*candidate.graph.inputs, *(pair.candidate for pair in used_results)]
+    return (
+        Cut(candidate_cut.nodes, inputs, candidate_cut.outputs, candidate_cut.weights),
+        reference_cut,
+        used_results,
+    )
 
 
-def _connect(host: Draft, donor: Draft, donor_inputs: list[Seam], donor_outputs: list[Seam]) -> None:
-    """Rename the donor's tensors to fit in with the host's, and add conversions where the types differ."""
+def _connect(
+    candidate: Draft,
+    reference: Draft,
+    reference_inputs: list[TensorPair],
+    reference_outputs: list[TensorPair],
+) -> None:
+    """Rename the reference's tensors to fit the candidate's, and add conversions where types differ."""
     prefix = "restored/"
-    while any(name.startswith(prefix) for name in host.names.written.values()):
+    while any(name.startswith(prefix) for name in candidate.names.written.values()):
         prefix += "again/"
-    # Where a seam needs no conversion, the donor's nodes use the host's tensor itself.
+    # Where a pair needs no conversion, the reference's nodes use the candidate's tensor itself.
     shared_names = {
-        donor.names.read[seam.donor]: host.names.read[seam.host]
-        for seam in (*donor_outputs, *donor_inputs)
-        if seam.host_dtype == seam.donor_dtype
+        reference.names.read[pair.reference]: candidate.names.read[pair.candidate]
+        for pair in (*reference_outputs, *reference_inputs)
+        if pair.candidate_dtype == pair.reference_dtype
     }
 
     def new_name(name: str) -> str:
         return shared_names.get(name, prefix + name)
 
-    rename_tensors(donor.proto.graph, new_name)
-    nodes = host.proto.graph.node
-    for seam in donor_inputs:
-        source, target = host.names.read[seam.host], new_name(donor.names.read[seam.donor])
-        nodes.extend(_conversion_nodes(seam, source, target, "DequantizeLinear", seam.donor_dtype))
-    for seam in donor_outputs:
-        source, target = new_name(donor.names.read[seam.donor]), host.names.read[seam.host]
-        nodes.extend(_conversion_nodes(seam, source, target, "QuantizeLinear", seam.host_dtype))
+    rename_tensors(reference.proto.graph, new_name)
+    nodes = candidate.proto.graph.node
+    for pair in reference_inputs:
+        source, target = candidate.names.read[pair.candidate], new_name(reference.names.read[pair.reference])
+        nodes.extend(_conversion_nodes(pair, source, target, "DequantizeLinear", pair.reference_dtype))
+    for pair in reference_outputs:
+        source, target = new_name(reference.names.read[pair.reference]), candidate.names.read[pair.candidate]
+        nodes.extend(_conversion_nodes(pair, source, target, "QuantizeLinear", pair.candidate_dtype))
 
 
 def _conversion_nodes(
-    seam: Seam, source: str, target: str, quantization_op: str, target_dtype: str | None
+    pair: TensorPair, source: str, target: str, quantization_op: str, target_dtype: str | None
 ) -> list[Proto]:
-    """The nodes that take a tensor across a seam. `quantization_op` does so if the host's is quantized."""
+    """The nodes that convert one tensor of a pair to the other. `quantization_op` is for integer codes."""
     if source == target:
         return []
-    if seam.coding and seam.host_dtype:
-        scale, zero_point = seam.coding
+    if pair.quantization and pair.candidate_dtype:
+        scale, zero_point = pair.quantization
         scale_name, zero_point_name = f"{target}/scale", f"{target}/zero_point"
         return [
             scalar_node(scale, scale_name),
-            scalar_node(zero_point, zero_point_name, seam.host_dtype),
+            scalar_node(zero_point, zero_point_name, pair.candidate_dtype),
             new_node(quantization_op, [source, scale_name, zero_point_name], target),
         ]
-    if target_dtype is None or seam.host_dtype == seam.donor_dtype:
+    if target_dtype is None or pair.candidate_dtype == pair.reference_dtype:
         return [new_node("Identity", [source], target)]
     return [cast_node(source, target, target_dtype)]
 
 
-def _convert_opset(donor: Draft, opset: int) -> None:
-    """Convert the donor's nodes to the host's opset, unless they mean the same in both."""
-    donor_opset = opset_of(donor.proto)
-    if donor_opset == opset or _has_same_schemas(donor.proto, donor_opset, opset):
+def _convert_opset(reference: Draft, opset: int) -> None:
+    """Convert the reference's nodes to the candidate's opset, unless they mean the same in both."""
+    reference_opset = opset_of(reference.proto)
+    if reference_opset == opset or _has_same_schemas(reference.proto, reference_opset, opset):
         return
     import onnx.version_converter
 
     try:
-        converted = onnx.version_converter.convert_version(to_model_proto(donor), opset)
+        converted = onnx.version_converter.convert_version(to_model_proto(reference), opset)
     except Exception as error:  # its errors share no base class
         raise OpscopeError(
-            f"the reference's nodes cannot go from opset {donor_opset} to the candidate's {opset}: {error}"
+            f"the reference's nodes cannot go from opset {reference_opset} "
+            f"to the candidate's {opset}: {error}"
         ) from None
     # The converted model has all its weights inline, and no marks.
-    donor.proto = ModelProto.FromString(converted.SerializeToString())
-    donor.weights = []
-    donor.inline_only = set()
+    reference.proto = ModelProto.FromString(converted.SerializeToString())
+    reference.weights = []
+    reference.inline_only = set()
 
 
 def _has_same_schemas(model: Proto, first_opset: int, second_opset: int) -> bool:
@@ -180,40 +195,42 @@ def _has_same_schemas(model: Proto, first_opset: int, second_opset: int) -> bool
         return False
 
 
-def _merge_weights(host: Draft, donor: Draft) -> None:
-    """Append the donor's weights to the host's, and renumber the donor's marks to match."""
-    offset = len(host.weights)
-    if donor.weights:
-        for tensor in marked_tensors(donor.proto):
+def _merge_weights(candidate: Draft, reference: Draft) -> None:
+    """Append the reference's weights to the candidate's, and renumber the reference's marks to match."""
+    offset = len(candidate.weights)
+    if reference.weights:
+        for tensor in marked_tensors(reference.proto):
             mark = tensor.external_data[-1]
             mark.value = str(int(mark.value) + offset)
-    host.inline_only |= {index + offset for index in donor.inline_only}
-    host.weights += donor.weights
+    candidate.inline_only |= {index + offset for index in reference.inline_only}
+    candidate.weights += reference.weights
 
 
-def _merge_models(host: Proto, donor: Proto) -> None:
-    """Add the donor's nodes, initializers, functions and opset imports to the host."""
-    host_node_names = {node.name for node in host.graph.node}
-    for node in donor.graph.node:
-        while node.name and node.name in host_node_names:
+def _merge_models(candidate: Proto, reference: Proto) -> None:
+    """Add the reference's nodes, initializers, functions and opset imports to the candidate."""
+    candidate_node_names = {node.name for node in candidate.graph.node}
+    for node in reference.graph.node:
+        while node.name and node.name in candidate_node_names:
             node.name += "/restored"
-    host.graph.node.extend(donor.graph.node)
-    host.graph.initializer.extend(donor.graph.initializer)
-    host.graph.sparse_initializer.extend(donor.graph.sparse_initializer)
+    candidate.graph.node.extend(reference.graph.node)
+    candidate.graph.initializer.extend(reference.graph.initializer)
+    candidate.graph.sparse_initializer.extend(reference.graph.sparse_initializer)
 
-    host_functions = {_function_id(function): function for function in host.functions}
-    for function in donor.functions:
-        existing = host_functions.get(_function_id(function))
+    candidate_functions = {_function_id(function): function for function in candidate.functions}
+    for function in reference.functions:
+        existing = candidate_functions.get(_function_id(function))
         if existing is None:
-            host.functions.append(function)
+            candidate.functions.append(function)
         elif existing != function:
             raise OpscopeError(
                 f"the models define the function {function.name} differently, so one cannot hold both"
             )
 
-    host_domains = {opset.domain for opset in host.opset_import} | {"", "ai.onnx"}
-    host.opset_import.extend(opset for opset in donor.opset_import if opset.domain not in host_domains)
-    host.ir_version = max(host.ir_version, donor.ir_version, _MIN_IR_VERSION)
+    candidate_domains = {opset.domain for opset in candidate.opset_import} | {"", "ai.onnx"}
+    candidate.opset_import.extend(
+        opset for opset in reference.opset_import if opset.domain not in candidate_domains
+    )
+    candidate.ir_version = max(candidate.ir_version, reference.ir_version, _MIN_IR_VERSION)
 
 
 def _function_id(function: Proto) -> tuple[str, str, str]:

@@ -17,19 +17,19 @@ def title_of(key: str) -> str:
     return key[:1].upper() + key[1:].replace("_", " ")
 
 
-def table_lines(title: str, rows: list[dict[str, Any]], style: Style, most: int | None) -> Iterator[str]:
-    """One of `Model.tables` under its heading, or nothing if it is empty. `most` limits the rows."""
+def table_lines(title: str, rows: list[dict[str, Any]], style: Style, limit: int | None) -> Iterator[str]:
+    """One of `Model.tables` under its heading, or nothing if it is empty. `limit` limits the rows."""
     if not rows:
         return
     yield ""
     yield style.heading(title_of(title))
     cells: list[list[Cell]] = [[(key.replace("_", " "), "dim") for key in rows[0]]]
-    for row in rows[:most]:
+    for row in rows[:limit]:
         cells.append([_cell_text(entry) for entry in row.values()])
     align = "".join(">" if isinstance(entry, int | float) else "<" for entry in rows[0].values())
     yield from style.table(cells, align)
-    if most is not None and len(rows) > most:
-        yield style.hint(f"  … {len(rows) - most:,} more; `show='layers'` lists all")
+    if limit is not None and len(rows) > limit:
+        yield style.hint(f"  … {len(rows) - limit:,} more; `show='layers'` lists all")
 
 
 def _cell_text(entry: Any) -> str:

@@ -85,17 +85,17 @@ class Formulas:
     def __init__(self) -> None:
         self._letters: dict[str, str] = {}
 
-    def write(self, quantity: Quantity, unit: Callable[[float], str], most_terms: int = 3) -> str:
+    def write(self, quantity: Quantity, unit: Callable[[float], str], max_terms: int = 3) -> str:
         """A quantity as the sum of its largest terms, with each coefficient written by `unit`.
 
         An unknown part shows as `?`, so that it is never taken for zero.
         """
         terms = _significant_terms(quantity)
         parts = []
-        for symbols in terms[:most_terms]:
+        for symbols in terms[:max_terms]:
             factors = (unit(quantity.terms[symbols]), self._product_text(symbols))
             parts.append(" × ".join(filter(None, factors)))
-        if len(terms) > most_terms:
+        if len(terms) > max_terms:
             parts.append("…")
         if quantity.unknown:
             parts.append("?")

@@ -20,7 +20,7 @@ def with_module(node: str, module: str) -> str:
     return f"{node}  in {module}"
 
 
-def telling_line(frames: Sequence[str]) -> list[str]:
+def innermost_user_frame(frames: Sequence[str]) -> list[str]:
     """The innermost frame of the model's own code, without its folders. The list is empty if `frames` is.
 
     Frames in `torch.nn` are taken only if there are no others, since every Linear ends in the same line.

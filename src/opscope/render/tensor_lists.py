@@ -38,7 +38,7 @@ def type_text(tensor: TensorInfo) -> str:
 
 
 def tensor_table(
-    tensors: Sequence[TensorInfo], style: Style, most_rows: int | None, lists_all: str
+    tensors: Sequence[TensorInfo], style: Style, max_rows: int | None, how_to_list_all: str
 ) -> Iterator[str]:
     """A table of names, types and shapes.
 
@@ -49,19 +49,19 @@ def tensor_table(
         lists_all: What gives the reader the rows that are left out, such as a flag.
     """
     hidden_count = 0
-    if most_rows is None:
+    if max_rows is None:
         rows = _unfolded_rows(tensors)
     else:
         rows = fold_tensors(tensors)
-        if len(rows) > most_rows + 1:  # one more row takes no more room than the line that would count it
-            hidden_count = sum(count for _, _, count in rows[most_rows:])
-            rows = rows[:most_rows]
+        if len(rows) > max_rows + 1:  # one more row takes no more room than the line that would count it
+            hidden_count = sum(count for _, _, count in rows[max_rows:])
+            rows = rows[:max_rows]
     cells: list[list[Cell]] = [
         [name, (tensor.dtype or "?", "type"), shape_text(tensor)] for name, tensor, _ in rows
     ]
     yield from style.table(cells, "<<<")
     if hidden_count:
-        yield style(f"  … {hidden_count:,} more; {lists_all} lists all", "dim")
+        yield style(f"  … {hidden_count:,} more; {how_to_list_all} lists all", "dim")
 
 
 def fold_tensors(tensors: Sequence[Info]) -> list[tuple[str, Info, int]]:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.graph.dtypes import dtype_of, is_float
-from opscope.onnx_edit.precision import LARGEST
+from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float
 from opscope.runtime.data import Data
 
 Array = NDArray[Any]
@@ -136,7 +135,7 @@ def overflowing_magnitude(data: Data, dtype: str) -> float:
         return 0
     wide = data.astype(np.float32, copy=False)
     largest = float(np.max(np.abs(wide), initial=0, where=(wide > MASK_LIMIT) & (wide < math.inf)))
-    return largest if largest > LARGEST[dtype] else 0
+    return largest if largest > MAX_FINITE_16_BIT[dtype] else 0
 
 
 def _are_float_arrays_of_one_shape(expected: Data, actual: Data) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opscope.analysis.summary.listing import SavedTensor
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Warn
 from opscope.graph.model import Model
 from opscope.graph.types import UNKNOWN
@@ -19,12 +19,14 @@ def saved_tensors(model: Model, path: str, warn: Warn) -> dict[str, SavedTensor]
     model_names = {value.name for graph in model.graphs() for value in graph.values()}
     sample = samples[0] if samples else {}
     if model_names.isdisjoint(sample):
-        raise OpscopeError(f"no tensor in {path} is one of the model's: {quoted(sample, 3) or 'it is empty'}")
+        raise OpscopeError(
+            f"no tensor in {path} is one of the model's: {quote_names(sample, 3) or 'it is empty'}"
+        )
     if len(samples) > 1:
         warn(f"{path} holds {len(samples)} samples; the first is shown")
     unknown_names = [name for name in sample if name not in model_names]
     if unknown_names:
-        warn(f"{path} also holds what the model lacks: {quoted(unknown_names, 3)}")
+        warn(f"{path} also holds what the model lacks: {quote_names(unknown_names, 3)}")
     arrays = {
         name: conform(data, UNKNOWN, name, warn) for name, data in sample.items() if name in model_names
     }

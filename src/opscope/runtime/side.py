@@ -13,9 +13,8 @@ import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between
 from opscope.analysis.roles import Role, find_roles
-from opscope.graph.dtypes import dtype_of, is_float, numpy_dtype
+from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float, numpy_dtype
 from opscope.graph.model import Graph, Model, Node, Value
-from opscope.onnx_edit.precision import LARGEST
 from opscope.runtime.data import Data, KnownValues, known_or_stored
 from opscope.runtime.errors import NodeError, RunError
 from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
@@ -155,7 +154,7 @@ class Side(ABC):
 
     def narrow_type(self, value: Value, computed_as: str | None) -> str | None:
         """The 16-bit float type that the tensor's values are rounded to, if there is one."""
-        return computed_as if computed_as in LARGEST else None
+        return computed_as if computed_as in MAX_FINITE_16_BIT else None
 
     def varies(self, node: Node) -> bool:
         """Whether the node's results depend on the model's inputs."""
@@ -168,7 +167,9 @@ class Side(ABC):
         dtype = dtype or dtype_of(data)
         if is_float(dtype) and (narrow := self.narrow_type(value, dtype)):
             wide = data.astype(np.float32, copy=False)
-            clipped = np.where(np.isinf(wide), wide, wide.clip(-LARGEST[narrow], LARGEST[narrow]))
+            clipped = np.where(
+                np.isinf(wide), wide, wide.clip(-MAX_FINITE_16_BIT[narrow], MAX_FINITE_16_BIT[narrow])
+            )
             data = clipped.astype(numpy_dtype(narrow))
         with np.errstate(all="ignore"):
             return data.astype(numpy_dtype(dtype), copy=False)

@@ -96,7 +96,7 @@ _RULES = (
 _RULE_BY_NAME = {name: rule for rule in _RULES for name in rule.names}
 
 
-def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Decorate a public function, so that a wrong argument is named at once and does not fail deep inside.
 
     Each argument is checked by the rule for its name, if there is one. Its default is always accepted.
@@ -116,7 +116,7 @@ def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     return wrapper
 
 
-def as_list(names: str | Iterable[str] | None) -> list[str]:
+def as_names(names: str | Iterable[str] | None) -> list[str]:
     """One name, several or None, as a list of names."""
     if names is None:
         return []

@@ -1,61 +1,20 @@
-"""`opscope.load`, and what every function takes as a model."""
+"""`opscope.load`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from opscope.base.errors import OpscopeError
 from opscope.formats.format import ReadOptions
 from opscope.formats.registry import read_model, read_options
-from opscope.graph import model as internal
+from opscope.graph.model_like import ModelLike
 from opscope.graph.public import Model
-from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 
 
-# Protocols stand for the frameworks' classes, which may not be installed and are slow to import.
-class ProtobufModel(Protocol):
-    """An `onnx.ModelProto`, or TensorFlow's `GraphDef`, `MetaGraphDef` or `SavedModel`."""
-
-    def SerializeToString(self) -> bytes: ...
-
-
-class TensorRTNetwork(Protocol):
-    """An `INetworkDefinition`."""
-
-    def get_layer(self, index: int, /) -> Any: ...
-
-
-class TensorRTEngine(Protocol):
-    """An `ICudaEngine`."""
-
-    def create_execution_context(self) -> Any: ...
-
-
-class TvmModule(Protocol):
-    """An `IRModule`."""
-
-    def get_global_vars(self) -> Any: ...
-
-
-ModelLike = (
-    Path
-    | bytes
-    | bytearray
-    | memoryview
-    | Model
-    | internal.Model
-    | ProtobufModel
-    | TensorRTNetwork
-    | TensorRTEngine
-    | TvmModule
-    | tuple[Any, ...]
-)
-"""A tuple is a TVM module with its parameters, or a TensorRT network with its builder and parser."""
-
-
-@checked
+@check_arguments
 def load(
     model: ModelLike,
     *,
@@ -103,7 +62,7 @@ def load(
         raise OpscopeError(f"cannot display a model as '{display_as}'. Choose from: tensorrt")
     if isinstance(model, Model) and display_as is None:
         return model
-    libraries, parser_flags = as_paths(plugins), as_list(onnx_flags)
+    libraries, parser_flags = as_paths(plugins), as_names(onnx_flags)
     options = _given_options(
         external_data_dir=external_data_dir,
         ignore_external_data=ignore_external_data,
@@ -117,9 +76,9 @@ def load(
     )
     loaded = read_model(model, model_type, options)
     if display_as is not None:
-        from opscope.runtime.tensorrt.parsing import ParserOptions, as_network
+        from opscope.runtime.tensorrt.parsing import ParserOptions, to_network_model
 
-        return Model(as_network(loaded, ParserOptions(libraries, parser_flags)))
+        return Model(to_network_model(loaded, ParserOptions(libraries, parser_flags)))
     if (libraries or parser_flags) and not loaded.format.startswith("tensorrt"):
         loaded.warnings.append("`plugins=` and `onnx_flags=` are ignored without `display_as='tensorrt'`")
     return Model(loaded)
@@ -133,7 +92,7 @@ def _given_options(**arguments: Any) -> ReadOptions:
         if name not in declared:
             raise TypeError(f"load() got an unexpected keyword argument '{name}'")
         if declared[name].many:
-            value = as_list(value) or None
+            value = as_names(value) or None
         elif isinstance(value, os.PathLike):
             value = os.fspath(value)
         if value is not None and value is not False:

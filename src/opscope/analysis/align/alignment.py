@@ -23,8 +23,8 @@ class Match:
 
     options: list[Value]
     """The likeliest first. There are several where one graph has nodes that the other lacks."""
-    by: Evidence
-    sure: bool
+    evidence: Evidence
+    is_sure: bool
     """Whether the graphs agree around the likeliest option. If not, values should confirm it."""
 
 
@@ -35,9 +35,9 @@ class Alignment:
     Several tensors may stand for one, as before and after a Cast.
     """
 
-    first: ComputeGraph
+    reference: ComputeGraph
     """The reference."""
-    second: ComputeGraph
+    candidate: ComputeGraph
     """The candidate."""
     nodes: dict[Node, Node] = field(default_factory=dict)
     tensors: dict[Value, Match] = field(default_factory=dict)
@@ -75,9 +75,9 @@ def align(
     if reference is candidate:
         return _align_with_itself(reference)
     alignment = Alignment(ComputeGraph(reference), ComputeGraph(candidate))
-    matcher = ConversionMatcher(alignment.first, alignment.second)
+    matcher = ConversionMatcher(alignment.reference, alignment.candidate)
     matcher.match(inputs, outputs)
-    pairs = _step_pairs(alignment.second, matcher)
+    pairs = _step_pairs(alignment.candidate, matcher)
     alignment.nodes = {pair.candidate.node: pair.reference.node for pair in pairs}
     # What a node reads says more than what one writes: a fused Conv gives the result of the reference's Relu.
     _match_operands(alignment, pairs, matcher.value_partners)
@@ -149,15 +149,15 @@ def _match_results(alignment: Alignment, pairs: list[_StepPair]) -> None:
 
     Such a match is not sure if the reference's result is already the unsure match of some operand.
     """
-    doubtful = {match.options[0] for match in alignment.tensors.values() if not match.sure}
+    doubtful = {match.options[0] for match in alignment.tensors.values() if not match.is_sure}
     for reference, candidate, evidence in pairs:
         outputs = list(zip(reference.node.outputs, candidate.node.outputs))
         if reference.node.op != candidate.node.op:  # then only their first outputs mean the same
             outputs = outputs[:1]
         for reference_output, candidate_output in outputs:
             if reference_output and candidate_output:
-                reference_result = alignment.first.result(reference_output)
-                candidate_result = alignment.second.result(candidate_output)
+                reference_result = alignment.reference.result(reference_output)
+                candidate_result = alignment.candidate.result(candidate_output)
                 alignment.add(
                     candidate_result, reference_result, by=evidence, sure=reference_result not in doubtful
                 )
@@ -165,7 +165,7 @@ def _match_results(alignment: Alignment, pairs: list[_StepPair]) -> None:
 
 def _match_fused_by_name(alignment: Alignment) -> None:
     """Match the other results by name. A fused node keeps the name of the last result that it replaces."""
-    reference_by_name = {value.name: value for node in alignment.first.steps for value in node.writes()}
+    reference_by_name = {value.name: value for node in alignment.reference.steps for value in node.writes()}
     agreements = [
         any(option.name == value.name for option in match.options)
         for value, match in alignment.tensors.items()
@@ -173,10 +173,10 @@ def _match_fused_by_name(alignment: Alignment) -> None:
     ]
     if agreements.count(True) < _MIN_TENSOR_NAME_AGREEMENT * len(agreements):
         return
-    for node in alignment.second.steps:
-        for value in map(alignment.second.result, node.writes()):
+    for node in alignment.candidate.steps:
+        for value in map(alignment.candidate.result, node.writes()):
             if value.name in reference_by_name and value not in alignment.tensors:
-                reference_result = alignment.first.result(reference_by_name[value.name])
+                reference_result = alignment.reference.result(reference_by_name[value.name])
                 alignment.add(value, reference_result, by="name", sure=False)
 
 
@@ -192,8 +192,8 @@ def _match_fused_by_weights(alignment: Alignment, sharing_weights: list[tuple[St
     for candidate in sorted(last_reference, key=lambda step: step.node.position):
         last_candidate[last_reference[candidate]] = candidate
     for reference, candidate in last_candidate.items():
-        reference_result = alignment.first.result(reference.node.writes()[0])
-        candidate_result = alignment.second.result(candidate.node.writes()[0])
+        reference_result = alignment.reference.result(reference.node.writes()[0])
+        candidate_result = alignment.candidate.result(candidate.node.writes()[0])
         alignment.add(candidate_result, reference_result, by="structure", sure=False)
 
 
@@ -205,4 +205,4 @@ def _match_outputs(alignment: Alignment, outputs: Mapping[Value, Value]) -> None
         evidence: Evidence = "structure"
         if candidate.name == reference.name:
             evidence = "name"
-        alignment.tensors[candidate] = Match([reference], by=evidence, sure=True)
+        alignment.tensors[candidate] = Match([reference], evidence=evidence, is_sure=True)

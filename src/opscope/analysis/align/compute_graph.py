@@ -34,7 +34,7 @@ class Step:
     """For each operand, the step's result or the graph's input that it is a form of."""
     stored: list[Value] = field(default_factory=list)
     """The other operands: weights and constants."""
-    users: list[Step] = field(default_factory=list)
+    consumers: list[Step] = field(default_factory=list)
     """The steps that read its results.
 
     Those that read only the shape are left out, since exporters and optimizers share them at will.
@@ -150,7 +150,7 @@ class ComputeGraph:
                 producer = self.steps[source.producer]
                 step.producers.append(producer)
                 if step.node.category != "shape":
-                    producer.users.append(step)
+                    producer.consumers.append(step)
 
 
 def step_label(step: Step) -> Hashable:

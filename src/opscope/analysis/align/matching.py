@@ -73,7 +73,7 @@ class ConversionMatcher(Propagator[Step]):
             candidates = self._candidate.consumers(candidate_input)
             self._cross_gap(references, candidates, _downstream)
         for reference, candidate in self._pairs:  # the list grows as gaps are crossed
-            self._cross_gap(reference.users, candidate.users, _downstream)
+            self._cross_gap(reference.consumers, candidate.consumers, _downstream)
             self._cross_gap(reference.producers, candidate.producers, _upstream)
 
     def unpaired_sharing_weights(self) -> list[tuple[Step, Step]]:
@@ -109,9 +109,9 @@ class ConversionMatcher(Propagator[Step]):
     def score(self, reference: Step, candidate: Step) -> float:
         # The reference's sources and users, if the two steps are partners. None where there is no pair yet.
         expected_sources = [self.value_partners.get(source) for source in candidate.sources]
-        expected_users = [self.partners.get(user) for user in candidate.users]
+        expected_users = [self.partners.get(user) for user in candidate.consumers]
         upstream = _overlap(expected_sources, reference.sources)
-        downstream = _overlap(expected_users, reference.users)
+        downstream = _overlap(expected_users, reference.consumers)
 
         conflicts = sum(source is not None and source not in reference.sources for source in expected_sources)
         if not downstream and any(expected_users):
@@ -121,7 +121,7 @@ class ConversionMatcher(Propagator[Step]):
 
         # Agreement on one side is the main evidence, and agreement on both adds a little.
         score = 3 * max(upstream, downstream) + min(upstream, downstream) - 1.5 * conflicts
-        for user, expected in zip(candidate.users, expected_users):
+        for user, expected in zip(candidate.consumers, expected_users):
             if expected is not None and _operand_indices(reference, expected) == _operand_indices(
                 candidate, user
             ):
@@ -272,7 +272,7 @@ def _upstream(step: Step) -> list[Step]:
 
 
 def _downstream(step: Step) -> list[Step]:
-    return step.users
+    return step.consumers
 
 
 def _node_name(graph: ComputeGraph, step: Step) -> str:

@@ -98,11 +98,11 @@ class NeighbourhoodHashes(Generic[V]):
         """Whether the two have equal hashes."""
         return self.of(a, hops) == self.of(b, hops)
 
-    def hops_alike(self, a: V, b: V, most: int) -> int:
-        """For how many hops the two look alike: up to `most` downstream, plus up to `most` upstream."""
+    def hops_alike(self, a: V, b: V, limit: int) -> int:
+        """For how many hops the two look alike: up to `limit` downstream, plus up to `limit` upstream."""
         total = 0
         for direction in (1, -1):
-            for hops in range(1, most + 1):
+            for hops in range(1, limit + 1):
                 if not self.are_alike(a, b, direction * hops):
                     break
                 total += 1

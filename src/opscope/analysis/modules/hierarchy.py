@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from opscope.analysis.cuts import enclosing
+from opscope.analysis.cuts import enclosing_graphs
 from opscope.analysis.modules.scopes import Basis, Scope, common_prefix, find_scopes
 from opscope.analysis.modules.structure import MAX_UNDIVIDED_NODES, divide
 from opscope.analysis.roles import Role, find_roles
@@ -76,7 +76,7 @@ class ModulePaths:
     def of(self, node: Node) -> str:
         """The path of the node's module, in the main graph or in the function that holds the node."""
         if node not in self._paths:
-            outermost = enclosing(node.graph)[-1]
+            outermost = enclosing_graphs(node.graph)[-1]
             self._add(build_hierarchy(outermost))
         return self._paths[node]
 

@@ -38,7 +38,7 @@ class Box:
     """For a stack, which is a group of like blocks or tensors: how many it holds."""
     caption: str = ""
     """The modules that held only this box and were dropped, or `graph` for the group of a nested graph."""
-    is_chore: bool = False
+    is_minor_chain: bool = False
     """Whether it is a group made for a chain of minor steps, such as those that prepare a mask."""
     children: list[Box] = field(default_factory=list)
     call: Node | None = None

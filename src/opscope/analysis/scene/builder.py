@@ -258,7 +258,7 @@ def _add_control_edges(boxes: list[Box]) -> None:
     box_by_node = {box.node: box for box in boxes if box.node and box.kind == "node"}
     control_values: dict[Node, Value] = {}
     for node, box in box_by_node.items():
-        for earlier in node.after:
+        for earlier in node.control_inputs:
             earlier_box = box_by_node.get(earlier)
             if earlier_box is None:
                 continue

@@ -116,7 +116,7 @@ class _ScreenFiller:
 
         That stack opens into one of its blocks and the rest. Other stacks say more when they are closed.
         """
-        modules = [group for group in self._closed if group.repeats == 1 and not group.is_chore]
+        modules = [group for group in self._closed if group.repeats == 1 and not group.is_minor_chain]
         for group in self._closed:
             is_tall_stack = group.repeats > 3 and len(group.shown()) == 2
             if is_tall_stack and 2 * self._node_counts[group] > self._total_nodes:
@@ -149,7 +149,9 @@ class _ScreenFiller:
         if not choices:
             is_nearly_empty = self._box_count < _NEARLY_EMPTY_BOXES
             choices = [
-                group for group in self._closed if self._fits(group) and (is_nearly_empty or group.is_chore)
+                group
+                for group in self._closed
+                if self._fits(group) and (is_nearly_empty or group.is_minor_chain)
             ]
         return max(choices, key=lambda group: self._node_counts[group], default=None)
 

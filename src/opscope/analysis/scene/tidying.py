@@ -70,7 +70,7 @@ def _group_minor_steps(group: Box) -> None:
         if len(chain) < _MIN_CHAIN_LENGTH:
             continue
         chain_group = Box(
-            "group", _chain_label(chain), group, is_chore=True, children=chain, call=chain[0].call
+            "group", _chain_label(chain), group, is_minor_chain=True, children=chain, call=chain[0].call
         )
         for box in chain:
             box.parent = chain_group

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from typing import NoReturn, TypeVar
 
-from opscope.analysis.cuts import enclosing, enclosing_nodes
+from opscope.analysis.cuts import enclosing_graphs, enclosing_nodes
 from opscope.analysis.modules.folding import fold_siblings, run_name
 from opscope.analysis.modules.hierarchy import Module, build_hierarchy
 from opscope.analysis.names import matching, resolve
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.model import Graph, Model, Node, Value
 
 _Item = TypeVar("_Item", Node, Value)
@@ -122,7 +122,7 @@ class Lookup:
 
     def _search_graphs(self, pattern: str, search: Callable[[Graph], list[_Item]]) -> list[_Item]:
         """The matches in the nearest graph outwards that has any, or else in a single nested graph."""
-        for graph in enclosing(self.graph):
+        for graph in enclosing_graphs(self.graph):
             matches = search(graph)
             if matches:
                 return matches
@@ -143,13 +143,13 @@ class Lookup:
         for graph in self.model.graphs():
             if pattern not in index(graph):
                 continue
-            root = enclosing(graph)[-1]
+            root = enclosing_graphs(graph)[-1]
             if root is main:
                 raise OpscopeError(f"{noun} '{pattern}' is in another graph: use `scope='{graph.path}'`")
             raise OpscopeError(f"{noun} '{pattern}' is inside function {root.name}. Name one at a call of it")
         nodes = [node for graph in main.walk() for node in self._nodes_by_name(graph).get(pattern, ())]
         if nodes:
-            outputs = quoted(value.name for value in nodes[0].writes())
+            outputs = quote_names(value.name for value in nodes[0].writes())
             raise OpscopeError(f"'{pattern}' is a node, not a tensor. It makes {outputs}")
         all_names = {name: None for graph in main.walk() for name in index(graph)}
         resolve([pattern], all_names, noun)  # raises, with a suggestion, if no other graph has a match either
@@ -179,7 +179,7 @@ def _find_graph(model: Model, scope: str) -> Graph:
         paths = resolve([scope], dict.fromkeys(graph.path for graph in graphs), "nested graph")
         matches = [graph for graph in graphs if graph.path in paths]
     if len(matches) > 1:
-        choices = quoted(graph.path for graph in matches)
+        choices = quote_names(graph.path for graph in matches)
         raise OpscopeError(f"scope '{scope}' is ambiguous: it may be {choices}")
     return matches[0]
 
@@ -210,7 +210,8 @@ def _find_module_paths(pattern: str, paths: dict[str, list[Module]]) -> list[str
         matches = [path for path, dotted in dotted_paths.items() if dotted.endswith(dotted_pattern)]
     if len(matches) > 1:
         raise OpscopeError(
-            f"module '{pattern}' is ambiguous: it may be {quoted(matches, 3)}. '*/{pattern_path}' takes all"
+            f"module '{pattern}' is ambiguous: it may be {quote_names(matches, 3)}. "
+            f"'*/{pattern_path}' takes all"
         )
     return matches or resolve([pattern_path], paths, "module")  # which raises, with a suggestion
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from opscope.analysis.cuts import Cut, cut_between, enclosing, enclosing_nodes, in_order
+from opscope.analysis.cuts import Cut, cut_between, enclosing_graphs, enclosing_nodes, sort_nodes
 from opscope.analysis.roles import Role, find_roles
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
@@ -57,7 +57,7 @@ def select(model: Model, selection: Selection) -> Selected:
         within = nodes | _supporting_nodes(selection, roles)
     elif not outputs:
         graphs = [lookup.graph, *(value.graph for value in stops)]
-        innermost = max(graphs, key=lambda graph: len(enclosing(graph)))
+        innermost = max(graphs, key=lambda graph: len(enclosing_graphs(graph)))
         outputs = innermost.outputs
     if not outputs:
         raise OpscopeError("the selection has no outputs")
@@ -88,7 +88,7 @@ def _supporting_nodes(selection: Selection, roles: dict[Node, Role]) -> set[Node
 
 def _arrange_inputs(cut: Cut, stops: list[Value], selection: Selection) -> Selected:
     """Put the inputs that the user named first, and the others in the order that the model declares them."""
-    visible_graphs = {graph for value in cut.outputs for graph in enclosing(value.graph)}
+    visible_graphs = {graph for value in cut.outputs for graph in enclosing_graphs(value.graph)}
     for value in stops:
         if value.graph not in visible_graphs:
             raise OpscopeError(
@@ -113,7 +113,7 @@ def _outputs_of(nodes: set[Node], roles: dict[Node, Role]) -> list[Value]:
     graphs = {node.graph for node in nodes}
     graph_outputs = {value for graph in graphs for value in graph.outputs}
     outputs = []
-    for node in in_order(nodes):
+    for node in sort_nodes(nodes):
         consumers = _consumers(node)
         if roles[node] is Role.CONSTANT and not nodes.isdisjoint(consumers):
             continue  # the other consumers can have their own copy

@@ -72,8 +72,8 @@ def _cost_of_call(call: Node, types: Types) -> Cost:
 def _cost_with_subgraphs(node: Node, own_cost: Cost, costs: dict[Node, Cost], types: Types) -> Cost:
     """The cost of a branch, a loop or an inline call. `costs` already has the nodes inside it."""
     subgraphs: Sequence[Graph] = node.subgraphs
-    if node in types.taken:
-        subgraphs = [types.taken[node]]
+    if node in types.taken_branches:
+        subgraphs = [types.taken_branches[node]]
     graph_costs = [total_cost(costs[inner] for inner in graph.nodes) for graph in subgraphs]
     if node.graph.dialect.is_branch(node):  # the branch's results are the node's
         return Cost(
@@ -84,7 +84,7 @@ def _cost_with_subgraphs(node: Node, own_cost: Cost, costs: dict[Node, Cost], ty
     if node.category == "call":
         return one_run
     # Each iteration does its own work, but reuses the memory of the one before.
-    macs = one_run.macs * product([types.trips.get(node)])
+    macs = one_run.macs * product([types.trip_counts.get(node)])
     return total_cost([own_cost, Cost(macs, one_run.activation_bytes)])
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opscope.analysis.names import by_input
+from opscope.analysis.names import resolve_input_patterns
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Model, Value
 from opscope.graph.types import Dim, Shape, ValueType, format_shape
@@ -27,7 +27,9 @@ def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Val
     """
     by_name = {value.name: value for value in inputs}
     by_pattern = {pattern: _normalize_shape(pattern, shape) for pattern, shape in shapes.items()}
-    user_shapes = {by_name[name]: shape for name, shape in by_input(by_pattern, by_name).items()}
+    user_shapes = {
+        by_name[name]: shape for name, shape in resolve_input_patterns(by_pattern, by_name).items()
+    }
     symbol_sizes: dict[str, Dim] = {}
     for value, shape in user_shapes.items():
         _check_fits(value, shape)

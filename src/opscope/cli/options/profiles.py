@@ -6,7 +6,7 @@ A profile gives each input a range, and a range has three bounds: the shapes `mi
 from argparse import Action, ArgumentParser, Namespace
 from typing import Any
 
-from opscope.analysis.names import by_input
+from opscope.analysis.names import resolve_input_patterns
 from opscope.analysis.shapes.shape_text import parse_shapes
 from opscope.base.errors import OpscopeError
 from opscope.cli.options.common import whole_number
@@ -96,7 +96,7 @@ def _sort_into_profiles(flags: list[_ShapeFlag], input_names: list[str]) -> dict
             ranges_by_profile.setdefault(values, {})
             continue
 
-        shapes = by_input(parse_shapes(values, input_names), input_names)
+        shapes = resolve_input_patterns(parse_shapes(values, input_names), input_names)
         bound = "opt" if bounds == _BOUNDS else bounds[0]  # --input-shapes stands for the usual shapes
         bounds_to_set: tuple[str, ...] = (bound,)
         number = current_profile[bound]

@@ -9,7 +9,7 @@ from opscope.cli.options.common import MANY, add_scope, whole_number
 from opscope.graph.model import Model
 
 if TYPE_CHECKING:
-    from opscope.tools.extract.api import Slice
+    from opscope.tools.extract.method import Slice
 
 
 def add_selection(parser: ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from opscope.formats.graph_builder import window_words
+from opscope.formats.graph_builder import window_labels
 from opscope.graph.model import AttributeValue
 from opscope.graph.types import UNKNOWN, ValueType
 
@@ -92,7 +92,7 @@ def read_attributes(config: Any) -> dict[str, AttributeValue]:
 
 def format_key_attributes(config: Any) -> str:
     """One short line for a layer's box, such as `stride 2×2, relu`."""
-    words = window_words(config.get("pool_size"), config.get("strides"))
+    words = window_labels(config.get("pool_size"), config.get("strides"))
     activation = config.get("activation")
     if isinstance(activation, str) and activation != "linear":
         words.append(activation)

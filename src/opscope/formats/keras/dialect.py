@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from opscope.base.errors import MALFORMED
+from opscope.base.errors import MALFORMED_ERRORS
 from opscope.formats.graph_builder import DescribedDialect
 from opscope.formats.keras.shapes import RECURRENT_LAYERS, ShapeMismatchError
 from opscope.graph.model import Graph, Model, Node, Types, Value
@@ -105,7 +105,7 @@ class KerasDialect(DescribedDialect):
                         )
                     except ShapeMismatchError as error:
                         types.conflicts.append((node, str(error)))
-                    except MALFORMED:  # a setting of a form that the rule does not know
+                    except MALFORMED_ERRORS:  # a setting of a form that the rule does not know
                         pass
                 value_type = fill_unknown(value.type, result_types.get(value, value.type))
                 types.inferred[value] = _with_batch(value_type, batch)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from opscope.base.errors import MALFORMED
-from opscope.formats.graph_builder import Description, add_weight, guess_category
+from opscope.base.errors import MALFORMED_ERRORS
+from opscope.formats.graph_builder import Description, add_weight
 from opscope.formats.keras.config import (
     Connections,
     TensorReference,
@@ -24,6 +24,7 @@ from opscope.formats.keras.config import (
 from opscope.formats.keras.dialect import KerasDialect, LayerCall
 from opscope.formats.keras.shapes import infer_result_type
 from opscope.formats.keras.weight_index import WeightIndex
+from opscope.formats.op_categories import guess_category
 from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import fill_unknown
@@ -107,7 +108,7 @@ class LayerBuilder:
             if result is None or not call_operands:
                 continue
             self._dialect.calls[result] = LayerCall(infer_type, call_operands)
-            with suppress(*MALFORMED):  # a setting of a form that the rule does not know
+            with suppress(*MALFORMED_ERRORS):  # a setting of a form that the rule does not know
                 inferred = infer_type([operand.type for operand in call_operands])
                 result.type = fill_unknown(result.type, inferred)
 

@@ -10,15 +10,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from opscope.base.errors import UNREADABLE, OpscopeError
+from opscope.base.errors import UNREADABLE_ERRORS, OpscopeError
 from opscope.base.limits import check_expansion
 from opscope.base.source import CHUNK_BYTES, Source, decode_text
 from opscope.formats.format import ReadOptions
-from opscope.formats.graph_builder import finish
+from opscope.formats.graph_builder import link_graph
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.layers import LayerBuilder
 from opscope.formats.keras.weight_index import WeightIndex
-from opscope.formats.lazy_weights import FetchedWeight
+from opscope.formats.lazy_weights import LazyWeight
 from opscope.formats.unsupported import zip_names
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
@@ -26,7 +26,7 @@ from opscope.graph.weights import Weight
 _HDF5_MAGIC = b"\x89HDF"
 _ZIP_MAGIC = b"PK\x03\x04"
 _MAX_CONFIG_BYTES = 64 << 20
-_DAMAGE_ERRORS = (*UNREADABLE, zipfile.BadZipFile, zlib.error)
+_DAMAGE_ERRORS = (*UNREADABLE_ERRORS, zipfile.BadZipFile, zlib.error)
 
 
 def sniff(source: Source, head: bytes) -> bool:
@@ -74,11 +74,11 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
         ) from None
 
     if "layers" not in model_config["config"]:
-        model.unknown |= {"ends"}
+        model.unknown |= {"inputs_and_outputs"}
         class_name = model_config["class_name"]
         model.warnings.append(f"{class_name} is a subclassed model, whose wiring is in its code")
     model.producer = f"Keras {version}" if version else version
-    finish(graph)
+    link_graph(graph)
     return model
 
 
@@ -140,7 +140,7 @@ def _list_weights(source: Source, is_archive: bool) -> dict[str, Weight]:
         # HDF5 has no bfloat16, so Keras names it in an attribute.
         dtype = "bfloat16" if item.attrs.get("dtype") == "bfloat16" else item.dtype.name
         fetch = partial(_read_chunks, source, is_archive, path, dtype)
-        weights[path] = FetchedWeight(path, dtype, item.shape, fetch)
+        weights[path] = LazyWeight(path, dtype, item.shape, fetch)
 
     with _open_hdf5(source, is_archive) as root:
         root.visititems(add_if_dataset)

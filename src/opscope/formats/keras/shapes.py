@@ -1,6 +1,6 @@
 """The results' shapes of common layers. Keras 2 stores none, and Keras 3 none for a model's outputs.
 
-A rule raises one of `MALFORMED` if the layer's configuration has a form that it does not know.
+A rule raises one of `MALFORMED_ERRORS` if the layer's configuration has a form that it does not know.
 """
 
 from __future__ import annotations

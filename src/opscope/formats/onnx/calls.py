@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.schema import Proto
@@ -30,7 +30,7 @@ class FunctionInstances:
         function = call.callee
         if function is None or function in call_stack:
             return None
-        if len(call_stack) > DEEPEST_CALL or self._copied_nodes > MOST_COPIED_NODES:
+        if len(call_stack) > MAX_CALL_DEPTH or self._copied_nodes > MAX_COPIED_NODES:
             return None
         body = Graph(function.name, function.dialect, _bind_attributes(function.origin, call.origin))
         count_before = self._builder.node_count

@@ -7,7 +7,7 @@ from itertools import islice
 
 from google.protobuf.message import DecodeError
 
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.source import Source
 from opscope.formats import wire
 from opscope.formats.format import ReadOptions
@@ -171,9 +171,11 @@ def _structure_warnings(model: Model, violations: SpecViolations) -> list[str]:
     if violations.node_on_cycle:
         warnings.append(f"the graph has a cycle through node '{violations.node_on_cycle.label}'")
     if duplicate_names:
-        warnings.append(f"duplicate node names: {quoted(duplicate_names, 3)}")
+        warnings.append(f"duplicate node names: {quote_names(duplicate_names, 3)}")
     if violations.redefined_names:
-        warnings.append(f"tensors that are defined more than once: {quoted(violations.redefined_names, 3)}")
+        warnings.append(
+            f"tensors that are defined more than once: {quote_names(violations.redefined_names, 3)}"
+        )
     if dangling_names:
-        warnings.append(f"tensors that are used but never defined: {quoted(dangling_names, 3)}")
+        warnings.append(f"tensors that are used but never defined: {quote_names(dangling_names, 3)}")
     return warnings

@@ -7,15 +7,15 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
 from opscope.base.source import Source
 from opscope.formats.graph_builder import (
     DescribedDialect,
     Description,
-    guess_category,
-    hold_constant,
-    window_words,
+    set_constant,
+    window_labels,
 )
+from opscope.formats.op_categories import guess_category
 from opscope.formats.tensorflow import tensors
 from opscope.formats.tensorflow.schema import Proto, operator_results, results_of
 from opscope.graph.categories import Category
@@ -97,9 +97,9 @@ class Builder:
                     predecessor, _ = scope.nodes[reference[1:]]
                     control_inputs.append(predecessor)
             node.inputs = inputs
-            node.after = control_inputs
+            node.control_inputs = control_inputs
             if node.category == "layer":
-                node.origin.products_per_result = _macs_per_element(node)
+                node.origin.macs_per_element = _macs_per_element(node)
 
         if scope.graph.is_listed_only:
             return
@@ -193,7 +193,7 @@ class Builder:
         node.outputs = outputs
 
         if category in ("layer", "pooling") or op.endswith("Enter"):
-            description.key = _key_attributes(attributes)
+            description.key_attributes = _key_attributes(attributes)
         if category == "constant" and outputs:
             self._define_input_or_weight(scope, node, proto, outputs[0])
         return node
@@ -213,7 +213,7 @@ class Builder:
             node.origin.literal = constant
             value.type = constant.type
             if not scope.graph.is_listed_only and constant.dtype != "string":
-                hold_constant(value, constant)
+                set_constant(value, constant)
         elif node.op in _VARIABLE_OPS:
             variable = self.claim_variable(proto.name)
             if variable is not None:
@@ -263,7 +263,7 @@ class Builder:
         """Whether the function exists, is not being called recursively, and no limit is reached."""
         if name not in self.functions or name in scope.call_stack:
             return False
-        return len(scope.call_stack) < DEEPEST_CALL and self._copied_node_count < MOST_COPIED_NODES
+        return len(scope.call_stack) < MAX_CALL_DEPTH and self._copied_node_count < MAX_COPIED_NODES
 
 
 def _argument_shape(function: Proto, index: int) -> Shape | None:
@@ -296,7 +296,7 @@ def _key_attributes(attributes: Mapping[str, object]) -> str:
     strides = attributes.get("strides")
     if isinstance(strides, list):
         strides = strides[spatial_axes]
-    words = window_words(pool, strides)
+    words = window_labels(pool, strides)
     if "padding" in attributes:
         words.append(str(attributes["padding"]).lower())
     if attributes.get("is_constant"):  # of an Enter node

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
-from opscope.formats.lazy_weights import FetchedWeight, absent_weight, raw_weight
+from opscope.formats.lazy_weights import LazyWeight, missing_weight, raw_weight
 from opscope.formats.tensorflow.builder import CALL_OPS
 from opscope.formats.tensorflow.leveldb import read_table, read_varints
 from opscope.formats.tensorflow.schema import Proto, message_class
@@ -47,12 +47,12 @@ class Bundle:
         shape = [dim.size for dim in entry.shape.dim]
         shard = self.shards[entry.shard_id]
         if isinstance(shard, str):
-            return absent_weight(name, dtype, shape, shard)
+            return missing_weight(name, dtype, shape, shard)
         if entry.slices:
-            return absent_weight(name, dtype, shape, "it is saved in slices")
+            return missing_weight(name, dtype, shape, "it is saved in slices")
         weight: Weight
         if dtype == "string":
-            weight = FetchedWeight(name, dtype, shape, lambda: _read_strings(shard, entry, weight.size))
+            weight = LazyWeight(name, dtype, shape, lambda: _read_strings(shard, entry, weight.size))
             weight.nbytes = entry.size
         else:
             weight = raw_weight(name, dtype, shape, shard, max(0, entry.offset), entry.size)

@@ -108,7 +108,7 @@ def parse_binary(source: Source, kind: str) -> Proto:
         with source.open() as file:
             reader = wire.Reader(file)
             stripper = Stripper(reader, _FIELDS_TOWARDS_TENSOR, partial(strip_payload, reader), _LARGE_BYTES)
-            return message_class(kind).FromString(stripper.message(kind, 0, source.size))
+            return message_class(kind).FromString(stripper.strip(kind, 0, source.size))
     except (wire.WireError, DecodeError) as error:
         problem = "damaged"
         if isinstance(error, wire.OverrunError) and error.end > source.size:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
 from opscope.formats.format import ReadOptions
-from opscope.formats.graph_builder import finish
+from opscope.formats.graph_builder import link_graph
 from opscope.formats.tensorflow import parsing
 from opscope.formats.tensorflow.builder import Builder, Scope, TensorFlowDialect
 from opscope.formats.tensorflow.bundle import Bundle, read_bundle, variable_keys
@@ -94,18 +94,18 @@ def _build_model(proto: Proto, kind: str, source: Source, options: ReadOptions) 
     top_level = model.graph
     if signature:
         signature_def = meta_graph.signature_def[signature]
-        model.graph = finish(build_signature_graph(builder, graph_def, signature, signature_def))
+        model.graph = link_graph(build_signature_graph(builder, graph_def, signature, signature_def))
         top_level = Graph("top-level graph", dialect, None, is_listed_only=True)
         model.functions.append(top_level)
     builder.add_nodes(Scope(top_level), graph_def.node)
     for weight in variables.unclaimed():
         top_level.weights.append(Value(weight.name, top_level, None, weight.type, weight))
-    _infer_outputs(finish(top_level))
+    _infer_outputs(link_graph(top_level))
 
     for name in builder.functions:
         function = Graph(name, dialect, None, is_listed_only=True)  # each use has a copy of its own
         function.outputs = builder.copy_function(name, Scope(function))
-        model.functions.append(finish(function))
+        model.functions.append(link_graph(function))
     if version := meta_graph.meta_info_def.tensorflow_version:
         model.producer = f"TensorFlow {version}"
     if missing := [value.name for graph in model.graph.walk() for value in graph.dangling]:
@@ -186,7 +186,7 @@ def _add_serving_facts(model: Model, meta_graph: Proto, signature: str | None) -
 
 def _infer_outputs(graph: Graph) -> None:
     """Make outputs of the results of the nodes that nothing depends on. A GraphDef names no outputs."""
-    control_inputs = {predecessor for node in graph.nodes for predecessor in node.after}
+    control_inputs = {predecessor for node in graph.nodes for predecessor in node.control_inputs}
     for node in graph.nodes:
         if node in control_inputs:
             continue

@@ -97,7 +97,9 @@ def _inline_calls(root: Graph) -> dict[Value, Value]:
         graph.outputs = [_final_replacement(value, replacements) for value in graph.outputs]
         for node in graph.nodes:
             node.inputs = [value and _final_replacement(value, replacements) for value in node.inputs]
-            node.after = [predecessor for predecessor in node.after if predecessor in kept_nodes]
+            node.control_inputs = [
+                predecessor for predecessor in node.control_inputs if predecessor in kept_nodes
+            ]
     return replacements
 
 

@@ -11,7 +11,7 @@ from opscope.base.errors import OpscopeError
 from opscope.base.limits import check_expansion
 from opscope.base.source import Source
 from opscope.formats import wire
-from opscope.formats.lazy_weights import FetchedWeight, raw_weight
+from opscope.formats.lazy_weights import LazyWeight, raw_weight
 from opscope.formats.tensorflow.schema import Proto
 from opscope.graph.dtypes import shortest_float32
 from opscope.graph.model import AttributeReference, AttributeValue
@@ -90,7 +90,7 @@ def constant_weight(name: str, proto: Proto, source: Source) -> Weight:
     def fetch() -> Iterator[NDArray[Any]]:
         return _pad_elements(weight, _read_elements(proto, dtype, source))
 
-    weight = FetchedWeight(name, dtype, shape, fetch)
+    weight = LazyWeight(name, dtype, shape, fetch)
     if dtype == "string":
         weight.nbytes = sum(map(len, proto.string_val))
     content = proto.tensor_content

@@ -200,7 +200,7 @@ class ParserError:
     node: str
     op: str
     message: str
-    holder: str | None
+    outermost_node: str | None
     """If the node is in a subgraph, the name of the outermost node around it."""
 
 

@@ -66,15 +66,15 @@ class LayerDialect(Dialect):
     def scope(self, node: Node) -> tuple[str, ...] | None:
         """The module path of the first ONNX node that the layer comes from."""
         if origins := onnx_origins(node.origin.metadata):
-            name, *enclosing = origins[0]
+            name, *outer_names = origins[0]
         elif match := _PATH_IN_NAME.search(node.name):  # a fused layer's name lists its parts
-            name, enclosing = match[1], []
+            name, outer_names = match[1], []
         else:
             return None
         if not name:
             return None
-        if enclosing:
-            path = "/".join([_BRANCH_OR_NODE.sub(r"\1\2", step) for step in reversed(enclosing)])
+        if outer_names:
+            path = "/".join([_BRANCH_OR_NODE.sub(r"\1\2", step) for step in reversed(outer_names)])
         else:
             path = name.rpartition("/")[0]
         parts = [part for part in path.split("/") if part]

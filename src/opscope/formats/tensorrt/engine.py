@@ -32,7 +32,7 @@ _STALE_AFTER_NS = 60 * 10**9
 class Engine:
     """All that is known of an engine, and where from."""
 
-    known: EngineRecord
+    record: EngineRecord
     """The records of all sources, merged."""
     header: Header | None = None
     times: list[tuple[str, float]] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Engine:
     @property
     def max_batch_size(self) -> int | None:
         """The first input's leading dimension; if that is dynamic, the largest that a profile allows."""
-        record = self.known
+        record = self.record
         if record.implicit_batch is not None:
             return record.implicit_batch
         if not record.inputs:
@@ -61,7 +61,7 @@ class Engine:
         return max(limits, default=None)
 
 
-def gather(source: Source, head: bytes, options: ReadOptions, load_live: Loader) -> Engine:
+def gather_engine(source: Source, head: bytes, options: ReadOptions, load_live: Loader) -> Engine:
     """Read an engine or one of the JSON files about one, and the other such files that lie beside it."""
     engine = Engine(EngineRecord(""))
     if source.path:
@@ -94,7 +94,7 @@ def gather(source: Source, head: bytes, options: ReadOptions, load_live: Loader)
                 0, EngineRecord(f"the times in {os.path.basename(times_file.name)}", layers=layers)
             )
             engine.is_unfused = False
-    engine.known = _merge_records(records)
+    engine.record = _merge_records(records)
     return engine
 
 

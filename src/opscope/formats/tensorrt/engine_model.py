@@ -24,7 +24,7 @@ _NodeTimes = list[tuple[Node | None, float]]
 
 def engine_model(engine: Engine) -> Model:
     """Build a model whose nodes are the engine's layers, with its other facts and its times."""
-    record = engine.known
+    record = engine.record
     dialect = LayerDialect(engine.files)
     graph = build_graph(record.layers or [], record.inputs or [], record.outputs or [], dialect)
     model = Model(
@@ -47,7 +47,7 @@ def _mark_unknown(model: Model, record: EngineRecord) -> None:
     """Record what no source reveals, with a warning that says how to get it."""
     model.unknown = frozenset({"weights"})
     if record.inputs is None:
-        model.unknown |= {"ends"}
+        model.unknown |= {"inputs_and_outputs"}
     if record.layers is None:
         model.unknown |= {"nodes"}
         if record.inputs is None:
@@ -57,7 +57,7 @@ def _mark_unknown(model: Model, record: EngineRecord) -> None:
 
 
 def _add_facts(model: Model, engine: Engine) -> None:
-    record = engine.known
+    record = engine.record
     model.facts["source"] = record.source
     if engine.load_error:
         model.facts["not_loaded"] = engine.load_error

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from opscope.formats.graph_builder import guess_category, is_setting
+from opscope.formats.graph_builder import is_small_literal
+from opscope.formats.op_categories import guess_category
 from opscope.formats.tensorrt.records import LayerRecord, TensorRecord
 from opscope.graph.categories import Category
 from opscope.graph.linking import link
@@ -35,7 +36,7 @@ def build_graph(
         graph.outputs.append(values[tensor.name])
     if not any(layer.outputs for layer in layers):  # only the order of execution is known
         for previous, node in pairwise(graph.nodes):
-            node.after = [previous]
+            node.control_inputs = [previous]
     return link(graph)
 
 
@@ -76,7 +77,7 @@ def _attach_weights(node: Node, layer: LayerRecord) -> list[Value]:
     """
     if node.category == "constant":
         for value, weight in zip(node.writes(), layer.weights):
-            if not is_setting(weight):
+            if not is_small_literal(weight):
                 value.weight = weight
                 node.graph.weights.append(value)
         return []

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
@@ -49,7 +49,7 @@ def parse_layer_info(text: str, source_name: str) -> EngineRecord:
             _read_io_tensors(document["I/O Tensors"], record)
         else:
             _read_bindings([_expect_text(name) for name in document.get("Bindings", ())], layers, record)
-    except MALFORMED as error:
+    except MALFORMED_ERRORS as error:
         raise OpscopeError(
             f"{source_name} is not layer information as trtexec writes it: {describe_malformed(error)}"
         ) from None
@@ -64,7 +64,7 @@ def read_layer_times(source: Source) -> list[tuple[str, float]]:
         for entry in _parse_json(decode_text(source.read(0, source.size))):
             if "count" not in entry:
                 times.append((_expect_text(entry["name"]), float(entry["averageMs"])))
-    except MALFORMED as error:
+    except MALFORMED_ERRORS as error:
         raise OpscopeError(
             f"{source.name} is not a profile as trtexec writes it: {describe_malformed(error)}"
         ) from None

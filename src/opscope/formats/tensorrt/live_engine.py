@@ -37,7 +37,7 @@ def read_engine(engine: Any, with_layers: bool = True) -> EngineRecord:
     return _to_record(_query(engine, with_layers))
 
 
-def load_here(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
+def load_in_process(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
     """Load the plan at `start` into this process, read it, and free it again."""
     return _to_record(_load_and_query(source, start, plugins))
 

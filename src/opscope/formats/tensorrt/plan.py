@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
 from opscope.base.source import Source
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
@@ -69,7 +69,7 @@ def _read_prefix(source: Source, start: int) -> dict[str, str]:
     """The entries of the JSON object before the plan, each as text."""
     try:
         entries = json.loads(source.read(_PREFIX_LENGTH_BYTES, start - _PREFIX_LENGTH_BYTES))
-    except MALFORMED as error:
+    except MALFORMED_ERRORS as error:
         raise OpscopeError(
             f"the JSON at the start of {source.name} is damaged: {describe_malformed(error)}"
         ) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source, decode_text
 from opscope.formats.format import ReadOptions
-from opscope.formats.tensorrt.engine import Engine, gather
+from opscope.formats.tensorrt.engine import Engine, gather_engine
 from opscope.formats.tensorrt.engine_model import engine_model
 from opscope.formats.tensorrt.layer_info import is_layer_info, is_layer_times
 from opscope.formats.tensorrt.plan import plan_start
@@ -27,7 +27,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
 
     if plan_start(source, head) is None and not decode_text(head).lstrip().startswith(("{", "[")):
         raise OpscopeError(f"{source.name} is neither a TensorRT engine nor JSON about one")
-    model = engine_model(gather(source, head, options, load_in_child))
+    model = engine_model(gather_engine(source, head, options, load_in_child))
     model.file_size = source.size
     if source.path:
         model.path = source.name

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.base.version import __version__
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
@@ -84,7 +84,7 @@ def read_sidecar(source: Source) -> tuple[EngineRecord, str]:
             version=str(document["tensorrt"]),
         )
         return record, str(document["engine_sha256"])
-    except MALFORMED as error:
+    except MALFORMED_ERRORS as error:
         raise OpscopeError(f"{source.name} is damaged: {describe_malformed(error)}") from None
 
 

@@ -7,7 +7,7 @@ import struct
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
-from opscope.formats.lazy_weights import absent_weight, raw_weight
+from opscope.formats.lazy_weights import missing_weight, raw_weight
 from opscope.graph.types import ValueType
 from opscope.graph.weights import Weight
 
@@ -64,7 +64,7 @@ def weight_without_values(name: str, value_type: ValueType, reason: str) -> Weig
     sizes = [size for size in value_type.shape if isinstance(size, int)]
     if len(sizes) != len(value_type.shape):
         return None
-    return absent_weight(name, value_type.dtype, sizes, reason)
+    return missing_weight(name, value_type.dtype, sizes, reason)
 
 
 def _read_length(source: Source, offset: int) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opscope.base.limits import DEEPEST_CALL, MOST_COPIED_NODES
-from opscope.formats.graph_builder import DescribedDialect, Description, finish
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
+from opscope.formats.graph_builder import DescribedDialect, Description, link_graph
 from opscope.formats.tvm.expressions import Module
 from opscope.formats.tvm.lowering import FunctionLowering
 from opscope.graph.model import Graph, Node
@@ -44,7 +44,7 @@ class TvmDialect(DescribedDialect):
         while caller.owner is not None:
             caller = caller.owner.graph
         call_stack = (*caller.origin, caller.name)
-        is_past_limits = len(call_stack) >= DEEPEST_CALL or self._copied_nodes >= MOST_COPIED_NODES
+        is_past_limits = len(call_stack) >= MAX_CALL_DEPTH or self._copied_nodes >= MAX_COPIED_NODES
         if call.callee.name in call_stack or is_past_limits:
             return None
 
@@ -73,4 +73,4 @@ class TvmDialect(DescribedDialect):
         else:
             lowering = FunctionLowering(self, self._module, self._function_graphs, graph)
             lowering.run(function, parameters, is_main=is_main)
-        return finish(graph)
+        return link_graph(graph)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from opscope.formats.graph_builder import DescribedDialect, Description, finish, guess_category
+from opscope.formats.graph_builder import DescribedDialect, Description, link_graph
+from opscope.formats.op_categories import guess_category
 from opscope.formats.tvm.arrays import weight_without_values
 from opscope.formats.tvm.expressions import dtype_name
 from opscope.graph.model import Graph, Node, Value
@@ -46,7 +47,7 @@ def read_executor_graph(document: Any, dialect: DescribedDialect, parameters: Ma
             _add_weight_or_input(node, outputs[0], parameters)
 
     graph.outputs = [results[producer][index] for producer, index, *_ in document["heads"]]
-    return finish(graph)
+    return link_graph(graph)
 
 
 def _read_tensor_types(document: Any) -> list[ValueType]:

@@ -9,18 +9,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from opscope.base.limits import DEEPEST_CALL
-from opscope.formats.graph_builder import DescribedDialect, Description, guess_category, hold_constant
+from opscope.base.limits import MAX_CALL_DEPTH
+from opscope.formats.graph_builder import DescribedDialect, Description, set_constant
+from opscope.formats.op_categories import guess_category
 from opscope.formats.tvm.arrays import weight_without_values
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module
 from opscope.formats.tvm.operators import format_key_attributes, macs_per_output_element
-from opscope.formats.tvm.trampoline import Steps, gather, run_steps
+from opscope.formats.tvm.trampoline import Steps, gather_engine, run_steps
 from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, fill_unknown, tuple_type
 from opscope.graph.weights import Weight
 
-_MAX_NESTING = 5 * DEEPEST_CALL
+_MAX_NESTING = 5 * MAX_CALL_DEPTH
 _LEAF_OPS = {"global": "GlobalVar", "immediate": "PrimValue"}
 
 
@@ -51,7 +52,7 @@ class FunctionLowering:
         self._attach_constants()
         for node in self._nodes:
             if node.category == "layer":
-                node.origin.products_per_result = macs_per_output_element(node)
+                node.origin.macs_per_element = macs_per_output_element(node)
         if is_main:
             self._unpack_output_tuple()
 
@@ -87,7 +88,7 @@ class FunctionLowering:
                 weight = weight_without_values("", constant.type, "the text has no metadata section")
             if weight is not None:
                 weight.name = weight.name or value.name
-                hold_constant(value, weight)
+                set_constant(value, weight)
 
     def _unpack_output_tuple(self) -> None:
         """If the function ends by packing a tuple, make each item an output of its own."""
@@ -157,7 +158,7 @@ class FunctionLowering:
         if kind == "call":
             node = yield self._lower_call(expression, graph)
         elif kind == "builtin":
-            operands = yield gather(self._lower(child, graph) for child in expression.children)
+            operands = yield gather_engine(self._lower(child, graph) for child in expression.children)
             node = self._add_builtin(expression, graph, operands)
         elif kind in ("if", "match"):
             node = yield self._lower_branches(expression, graph)
@@ -186,7 +187,7 @@ class FunctionLowering:
         index = builtin.attributes.get("index")
         description = Description(builtin.attributes)
         if index is not None:
-            description.key = f"item {index}"
+            description.key_attributes = f"item {index}"
         node = self._add_node(graph, builtin.name, "container", operands, description)
         _result(node).type = _builtin_type(builtin.name, operands, index)
         return node
@@ -261,7 +262,7 @@ class FunctionLowering:
         callee = call.children[0]
         callee = self._composites.get(callee, callee)
         arguments, attributes = self._split_arguments(call, callee)
-        operands = yield gather(self._lower(argument, graph) for argument in arguments)
+        operands = yield gather_engine(self._lower(argument, graph) for argument in arguments)
 
         if callee.kind in ("operator", "constructor", "global", "immediate"):
             return self._add_named_call(callee, graph, operands, attributes)
@@ -273,7 +274,9 @@ class FunctionLowering:
             _result(node).type = node.subgraphs[0].outputs[0].type
             return node
         closure = yield self._lower(callee, graph)
-        return self._add_node(graph, "Call", "call", [closure, *operands], Description(key=callee.name))
+        return self._add_node(
+            graph, "Call", "call", [closure, *operands], Description(key_attributes=callee.name)
+        )
 
     def _split_arguments(
         self, call: Expression, callee: Expression

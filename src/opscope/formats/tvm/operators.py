@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from opscope.formats.graph_builder import window_words
+from opscope.formats.graph_builder import window_labels
 from opscope.graph.model import Node
 
 _MATRIX_PRODUCTS = ("dense", "matmul", "batch_matmul")
@@ -15,7 +15,7 @@ _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 
 def format_key_attributes(attributes: Mapping[str, Any]) -> str:
     """One short line for an operator's box, such as `pool 3×3, stride 2×2`."""
-    words = window_words(attributes.get("pool_size"), attributes.get("strides"))
+    words = window_labels(attributes.get("pool_size"), attributes.get("strides"))
     for name in ("dtype", "argument 0"):
         if attributes.get(name):
             words.append(str(attributes[name]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
-from opscope.formats.lazy_weights import FetchedWeight
+from opscope.formats.lazy_weights import LazyWeight
 from opscope.formats.tvm.arrays import read_params
 from opscope.formats.tvm.expressions import Expression
 from opscope.graph.weights import Weight
@@ -62,4 +62,4 @@ def _wrap_tensor(name: str, tensor: Any) -> Weight:
     if not hasattr(tensor, "shape") or not hasattr(tensor, "dtype"):
         raise OpscopeError(f"the parameter '{name}' is a {type(tensor).__name__}, not a tensor")
     to_numpy = getattr(tensor, "numpy", lambda: tensor)
-    return FetchedWeight(name, str(tensor.dtype), map(int, tensor.shape), lambda: [to_numpy().reshape(-1)])
+    return LazyWeight(name, str(tensor.dtype), map(int, tensor.shape), lambda: [to_numpy().reshape(-1)])

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import DescribedDialect, add_weight
@@ -94,7 +94,7 @@ def _reporting_parse_errors(name: str) -> Iterator[None]:
         raise OpscopeError(
             f"{name} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}"
         ) from None
-    except (*MALFORMED, MemoryError) as error:  # Python's parser raises the latter for deep nesting
+    except (*MALFORMED_ERRORS, MemoryError) as error:  # Python's parser raises the latter for deep nesting
         raise OpscopeError(
             f"{name} cannot be read as a TVM module: {describe_malformed(error) or 'it is too large'}"
         ) from None
@@ -175,4 +175,6 @@ def _model_from_params(source: Source) -> Model:
     graph = Graph("", DescribedDialect([source.path]), None)
     for weight in read_params(source).values():
         add_weight(graph, weight)
-    return Model("tvm", graph, format_version="parameters", unknown=frozenset({"ends", "nodes"}))
+    return Model(
+        "tvm", graph, format_version="parameters", unknown=frozenset({"inputs_and_outputs", "nodes"})
+    )

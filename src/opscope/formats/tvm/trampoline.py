@@ -24,7 +24,7 @@ def run_steps(steps: Steps[T]) -> T:
     return result  # type: ignore[return-value]
 
 
-def gather(calls: Iterable[Steps[T]]) -> Steps[list[T]]:
+def gather_engine(calls: Iterable[Steps[T]]) -> Steps[list[T]]:
     """Make the calls one after another, and return their results."""
     results = []
     for call in calls:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opscope.analysis.names import suggestion
 from opscope.analysis.summary.statistics import plain_numbers
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Warn
 from opscope.graph.dtypes import BITS, dtype_of, is_float, is_native, numpy_dtype
 from opscope.graph.model import Model, Value
@@ -20,7 +20,7 @@ from opscope.runtime.data import Data
 _MAX_LISTED_INPUTS = 4
 
 
-def feedable(model: Model) -> dict[str, Value]:
+def feedable_inputs(model: Model) -> dict[str, Value]:
     """All that a run may be given, by name: the inputs, then the weights that are also listed as inputs."""
     weights = model.dialect.overridable_weights(model.graph)
     return {value.name: value for value in (*model.graph.inputs, *weights)}
@@ -32,7 +32,7 @@ def match_names(model: Model, names: Collection[str], needed: Sequence[Value]) -
     Raises:
         OpscopeError: A name is not an input's, or a `needed` input is missing and is not an optional.
     """
-    inputs = feedable(model)
+    inputs = feedable_inputs(model)
     for name in names:
         if name == "":
             raise OpscopeError("an input's name cannot be empty")
@@ -44,7 +44,7 @@ def match_names(model: Model, names: Collection[str], needed: Sequence[Value]) -
         description = ", ".join(f"'{value.name}' {value.type}" for value in missing[:_MAX_LISTED_INPUTS])
         if len(missing) > _MAX_LISTED_INPUTS:
             description += f" and {len(missing) - _MAX_LISTED_INPUTS} more"
-        raise OpscopeError(f"no value for input {description}. Given: {quoted(names) or 'none'}")
+        raise OpscopeError(f"no value for input {description}. Given: {quote_names(names) or 'none'}")
     return {name: inputs[name] for name in names}
 
 

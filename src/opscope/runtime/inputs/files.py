@@ -11,11 +11,11 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from opscope.base.errors import UNREADABLE, OpscopeError, reason
+from opscope.base.errors import UNREADABLE_ERRORS, OpscopeError, reason
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model
 from opscope.runtime.data import Data
-from opscope.runtime.inputs.conform import feedable
+from opscope.runtime.inputs.conform import feedable_inputs
 from opscope.runtime.inputs.from_json import parse_samples
 from opscope.runtime.inputs.npz import Sample, load_samples, read_array
 
@@ -43,7 +43,14 @@ def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") ->
             new_samples = _SampleReader(model, name).read(path)
         except OSError as error:
             raise OpscopeError(f"cannot read {noun} from {path}: {reason(error)}") from None
-        except (OpscopeError, zipfile.BadZipFile, zlib.error, DecodeError, MemoryError, *UNREADABLE) as error:
+        except (
+            OpscopeError,
+            zipfile.BadZipFile,
+            zlib.error,
+            DecodeError,
+            MemoryError,
+            *UNREADABLE_ERRORS,
+        ) as error:
             raise OpscopeError(f"cannot read {noun} from {path}: {error}") from None
         if len(new_samples) == 1 and samples and samples[-1].keys().isdisjoint(new_samples[0]):
             samples[-1] |= new_samples[0]
@@ -74,7 +81,7 @@ class _SampleReader:
     def __init__(self, model: Model, stated_name: str | None) -> None:
         """`stated_name` is the input that the user named in `NAME=FILE`."""
         self._input_names = [value.name for value in model.graph.inputs]
-        self._types = {name: value.type for name, value in feedable(model).items()}
+        self._types = {name: value.type for name, value in feedable_inputs(model).items()}
         self._stated_name = stated_name
 
     def read(self, path: str) -> list[Sample]:

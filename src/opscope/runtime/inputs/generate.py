@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.analysis.names import by_input
+from opscope.analysis.names import resolve_input_patterns
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import BITS, is_integer, numpy_dtype
@@ -41,36 +41,36 @@ class GenerationOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Generated:
+class GeneratedInputs:
     """One generated sample."""
 
     values: dict[Value, Data]
-    how: dict[Value, str]
+    generated_as: dict[Value, str]
     """A few words on each input's values, such as `uniform from 0 to 1`."""
     symbols: dict[str, int]
     """The size that each symbolic dimension got."""
 
 
 def generate_inputs(
-    model: Model, needed: Sequence[Value], recipe: GenerationOptions, guess: Guess
-) -> Generated:
+    model: Model, needed: Sequence[Value], options: GenerationOptions, guess: Guess
+) -> GeneratedInputs:
     """Generate data for the `needed` inputs. `guess` decides what the file and the options leave open."""
-    types = apply_input_shapes(model.graph.inputs, recipe.shapes)
+    types = apply_input_shapes(model.graph.inputs, options.shapes)
     for value in needed:
         _check_type_is_stated(value.name, types.get(value, value.type))
     shapes = {value: value_type.shape for value, value_type in types.items() if value_type.shape is not None}
     sizes = choose_sizes(shapes, guess)
-    ranges = _ranges_by_input(model, recipe.ranges)
+    ranges = _ranges_by_input(model, options.ranges)
 
     values = {}
     descriptions = {}
     for value in needed:
         # Seeded by name, so that an input gets the same values whichever others are needed.
-        rng = np.random.default_rng([recipe.seed, zlib.crc32(value.name.encode())])
+        rng = np.random.default_rng([options.seed, zlib.crc32(value.name.encode())])
         generator = _InputGenerator(value, sizes, guess, ranges.get(value.name), rng)
         values[value], descriptions[value] = generator.generate(types[value])
     symbols = {name: size for name, size in sizes.symbols.items() if isinstance(size, int)}
-    return Generated(values, descriptions, symbols)
+    return GeneratedInputs(values, descriptions, symbols)
 
 
 def _check_type_is_stated(name: str, value_type: ValueType) -> None:
@@ -90,7 +90,7 @@ def _ranges_by_input(model: Model, ranges: Mapping[str | None, Range]) -> dict[s
     if None in ranges:
         defaults = dict.fromkeys(names, ranges[None])
     by_pattern = {pattern: value_range for pattern, value_range in ranges.items() if pattern is not None}
-    return defaults | by_input(by_pattern, names)
+    return defaults | resolve_input_patterns(by_pattern, names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from opscope.analysis.summary.statistics import plain_numbers
 from opscope.base.errors import OpscopeError
-from opscope.base.files import replacing
+from opscope.base.files import atomic_write
 from opscope.base.limits import check_expansion
 from opscope.graph.dtypes import dtype_of, is_native
 from opscope.graph.types import ValueType
@@ -35,7 +35,7 @@ _Arrays = dict[str, NDArray[Any]]
 def save_samples(path: str, samples: Sequence[Mapping[str, Data]]) -> None:
     """Write samples to a .npz file, which appears whole or not at all."""
     # Not numpy.savez, which takes the names as keyword arguments: `file` is a tensor's name too.
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = b"opscope tensors %d; samples %d" % (_LAYOUT_VERSION, len(samples))
         for number, sample in enumerate(samples):
             prefix = f"sample.{number}/" if len(samples) > 1 else ""

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import cut_between, needed_in_graph
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Warn
 from opscope.graph.model import Model, Value
 from opscope.runtime.data import Data, KnownValues
-from opscope.runtime.inputs.conform import conform_sample, feedable
+from opscope.runtime.inputs.conform import conform_sample, feedable_inputs
 from opscope.runtime.inputs.files import load_inputs, paths_in
 from opscope.runtime.inputs.generate import GenerationOptions
 
@@ -34,7 +34,7 @@ class InputSource:
         """The paths in `files`, without any `NAME=`."""
         return paths_in(self.files)
 
-    def given(self, model: Model) -> list[Mapping[str, Data]]:
+    def load(self, model: Model) -> list[Mapping[str, Data]]:
         """The samples in memory, then those in the files. They are not yet checked against the model."""
         samples = list(self.samples)
         if self.files:
@@ -48,16 +48,18 @@ def needed_inputs(model: Model, wanted: Sequence[Value]) -> list[Value]:
     return [value for value in model.graph.inputs if value in reached]
 
 
-def given_samples(model: Model, feed: InputSource, needed: Sequence[Value], warn: Warn) -> list[KnownValues]:
+def load_user_samples(
+    model: Model, source: InputSource, needed: Sequence[Value], warn: Warn
+) -> list[KnownValues]:
     """Load the user's samples, and check and cast them for the model. Each must have the `needed` inputs."""
-    raw_samples = feed.given(model)
-    inputs = feedable(model)
+    raw_samples = source.load(model)
+    inputs = feedable_inputs(model)
     samples: list[KnownValues] = []
     for number, sample in enumerate(raw_samples):
         # Extra names are allowed, so that a file of all a model's tensors can feed any part of it.
         extra_names = [name for name in sample if name not in inputs]
         if extra_names and all(value.name in sample for value in needed):
-            warn(f"not inputs of the model, and ignored: {quoted(extra_names, 3)}")
+            warn(f"not inputs of the model, and ignored: {quote_names(extra_names, 3)}")
             sample = {name: data for name, data in sample.items() if name in inputs}
         try:
             samples.append(conform_sample(model, sample, needed, warn))

@@ -47,21 +47,21 @@ class Executable(Protocol):
 class Backend(Protocol):
     """The functions of a back end's module."""
 
-    def check(self, settings: BackendOptions) -> str:
+    def check(self, options: BackendOptions) -> str:
         """Refuse options that cannot be honoured, and return a description of what will run."""
 
-    def compile_draft(self, draft: Draft, settings: BackendOptions) -> Executable:
+    def compile_draft(self, draft: Draft, options: BackendOptions) -> Executable:
         """Compile a model. Raises `RejectedError`."""
 
 
-def backend_for(settings: BackendOptions) -> Backend:
+def backend_for(options: BackendOptions) -> Backend:
     """Import the chosen back end."""
-    if settings.backend not in BACKENDS:
-        raise OpscopeError(f"unknown back end '{settings.backend}'. Choose from: {', '.join(BACKENDS)}")
-    return cast(Backend, import_module(f"opscope.runtime.{BACKENDS[settings.backend]}"))
+    if options.backend not in BACKENDS:
+        raise OpscopeError(f"unknown back end '{options.backend}'. Choose from: {', '.join(BACKENDS)}")
+    return cast(Backend, import_module(f"opscope.runtime.{BACKENDS[options.backend]}"))
 
 
-def refuse_ort_settings(settings: BackendOptions) -> None:
+def refuse_ort_options(options: BackendOptions) -> None:
     """Raise an error if any option of ONNX Runtime is set. The other back ends call this."""
-    if settings.providers or settings.optimization or settings.threads or settings.custom_ops:
+    if options.providers or options.optimization or options.threads or options.custom_ops:
         raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")

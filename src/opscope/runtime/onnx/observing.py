@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.model import Value
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import NodeError, RunError
-from opscope.runtime.inputs.generate import Generated, GenerationOptions, generate_inputs
+from opscope.runtime.inputs.generate import GeneratedInputs, GenerationOptions, generate_inputs
 from opscope.runtime.inputs.samples import needed_inputs
 from opscope.runtime.inputs.sizes import GUESSES, Guess
 from opscope.runtime.onnx.runner import Runner
@@ -25,7 +25,7 @@ _MAX_NAMED_INPUTS = 4
 class GeneratedRun:
     """A run on generated inputs that the model has accepted."""
 
-    inputs: Generated
+    inputs: GeneratedInputs
     observed: Observed
     guess: Guess
     """The sizes that were chosen for the open dimensions."""
@@ -44,7 +44,7 @@ def run_generated(
 ) -> GeneratedRun:
     """Run on generated inputs, trying each guess at the open sizes. If none runs, explain the first."""
     tried = set()
-    first_failure: tuple[Generated, RunError] | None = None
+    first_failure: tuple[GeneratedInputs, RunError] | None = None
     for guess in GUESSES:
         try:
             generated = generate_inputs(runner.model, inputs, options, guess)
@@ -52,7 +52,9 @@ def run_generated(
             if first_failure is None:
                 raise
             continue
-        signature = tuple((type_of(generated.values[value]), generated.how[value]) for value in inputs)
+        signature = tuple(
+            (type_of(generated.values[value]), generated.generated_as[value]) for value in inputs
+        )
         if signature in tried:
             continue
         tried.add(signature)
@@ -67,7 +69,11 @@ def run_generated(
 
 
 def _explain_generated_failure(
-    runner: Runner, wanted: Sequence[Value], inputs: Sequence[Value], generated: Generated, error: RunError
+    runner: Runner,
+    wanted: Sequence[Value],
+    inputs: Sequence[Value],
+    generated: GeneratedInputs,
+    error: RunError,
 ) -> NodeError:
     """The error for a failed run, with the generated inputs that the failing node depends on."""
     failure = explain_failure(runner, wanted, generated.values, error)
@@ -78,7 +84,7 @@ def _explain_generated_failure(
     shown, others = inputs[:_MAX_NAMED_INPUTS], inputs[_MAX_NAMED_INPUTS:]
     names = ", ".join(f"'{value.name}' {type_of(generated.values[value])}" for value in shown)
     if others:
-        names += f" and {quoted([value.name for value in others], 2)}"
+        names += f" and {quote_names([value.name for value in others], 2)}"
     return NodeError(
         f"{failure}. That comes from the generated input {names}. "
         "Give real values with `load_inputs=`, or steer with `input_shapes=` and `val_range=`"

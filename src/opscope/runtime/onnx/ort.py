@@ -29,17 +29,17 @@ _NOISE = re.compile(
 )
 
 
-def check(settings: BackendOptions) -> str:
+def check(options: BackendOptions) -> str:
     """Refuse options that cannot be honoured, and describe what will run."""
-    if settings.optimization not in (None, *OPTIMIZATIONS):
+    if options.optimization not in (None, *OPTIMIZATIONS):
         raise OpscopeError(
-            f"unknown optimization '{settings.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
+            f"unknown optimization '{options.optimization}'. Choose from: {', '.join(OPTIMIZATIONS)}"
         )
-    if settings.threads is not None and settings.threads not in range(4097):
-        raise OpscopeError(f"{settings.threads} is not a usable number of threads")
-    _session_options(settings)  # fails if a library of custom operators cannot be loaded
-    providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(settings.providers))
-    level = settings.optimization or DEFAULT_OPTIMIZATION
+    if options.threads is not None and options.threads not in range(4097):
+        raise OpscopeError(f"{options.threads} is not a usable number of threads")
+    _session_options(options)  # fails if a library of custom operators cannot be loaded
+    providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(options.providers))
+    level = options.optimization or DEFAULT_OPTIMIZATION
     return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {level})"
 
 
@@ -78,27 +78,29 @@ class OrtExecutable:
             raise RunError(reason(error)) from None
 
 
-def compile_draft(draft: Draft, settings: BackendOptions) -> OrtExecutable:
+def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
     """Make an inference session for a draft."""
-    providers = _providers(settings.providers)
-    options = _session_options(settings)
+    providers = _providers(options.providers)
+    session_options = _session_options(options)
     weights_folder = None
     model: bytes | str
     if (skeleton := to_skeleton(draft)) is not None:
         model, folder = skeleton
         if folder is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            session_options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", folder
+            )
     else:
         weights_folder = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
         model = save_draft(draft, os.path.join(weights_folder.name, "model.onnx"), True, False, ()).path
     try:
-        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+        session = onnxruntime.InferenceSession(model, session_options, providers, enable_fallback=0)
     except Exception as error:
         # onnx stamps its newest IR version on every model, whether or not it uses anything new.
         newest = re.search(r"max supported IR version: (\d+)", str(error))
         if newest and int(newest[1]) < draft.proto.ir_version:
             draft.proto.ir_version = int(newest[1])
-            return compile_draft(draft, settings)
+            return compile_draft(draft, options)
         raise RejectedError(reason(error)) from None
     session.disable_fallback()
     if failed := [name for name in providers if name not in session.get_providers()]:
@@ -130,25 +132,29 @@ def _short_name(provider: str) -> str:
     return "tensorrt" if name == "trt" else name
 
 
-def _session_options(settings: BackendOptions) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
-    level = _LEVELS[settings.optimization or DEFAULT_OPTIMIZATION]
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
-    options.intra_op_num_threads = settings.threads or 0
-    if settings.many_sessions:
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if settings.unsigned_weights:
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    if settings.profile_prefix:
-        options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
-    if settings.optimized_path:
-        options.optimized_model_filepath = settings.optimized_path
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    for library in settings.custom_ops:
+def _session_options(options: BackendOptions) -> onnxruntime.SessionOptions:
+    session_options = onnxruntime.SessionOptions()
+    session_options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
+    level = _LEVELS[options.optimization or DEFAULT_OPTIMIZATION]
+    session_options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    session_options.intra_op_num_threads = options.threads or 0
+    if options.many_sessions:
+        session_options.enable_cpu_mem_arena = session_options.enable_mem_pattern = (
+            session_options.enable_mem_reuse
+        ) = False
+        session_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if options.unsigned_weights:
+        session_options.add_session_config_entry("session.x64quantprecision", "1")
+    if options.profile_prefix:
+        session_options.enable_profiling, session_options.profile_file_prefix = True, options.profile_prefix
+    if options.optimized_path:
+        session_options.optimized_model_filepath = options.optimized_path
+        session_options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", "weights"
+        )
+    for library in options.custom_ops:
         try:
-            options.register_custom_ops_library(os.path.abspath(library))
+            session_options.register_custom_ops_library(os.path.abspath(library))
         except Exception as error:
             raise OpscopeError(f"cannot load custom operators from {library}: {reason(error)}") from None
-    return options
+    return session_options

@@ -17,12 +17,12 @@ from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import to_model_proto
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError, RunError
-from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
+from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_options
 
 
-def check(settings: BackendOptions) -> str:
+def check(options: BackendOptions) -> str:
     """Refuse ONNX Runtime's options, and describe what will run."""
-    refuse_ort_settings(settings)
+    refuse_ort_options(options)
     return f"the reference evaluator of onnx {onnx.__version__}"
 
 
@@ -41,7 +41,7 @@ class _Executable:
         ]
 
 
-def compile_draft(draft: Draft, settings: BackendOptions) -> _Executable:
+def compile_draft(draft: Draft, options: BackendOptions) -> _Executable:
     """Make an evaluator for a draft, with all its weights in memory."""
     model = to_model_proto(draft)
     _make_dense(model, draft)

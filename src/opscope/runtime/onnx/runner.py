@@ -9,8 +9,8 @@ from itertools import count
 
 import numpy as np
 
-from opscope.analysis.cuts import Cut, cut_between, enclosing, needed_in_graph, split_by_nesting
-from opscope.base.errors import OpscopeError, quoted
+from opscope.analysis.cuts import Cut, cut_between, enclosing_graphs, needed_in_graph, split_by_nesting
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.formats.onnx.operators.operands import ints_attribute, operand
@@ -48,20 +48,20 @@ class Runner:
     """
 
     def __init__(
-        self, model: Model, settings: BackendOptions, rewrite: Callable[[Draft], None] | None = None
+        self, model: Model, options: BackendOptions, rewrite: Callable[[Draft], None] | None = None
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
         onnx_storage(model)
         self.model = model
-        self.settings = settings
+        self.options = options
         self._rewrite = rewrite
-        self._backend = backend_for(settings)
-        self.description = self._backend.check(settings)
+        self._backend = backend_for(options)
+        self.description = self._backend.check(options)
         self._programs: OrderedDict[object, Program] = OrderedDict()
 
-    def with_settings(self, settings: BackendOptions) -> Runner:
+    def with_options(self, options: BackendOptions) -> Runner:
         """A runner for the same model with other options."""
-        return Runner(self.model, settings, self._rewrite)
+        return Runner(self.model, options, self._rewrite)
 
     def draft(self, wanted: Sequence[Value], known: KnownValues) -> tuple[Cut, Draft]:
         """The cut that computes the wanted values from the known ones, and its ONNX model."""
@@ -74,7 +74,7 @@ class Runner:
         A value that is both an input and an output is read as given, and returned as computed.
         """
         if missing := [value.name for value in cut.inputs if value not in known]:
-            raise OpscopeError(f"the model reads {quoted(missing)}, which nothing defines")
+            raise OpscopeError(f"the model reads {quote_names(missing)}, which nothing defines")
         # Runtimes work out the outputs' types, and a file's own claims are often stale.
         types = dict.fromkeys(cut.outputs, UNKNOWN) | {value: value.type for value in cut.weights}
         types |= {value: _input_type(self.model, value, known[value]) for value in cut.inputs}
@@ -87,7 +87,7 @@ class Runner:
 
     def compile(self, cut: Cut, draft: Draft) -> Program:
         """Hand a cut's model to the back end."""
-        executable = self._backend.compile_draft(draft, self.settings)
+        executable = self._backend.compile_draft(draft, self.options)
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
     def program(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> Program:
@@ -103,7 +103,7 @@ class Runner:
                 self._programs.popitem(last=False)
         return program
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Free the cached programs, and with them the weights that they hold."""
         self._programs.clear()
 
@@ -124,19 +124,19 @@ class Runner:
         observed = {value: [results[value]] for value in direct}
         for control_node, inner_values in nested.items():
             observed |= {value: [] for value in inner_values}
-            for body, body_inputs in self.entries(control_node, results):
-                in_body = [value for value in inner_values if body in enclosing(value.graph)]
+            for body, body_inputs in self.body_runs(control_node, results):
+                in_body = [value for value in inner_values if body in enclosing_graphs(value.graph)]
                 for value, body_results in self.observe(in_body, body_inputs, body).items():
                     observed[value] += body_results
         return observed
 
     def can_enter(self, node: Node) -> bool:
-        """Whether the node is a call, If, Loop or Scan whose body `entries` can follow."""
+        """Whether the node is a call, If, Loop or Scan whose body `body_runs` can follow."""
         if node.callee is not None:
             return node.graph.dialect.instance(node) is not None
         return node.graph.dialect.is_branch(node) or iteration_of(node) is not None
 
-    def entries(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
+    def body_runs(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
         """Yield the graph, and the values that it can read, for each time that a node runs a body.
 
         No runtime shows the inside of a body, so its iterations are driven from here.
@@ -161,10 +161,10 @@ class Runner:
     ) -> Iterator[KnownValues]:
         """Yield the body's inputs for each iteration of a Loop or Scan."""
         body, is_loop = iteration.body, node.op == "Loop"
-        carried = {item.before: self._read(item.initial, known) for item in iteration.carried}
+        carried = {item.body_input: self._read(item.initial, known) for item in iteration.carried}
         scanned = self._scan_inputs(node, iteration, known)
         limit = min(map(len, scanned.values()), default=None)
-        next_values = {item.before: item.after for item in iteration.carried}
+        next_values = {item.body_input: item.body_output for item in iteration.carried}
         if is_loop:
             # A Loop's body also takes the iteration's number and the condition, and returns the condition.
             if len(body.inputs) < 2 or not body.outputs:
@@ -191,11 +191,11 @@ class Runner:
 
     def _scan_inputs(self, node: Node, iteration: Iteration, known: KnownValues) -> dict[Value, Data]:
         """For each input of a Scan's body that is a slice, all the slices in order, along the first axis."""
-        directions = ints_attribute(node, "scan_input_directions") + [0] * len(iteration.read)
+        directions = ints_attribute(node, "scan_input_directions") + [0] * len(iteration.scan_inputs)
         scanned = {}
-        for item, is_reversed in zip(iteration.read, directions):
-            slices = np.moveaxis(self._read(item.whole, known), item.axis, 0)
-            scanned[item.piece] = slices[::-1] if is_reversed else slices
+        for item, is_reversed in zip(iteration.scan_inputs, directions):
+            slices = np.moveaxis(self._read(item.outer, known), item.axis, 0)
+            scanned[item.inner] = slices[::-1] if is_reversed else slices
         return scanned
 
     def _read(self, value: Value | None, known: KnownValues) -> Data:

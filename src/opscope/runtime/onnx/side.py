@@ -9,10 +9,11 @@ from typing import Literal
 from opscope.analysis.cuts import Cut
 from opscope.formats.onnx.dialect import onnx_storage
 from opscope.formats.onnx.operators.operands import stored_numbers
-from opscope.formats.onnx.operators.quantized import scale_of_codes
+from opscope.formats.onnx.operators.quantized import activation_scale
+from opscope.graph.dtypes import MAX_FINITE_16_BIT
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.onnx_edit.draft import Draft
-from opscope.onnx_edit.precision import LARGEST, NARROW_CODES, round_tensors, widen
+from opscope.onnx_edit.precision import NARROW_CODES, round_tensors, widen_to_float32
 from opscope.onnx_edit.taps import add_taps, offset_type
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import NodeError, RunError
@@ -44,11 +45,11 @@ class OnnxSide(Side):
         on_cpu = is_ort and all(name.lower().startswith("cpu") for name in options.providers)
         self.is_widened = (precision != "as stored" or on_cpu) and _has_16_bit_floats(model)
         """Whether the file's 16-bit floats are computed in float32."""
-        floats = _float_tensors(model) if self.is_widened or precision in LARGEST else {}
-        self.widened_from = {value: dtype for value, dtype in floats.items() if dtype in LARGEST}
+        floats = _float_tensors(model) if self.is_widened or precision in MAX_FINITE_16_BIT else {}
+        self.widened_from = {value: dtype for value, dtype in floats.items() if dtype in MAX_FINITE_16_BIT}
         """The file's own type for each such tensor."""
         self._rounded_to: dict[Value, str] = {}
-        if precision in LARGEST:
+        if precision in MAX_FINITE_16_BIT:
             self._rounded_to = {value: precision for value in floats if not _sets_resize_size(value)}
         elif precision == "as stored":
             self._rounded_to = self.widened_from
@@ -56,7 +57,7 @@ class OnnxSide(Side):
         self.optimized = Runner(model, options, self._apply_precision)
         """Runs the model as the user does."""
         unfused = replace(options, optimization="disable" if is_ort else None, many_sessions=True)
-        self.unfused = self.optimized.with_settings(unfused)
+        self.unfused = self.optimized.with_options(unfused)
         """Runs parts of it, with nothing fused."""
         super().__init__(model, self.optimized.description)
 
@@ -86,7 +87,7 @@ class OnnxSide(Side):
         return self.unfused.can_enter(node)
 
     def body_runs(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
-        return self.unfused.entries(node, known)
+        return self.unfused.body_runs(node, known)
 
     def explain_failure(self, node: Node, known: KnownValues, error: RunError) -> NodeError:
         return explain_node_failure(self.unfused, node, known, error)
@@ -98,13 +99,13 @@ class OnnxSide(Side):
         self.runtime = self.optimized.description
 
     def release_memory(self) -> None:
-        self.optimized.forget()
+        self.optimized.clear_cache()
 
     def offset_type(self, dtype: str) -> str | None:
         return offset_type(dtype)
 
     def quantization(self, value: Value) -> Quantization | None:
-        operands = scale_of_codes(value)
+        operands = activation_scale(value)
         if operands is None:
             return None
         scale, zero_point = operands
@@ -117,7 +118,7 @@ class OnnxSide(Side):
     def _apply_precision(self, draft: Draft) -> None:
         """Rewrite a cut so that it computes in float32, and rounds where this side does."""
         if self.is_widened:
-            widen(draft.proto)
+            widen_to_float32(draft.proto)
         rounded = {name: value for value, name in draft.names.written.items() if self._needs_rounding(value)}
         if rounded:
             dtypes = {name: self._rounded_to[value] for name, value in rounded.items()}
@@ -128,7 +129,7 @@ class OnnxSide(Side):
         if value not in self._rounded_to:
             return False
         if value.is_stored:
-            return self.precision in LARGEST  # else the file holds it rounded already
+            return self.precision in MAX_FINITE_16_BIT  # else the file holds it rounded already
         return value.producer is not None and value.producer.category not in _EXACT_CATEGORIES
 
 
@@ -171,14 +172,16 @@ def as_onnx(side: Side) -> OnnxSide:
 
 def _with_constant_folding(runner: Runner) -> Runner:
     """Raise the optimization level to `basic` where we, and not the user, had turned it off."""
-    if runner.settings.many_sessions and runner.settings.optimization:
-        return runner.with_settings(replace(runner.settings, optimization="basic"))
+    if runner.options.many_sessions and runner.options.optimization:
+        return runner.with_options(replace(runner.options, optimization="basic"))
     return runner
 
 
 def _has_16_bit_floats(model: Model) -> bool:
     for graph in model.graphs():
-        if any(value.type.dtype in LARGEST for value in (*graph.inputs, *graph.outputs, *graph.weights)):
+        if any(
+            value.type.dtype in MAX_FINITE_16_BIT for value in (*graph.inputs, *graph.outputs, *graph.weights)
+        ):
             return True
         if any(node.op == "Cast" and node.attributes.get("to") in NARROW_CODES for node in graph.nodes):
             return True
@@ -194,7 +197,7 @@ def _float_tensors(model: Model) -> dict[Value, str]:
             literal = graph.dialect.literal(value) if value.is_stored else None
             value_type = literal.type if literal else types.of(value)
             dtype = value_type.dtype or ""
-            if value_type.kind == "tensor" and (dtype == "float32" or dtype in LARGEST):
+            if value_type.kind == "tensor" and (dtype == "float32" or dtype in MAX_FINITE_16_BIT):
                 floats[value] = dtype
     return floats
 

@@ -8,7 +8,7 @@ from functools import partial
 from opscope.analysis.cuts import (
     Cut,
     cut_between,
-    enclosing,
+    enclosing_graphs,
     graph_location,
     needed_in_graph,
     split_by_nesting,
@@ -50,7 +50,7 @@ def explain_failure(
     except NodeError as node_error:
         node_error.args = (f"{node_error}{_symbol_clash_note(known)}",)
         return node_error
-    if runner.settings.backend == "onnxruntime":
+    if runner.options.backend == "onnxruntime":
         advice = "so an optimization may be at fault; try with a lower level"
     else:
         advice = "so the back end itself may be at fault"
@@ -63,7 +63,7 @@ def explain_node_failure(runner: Runner, node: Node, known: KnownValues, error: 
     """Make the error for a node that fails by itself. For a control node, it is about the node inside."""
     try:
         if runner.can_enter(node):
-            for body, body_inputs in runner.entries(node, known):
+            for body, body_inputs in runner.body_runs(node, known):
                 _raise_if_body_fails(runner, body.outputs, body_inputs, body)
     except NodeError as inner_error:
         return inner_error
@@ -86,8 +86,8 @@ def _raise_at_failing_node(runner: Runner, wanted: Sequence[Value], known: Known
         pass
     _, nested = split_by_nesting(wanted, graph)
     for control_node, inner_values in nested.items():
-        for body, body_inputs in runner.entries(control_node, known):
-            in_body = [value for value in inner_values if body in enclosing(value.graph)]
+        for body, body_inputs in runner.body_runs(control_node, known):
+            in_body = [value for value in inner_values if body in enclosing_graphs(value.graph)]
             _raise_if_body_fails(runner, [*in_body, *body.outputs], body_inputs, body)
 
 

@@ -14,7 +14,7 @@ from opscope.graph.types import ValueType
 from opscope.runtime.data import type_of
 from opscope.runtime.errors import RunError
 from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
-from opscope.runtime.inputs.samples import InputSource, given_samples, needed_inputs
+from opscope.runtime.inputs.samples import InputSource, load_user_samples, needed_inputs
 from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
 
@@ -37,7 +37,7 @@ def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> di
     inputs = needed_inputs(model, wanted)
     second = None
     if files:
-        sample = given_samples(model, InputSource(files=files), inputs, lambda _: None)[0]
+        sample = load_user_samples(model, InputSource(files=files), inputs, lambda _: None)[0]
         first = _Probe(observe_explained(runner, wanted, sample), {})
     else:
         run = run_generated(runner, wanted, inputs, GenerationOptions())

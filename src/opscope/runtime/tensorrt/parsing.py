@@ -39,7 +39,7 @@ class ParsedNetwork:
     """Empty if the parser accepted the model."""
 
 
-def whole_draft(model: Model) -> Draft:
+def draft_whole_model(model: Model) -> Draft:
     """A draft of the whole model. It keeps dead nodes and unused weights, as the file has those too."""
     graph = model.graph
     weights = [value for value in graph.weights if value.producer is None]
@@ -62,7 +62,7 @@ def parse_draft(draft: Draft, options: ParserOptions) -> ParsedNetwork:
     if is_accepted:
         errors = []
     elif not errors:
-        errors = [bindings.ParserError(index=-1, node="", op="", message=logged_errors, holder=None)]
+        errors = [bindings.ParserError(index=-1, node="", op="", message=logged_errors, outermost_node=None)]
     return ParsedNetwork(builder, network, parser, errors)
 
 
@@ -83,7 +83,7 @@ def to_live_network(model: Model, options: ParserOptions) -> ParsedNetwork:
     if model.format == "tensorrt-network":
         return _original_network(model)
     onnx_storage(model)  # raises for any other format
-    parsed = parse_draft(whole_draft(model), options)
+    parsed = parse_draft(draft_whole_model(model), options)
     if parsed.errors:
         error = parsed.errors[0]
         subject = f"{error.op} '{error.node}'" if error.op else "the model"
@@ -105,7 +105,7 @@ def _original_network(model: Model) -> ParsedNetwork:
     return ParsedNetwork(builder or network.builder, network, parser=owners, errors=[])
 
 
-def as_network(model: Model, options: ParserOptions) -> Model:
+def to_network_model(model: Model, options: ParserOptions) -> Model:
     """The model as TensorRT's layers. A network or an engine is returned as it is."""
     if model.format.startswith("tensorrt"):
         return model

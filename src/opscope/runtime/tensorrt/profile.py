@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opscope.analysis.names import by_input, matching
-from opscope.base.errors import OpscopeError, quoted
+from opscope.analysis.names import matching, resolve_input_patterns
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Warn
 from opscope.formats.tensorrt.records import TensorRecord
+from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.profile_inputs import read_inputs
 
 _AxisRange = tuple[int, ...]
@@ -68,7 +69,7 @@ class Profile(Mapping[str, ShapeRange]):
         self._ranges[name] = bounds
         return self
 
-    def fill_defaults(self, network: object) -> Profile:
+    def fill_defaults(self, network: ModelLike) -> Profile:
         """Add the inputs that have no entry. Returns this profile.
 
         A dynamic dimension takes the range that its name has in another input, or else 1, with a warning.
@@ -88,7 +89,7 @@ class Profile(Mapping[str, ShapeRange]):
         ranges = self._match_inputs(inputs)
         if missing := [tensor.name for tensor in inputs if tensor.name not in ranges and tensor.needs_range]:
             raise OpscopeError(
-                f"the profile has no range for input {quoted(missing)}. Add one, or call fill_defaults"
+                f"the profile has no range for input {quote_names(missing)}. Add one, or call fill_defaults"
             )
         profile = builder.create_optimization_profile()
         for tensor in inputs:
@@ -127,7 +128,7 @@ class Profile(Mapping[str, ShapeRange]):
 
     def _match_inputs(self, inputs: Sequence[TensorRecord]) -> dict[str, ShapeRange]:
         """The range of each input that has one, by its exact name. Raises if a range does not fit."""
-        ranges = by_input(self._ranges, [tensor.name for tensor in inputs])
+        ranges = resolve_input_patterns(self._ranges, [tensor.name for tensor in inputs])
         for tensor in inputs:
             if tensor.name in ranges:
                 _check_range(tensor, ranges[tensor.name])

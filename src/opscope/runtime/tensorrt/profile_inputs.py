@@ -8,6 +8,7 @@ from opscope.formats.tensorrt.network import is_network, network_inputs
 from opscope.formats.tensorrt.records import TensorRecord
 from opscope.graph.dtypes import is_integer
 from opscope.graph.model import Model, Value
+from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.parsing import ParserOptions, to_live_network
 
 _OPS_SIZED_AT_RUN_TIME = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "StringNormalizer", "Unique")
@@ -16,7 +17,7 @@ _OPS_WITHOUT_DATA_INPUT = ("ConstantOfShape", "Range")
 """All their inputs decide the result's size. Other operators take data first, and sizes after it."""
 
 
-def read_inputs(network: object) -> list[TensorRecord]:
+def read_inputs(network: ModelLike) -> list[TensorRecord]:
     """The inputs of a TensorRT network, or of anything that `load` takes, as TensorRT sees them."""
     if is_network(network):
         return network_inputs(network)

@@ -25,23 +25,23 @@ from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import to_model_proto
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import RunError
-from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_settings
+from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_options
 from opscope.runtime.onnx.runner import Runner
 
 _MAX_SHAPE_LENGTH = 8
 """An integer input with no more elements than this may be a shape."""
 
 
-def check(settings: BackendOptions) -> str:
+def check(options: BackendOptions) -> str:
     """Raise unless TVM is installed and takes these options. Returns a description of the back end."""
-    refuse_ort_settings(settings)
+    refuse_ort_options(options)
     try:
         return f"TVM {metadata.version('apache-tvm')} on the CPU"
     except metadata.PackageNotFoundError:
         raise OpscopeError('this back end needs the `tvm` extra: pip install "opscope[tvm]"') from None
 
 
-def compile_draft(draft: Draft, settings: BackendOptions) -> _TvmExecutable:
+def compile_draft(draft: Draft, options: BackendOptions) -> _TvmExecutable:
     """Prepare a draft for running. TVM compiles it only when the inputs are known."""
     return _TvmExecutable(read_model(to_model_proto(draft)))
 
@@ -94,7 +94,7 @@ class _TvmExecutable:
         cut = cut_between(known, outputs)
         types = {value: value.type for value in (*cut.outputs, *cut.weights)}
         types |= {value: type_of(known[value]) for value in cut.inputs}
-        proto = to_model_proto(draft_model(self.model, cut, types, describe_inner=False))
+        proto = to_model_proto(draft_model(self.model, cut, types, keep_value_info=False))
         for index, value in reversed(list(enumerate(cut.inputs))):
             if value in constants:
                 name = proto.graph.input[index].name

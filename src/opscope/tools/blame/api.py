@@ -9,11 +9,12 @@ from typing import Literal
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, no_progress
+from opscope.graph.model_like import ModelLike
 from opscope.graph.public import unwrap
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.blame.format_support import FixOptions
 from opscope.tools.blame.method import BlameOptions, find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
@@ -21,10 +22,10 @@ from opscope.tools.blame.onnx.sides import RunChoices, make_sides
 from opscope.tools.blame.onnx.support import OnnxSupport
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, input_source
-from opscope.tools.loading import ModelLike, load
+from opscope.tools.loading import load
 
 
-@checked
+@check_arguments
 def blame(
     reference: ModelLike,
     candidate: ModelLike | None = None,
@@ -118,9 +119,9 @@ def blame(
         check_repro_folder(repro_folder, force, input_files)
 
     choices = RunChoices(
-        candidate=BackendOptions(backend, as_list(providers), optimization, threads, as_paths(custom_ops)),
+        candidate=BackendOptions(backend, as_names(providers), optimization, threads, as_paths(custom_ops)),
         reference_backend=reference_backend,
-        reference_providers=as_list(reference_providers),
+        reference_providers=as_names(reference_providers),
         reference_optimization=reference_optimization,
         simulate=simulate,
         is_one_model=candidate_model is None,
@@ -128,14 +129,14 @@ def blame(
     reference_side, candidate_side = make_sides(reference_model, candidate_model or reference_model, choices)
     options = BlameOptions(
         inputs=source,
-        outputs=as_list(outputs),
+        outputs=as_names(outputs),
         tolerance=_tolerance(tolerance, atol, rtol),
         mask=mask,
         max_culprits=top,
         memory_bytes=memory_budget * 10**6,
         fix=fix_options,
         repro_folder=repro_folder,
-        progress=progress or silently,
+        progress=progress or no_progress,
     )
     return find_blame(reference_side, candidate_side, options, OnnxSupport(choices))
 

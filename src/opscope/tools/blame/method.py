@@ -19,7 +19,7 @@ from functools import partial
 
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, no_progress
 from opscope.graph.model import Model
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import MemoryBudget
@@ -51,7 +51,7 @@ class BlameOptions:
     memory_bytes: int = 10**9
     fix: FixOptions | None = None
     repro_folder: str | None = None
-    progress: Progress = silently
+    progress: Progress = no_progress
 
 
 def find_blame(reference: Side, candidate: Side, options: BlameOptions, support: FormatSupport) -> Blame:
@@ -231,9 +231,9 @@ def _to_culprit(segment: FaultySegment, modules: ModulePaths) -> Culprit:
 def _count_alignment(search: CulpritSearch) -> AlignmentCounts:
     """How many of the candidate's tensors have a counterpart, and how it was found."""
     segments = search.segments
-    graph = segments.alignment.second
+    graph = segments.alignment.candidate
     computed = {value for node in graph.steps for value in node.writes() if value in segments.run.dtypes}
-    evidence = {graph.source(value): segments.alignment.tensors[value].by for value in segments.pairs}
+    evidence = {graph.source(value): segments.alignment.tensors[value].evidence for value in segments.pairs}
     counts = Counter(evidence[value] for value in computed if value in evidence)
     sizes = [len(segments.main_nodes(segments.cut(suspect.results))) for suspect in search.suspects]
     return AlignmentCounts(

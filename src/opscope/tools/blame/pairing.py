@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opscope.analysis.names import pair_up, resolve
-from opscope.base.errors import OpscopeError, quoted
+from opscope.analysis.names import pair_by_name_or_position, resolve
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Warn
 from opscope.graph.model import Graph, Value
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError
-from opscope.runtime.inputs.conform import conform_sample, feedable
+from opscope.runtime.inputs.conform import conform_sample, feedable_inputs
 from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.inputs.samples import InputSource, needed_inputs
 from opscope.runtime.side import Side
@@ -26,7 +26,7 @@ def pair_models(
     """Both main graphs with their samples, and the reference's input for each of the candidate's."""
     reference_graph, candidate_graph = reference_side.model.graph, candidate_side.model.graph
     output_pairs = _pair_outputs(reference_graph, candidate_graph, output_names, warn)
-    input_pairs = pair_up(reference_graph.inputs, candidate_graph.inputs)
+    input_pairs = pair_by_name_or_position(reference_graph.inputs, candidate_graph.inputs)
     for value, original in (input_pairs | output_pairs).items():
         if value.name != original.name:
             warn(
@@ -35,11 +35,11 @@ def pair_models(
     reference = ComparedGraph(reference_side, reference_graph, [], list(output_pairs.values()))
     candidate = ComparedGraph(candidate_side, candidate_graph, [], list(output_pairs))
 
-    samples = source.given(reference_side.model) or [_generate(reference, input_pairs, source.generation)]
-    input_names = {*feedable(reference_side.model), *feedable(candidate_side.model)}
+    samples = source.load(reference_side.model) or [_generate(reference, input_pairs, source.generation)]
+    input_names = {*feedable_inputs(reference_side.model), *feedable_inputs(candidate_side.model)}
     for number, sample in enumerate(samples):
         if unknown := [name for name in sample if name not in input_names]:
-            warn(f"not inputs of either model, and ignored: {quoted(unknown, 3)}")
+            warn(f"not inputs of either model, and ignored: {quote_names(unknown, 3)}")
         for_reference, for_candidate = _name_for_both(sample, input_pairs)
         try:
             reference.samples.append(_conform(reference, for_reference, warn))
@@ -59,7 +59,7 @@ def _pair_outputs(reference: Graph, candidate: Graph, names: Sequence[str], warn
     """The reference's output for each of the candidate's that is compared."""
     reference_outputs = list(dict.fromkeys(reference.outputs))
     candidate_outputs = list(dict.fromkeys(candidate.outputs))
-    pairs = pair_up(reference_outputs, candidate_outputs)
+    pairs = pair_by_name_or_position(reference_outputs, candidate_outputs)
     if not pairs:
         raise OpscopeError(
             f"the models share no output: the reference has {_list_names(reference_outputs)}, "
@@ -70,12 +70,12 @@ def _pair_outputs(reference: Graph, candidate: Graph, names: Sequence[str], warn
         return {value: original for value, original in pairs.items() if value.name in chosen}
     paired = {*pairs, *pairs.values()}
     if unpaired := [value.name for value in (*reference_outputs, *candidate_outputs) if value not in paired]:
-        warn(f"outputs of only one model are not compared: {quoted(unpaired, 3)}")
+        warn(f"outputs of only one model are not compared: {quote_names(unpaired, 3)}")
     return pairs
 
 
 def _list_names(values: Sequence[Value]) -> str:
-    return quoted(value.name for value in values) or "none"
+    return quote_names(value.name for value in values) or "none"
 
 
 def _generate(
@@ -117,7 +117,7 @@ def _name_for_both(
 
 def _conform(compared: ComparedGraph, sample: NamedSample, warn: Warn) -> dict[Value, Data]:
     model = compared.side.model
-    inputs = feedable(model)
+    inputs = feedable_inputs(model)
     own = {name: data for name, data in sample.items() if name in inputs}
     return conform_sample(model, own, needed_inputs(model, compared.outputs), warn)
 

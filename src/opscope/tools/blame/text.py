@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from opscope.render import numbers
-from opscope.render.origins import telling_line, with_module
+from opscope.render.origins import innermost_user_frame, with_module
 from opscope.render.terminal import Cell, Style
 from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Fix, OutputError
 
@@ -119,7 +119,7 @@ def _culprits(result: Blame, style: Style) -> Iterator[str]:
         details = _details(culprit)
         if rank == 1:
             name = (str(name), "heading")
-            details += [(line, "dim") for line in telling_line(culprit.source)]
+            details += [(line, "dim") for line in innermost_user_frame(culprit.source)]
         rows.append(
             [(str(rank), "dim"), (_figure(culprit.effect), "heading"), _figure(culprit.local_error), name]
         )

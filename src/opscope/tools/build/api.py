@@ -7,18 +7,18 @@ from collections.abc import Iterable
 
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, no_progress
 from opscope.formats.registry import read_model
 from opscope.formats.tensorrt import sidecar
+from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.parsing import ParserOptions, to_live_network
 from opscope.runtime.tensorrt.profile import Profile
-from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.build.method import BuildOptions, build_and_save
 from opscope.tools.build.result import Build
-from opscope.tools.loading import ModelLike
 
 
-@checked
+@check_arguments
 def build_engine(
     model: ModelLike,
     path: Path,
@@ -55,12 +55,12 @@ def build_engine(
     """
     loaded = read_model(model)
     path = os.fspath(path)
-    progress = progress or silently
+    progress = progress or no_progress
     for output_path in (path, path + sidecar.SUFFIX):
         check_output(output_path, force, loaded.dialect.files())
     profile_list = _as_profiles(profiles)
     progress("Parsing with TensorRT", 0, 1)
-    parsed = to_live_network(loaded, ParserOptions(as_paths(plugins), as_list(onnx_flags)))
+    parsed = to_live_network(loaded, ParserOptions(as_paths(plugins), as_names(onnx_flags)))
     options = BuildOptions(profile_list, _as_capabilities(compute_capability), fp16)
     build = build_and_save(parsed, path, options, progress)
     build.warnings[:0] = loaded.warnings
@@ -79,7 +79,7 @@ def _as_profiles(profiles: Profile | Iterable[Profile]) -> list[Profile]:
 def _as_capabilities(capabilities: str | float | Iterable[str | float] | None) -> list[str]:
     """One or several compute capabilities as a list of text, so that `8.9` means `"8.9"`."""
     if isinstance(capabilities, str | None):
-        return as_list(capabilities)
+        return as_names(capabilities)
     if isinstance(capabilities, Iterable):
         return [str(capability) for capability in capabilities]
     return [str(capabilities)]

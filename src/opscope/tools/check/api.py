@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from typing import Literal
 
 from opscope.base.errors import OpscopeError
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, no_progress
 from opscope.formats.registry import read_model
+from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.parsing import ParserOptions
-from opscope.tools.arguments import Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
 from opscope.tools.check.method import check_model
 from opscope.tools.check.result import Check
-from opscope.tools.loading import ModelLike
 
 
-@checked
+@check_arguments
 def check(
     model: ModelLike,
     *,
@@ -45,7 +45,7 @@ def check(
         raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
     parser_options = None
     if target is not None:
-        parser_options = ParserOptions(as_paths(plugins), as_list(onnx_flags))
-    elif as_paths(plugins) or as_list(onnx_flags):
+        parser_options = ParserOptions(as_paths(plugins), as_names(onnx_flags))
+    elif as_paths(plugins) or as_names(onnx_flags):
         raise OpscopeError("`plugins=` and `onnx_flags=` go with `target='tensorrt'`")
-    return check_model(read_model(model), parser_options, progress or silently)
+    return check_model(read_model(model), parser_options, progress or no_progress)

@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
 
-from opscope.analysis.cuts import Cut, ValuesWhere, cut_between, in_order
+from opscope.analysis.cuts import Cut, ValuesWhere, cut_between, sort_nodes
 from opscope.analysis.roles import Role, find_roles
 from opscope.base.progress import Progress
 from opscope.formats.tensorrt.bindings import ParserError
 from opscope.graph.model import Flaw, Graph, Model, Node, Types, Value
 from opscope.graph.types import ValueType
 from opscope.onnx_edit.draft import draft_model
-from opscope.runtime.tensorrt.parsing import ParserOptions, parse_draft, whole_draft
+from opscope.runtime.tensorrt.parsing import ParserOptions, draft_whole_model, parse_draft
 
 _FIRST_SEGMENT_LENGTH = 32
 """In nodes. The length doubles after each segment that parses."""
@@ -57,7 +57,7 @@ _INTEGER_OPERATORS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "
 def find_rejections(model: Model, types: Types, options: ParserOptions, progress: Progress) -> list[Flaw]:
     """An error for each rejected node, input or output, and a warning if some nodes went unchecked."""
     progress("Parsing with TensorRT", 0, 1)
-    whole_model_errors = parse_draft(whole_draft(model), options).errors
+    whole_model_errors = parse_draft(draft_whole_model(model), options).errors
     if not whole_model_errors:
         return []
 
@@ -195,7 +195,7 @@ class _SegmentScanner:
         """The segment with the nodes that compute its operands, back to values that become inputs."""
         stops = ValuesWhere(partial(self._becomes_input, segment[0]))
         context = cut_between(stops, [value for node in segment for value in node.reads()])
-        nodes = in_order({*segment, *context.nodes})
+        nodes = sort_nodes({*segment, *context.nodes})
         return Cut(nodes, inputs=context.inputs, outputs=[], weights=context.weights)
 
     def _becomes_input(self, first_node: Node, value: Value) -> bool:
@@ -216,7 +216,7 @@ class _SegmentScanner:
     def _parse(self, cut: Cut, input_types: dict[Value, ValueType]) -> list[ParserError]:
         """The parser's errors for a cut. Each node is named `#` and its index, for `_node_of_error`."""
         types = input_types | {value: value.type for value in cut.weights}
-        draft = draft_model(self._model, cut, types, describe_inner=False)
+        draft = draft_model(self._model, cut, types, keep_value_info=False)
         for index, node in enumerate(draft.proto.graph.node):
             node.name = f"#{index}"
         return parse_draft(draft, self._options).errors
@@ -224,7 +224,7 @@ class _SegmentScanner:
 
 def _node_of_error(cut: Cut, error: ParserError) -> Node | None:
     """The node of the cut that an error is about. None if it is about something else."""
-    name = error.holder or error.node
+    name = error.outermost_node or error.node
     if not name:
         index = error.index  # TensorRT 8.6 tells no name
     elif name.startswith("#") and name[1:].isdecimal():

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from opscope.analysis.cuts import enclosing, enclosing_nodes, graph_location
+from opscope.analysis.cuts import enclosing_graphs, enclosing_nodes, graph_location
 from opscope.analysis.summary.statistics import gather_statistics
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
@@ -78,7 +78,7 @@ def _shadows_outer_value(value: Value, scopes: Mapping[Graph, Mapping[str, Value
     """Whether a graph around the value's own defines the same name, before the control node that holds it."""
     if value in value.graph.dangling:
         return False
-    outer_graphs = enclosing(value.graph)[1:]
+    outer_graphs = enclosing_graphs(value.graph)[1:]
     for control_node, outer_graph in zip(enclosing_nodes(value.graph), outer_graphs):
         outer_value = scopes[outer_graph].get(value.name)
         if outer_value is not None and outer_value.position < control_node.position:
@@ -101,7 +101,7 @@ def usage_flaws(model: Model) -> Iterator[Flaw]:
         yield from _undefined_values(graph)
         if graph.outputs:
             yield from _unused_parts(graph, model)
-        elif graph is model.graph and "ends" not in model.unknown:
+        elif graph is model.graph and "inputs_and_outputs" not in model.unknown:
             remedy = "Name the tensors that it is to return."
             yield Flaw("error", "invalid", None, "the model has no outputs", remedy)
 

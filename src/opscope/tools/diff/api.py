@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from opscope.base.gc_pause import gc_paused
-from opscope.base.progress import Progress, silently
+from opscope.base.progress import Progress, no_progress
 from opscope.formats.registry import read_model
-from opscope.tools.arguments import checked
+from opscope.graph.model_like import ModelLike
+from opscope.tools.arguments import check_arguments
 from opscope.tools.diff.method import compare_models
 from opscope.tools.diff.result import Diff
-from opscope.tools.loading import ModelLike
 
 
-@checked
+@check_arguments
 def diff(
     a: ModelLike, b: ModelLike, *, ignore_weights: bool = False, progress: Progress | None = None
 ) -> Diff:
@@ -34,4 +34,4 @@ def diff(
     with gc_paused():
         old = read_model(a)
         new = read_model(b)
-        return compare_models(old, new, compare_weights=not ignore_weights, progress=progress or silently)
+        return compare_models(old, new, compare_weights=not ignore_weights, progress=progress or no_progress)

@@ -19,7 +19,7 @@ from functools import partial
 
 from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
-from opscope.analysis.names import pair_up
+from opscope.analysis.names import pair_by_name_or_position
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
 from opscope.graph.model import Graph, Model, Node
@@ -40,8 +40,8 @@ def compare_models(old: Model, new: Model, *, compare_weights: bool, progress: P
     """Find all that differs between two models. Without `compare_weights`, only weights' types count."""
     _require_comparable(old, new)
     interface = InterfacePairs(
-        inputs=pair_up(old.graph.inputs, new.graph.inputs),
-        outputs=pair_up(old.graph.outputs, new.graph.outputs),
+        inputs=pair_by_name_or_position(old.graph.inputs, new.graph.inputs),
+        outputs=pair_by_name_or_position(old.graph.outputs, new.graph.outputs),
     )
 
     labeller = Labeller(compare_weights)
@@ -108,7 +108,7 @@ class _NodeNamer:
             self._name_counts[graph] = Counter(other.name for other in graph.nodes)
         is_unique = self._name_counts[graph][node.name] == 1
         return NodeName(
-            node=node.label if is_unique else node.numbered,
+            node=node.label if is_unique else node.id_label,
             op=node.op,
             graph=graph_location(graph, self._main_graph_of[graph]),
             _module=self._modules.if_recorded(node),

@@ -24,7 +24,7 @@ def find_changed_vertices(old_graph: MatchGraph, new_graph: MatchGraph) -> dict[
             changes += _operation_changes(old, new, old_graph.labeller)
         if old.labels != new.labels or not is_wired_alike(old, new):
             changes += _operand_changes(old, new, old_graph.labeller)
-        if old.node and new.node and (old.node.after or new.node.after):
+        if old.node and new.node and (old.node.control_inputs or new.node.control_inputs):
             changes += _control_edge_changes(old.node, new.node, old_graph, new_graph)
         if changes:
             changes_by_vertex[new] = changes
@@ -101,10 +101,14 @@ def _operand_text(value: Value | None, compare_weights: bool) -> str | None:
 
 def _control_edge_changes(old: Node, new: Node, old_graph: MatchGraph, new_graph: MatchGraph) -> list[Change]:
     """One change if the two must run after different nodes, and else none."""
-    old_predecessors = {old_graph.vertex_of[node] for node in old.after if node in old_graph.vertex_of}
-    new_predecessors = {new_graph.vertex_of[node] for node in new.after if node in new_graph.vertex_of}
+    old_predecessors = {
+        old_graph.vertex_of[node] for node in old.control_inputs if node in old_graph.vertex_of
+    }
+    new_predecessors = {
+        new_graph.vertex_of[node] for node in new.control_inputs if node in new_graph.vertex_of
+    }
     if old_predecessors == {vertex.partner for vertex in new_predecessors}:
         return []
-    before = ", ".join(node.label for node in old.after)
-    after = ", ".join(node.label for node in new.after)
+    before = ", ".join(node.label for node in old.control_inputs)
+    after = ", ".join(node.label for node in new.control_inputs)
     return [Change("wiring", "runs after", before or None, after or None)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from opscope.analysis.cuts import enclosing
+from opscope.analysis.cuts import enclosing_graphs
 from opscope.graph.model import Node, Overlay
 from opscope.render.result import Picture
 from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph, Vertex
@@ -36,7 +36,7 @@ def make_picture(
             remarks[vertex.node] = "\n".join(map(str, changes))
 
     # A function's body is drawn only at its first call, so the other calls get a mark of their own.
-    edited_functions = {enclosing(node.graph)[-1].name for node in marks}
+    edited_functions = {enclosing_graphs(node.graph)[-1].name for node in marks}
     for node, copy in copies.items():
         if node.callee and node.callee.name in edited_functions and not copy.subgraphs and node not in marks:
             marks[node] = _CHANGED

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.gc_pause import gc_paused
 from opscope.formats.registry import read_model
-from opscope.tools.arguments import Path, as_list, as_shapes, checked
+from opscope.graph.model_like import ModelLike
+from opscope.tools.arguments import Path, as_names, as_shapes, check_arguments
 from opscope.tools.inspect.method import SummaryOptions, summarize_model
 from opscope.tools.inspect.result import Summary
-from opscope.tools.loading import ModelLike
 
 
-@checked
+@check_arguments
 def summarize(
     model: ModelLike,
     *,
@@ -58,9 +58,9 @@ def summarize(
 
         saved = saved_tensors(loaded, os.fspath(combine_tensor_info), warnings.append)
     options = SummaryOptions(
-        show=as_list(show),
-        names=as_list(names),
-        ops=as_list(ops),
+        show=as_names(show),
+        names=as_names(names),
+        ops=as_names(ops),
         max_values=max_values,
         depth=depth,
         shape_inference=shape_inference,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from opscope.base.errors import OpscopeError
 from opscope.formats.registry import HEAD_BYTES, source_of
 from opscope.formats.tensorrt import live_engine
-from opscope.formats.tensorrt.engine import Engine, gather
+from opscope.formats.tensorrt.engine import Engine, gather_engine
 from opscope.formats.tensorrt.engine_model import engine_model
 from opscope.formats.tensorrt.reader import sniff
 from opscope.formats.tensorrt.records import TensorRecord
+from opscope.graph.model_like import TensorRTEngine
 from opscope.tools.arguments import Path
-from opscope.tools.loading import TensorRTEngine
 
 
 class EngineTensor(NamedTuple):
@@ -75,14 +75,14 @@ def inspect_engine(engine: Path | bytes | TensorRTEngine, verbose: bool = False)
         head = source.read(0, HEAD_BYTES)
         if not sniff(source, head):
             raise OpscopeError(f"{source.name} is not a TensorRT engine")
-        gathered = gather(source, head, {}, live_engine.load_here)
+        gathered = gather_engine(source, head, {}, live_engine.load_in_process)
     if verbose:
         _print_summary(gathered, source.name if source else None)
     return EngineInfo(
-        device_memory=gathered.known.device_memory,
+        device_memory=gathered.record.device_memory,
         max_batch_size=gathered.max_batch_size,
-        inputs=_engine_tensors(gathered.known.inputs),
-        outputs=_engine_tensors(gathered.known.outputs),
+        inputs=_engine_tensors(gathered.record.inputs),
+        outputs=_engine_tensors(gathered.record.outputs),
     )
 
 

@@ -125,7 +125,7 @@ def _summarize_totals(
 
 def _clear_unknown_fields(summary: Summary, model: Model) -> None:
     """Set to None what the file does not reveal, so that it is not taken for empty."""
-    if "ends" in model.unknown:
+    if "inputs_and_outputs" in model.unknown:
         summary.inputs = summary.outputs = None
     if "nodes" in model.unknown:
         summary.node_count = summary.op_counts = None
@@ -208,7 +208,7 @@ def _shape_coverage(model: Model, types: Types) -> ShapeCoverage:
 
     nodes = []
     for graph in model.graph.walk():
-        if graph.owner is None or types.taken.get(graph.owner, graph) is graph:
+        if graph.owner is None or types.taken_branches.get(graph.owner, graph) is graph:
             nodes += [node for node in graph.nodes if node.category != "constant"]
     tensors = [value for node in nodes for value in node.writes() if types.of(value).is_tensor]
     lost_at: dict[str, list[str]] = {}

@@ -7,25 +7,25 @@ from collections.abc import Iterable
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
-from opscope.base.progress import Progress, Warn, silently
+from opscope.base.progress import Progress, Warn, no_progress
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model
+from opscope.graph.model_like import ModelLike
 from opscope.runtime.data import KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
-from opscope.runtime.inputs.samples import InputSource, given_samples
+from opscope.runtime.inputs.samples import InputSource, load_user_samples
 from opscope.runtime.inputs.sizes import GUESSES
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
-from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
-from opscope.tools.loading import ModelLike
 from opscope.tools.reduce.command import Command
 from opscope.tools.reduce.method import Predicate, Search, inputs_path
 from opscope.tools.reduce.result import Reduction
 from opscope.tools.reduce.trials import TrialBuilder
 
 
-@checked
+@check_arguments
 def reduce(
     model: ModelLike,
     fails: Predicate,
@@ -72,7 +72,7 @@ def reduce(
         optimization = "disable" if backend == "onnxruntime" else None
     options = BackendOptions(
         backend=backend,
-        providers=as_list(providers),
+        providers=as_names(providers),
         optimization=optimization,
         threads=threads,
         custom_ops=as_paths(custom_ops),
@@ -83,7 +83,7 @@ def reduce(
 
     warnings = list(loaded.warnings)
     samples = _load_or_generate_samples(loaded, source, warnings.append)
-    search = Search(TrialBuilder(runner, samples), fails, path, progress or silently)
+    search = Search(TrialBuilder(runner, samples), fails, path, progress or no_progress)
     if isinstance(fails, Command):
         result = search.run(explain_pass=fails.explain_pass)
         result.failure = fails.last_failure
@@ -95,6 +95,6 @@ def reduce(
 
 def _load_or_generate_samples(model: Model, source: InputSource, warn: Warn) -> list[KnownValues]:
     if not source.is_generated:
-        return given_samples(model, source, model.graph.inputs, warn)
+        return load_user_samples(model, source, model.graph.inputs, warn)
     # The first guess is taken without a test run, as it may be this very runtime that crashes.
     return [generate_inputs(model, model.graph.inputs, source.generation, GUESSES[0]).values]

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.names import unique_labels
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Progress
 from opscope.graph.model import Node
 from opscope.onnx_edit.saving import save_draft
@@ -68,7 +68,7 @@ class Search:
             self._save_as_best(self._best)  # the interrupt may have come in the middle of saving it
         assert self._best is not None
         if self._best.made_up_inputs:
-            names = quoted(self._best.made_up_inputs, 3)
+            names = quote_names(self._best.made_up_inputs, 3)
             result.warnings.append(f"the back end cannot compute {names}, so those inputs are made up")
         result.nodes = unique_labels(self._runner.model, self._best.nodes)
         result.ops = [node.op for node in self._best.nodes]
@@ -139,7 +139,7 @@ class Search:
             return list(self._known)  # a compiler also sees the branch that is not taken
         first_iterations = []
         for known in self._known:
-            for _, known_in_body in self._runner.entries(control_node, known):
+            for _, known_in_body in self._runner.body_runs(control_node, known):
                 first_iterations.append(known_in_body)
                 break
         return first_iterations

@@ -8,9 +8,9 @@ from functools import reduce
 
 import numpy as np
 
-from opscope.analysis.cuts import Cut, cut_between, in_order
+from opscope.analysis.cuts import Cut, cut_between, sort_nodes
 from opscope.analysis.roles import Role, find_roles
-from opscope.base.errors import OpscopeError, quoted
+from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.dtypes import BITS, is_float, numpy_dtype
 from opscope.graph.model import Node, Types, Value
 from opscope.graph.types import ValueType, common_type, fill_unknown
@@ -185,7 +185,7 @@ def _cut_around(nodes: Sequence[Node]) -> Cut:
     kept = set(nodes)
     consumed = {value for node in nodes for value in node.reads()}
     graph_outputs = set(nodes[0].graph.outputs)
-    computed = [value for node in in_order(kept) for value in node.writes()]
+    computed = [value for node in sort_nodes(kept) for value in node.writes()]
     outputs = [value for value in computed if value in graph_outputs or value not in consumed]
     constant_nodes = {value.producer for value in consumed if value.is_stored and value.producer}
     return cut_between((), outputs, within=kept | constant_nodes)
@@ -210,7 +210,9 @@ def _without_sizes(value_type: ValueType) -> ValueType:
 def _make_up_tensor(value: Value, value_type: ValueType, error: OpscopeError) -> Data:
     """Random floats or zeros, for a value that `error` kept from being computed. Open sizes become 1."""
     if value_type.kind != "tensor" or value_type.dtype not in BITS or value_type.shape is None:
-        raise UncuttableError(f"{quoted([value.name])} has no known type and cannot be computed: {error}")
+        raise UncuttableError(
+            f"{quote_names([value.name])} has no known type and cannot be computed: {error}"
+        )
     shape = [dim if isinstance(dim, int) else 1 for dim in value_type.shape]
     dtype = numpy_dtype(value_type.dtype)
     if is_float(value_type.dtype):

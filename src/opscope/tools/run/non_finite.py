@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope.analysis.cuts import cut_between, enclosing, graph_location, split_by_nesting
+from opscope.analysis.cuts import cut_between, enclosing_graphs, graph_location, split_by_nesting
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.analysis.summary.statistics import Statistics
@@ -187,7 +187,7 @@ class _Tracer:
         tensors = list(dict.fromkeys(tensors))
         if loop is not None:
             tensors = _with_carried_values(loop, tensors)
-        for step, (body, body_inputs) in enumerate(self._runner.entries(parent, known)):
+        for step, (body, body_inputs) in enumerate(self._runner.body_runs(parent, known)):
             location = self._locate_in_body(kind, tensors, body, body_inputs)
             if location is None:
                 continue
@@ -208,7 +208,9 @@ class _Tracer:
         self, kind: NonFiniteKind, tensors: list[Value], body: Graph, body_inputs: KnownValues
     ) -> _Location | None:
         """Run a body once, and find the origin for those of the tensors in it that are affected."""
-        in_body = [value for value in tensors if body in enclosing(value.graph) or value in body.outputs]
+        in_body = [
+            value for value in tensors if body in enclosing_graphs(value.graph) or value in body.outputs
+        ]
         observed = self._runner.observe(in_body, body_inputs, body)
         affected = [value for value in in_body if _contains(statistics_of(observed[value]), kind)]
         if not affected:
@@ -265,8 +267,8 @@ def _inner_outputs(node: Node, chain_values: set[Value]) -> list[Value]:
     """The values inside a node that become those of its outputs that are on the chain."""
     loop = iteration_of(node)
     if loop is not None:
-        carried = [item.after for item in loop.carried if item.final in chain_values]
-        stacked = [item.piece for item in loop.written if item.whole in chain_values]
+        carried = [item.body_output for item in loop.carried if item.final in chain_values]
+        stacked = [item.inner for item in loop.scan_outputs if item.outer in chain_values]
         return carried + stacked
 
     graphs = node.subgraphs
@@ -285,7 +287,11 @@ def _with_carried_values(loop: Iteration, tensors: list[Value]) -> list[Value]:
     values = dict.fromkeys(tensors)
     while True:
         reached = {needed for value in values for needed in cut_between((), [value]).inputs}
-        carried = [item.after for item in loop.carried if item.before in reached and item.after not in values]
+        carried = [
+            item.body_output
+            for item in loop.carried
+            if item.body_input in reached and item.body_output not in values
+        ]
         if not carried:
             return list(values)
         values |= dict.fromkeys(carried)

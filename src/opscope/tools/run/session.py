@@ -15,6 +15,7 @@ from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
 from opscope.graph.model import Value
+from opscope.graph.model_like import ModelLike
 from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
@@ -24,8 +25,7 @@ from opscope.runtime.onnx.observing import Observed, observe_explained
 from opscope.runtime.onnx.runner import Program, Runner, to_compute
 from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
-from opscope.tools.arguments import Paths, as_list, as_paths, checked
-from opscope.tools.loading import ModelLike
+from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
 
 _NvtxRange = Callable[[str], AbstractContextManager[Any]]
 
@@ -55,7 +55,7 @@ class Session:
         (1, 3)
     """
 
-    @checked
+    @check_arguments
     def __init__(
         self,
         model: ModelLike,
@@ -71,19 +71,19 @@ class Session:
         nvtx: bool = False,
     ) -> None:
         loaded = read_model(model)
-        settings = BackendOptions(
+        options = BackendOptions(
             backend=backend,
-            providers=as_list(providers),
+            providers=as_names(providers),
             optimization=optimization,
             threads=threads,
             custom_ops=as_paths(custom_ops),
         )
-        self._runner = Runner(loaded, settings)
+        self._runner = Runner(loaded, options)
         lookup = Lookup(loaded, scope)
         if outputs is None:
             self._outputs = list(dict.fromkeys(lookup.graph.outputs))
         else:
-            self._outputs = lookup.values(as_list(outputs))
+            self._outputs = lookup.values(as_names(outputs))
         if not self._outputs:
             raise OpscopeError("a session needs at least one output")
         if not all(value.name for value in (*loaded.graph.inputs, *self._outputs)):

@@ -1,4 +1,4 @@
-"""`opscope.time_model`: a `Timing` from runs of the model, or from a profile that was recorded elsewhere."""
+"""`opscope.time_model`."""
 
 from __future__ import annotations
 
@@ -6,34 +6,21 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
-from opscope.analysis.summary.listing import TensorInfo
+from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
-from opscope.base.progress import Progress, Warn, silently
-from opscope.base.source import Source, decode_text
-from opscope.formats.registry import HEAD_BYTES, read_model
-from opscope.formats.tensorrt.layer_info import is_layer_info, is_layer_times
-from opscope.graph.model import Model, Value
-from opscope.graph.types import ValueType
-from opscope.runtime.data import KnownValues, type_of
-from opscope.runtime.errors import RejectedError, RunError
-from opscope.runtime.inputs.samples import InputSource, given_samples
+from opscope.base.progress import Progress, no_progress
+from opscope.formats.registry import read_model
+from opscope.graph.model_like import ModelLike
+from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.observing import observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
-from opscope.tools.arguments import Path, Paths, as_list, as_paths, checked
+from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
-from opscope.tools.loading import ModelLike
-from opscope.tools.time import measuring
-from opscope.tools.time.attribution import attribute_kernels
-from opscope.tools.time.kernel import ProfiledKernel
-from opscope.tools.time.ort_profile import read_ort_profile
+from opscope.tools.time.method import time_by_running, time_from_profile
 from opscope.tools.time.result import Timing
-from opscope.tools.time.tables import build_timing
-from opscope.tools.time.trt_profile import read_trt_profile
 
 
-@checked
+@check_arguments
 def time_model(
     model: ModelLike,
     *,
@@ -79,121 +66,22 @@ def time_model(
     if runs is not None and load_profile is not None:
         raise OpscopeError("`load_profile=` runs nothing, so it does not go with `runs=`")
     source = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
-    settings = BackendOptions(
+    options = BackendOptions(
         backend="onnxruntime",
-        providers=as_list(providers),
+        providers=as_names(providers),
         optimization=optimization,
         threads=threads,
         custom_ops=as_paths(custom_ops),
     )
     # This checks the model and the settings, so it is made for a recorded profile too.
-    runner = Runner(loaded, replace(settings, optimization=optimization or "all"))
+    runner = Runner(loaded, replace(options, optimization=optimization or "all"))
     if not loaded.graph.outputs:
         raise OpscopeError("the model has no outputs, so nothing in it would run")
 
     if load_profile is not None:
         layer_info_path = os.fspath(layer_info) if layer_info else None
-        return _time_from_profile(loaded, os.fspath(load_profile), layer_info_path, source, settings)
+        return time_from_profile(loaded, os.fspath(load_profile), layer_info_path, source, options)
     try:
-        return _time_by_running(runner, source, warmup, runs, progress or silently)
+        return time_by_running(runner, source, warmup, runs, progress or no_progress)
     except RejectedError as error:
         raise OpscopeError(f"{runner.description} rejects the model: {error}") from None
-
-
-def _time_by_running(
-    runner: Runner, source: InputSource, warmup: int, runs: int | None, progress: Progress
-) -> Timing:
-    model = runner.model
-    prepared = measuring.prepare_model(model)
-    warnings = list(model.warnings)
-    samples: list[KnownValues]
-    if source.is_generated:
-        progress("Finding inputs that the model accepts", 0, 1)
-        samples = [
-            run_generated(runner, model.graph.outputs, model.graph.inputs, source.generation).inputs.values
-        ]
-        runner.forget()
-    else:
-        samples = given_samples(model, source, prepared.cut.inputs, warnings.append)
-
-    try:
-        latency = measuring.measure_latency(prepared, runner.settings, samples, warmup, runs, progress)
-    except RunError as error:
-        for sample in samples:
-            observe_explained(runner, model.graph.outputs, sample)  # raises an error that names the node
-        raise OpscopeError(f"the run failed: {error}") from None
-    kernels = measuring.measure_kernels(prepared, runner.settings, samples, latency.runs, progress)
-
-    progress("Counting MACs", 0, 1)
-    input_types = _types_of(samples[0])
-    if any(_types_of(sample) != input_types for sample in samples[1:]):
-        warnings.append("the samples differ in shape. Times are of all of them, and MACs of the first")
-    tensor_types = {value: value_type for value, value_type in input_types.items() if value_type.is_tensor}
-    return build_timing(
-        model,
-        kernels,
-        model.dialect.infer_types(model, tensor_types),
-        backend=runner.description,
-        inputs=[
-            TensorInfo(value.name, value_type.name, value_type.shape)
-            for value, value_type in input_types.items()
-        ],
-        latency=latency,
-        warnings=list(dict.fromkeys(warnings)),
-    )
-
-
-def _time_from_profile(
-    model: Model, path: str, layer_info: str | None, source: InputSource, settings: BackendOptions
-) -> Timing:
-    """Read the times from a file. The inputs only give the shapes by which MACs are counted."""
-    warnings = list(model.warnings)
-    kernels, profiler = _read_profile(model, path, layer_info, settings, warnings.append)
-    if not kernels:
-        raise OpscopeError(f"{path} holds no kernel's time")
-    if not any(kernel.nodes for kernel in kernels):
-        raise OpscopeError(f"no kernel in {path} comes from a node of this model")
-
-    if source.is_generated:
-        input_types = apply_input_shapes(model.graph.inputs, source.generation.shapes)
-    else:
-        input_types = _types_of(given_samples(model, source, (), warnings.append)[0])
-    return build_timing(
-        model,
-        kernels,
-        model.dialect.infer_types(model, input_types),
-        backend=f"{profiler}, as recorded in {path}",
-        inputs=[],
-        latency=None,
-        warnings=warnings,
-    )
-
-
-def _read_profile(
-    model: Model, path: str, layer_info: str | None, settings: BackendOptions, warn: Warn
-) -> tuple[list[ProfiledKernel], str]:
-    """A profile's kernels, traced to the model's nodes, and the name of the program that wrote it."""
-    file = Source.of_file(path)
-    head = file.read(0, HEAD_BYTES)
-    head_text = decode_text(head)
-    if is_layer_info(head_text):
-        raise OpscopeError(
-            f"{path} has no times. Give it as `layer_info=`, and --exportProfile's file as `load_profile=`"
-        )
-    if is_layer_times(head_text):
-        return read_trt_profile(file, head, model, layer_info), "trtexec"
-
-    kernels = read_ort_profile(decode_text(file.read(0, file.size)), path)
-    if kernels:
-        prepared = measuring.prepare_model(model)
-        optimized = measuring.reproduce_optimized_model(prepared, settings, kernels)
-        attribute_kernels(kernels, model, prepared.nodes_by_name, optimized)
-        if optimized is None:
-            warn(
-                "ONNX Runtime makes other kernels here, so the recorded ones are traced by their names alone"
-            )
-    return kernels, "ONNX Runtime"
-
-
-def _types_of(sample: KnownValues) -> dict[Value, ValueType]:
-    return {value: type_of(data) for value, data in sample.items()}

@@ -76,7 +76,7 @@ def prepare_model(model: Model) -> PreparedModel:
 
 def measure_latency(
     prepared: PreparedModel,
-    settings: BackendOptions,
+    options: BackendOptions,
     samples: Sequence[KnownValues],
     warmup: int,
     runs: int | None,
@@ -84,7 +84,7 @@ def measure_latency(
 ) -> Latency:
     """Time whole runs with the profiler off. The samples take turns."""
     progress("Loading the model", 0, 1)
-    program = prepared.program(ort.compile_draft(prepared.draft, settings))
+    program = prepared.program(ort.compile_draft(prepared.draft, options))
 
     def time_run(index: int) -> float:
         start = time.perf_counter()
@@ -121,7 +121,7 @@ def measure_latency(
 
 def measure_kernels(
     prepared: PreparedModel,
-    settings: BackendOptions,
+    options: BackendOptions,
     samples: Sequence[KnownValues],
     runs: int,
     progress: Progress,
@@ -131,8 +131,8 @@ def measure_kernels(
     rounds = max(1, min(runs, _max_profiled_runs(prepared.draft)) // len(samples))
     schedule = list(samples) * (rounds + 1)  # the first round warms up
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
-        settings = replace(settings, profile_prefix=os.path.join(folder, "profile"))
-        executable, optimized = _compile_and_read_optimized(prepared.draft, settings, folder)
+        options = replace(options, profile_prefix=os.path.join(folder, "profile"))
+        executable, optimized = _compile_and_read_optimized(prepared.draft, options, folder)
         program = prepared.program(executable)
         try:
             for index, sample in enumerate(schedule):
@@ -150,16 +150,16 @@ def measure_kernels(
 
 
 def reproduce_optimized_model(
-    prepared: PreparedModel, settings: BackendOptions, kernels: Sequence[ProfiledKernel]
+    prepared: PreparedModel, options: BackendOptions, kernels: Sequence[ProfiledKernel]
 ) -> Model | None:
     """Optimize the model here, to get the graph behind a recorded profile. None if it has other kernels.
 
     Unless the settings name an optimization level, each is tried, the highest first.
     """
     recorded = {(kernel.name, kernel.op) for kernel in kernels}
-    levels = [settings.optimization] if settings.optimization else list(reversed(OPTIMIZATIONS))
+    levels = [options.optimization] if options.optimization else list(reversed(OPTIMIZATIONS))
     for level in levels:
-        level_settings = replace(settings, optimization=level)
+        level_settings = replace(options, optimization=level)
         with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
             try:
                 # The executable is dropped at once, as it holds the weights.
@@ -199,12 +199,12 @@ def _max_profiled_runs(draft: Draft) -> int:
 
 
 def _compile_and_read_optimized(
-    draft: Draft, settings: BackendOptions, folder: str
+    draft: Draft, options: BackendOptions, folder: str
 ) -> tuple[ort.OrtExecutable, Model | None]:
     """Compile the draft, and read the optimized model that the runtime saves in the folder, if it can."""
     path = os.path.join(folder, "optimized.onnx")
     try:
-        executable = ort.compile_draft(draft, replace(settings, optimized_path=path))
+        executable = ort.compile_draft(draft, replace(options, optimized_path=path))
         return executable, read_model(path, "onnx", {"ignore_external_data": True})
     except OpscopeError:  # a provider that compiles its part leaves no graph to save
-        return ort.compile_draft(draft, settings), None
+        return ort.compile_draft(draft, options), None

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
 from opscope.tools.time.kernel import ProfiledKernel
 
 _KERNEL_SUFFIX = "_kernel_time"
@@ -43,7 +43,7 @@ def read_ort_profile(
     """
     try:
         run_starts, events = _parse_trace(text)
-    except MALFORMED as error:
+    except MALFORMED_ERRORS as error:
         raise OpscopeError(
             f"{file_name} is neither ONNX Runtime's profile nor trtexec's: {describe_malformed(error)}"
         ) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from opscope.graph.types import ValueType
 from opscope.render import numbers
-from opscope.render.origins import telling_line, with_module
+from opscope.render.origins import innermost_user_frame, with_module
 from opscope.render.terminal import Cell, Style, shorten
 from opscope.tools.time.result import ModuleTime, NodeTime, Timing
 
@@ -95,7 +95,7 @@ def _node_rows(timing: Timing, style: Style) -> Iterator[_Row]:
         name += _node_remark(node, width - len(name))
         yield _row(timing, node.ms, _macs_cell(node.macs), name)
         if style.in_full or index == 0:
-            for line in telling_line(node.source):
+            for line in innermost_user_frame(node.source):
                 yield ["", "", "", (shorten(line, width), "dim")]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from opscope.base.source import Source
-from opscope.formats.tensorrt.engine import gather
+from opscope.formats.tensorrt.engine import gather_engine
 from opscope.formats.tensorrt.layer_graph import onnx_origins
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
 from opscope.graph.model import Model, Node
@@ -27,8 +27,8 @@ def read_trt_profile(
 ) -> list[ProfiledKernel]:
     """A kernel for each layer in the file of `--exportProfile`, with the nodes that it computes."""
     # The source is JSON, so the function that loads an engine is only a placeholder.
-    engine = gather(source, head, {"layer_info": layer_info}, lambda *_: EngineRecord(""))
-    layers = {layer.name: layer for layer in engine.known.layers or ()}
+    engine = gather_engine(source, head, {"layer_info": layer_info}, lambda *_: EngineRecord(""))
+    layers = {layer.name: layer for layer in engine.record.layers or ()}
     nodes_by_name = _nodes_by_parser_name(model)
 
     def find_layer(name: str) -> LayerRecord:

@@ -16,17 +16,18 @@ from opscope.analysis.scene.builder import build_scene
 from opscope.analysis.scene.folding import open_groups
 from opscope.analysis.shapes.input_shapes import InputShapes, shape_warnings
 from opscope.base.errors import OpscopeError
-from opscope.base.files import check_output, replacing
+from opscope.base.files import atomic_write, check_output
 from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Warn
 from opscope.base.spelling import with_flags
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node, Overlay
+from opscope.graph.model_like import ModelLike
 from opscope.render.result import Picture, Result
 from opscope.render.terminal import Style
-from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, checked
-from opscope.tools.extract.api import Slice, extract
-from opscope.tools.loading import ModelLike
+from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
+from opscope.tools.extract.api import extract
+from opscope.tools.extract.method import Slice
 from opscope.tools.view.styling import NodeInfo, call_style
 from opscope.viewer.drawing.box_text import box_texts
 from opscope.viewer.overlays.built_in import saved_tensor_overlays
@@ -48,7 +49,7 @@ class View:
         self._source_files = source_files  # `save` never overwrites these
         self.warnings = warnings
 
-    @checked
+    @check_arguments
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write an interactive `.html` file, or a `.svg`, `.png`, `.pdf` or `.dot` picture."""
         path = os.fspath(path)
@@ -60,7 +61,7 @@ class View:
             content = self._to_dot().encode()
         else:
             content = self._to_image(kind)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(content)
 
     def serve(self, *, port: int = 0, host: str = "127.0.0.1", browser: bool = True) -> None:
@@ -117,7 +118,7 @@ class View:
         return bytes(pygraphviz.AGraph(string=dot).draw(format=kind, prog="dot", args=arguments))
 
 
-@checked
+@check_arguments
 def view(
     model: ModelLike | Slice | Result,
     *,

@@ -11,7 +11,7 @@ from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import node_counts
 from opscope.analysis.summary.module_table import weights_by_node
 from opscope.graph.model import Node, Types, Value
-from opscope.graph.types import ValueType, is_invented
+from opscope.graph.types import ValueType, is_generated_symbol
 from opscope.graph.weights import Weight
 from opscope.render import numbers
 from opscope.render.terminal import escape_controls, shorten
@@ -122,7 +122,7 @@ def _type_lines(box: Box, types: Types) -> list[str]:
     if not value_type.name:
         return []
     if box.kind == "output" and value_type.shape:
-        shape = tuple(None if is_invented(dim) else dim for dim in value_type.shape)
+        shape = tuple(None if is_generated_symbol(dim) else dim for dim in value_type.shape)
         value_type = replace(value_type, shape=shape)
     line = f"{value_type.name} {compact_shape(value_type)}".rstrip()
     return [shorten(escape_controls(line), _MAX_TYPE_WIDTH)]
@@ -189,7 +189,7 @@ def _summary_names(group: Box) -> list[str]:
     if group.repeats > 1:  # one block stands for the whole stack
         group = next((child for child in group.shown() if child.children), group)
     parts = [child for child in group.shown() if child.kind != "port"]
-    modules = [part.label for part in parts if part.children and not part.is_chore]
+    modules = [part.label for part in parts if part.children and not part.is_minor_chain]
     modules = [name for name in modules if not name.startswith("part_")]
     if len(modules) >= 2 and not all(_NUMBERED_MODULE.fullmatch(name) for name in modules):
         return modules

@@ -64,7 +64,7 @@ def mac_overlay(model: Model, shapes: InputShapes) -> Overlay:
 def run_overlays(model: Model, shapes: InputShapes, input_files: Sequence[str]) -> dict[str, Overlay]:
     """Run the model on the files' inputs, or else on generated ones, and return `RUN_OVERLAYS` by name."""
     from opscope.runtime.inputs.generate import GenerationOptions
-    from opscope.runtime.inputs.samples import InputSource, given_samples
+    from opscope.runtime.inputs.samples import InputSource, load_user_samples
     from opscope.runtime.onnx.backend import BackendOptions
     from opscope.runtime.onnx.observing import run_generated
     from opscope.runtime.onnx.runner import Runner
@@ -74,7 +74,7 @@ def run_overlays(model: Model, shapes: InputShapes, input_files: Sequence[str]) 
     runner = Runner(model, BackendOptions())
     graph = model.graph
     if input_files:
-        samples = given_samples(model, InputSource(files=input_files), graph.inputs, lambda _: None)
+        samples = load_user_samples(model, InputSource(files=input_files), graph.inputs, lambda _: None)
         note = "On the loaded inputs."
     else:
         run = run_generated(runner, graph.outputs, graph.inputs, GenerationOptions(shapes))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from opscope.base.errors import MALFORMED, OpscopeError, describe_malformed, quoted
+from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed, quote_names
 from opscope.base.progress import Warn
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model, Node, Overlay
@@ -57,7 +57,7 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
         return [_build_overlay(model, name, pairs, warn) for name, pairs in columns.items()]
     except json.JSONDecodeError as error:
         raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
-    except (OpscopeError, csv.Error, *MALFORMED) as error:
+    except (OpscopeError, csv.Error, *MALFORMED_ERRORS) as error:
         raise OpscopeError(f"cannot read the overlay {path}: {describe_malformed(error)}") from None
 
 
@@ -77,10 +77,10 @@ def _build_overlay(model: Model, title: str, pairs: Iterable[tuple[str, Any]], w
             else:
                 values[node] = number + (values.get(node) or 0)
     if not values:
-        examples = quoted(unknown_names, 3) or "it is empty"
+        examples = quote_names(unknown_names, 3) or "it is empty"
         raise OpscopeError(f"no name in '{title}' is a node or tensor of the model: {examples}")
     if unknown_names:
-        warn(f"overlay '{title}' names what the model lacks: {quoted(unknown_names, 3)}")
+        warn(f"overlay '{title}' names what the model lacks: {quote_names(unknown_names, 3)}")
     return Overlay(title, values)
 
 
@@ -90,7 +90,7 @@ def _nodes_by_name(model: Model) -> dict[str, list[Node]]:
     by_tensor_name: dict[str, list[Node]] = {}
     for graph in model.graph.walk():
         for node in graph.nodes:
-            for name in {node.label, node.numbered}:
+            for name in {node.label, node.id_label}:
                 by_node_name.setdefault(name, []).append(node)
             for value in node.writes():
                 by_tensor_name.setdefault(value.name, []).append(node)

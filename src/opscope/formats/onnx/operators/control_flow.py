@@ -23,9 +23,9 @@ class CarriedValue:
 
     initial: Value | None
     """The node's input."""
-    before: Value
+    body_input: Value
     """The body's input."""
-    after: Value
+    body_output: Value
     """The body's output."""
     final: Value | None
     """The node's output."""
@@ -35,9 +35,9 @@ class CarriedValue:
 class ScannedValue:
     """A scan input or output: a tensor outside the body, of which each iteration reads or writes a slice."""
 
-    whole: Value | None
+    outer: Value | None
     """The node's input or output."""
-    piece: Value
+    inner: Value
     """The slice: the body's input or output."""
     axis: int
 
@@ -48,9 +48,9 @@ class Iteration:
 
     body: Graph
     carried: list[CarriedValue]
-    read: list[ScannedValue]
+    scan_inputs: list[ScannedValue]
     """The scan inputs."""
-    written: list[ScannedValue]
+    scan_outputs: list[ScannedValue]
     """The scan outputs."""
 
 
@@ -86,8 +86,8 @@ def iteration_of(node: Node) -> Iteration | None:
     return Iteration(
         body,
         carried=[CarriedValue(*fields) for fields in carried],
-        read=[ScannedValue(*fields) for fields in scan_inputs],
-        written=[ScannedValue(*fields) for fields in scan_outputs],
+        scan_inputs=[ScannedValue(*fields) for fields in scan_inputs],
+        scan_outputs=[ScannedValue(*fields) for fields in scan_outputs],
     )
 
 

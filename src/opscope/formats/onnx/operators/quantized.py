@@ -55,7 +55,7 @@ _INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 _DATA_MOVING_OPS = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 """Their output has the scale of their input."""
 _MAX_DATA_MOVES = 16
-"""How many of those `scale_of_codes` looks through. It needs a bound, as the graph may have a cycle."""
+"""How many of those `activation_scale` looks through. It needs a bound, as the graph may have a cycle."""
 
 ScaleAndZeroPoint = tuple[Value, Value | None]
 
@@ -86,7 +86,7 @@ def float_form(node: Node) -> FloatForm:
     return FloatForm(op, node.inputs)
 
 
-def scale_of_codes(value: Value) -> ScaleAndZeroPoint | None:
+def activation_scale(value: Value) -> ScaleAndZeroPoint | None:
     """The scale and zero point of a quantized activation. None unless they are stored single numbers."""
     node = value.producer
     for _ in range(_MAX_DATA_MOVES):

@@ -168,18 +168,18 @@ class _BoundsAnalysis:
             if iteration.body.inputs:
                 iteration_number = Bounds(trips.depends_on_data, has_lower=True, has_upper=trips.has_upper)
                 self._widen(iteration.body.inputs[0], iteration_number)
-        for scanned in iteration.read:
-            self._widen(scanned.piece, self.bounds_of(scanned.whole))
+        for scanned in iteration.scan_inputs:
+            self._widen(scanned.inner, self.bounds_of(scanned.outer))
         for carried in iteration.carried:
-            sources = [self.bounds_of(carried.initial), self.bounds_of(carried.after)]
-            if skip_copies(carried.after) is not carried.before:
+            sources = [self.bounds_of(carried.initial), self.bounds_of(carried.body_output)]
+            if skip_copies(carried.body_output) is not carried.body_input:
                 # Even a plain counter depends on data if the number of iterations does.
                 sources.append(trips)
-            self._widen(carried.before, *sources)
+            self._widen(carried.body_input, *sources)
             self._widen(carried.final, *sources)
         self._visit_graph(iteration.body)
-        for scanned in iteration.written:
-            self._widen(scanned.whole, self.bounds_of(scanned.piece))
+        for scanned in iteration.scan_outputs:
+            self._widen(scanned.outer, self.bounds_of(scanned.inner))
 
 
 def _sizes_decided_by(node: Node, analysis: _BoundsAnalysis) -> Iterator[DataDependentSize]:
@@ -233,13 +233,13 @@ def _range_sizes(node: Node, analysis: _BoundsAnalysis) -> Iterator[DataDependen
 def _grows_each_iteration(iteration: Iteration) -> bool:
     """Whether each iteration adds to a result: as a scan output, or by appending to a carried value."""
     for carried in iteration.carried:
-        updated = skip_copies(carried.after)
+        updated = skip_copies(carried.body_output)
         if updated is None or updated.producer is None:
             continue
         node = updated.producer
-        if node.op in _APPENDING_OPS and carried.before in map(skip_copies, node.inputs):
+        if node.op in _APPENDING_OPS and carried.body_input in map(skip_copies, node.inputs):
             return True
-    return bool(iteration.written)
+    return bool(iteration.scan_outputs)
 
 
 def _is_integer_range(node: Node) -> bool:

@@ -205,13 +205,13 @@ class _ModelInference:
         # The symbols that the body got for carried sizes that change mean nothing outside it.
         varying_dims: set[Dim] = set()
         for carried, carried_type in zip(iteration.carried, carried_types):
-            output_types.append(_fill_dtype(carried_type, self._type_of(carried.after)))
-            varying_dims.update(self._type_of(carried.before).shape or ())
+            output_types.append(_fill_dtype(carried_type, self._type_of(carried.body_output)))
+            varying_dims.update(self._type_of(carried.body_input).shape or ())
         for carried_type in carried_types:
             varying_dims.difference_update(carried_type.shape or ())
 
-        for scanned in iteration.written:
-            slice_type = self._type_of(scanned.piece)
+        for scanned in iteration.scan_outputs:
+            slice_type = self._type_of(scanned.inner)
             slice_type = _map_dims(slice_type, lambda dim: None if dim in varying_dims else dim)
             output_types.append(_insert_axis(slice_type, scanned.axis, trip_count))
         return [self._node_inference.make_value(output_type) for output_type in output_types]
@@ -219,13 +219,13 @@ class _ModelInference:
     def _enter_body(self, node: Node, iteration: Iteration) -> Dim:
         """Type the body's inputs that are not carried. Returns the number of iterations."""
         trip_count: Dim = None
-        for scanned in iteration.read:
-            input_type = self._type_of(scanned.whole)
+        for scanned in iteration.scan_inputs:
+            input_type = self._type_of(scanned.outer)
             shape = list(input_type.shape or ())
             if -len(shape) <= scanned.axis < len(shape):
                 trip_count = shape.pop(scanned.axis)
                 slice_type = replace(input_type, shape=tuple(shape))
-                self._values[scanned.piece] = self._node_inference.make_value(slice_type)
+                self._values[scanned.inner] = self._node_inference.make_value(slice_type)
         if node.op == "Loop":
             # The iteration number and the condition are scalars, unless the file says otherwise.
             for value, dtype in zip(iteration.body.inputs, ("int64", "bool")):
@@ -246,11 +246,11 @@ class _ModelInference:
         self._loop_depth += 1
         while True:  # each further pass knows less than the one before, so this ends
             for carried, carried_type in zip(iteration.carried, carried_types):
-                input_type = _fill_dtype(carried_type, carried.before.type)
-                self._values[carried.before] = self._node_inference.make_value(input_type)
+                input_type = _fill_dtype(carried_type, carried.body_input.type)
+                self._values[carried.body_input] = self._node_inference.make_value(input_type)
             self.infer_graph(iteration.body)
             next_types = [
-                common_type(carried_type, self._type_of(carried.after))
+                common_type(carried_type, self._type_of(carried.body_output))
                 for carried, carried_type in zip(iteration.carried, carried_types)
             ]
             if next_types == carried_types:

@@ -21,7 +21,7 @@ LARGE_BYTES = 4096
 MARK = f"opscope-{os.urandom(8).hex()}"
 """The key of an `external_data` entry whose value numbers a payload. Random, so no file can forge it."""
 
-HOLDERS: dict[str, dict[int, str]] = {
+CHILD_KINDS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 20: "training", 25: "function"},
     "training": {1: "graph", 2: "graph"},
     "function": {7: "node", 11: "attribute"},
@@ -79,8 +79,8 @@ def read_skeleton(source: Source, large_bytes: int = LARGE_BYTES) -> tuple[Proto
     with source.open() as file:
         reader = wire.Reader(file)
         collector = _PayloadCollector(reader)
-        stripper = Stripper(reader, HOLDERS, collector.strip_tensor, large_bytes, _LIST_FIELDS)
-        content = stripper.message("model", 0, source.size)
+        stripper = Stripper(reader, CHILD_KINDS, collector.strip_tensor, large_bytes, _LIST_FIELDS)
+        content = stripper.strip("model", 0, source.size)
     return ModelProto.FromString(content), collector.payloads
 
 

@@ -8,7 +8,7 @@ from opscope.formats.tvm.arrays import weight_from_base64
 from opscope.formats.tvm.expressions import Expression, Module, tuple_get_item
 from opscope.formats.tvm.relax.objects import ObjectTable
 from opscope.formats.tvm.relax.prim_func_text import format_prim_func
-from opscope.formats.tvm.trampoline import Steps, gather, run_steps
+from opscope.formats.tvm.trampoline import Steps, gather_engine, run_steps
 
 _TYPE_FIELDS = ("ty", "struct_info_", "struct_info")
 """What the versions of TVM call the field with an expression's type."""
@@ -67,7 +67,7 @@ class RelaxJsonParser:
         return expression
 
     def _parse_all(self, indices: list[int]) -> Steps[list[Expression]]:
-        return gather(map(self._parse, indices))
+        return gather_engine(map(self._parse, indices))
 
     def _parse_fields(self, index: int, *names: str) -> Steps[list[Expression]]:
         return self._parse_all([self._objects.field(index, name) for name in names])

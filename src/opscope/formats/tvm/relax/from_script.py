@@ -9,7 +9,7 @@ import warnings
 from collections import ChainMap
 from typing import Any, NamedTuple
 
-from opscope.formats.lazy_weights import listed_weight
+from opscope.formats.lazy_weights import weight_from_list
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module, dtype_name, tuple_get_item
 from opscope.formats.tvm.relax.from_json import RelaxJsonParser
 from opscope.formats.tvm.relax.objects import MAX_RANK, as_dim
@@ -284,7 +284,7 @@ def _make_constant(value: Any, dtype: Any = None) -> Expression:
     if not dtype:
         has_floats = any(isinstance(element, float) for element in elements)
         dtype = "float32" if has_floats else "int32"
-    weight = listed_weight("", str(dtype), shape, elements)
+    weight = weight_from_list("", str(dtype), shape, elements)
     return Expression("constant", type=weight.type, weight=weight)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from opscope.formats.tvm.expressions import Expression, Module, tuple_get_item
 from opscope.formats.tvm.relay.objects import ObjectTable
-from opscope.formats.tvm.trampoline import Steps, gather, run_steps
+from opscope.formats.tvm.trampoline import Steps, gather_engine, run_steps
 
 _REF_FIELDS = {"RefCreate": ("value",), "RefRead": ("ref",), "RefWrite": ("ref", "value")}
 """The fields that hold the operands of each operation on refs."""
@@ -62,7 +62,7 @@ class RelayJsonParser:
         return expression
 
     def _parse_all(self, indices: list[int]) -> Steps[list[Expression]]:
-        return gather(map(self._parse, indices))
+        return gather_engine(map(self._parse, indices))
 
     def _parse_fields(self, index: int, *names: str) -> Steps[list[Expression]]:
         return self._parse_all([self._objects.field(index, name) for name in names])

@@ -7,7 +7,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable
 
-from opscope.formats.lazy_weights import listed_weight
+from opscope.formats.lazy_weights import weight_from_list
 from opscope.formats.tvm.expressions import Expression, Module, tuple_get_item
 from opscope.formats.tvm.relay.from_json import RelayJsonParser
 from opscope.formats.tvm.relay.tokens import (
@@ -313,7 +313,7 @@ class _Parser:
         else:
             scalar = tokens.take() == "True"
             dtype = "bool"
-        weight = listed_weight("", dtype, (), [scalar])
+        weight = weight_from_list("", dtype, (), [scalar])
         return Expression("constant", type=ValueType(dtype, ()), weight=weight)
 
     def _parse_local(self) -> Expression:

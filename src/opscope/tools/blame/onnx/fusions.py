@@ -167,7 +167,7 @@ class FusionSearch:
     def _lowest_deviating_level(self, window: _Window) -> str | None:
         runner = self._side.optimized
         for level in OPTIMIZATIONS:
-            at_level = runner.with_settings(replace(runner.settings, optimization=level))
+            at_level = runner.with_options(replace(runner.options, optimization=level))
             if self._error(window.nodes, at_level) >= _still_deviating(window.error):
                 return level
         return None

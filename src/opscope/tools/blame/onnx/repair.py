@@ -15,11 +15,11 @@ from opscope.analysis.names import unique_labels
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.draft import Draft
-from opscope.onnx_edit.editing import restate_shapes
+from opscope.onnx_edit.editing import set_output_shapes
 from opscope.onnx_edit.saving import save_draft
-from opscope.onnx_edit.splice import Seam, splice
+from opscope.onnx_edit.splice import TensorPair, splice
 from opscope.runtime.data import type_of
-from opscope.runtime.inputs.conform import feedable
+from opscope.runtime.inputs.conform import feedable_inputs
 from opscope.runtime.onnx.side import OnnxSide, as_onnx
 from opscope.tools.blame.comparison import ComparedGraph, Outputs
 from opscope.tools.blame.format_support import FixOptions
@@ -113,28 +113,28 @@ def _repaired_draft(segments: Segments, chosen: _Choice) -> Draft:
     for value in sorted(pairs, key=lambda value: value.position):
         earliest.setdefault(pairs[value], value)
     sources = {
-        counterpart: _seam(segments, value, counterpart)
+        counterpart: _tensor_pair(segments, value, counterpart)
         for counterpart, value in earliest.items()
         if value not in results
     }
-    seams = [_seam(segments, value, segments.pairs[value]) for value in results]
-    draft = splice(comparison.candidate.side.model, comparison.reference.side.model, seams, sources)
+    result_pairs = [_tensor_pair(segments, value, segments.pairs[value]) for value in results]
+    draft = splice(comparison.candidate.side.model, comparison.reference.side.model, result_pairs, sources)
     if segments.run.wrong_output_shape:  # what the candidate declares may no longer hold
         outputs = comparison.output_pairs.items()
         shapes = {value.name: original.type.shape for value, original in outputs if original.type.is_tensor}
-        restate_shapes(draft.proto.graph, shapes)
+        set_output_shapes(draft.proto.graph, shapes)
     return draft
 
 
 def _run_like_candidate(model: Model, candidate: ComparedGraph) -> Outputs:
     """Run a repaired model with the candidate's back end and samples."""
-    by_name = {value.name: value for value in model.graph.values()} | feedable(model)
+    by_name = {value.name: value for value in model.graph.values()} | feedable_inputs(model)
     samples = [
         {by_name[value.name]: data for value, data in inputs.items() if value.name in by_name}
         for inputs in candidate.samples
     ]
     original_side = as_onnx(candidate.side)
-    side = OnnxSide(model, original_side.optimized.settings, original_side.precision)
+    side = OnnxSide(model, original_side.optimized.options, original_side.precision)
     outputs = [by_name[value.name] for value in candidate.outputs]
     return run_samples(ComparedGraph(side, model.graph, samples, outputs), "repaired model")
 
@@ -159,14 +159,16 @@ def _with_readers_of_overflow(segments: Segments, results: list[Value]) -> list[
     return extended
 
 
-def _seam(segments: Segments, value: Value, counterpart: Value) -> Seam:
+def _tensor_pair(segments: Segments, value: Value, counterpart: Value) -> TensorPair:
     """A tensor of the candidate and the reference's, with the types that they have in the files."""
     reference = as_onnx(segments.comparison.reference.side)
     candidate = as_onnx(segments.comparison.candidate.side)
     traced_type = type_of(segments.reference_trace[0].get(counterpart))
     reference_dtype = reference.widened_from.get(counterpart) or traced_type.dtype
     candidate_dtype = candidate.widened_from.get(value) or segments.run.dtypes.get(value) or value.type.dtype
-    return Seam(value, counterpart, candidate_dtype, reference_dtype, segments.run.quantization.get(value))
+    return TensorPair(
+        value, counterpart, candidate_dtype, reference_dtype, segments.run.quantization.get(value)
+    )
 
 
 def _size_with_external_data(model: Model) -> int | None:

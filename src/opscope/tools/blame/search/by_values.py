@@ -41,7 +41,7 @@ def align_by_values(
         return {}
 
     comparison = segments.comparison
-    inner = {segments.alignment.second.result(value) for node in inner_nodes for value in node.writes()}
+    inner = {segments.alignment.candidate.result(value) for node in inner_nodes for value in node.writes()}
     inner.discard(result)
     available = segments.inputs(0, without=[result])
     inputs = {value: available[value] for value in cut_between(available, [result]).inputs}

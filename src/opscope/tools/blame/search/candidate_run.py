@@ -7,9 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from opscope.analysis.align.alignment import Alignment
-from opscope.graph.dtypes import dtype_of, is_float, is_integer
+from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float, is_integer
 from opscope.graph.model import Value
-from opscope.onnx_edit.precision import LARGEST
 from opscope.runtime.activations import ActivationCache
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import overflowing_magnitude, relative_error
@@ -18,7 +17,7 @@ from opscope.tools.blame.comparison import Comparison, Outputs, Trace
 
 CLEAR_FACTOR = 4
 """One error is clearly below another if it is this many times smaller."""
-_COMPARABLE_FLOATS = {"float32", "float64", *LARGEST}
+_COMPARABLE_FLOATS = {"float32", "float64", *MAX_FINITE_16_BIT}
 
 
 class CandidateRun:
@@ -101,12 +100,12 @@ class CandidateRun:
             if not is_output:
                 if not self._has_comparable_type(value, actual, expected):
                     continue
-                if actual.shape != expected.shape and not (self.wrong_output_shape and match.sure):
+                if actual.shape != expected.shape and not (self.wrong_output_shape and match.is_sure):
                     continue
             error = relative_error(expected, self.dequantize(value, actual), ignore_masks=True)
             error = max(earlier_error, error)
             # Sizes and indices that only perhaps correspond would make nonsense of what reads them.
-            if error and not match.sure and not is_float(dtype_of(expected)):
+            if error and not match.is_sure and not is_float(dtype_of(expected)):
                 continue
             errors[counterpart] = error
             narrow = self.narrow_type(value)

@@ -94,7 +94,7 @@ class _Realigner:
         inputs_of = {result: segments.aligned_inputs(result)}
         matches = segments.alignment.tensors
         if doubtful := {
-            value for value in inputs_of[result] if not matches[value].sure and error_of(value) > _NOISE
+            value for value in inputs_of[result] if not matches[value].is_sure and error_of(value) > _NOISE
         }:
             yield doubtful
 
@@ -122,7 +122,7 @@ class _Realigner:
         """Split segments that differ and have several computing nodes, at tensors with like values."""
         segments = self._segments
         boundaries = segments.reference_boundaries()
-        steps = segments.alignment.second.steps
+        steps = segments.alignment.candidate.steps
         added = []
         for result in self._differing():
             nodes = segments.cut([result]).nodes

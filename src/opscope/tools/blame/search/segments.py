@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from opscope.analysis.align.alignment import Alignment
-from opscope.analysis.cuts import Cut, cut_between, in_order
+from opscope.analysis.cuts import Cut, cut_between, sort_nodes
 from opscope.analysis.roles import Role
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Node, Value
@@ -41,10 +41,10 @@ class Segments:
     def cut(self, results: Sequence[Value], without: Collection[Value] = ()) -> Cut:
         """The segments of these results, side by side in one cut."""
         producers = {value.producer for value in results if value.producer}
-        operands = [value for node in in_order(producers) for value in node.reads()]
+        operands = [value for node in sort_nodes(producers) for value in node.reads()]
         upstream = cut_between(self.inputs(0, without), operands)
         return Cut(
-            in_order(producers.union(upstream.nodes)), upstream.inputs, list(results), upstream.weights
+            sort_nodes(producers.union(upstream.nodes)), upstream.inputs, list(results), upstream.weights
         )
 
     def reference_cut(self, results: Sequence[Value], boundaries: Collection[Value]) -> Cut:
@@ -54,9 +54,9 @@ class Segments:
         # Where the candidate has extra nodes, an output's counterpart is also an input's.
         producers = {value.producer for value in outputs if value.producer and value not in inputs}
         passed_through = [value for value in outputs if value.producer not in producers]
-        operands = [value for node in in_order(producers) for value in node.reads()]
+        operands = [value for node in sort_nodes(producers) for value in node.reads()]
         upstream = cut_between(boundaries, [*passed_through, *operands])
-        return Cut(in_order(producers.union(upstream.nodes)), upstream.inputs, outputs, upstream.weights)
+        return Cut(sort_nodes(producers.union(upstream.nodes)), upstream.inputs, outputs, upstream.weights)
 
     def reference_boundaries(self) -> set[Value]:
         """The reference's inputs and aligned tensors."""
@@ -72,7 +72,7 @@ class Segments:
 
     def main_nodes(self, cut: Cut) -> list[Node]:
         """A segment's nodes without constants and shape arithmetic. The one that matters most is first."""
-        side, steps = self.comparison.candidate.side, self.alignment.second.steps
+        side, steps = self.comparison.candidate.side, self.alignment.candidate.steps
         last_nodes = {value.producer for value in cut.outputs}
 
         def is_shown(node: Node) -> bool:

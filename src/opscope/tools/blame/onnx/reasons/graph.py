@@ -9,7 +9,7 @@ from opscope.analysis.align.compute_graph import ComputeGraph, Step
 from opscope.analysis.cuts import Cut
 from opscope.analysis.roles import weight_behind
 from opscope.formats.onnx.operators.operands import int_attribute
-from opscope.formats.onnx.operators.quantized import scale_of_codes
+from opscope.formats.onnx.operators.quantized import activation_scale
 from opscope.graph.model import Model, Node, Value
 from opscope.runtime.metrics import Array, relative_error
 from opscope.runtime.onnx.side import as_onnx
@@ -44,7 +44,7 @@ def graph_reasons(run: SegmentRun) -> Iterator[NodeReason]:
                 yield NodeReason(step.node, reason)
 
     # Quantizers drop a Relu or Clip whose work the quantization range does.
-    is_quantized = any(scale_of_codes(value) for node in run.candidate.cut.nodes for value in node.writes())
+    is_quantized = any(activation_scale(value) for node in run.candidate.cut.nodes for value in node.writes())
     if is_quantized and [step.op for step in missing] in (["Relu"], ["Clip"]):
         return
     if reason := structure_reason([step.node for step in missing], [step.node for step in extra]):
@@ -54,8 +54,8 @@ def graph_reasons(run: SegmentRun) -> Iterator[NodeReason]:
 def _pair_steps(run: SegmentRun) -> tuple[list[tuple[Step, Step]], list[Step], list[Step]]:
     """The paired steps (reference, candidate), the reference's other steps, and the candidate's."""
     alignment = run.segments.alignment
-    originals = _steps_in(alignment.first, run.reference.cut)
-    steps = _steps_in(alignment.second, run.candidate.cut)
+    originals = _steps_in(alignment.reference, run.reference.cut)
+    steps = _steps_in(alignment.candidate, run.candidate.cut)
     pairs = [
         (original, step)
         for step in steps
@@ -88,9 +88,9 @@ def _wiring_reason(segments: Segments, original: Step, step: Step) -> Reason | N
     counterparts = {}
     for source, operand in zip(step.sources, step.operands):
         if counterpart := segments.comparison.input_pairs.get(source) or segments.pairs.get(operand):
-            counterparts[source] = alignment.first.source(counterpart)
-    expected = _operand_sources(alignment.first, original)
-    return operand_reason(original.op, expected, _operand_sources(alignment.second, step), counterparts)
+            counterparts[source] = alignment.reference.source(counterpart)
+    expected = _operand_sources(alignment.reference, original)
+    return operand_reason(original.op, expected, _operand_sources(alignment.candidate, step), counterparts)
 
 
 def _operand_sources(graph: ComputeGraph, step: Step) -> list[Value | None]:
@@ -117,7 +117,9 @@ def _weight_reasons(
 def _stored_operands(step: Step, partner: Step, unpaired: list[Step]) -> list[_StoredOperand]:
     """A step's weights. If its partner has a bias inside, the Add that follows is taken from `unpaired`."""
     operands = [_StoredOperand(step.node, value) for value in step.stored]
-    add = next((user for user in step.users if user in unpaired and user.op == "Add" and user.stored), None)
+    add = next(
+        (user for user in step.consumers if user in unpaired and user.op == "Add" and user.stored), None
+    )
     if add is not None and len(partner.stored) > len(operands):
         unpaired.remove(add)
         operands.append(_StoredOperand(add.node, add.stored[0]))

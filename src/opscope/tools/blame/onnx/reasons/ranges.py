@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from opscope.analysis.roles import Role
-from opscope.graph.dtypes import BITS, is_integer
+from opscope.graph.dtypes import BITS, MAX_FINITE_16_BIT, is_integer
 from opscope.graph.model import Node, Value
-from opscope.onnx_edit.precision import LARGEST
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import MASK_LIMIT, Array, is_float_array, overflowing_magnitude, relative_error
 from opscope.runtime.side import Quantization
@@ -62,7 +61,9 @@ def _reference_values(run: SegmentRun) -> list[Data]:
 
 def _narrow_float_reason(dtype: str, nearby: Iterable[Data], expected: Array, actual: Array) -> Reason | None:
     if largest := max((overflowing_magnitude(data, dtype) for data in nearby), default=0):
-        return Reason("overflow", f"values reach {largest:.3g}, but {dtype} ends at {LARGEST[dtype]:.6g}")
+        return Reason(
+            "overflow", f"values reach {largest:.3g}, but {dtype} ends at {MAX_FINITE_16_BIT[dtype]:.6g}"
+        )
     if dtype != "float16" or expected.shape != actual.shape:
         return None
     flushed = (actual == 0) & (expected != 0) & (np.abs(expected) < _SMALLEST_NORMAL_FLOAT16)

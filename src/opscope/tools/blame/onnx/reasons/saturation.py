@@ -31,16 +31,16 @@ def saturation_reason(
     runner: Runner, run: Callable[[Runner], Sequence[Data]], expected: Sequence[Data], actual: Sequence[Data]
 ) -> Reason | None:
     """The reason `saturation`, if that outweighs all else. `run` computes `actual` again with any runner."""
-    if runner.settings.backend != "onnxruntime" or not _cpu_saturates():
+    if runner.options.backend != "onnxruntime" or not _cpu_saturates():
         return None
-    optimized = replace(runner.settings, optimization="all")  # it is an optimizer that changes the weights
+    optimized = replace(runner.options, optimization="all")  # it is an optimizer that changes the weights
     try:
-        unsaturated = run(runner.with_settings(replace(optimized, unsigned_weights=True)))
+        unsaturated = run(runner.with_options(replace(optimized, unsigned_weights=True)))
         other_error = _error(expected, unsaturated)
         if _error(unsaturated, actual) <= other_error:
             return None
         # The change must come from the unsigned weights, and not from the higher optimization level.
-        if _error(unsaturated, run(runner.with_settings(optimized))) <= other_error:
+        if _error(unsaturated, run(runner.with_options(optimized))) <= other_error:
             return None
     except FAILURES:
         return None
@@ -61,6 +61,6 @@ def _cpu_saturates() -> bool:
     for name, array in feeds.items():
         model.graph.input.add(name=name).type.tensor_type.elem_type = CODES[array.dtype.name]
     model.graph.output.add(name="sums")
-    settings = BackendOptions(threads=1)
-    (sums,) = backend_for(settings).compile_draft(Draft(model, Names()), settings).run(feeds)
+    options = BackendOptions(threads=1)
+    (sums,) = backend_for(options).compile_draft(Draft(model, Names()), options).run(feeds)
     return bool((sums != 4 * 255 * 127).any())

@@ -13,7 +13,7 @@ from opscope.runtime.data import KnownValues, type_of
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
 from opscope.runtime.inputs.npz import Sample, save_samples
-from opscope.runtime.inputs.samples import InputSource, given_samples, needed_inputs
+from opscope.runtime.inputs.samples import InputSource, load_user_samples, needed_inputs
 from opscope.runtime.inputs.sizes import GUESSES
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
@@ -36,7 +36,7 @@ def run_model(
     model: Model,
     *,
     source: InputSource,
-    settings: BackendOptions,
+    options: BackendOptions,
     outputs: Sequence[str] = (),
     scope: str | None = None,
     save_inputs: str | None = None,
@@ -47,13 +47,13 @@ def run_model(
     Args:
         model: An ONNX model.
         source: The samples, or how to generate one.
-        settings: The back end that runs the model.
+        options: The back end that runs the model.
         outputs: Names or globs of any tensors. By default the model's outputs.
         scope: The nested graph to look for those names in.
         save_inputs: An `.npz` file to write the inputs to. It is replaced if it exists.
         save_outputs: Likewise for the chosen tensors.
     """
-    runner = Runner(model, settings)
+    runner = Runner(model, options)
     tensors = _find_tensors(runner, outputs, scope)
     report = RunReport(
         path=model.path,
@@ -110,14 +110,14 @@ def _run_on_generated_inputs(
     run = run_generated(runner, tensors, inputs, generation)
     if save_path:
         save_samples(save_path, [_by_name(run.inputs.values)])
-    yield _SampleRun(run.inputs.values, run.observed, generated_as=run.inputs.how)
+    yield _SampleRun(run.inputs.values, run.observed, generated_as=run.inputs.generated_as)
 
 
 def _run_on_given_inputs(
     runner: Runner, tensors: Sequence[Value], source: InputSource, save_path: str | None, warn: Warn
 ) -> Iterator[_SampleRun]:
     """Run the samples one at a time, so that their results are not all in memory at once."""
-    samples = given_samples(runner.model, source, needed_inputs(runner.model, tensors), warn)
+    samples = load_user_samples(runner.model, source, needed_inputs(runner.model, tensors), warn)
     if save_path:
         save_samples(save_path, [_by_name(sample) for sample in samples])
     for index, sample in enumerate(samples):
@@ -176,7 +176,7 @@ def _add_origins(
     report.first_nan = next((origin for origin in origins if origin.kind == "nan"), None)
     report.non_finite_sample = sample_index
     is_float16 = any(output.dtype == "float16" for output in origins[0].outputs)
-    if is_float16 and runner.settings.backend == "onnxruntime":
+    if is_float16 and runner.options.backend == "onnxruntime":
         report.warnings.append(
             "on the CPU, ONNX Runtime passes float16 on as float32, "
             "so later tensors may not show the damage; `backend='reference'` does"
