@@ -211,3 +211,27 @@ def test_small_constants_stored_externally_still_give_shapes(tmp_path):
     assert "external_data_dir" in opscope.summarize(in_memory).warnings[0]
     found = opscope.summarize(opscope.load(in_memory, external_data_dir=tmp_path), shape_inference=True)
     assert found.outputs[0].shape == (2, 3)
+
+
+def test_an_operator_that_is_not_utf_8_is_drawn():
+    model = parse("g (float[1,1,4] x) => (float[1,1,3] y) { y = local.ConvZZ<kernel_shape=[2]>(x) }")
+    assert "Conv\\xff\\xfe" in str(opscope.view(model.SerializeToString().replace(b"ZZ", b"\xff\xfe")))
+
+
+def test_a_tensorrt_convolution_without_inputs_has_unknown_macs():
+    layers = b'{"Layers": [{"Name": "a", "LayerType": "CONVOLUTION"}]}'
+    assert opscope.summarize(layers, shape_inference=True).macs.value is None
+
+
+@needs_corpus
+def test_a_keras_stride_that_is_no_whole_number_leaves_the_size_unknown(cli, tmp_path):
+    path = tmp_path / "m.keras"
+    with (
+        zipfile.ZipFile(CORPUS / "tensorflow" / "gen_residual.keras") as source,
+        zipfile.ZipFile(path, "w") as edited,
+    ):
+        for name in source.namelist():
+            edited.writestr(name, source.read(name).replace(b'"strides": [1, 1]', b'"strides": [1.5, 1.5]'))
+    (image,) = cli("inspect", path, "--json").json["inputs"]
+    shape = "x".join(str(size or 1) for size in image["shape"])
+    assert cli("inspect", path, "--input-shapes", f"*:{shape}", "--json").json["macs"] is None

@@ -5,7 +5,7 @@ import sys
 
 import onnx
 import pytest
-from support import CORPUS, EXAMPLE, FAULTY, needs_corpus, needs_tensorrt
+from support import CORPUS, EXAMPLE, FAULTY, needs_corpus, needs_tensorrt, parse
 
 import opscope
 
@@ -139,3 +139,22 @@ def test_shapes_that_contradict_their_symbol_are_pointed_out_once(command, outpu
     shapes = ["--input-shapes", "input_ids:1x8", "attention_mask:1x9"]
     said = cli(command, EXAMPLE, *shapes, output, tmp_path / "page.html").err
     assert said.count("sequence is 8 in 'input_ids' but 9 in 'attention_mask'") == 1
+
+
+@needs_tensorrt
+def test_the_model_after_a_builds_shapes(cli, tmp_path):
+    shapes = ["--min-shapes", "*:1x1", "--max-shapes", "*:2x3"]
+    built = cli("build", "-o", tmp_path / "m.engine", "--json", *shapes, EXAMPLE).json
+    assert [row["max"] for row in built["profiles"]] == [[2, 3], [2, 3]]
+
+
+def test_samples_of_which_only_one_overrides_a_weight(tmp_path):
+    model = parse(
+        "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { a = Add(x, w) y = Neg(a) }"
+    )
+    samples = [{"x": [1, 2], "w": [3, 4]}, {"x": [1, 2]}]
+
+    def fails(path, _):
+        return any(node.op_type == "Neg" for node in onnx.load(path).graph.node)
+
+    assert opscope.reduce(model, fails, tmp_path / "small.onnx", inputs=samples).ops == ["Neg"]

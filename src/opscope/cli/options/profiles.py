@@ -30,7 +30,9 @@ class _AppendShapeFlag(Action):
     def __call__(
         self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
     ) -> None:
-        namespace.shape_flags = [*namespace.shape_flags, (self.const, values)]
+        namespace.shape_flags = (*namespace.shape_flags, (self.const, values))
+        # The same list as a plain option, so that a model that follows the shapes can be taken back from it.
+        namespace.last_shapes = values
 
 
 def add_profiles(parser: ArgumentParser) -> None:

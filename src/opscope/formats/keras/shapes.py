@@ -192,7 +192,12 @@ def _windowed_sizes(config: Any, spatial: Shape, is_transposed: bool) -> list[Di
         reach = 0
         if config["padding"] == "valid":
             reach = dilation * (window - 1)
-        if not isinstance(size, int) or (is_transposed and config.get("output_padding") is not None):
+        are_whole = all(isinstance(number, int) for number in (stride, reach))
+        if (
+            not isinstance(size, int)
+            or not are_whole
+            or (is_transposed and config.get("output_padding") is not None)
+        ):
             sizes.append(None)
         elif is_transposed:
             sizes.append(size * stride + max(0, reach + 1 - stride))

@@ -109,7 +109,7 @@ class LayerDialect(Dialect):
         if outputs := node.writes():
             output_shape = types.of(outputs[0]).shape
         input_shape = None
-        if node.op in ("CONVOLUTION", "MATRIX_MULTIPLY") and node.inputs[0] is not None:  # in a network
+        if node.op in ("CONVOLUTION", "MATRIX_MULTIPLY") and node.inputs and node.inputs[0]:  # in a network
             input_shape = types.of(node.inputs[0]).shape
         if node.op == "CONVOLUTION" and input_shape:
             channels = input_shape[1:2]

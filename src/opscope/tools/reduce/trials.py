@@ -193,7 +193,7 @@ def _cut_around(nodes: Sequence[Node]) -> Cut:
 
 def _type_in_samples(value: Value, samples: Sequence[KnownValues]) -> ValueType:
     """The type that a value's data has in all the samples. For a container, the declared type comes first."""
-    contents = [sample[value] for sample in samples]
+    contents = [sample[value] for sample in samples if value in sample]
     is_tensor = value.type.kind == "tensor" and all(isinstance(data, np.ndarray) for data in contents)
     if not is_tensor and value.type.name:
         return value.type

@@ -46,7 +46,7 @@ def key_attributes(node: Proto) -> str:
         if name == "to":
             parts.append(f"to {dtype_name(attribute.i)}")
             continue
-        if name == "kernel_shape" and "Conv" in node.op_type:
+        if name == "kernel_shape" and "Conv" in text(node.op_type):
             continue  # the weight's shape shows it
         numbers = attribute.ints[:_MAX_NUMBERS] or [attribute.i]
         if name in _ONE_BY_DEFAULT and len(set(numbers)) == 1:
