@@ -108,7 +108,7 @@ def test_type_checkers_see_every_public_name():
 
 WITH_EXAMPLES = [
     *(name for name in opscope.__all__ if name.islower()),
-    *("Graph", "Model", "Node", "Profile", "Session", "Value"),
+    *("Graph", "Model", "Node", "Profile", "Quantity", "Session", "Value"),
 ]
 
 

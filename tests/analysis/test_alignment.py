@@ -31,7 +31,7 @@ def test_each_node_finds_its_original_with_no_names_weights_or_order(conversion)
     model.graph.ClearField("node")
     model.graph.node.extend(nodes[at] for at in np.random.default_rng(0).permutation(len(nodes)))
     found = aligned(original, model)
-    assert len(found.nodes) == len(found.first.steps)
+    assert len(found.nodes) == len(found.reference.steps)
     assert all(
         former[theirs.name].removesuffix("_quant").removesuffix("_Q4") == ours.name
         for theirs, ours in found.nodes.items()
@@ -45,7 +45,7 @@ def test_numbered_names_that_have_shifted_are_not_trusted():
     )
     before = [{new: old for old, new in scramble(side).items()} for side in (original, model)]
     found = aligned(original, model)
-    assert len(found.nodes) == len(found.first.steps)
+    assert len(found.nodes) == len(found.reference.steps)
     assert all(before[1][theirs.name] == before[0][ours.name] for theirs, ours in found.nodes.items())
 
 

@@ -83,7 +83,7 @@ INTERRUPT = """
 import contextlib, os, signal
 from opscope.base import files
 signal.signal(signal.SIGINT, signal.default_int_handler)
-original = files.replacing
+original = files.atomic_write
 @contextlib.contextmanager
 def interrupted(path):
     with original(path) as file:
@@ -91,7 +91,7 @@ def interrupted(path):
         file.flush()
         os.kill(os.getpid(), {})
         yield file
-files.replacing = interrupted
+files.atomic_write = interrupted
 """
 
 

@@ -225,13 +225,17 @@ def test_a_tensorrt_convolution_without_inputs_has_unknown_macs():
 
 @needs_corpus
 def test_a_keras_stride_that_is_no_whole_number_leaves_the_size_unknown(cli, tmp_path):
-    path = tmp_path / "m.keras"
-    with (
-        zipfile.ZipFile(CORPUS / "tensorflow" / "gen_residual.keras") as source,
-        zipfile.ZipFile(path, "w") as edited,
-    ):
-        for name in source.namelist():
-            edited.writestr(name, source.read(name).replace(b'"strides": [1, 1]', b'"strides": [1.5, 1.5]'))
-    (image,) = cli("inspect", path, "--json").json["inputs"]
-    shape = "x".join(str(size or 1) for size in image["shape"])
-    assert cli("inspect", path, "--input-shapes", f"*:{shape}", "--json").json["macs"] is None
+    def output_shape(stride):
+        image = {"class_name": "InputLayer", "config": {"name": "x", "batch_shape": [None, None, None, 3]}}
+        settings = {"name": "pool", "pool_size": [2, 2], "strides": [stride, 2], "padding": "valid"}
+        layers = [image, {"class_name": "MaxPooling2D", "config": settings}]
+        config = {"class_name": "Sequential", "config": {"name": "m", "layers": layers}}
+        with zipfile.ZipFile(CORPUS / "tensorflow" / "gen_residual.keras") as source:
+            members = {name: source.read(name) for name in source.namelist()}
+        with zipfile.ZipFile(tmp_path / "m.keras", "w") as edited:
+            for name, content in (members | {"config.json": json.dumps(config)}).items():
+                edited.writestr(name, content)
+        summary = cli("inspect", tmp_path / "m.keras", "--input-shapes", "x:1x8x8x3", "--json").json
+        return summary["outputs"][0]["shape"]
+
+    assert (output_shape(2), output_shape(1.5)) == ([1, 4, 4, 3], [1, None, 4, 3])

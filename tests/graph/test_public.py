@@ -1,5 +1,8 @@
 """Walking a model through `opscope.Graph`, `Node` and `Value`. The onnx package is the oracle."""
 
+import copy
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -73,3 +76,11 @@ def test_attributes_hold_only_public_types(path):
             pending += item
         else:
             assert isinstance(item, int | float | str | np.ndarray | None)
+
+
+def test_a_copy_is_the_model_itself_and_a_pickle_is_refused():
+    model = opscope.load(EXAMPLE, signature="unused")
+    assert copy.deepcopy(model) is model and copy.copy(model) is model
+    with pytest.raises(TypeError, match="Pass its path"):
+        pickle.dumps(model)
+    assert model.warnings == ("`signature=` is ignored, as it is only for tensorflow models",)

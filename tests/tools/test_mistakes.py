@@ -1,5 +1,6 @@
 """Ordinary mistakes get our error or a warning, and lose nothing."""
 
+import json
 import subprocess
 import sys
 
@@ -158,3 +159,32 @@ def test_samples_of_which_only_one_overrides_a_weight(tmp_path):
         return any(node.op_type == "Neg" for node in onnx.load(path).graph.node)
 
     assert opscope.reduce(model, fails, tmp_path / "small.onnx", inputs=samples).ops == ["Neg"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [EXAMPLE, "--top", 1, FAULTY],
+        ["--outputs", "logits", EXAMPLE, "--top", 1, FAULTY],
+        [EXAMPLE, "--outputs", "logits", FAULTY],
+    ],
+)
+def test_flags_between_two_models_keep_their_order(words, cli):
+    result = json.loads(cli("blame", *words, "--json").out)
+    assert (result["reference"], result["candidate"]) == (str(EXAMPLE), str(FAULTY))
+    assert "unrecognized arguments: third" in cli("diff", EXAMPLE, "--all", FAULTY, "third").error
+
+
+def test_an_option_for_reading_belongs_to_load():
+    with pytest.raises(
+        TypeError, match=r"summarize\(\) takes no `external_data_dir=`. Give that to opscope.load"
+    ):
+        opscope.summarize(EXAMPLE, external_data_dir=".")
+    with pytest.raises(TypeError, match="typo"):
+        opscope.load(opscope.load(EXAMPLE), typo=1)
+
+
+def test_a_wrong_number_is_refused_in_the_callers_spelling(cli):
+    assert "--memory-budget must be" in cli("blame", EXAMPLE, "--memory-budget", 0).error
+    with pytest.raises(opscope.OpscopeError, match="`mask=` must be a name"):
+        opscope.blame(EXAMPLE, mask=["attention_mask"])

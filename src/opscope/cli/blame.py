@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
     reading.add_model(parser, name="REFERENCE", purpose="the original model")
     parser.add_argument(
-        "candidate", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
+        "second_model", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
     )
     common.add_json(parser)
     _add_match_flags(parser)
@@ -51,7 +51,7 @@ def execute(arguments: Namespace) -> int:
     elif not arguments.fix:
         raise OpscopeError("--max-restored goes with --fix")
 
-    reference, candidate = reading.load_models(arguments, arguments.candidate)
+    reference, candidate = reading.load_models(arguments)
     input_files = list(reference.dialect.files())
     if candidate is not None:
         input_files += candidate.dialect.files()

@@ -23,7 +23,7 @@ opscope diff old.onnx new.onnx --ignore-weights --view
 def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
     reading.add_model(parser, name="A", purpose="the old model", types=FORMATS)
-    parser.add_argument("new_model", nargs="?", metavar="B", help="the new one")
+    parser.add_argument("second_model", nargs="?", metavar="B", help="the new one")
     reading.add_options_for_both_models(parser)
     common.add_json(parser)
     common.add_all(parser)
@@ -33,13 +33,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     """Compare the models and print what differs. Models that are not equivalent are a finding."""
-    old, new = reading.load_models(arguments, arguments.new_model)
+    old, new = reading.load_models(arguments)
     if new is None:
         raise OpscopeError("name two models: opscope diff A B")
     viewing.check_flags(arguments, [*old.dialect.files(), *new.dialect.files()])
     result = diff(
         old,
         new,
+        # Weights that are not looked for cannot be compared.
         ignore_weights=arguments.ignore_weights or arguments.ignore_external_data,
         progress=status.update,
     )

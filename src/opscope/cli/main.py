@@ -4,7 +4,7 @@ Each subcommand is a module of this package, and only the one that runs is impor
 
 - `configure(parser)`, which adds its flags;
 - `execute(arguments)`, which calls the tool, prints the result and returns the exit status;
-- `ACTIVITY`, for the status line, and `EXAMPLES`, for `--help`;
+- `ACTIVITY`, for the status line, and `EXAMPLES`, one command a line, for `--help`;
 - `USAGE`, unless its only positional argument is `MODEL`.
 """
 
@@ -111,7 +111,7 @@ def _configure_command(subparser: ArgumentParser, name: str) -> None:
     if "[options]" not in usage:
         usage += " [options]"
     subparser.usage = f"%(prog)s {usage}"
-    subparser.epilog = "examples:" + module.EXAMPLES.rstrip().replace("\n", "\n  ")
+    subparser.epilog = "\n  ".join(["examples:", *module.EXAMPLES.strip().splitlines()])
     module.configure(subparser)
     subparser.set_defaults(execute=module.execute, activity=module.ACTIVITY)
 
@@ -131,7 +131,14 @@ def _run(argv: list[str]) -> int:
         argv = argv[:separator]
 
     parser = build_parser(command)
-    arguments = parser.parse_args(argv, Namespace(failing_command=failing_command))
+    arguments, unknown = parser.parse_known_args(
+        argv, Namespace(argv=tuple(argv), failing_command=failing_command)
+    )
+    # Older argparse gives up on the second model at the first flag, as in `diff A --all B`.
+    if unknown and getattr(arguments, "second_model", "") is None and not unknown[0].startswith("-"):
+        arguments.second_model = unknown.pop(0)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return exit_status.BAD_INPUT

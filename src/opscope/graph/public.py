@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from opscope.graph import model as internal
 from opscope.graph.types import Shape, ValueType
@@ -44,6 +44,11 @@ class Model:
         return self._model.path
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the caller should know about the file, such as that it does not reveal its nodes."""
+        return tuple(self._model.warnings)
+
+    @property
     def graph(self) -> Graph:
         """The main graph."""
         return self._wrappers.graph(self._model.graph)
@@ -52,6 +57,15 @@ class Model:
     def functions(self) -> tuple[Graph, ...]:
         """The bodies of the model's own functions."""
         return tuple(map(self._wrappers.graph, self._model.functions))
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self  # it cannot change
+
+    def __copy__(self) -> Model:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Model cannot be pickled, as its weights stay in their file. Pass its path instead")
 
     def __repr__(self) -> str:
         return repr(self._model)
@@ -81,7 +95,7 @@ class Graph:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """The graph's own nodes, each after those that it depends on."""
+        """The graph's own nodes, each after those that it depends on, as far as cycles allow."""
         return self._nodes
 
     @property
@@ -126,7 +140,10 @@ class Node:
 
     @property
     def label(self) -> str:
-        """What reports call the node and `extract` takes: its name, or `Conv#12` if that is not unique."""
+        """What reports call the node and `extract` takes: its name, or `Conv#12` if that is not unique.
+
+        Only the main graph and those nested in it count. Two functions may each have a node of one label.
+        """
         if self._wrappers.name_counts[self.name] > 1:
             return self._node.id_label
         return self._node.label
@@ -162,7 +179,7 @@ class Node:
         return tuple(map(self._wrappers.graph, self._node.subgraphs))
 
     def __repr__(self) -> str:
-        return repr(self._node)
+        return f"<Node {self.label!r} {self.op}>"
 
 
 class Value:
@@ -277,7 +294,13 @@ class _Attributes(Mapping[str, Any]):
         return len(self._attributes)
 
     def __repr__(self) -> str:
-        return repr(dict(self._attributes))
+        shown = (
+            f"{name!r}: <array {attribute.type}>"
+            if isinstance(attribute, Weight)
+            else f"{name!r}: {self[name]!r}"
+            for name, attribute in self._attributes.items()
+        )
+        return f"{{{', '.join(shown)}}}"
 
     def _convert(self, attribute: internal.AttributeValue) -> Any:
         if isinstance(attribute, Weight):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing_graphs
 from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
-from opscope.formats.onnx.dialect import onnx_storage
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
 from opscope.formats.onnx.tensors.skeleton import MARK
 from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight
@@ -220,7 +220,7 @@ class _Copier:
                 self._copy_subgraph(subgraphs[role], target_graph)
         elif field_name in _TENSOR_ATTRIBUTE_FIELDS:
             copy_fields(source, target, skip=(field_name,))
-            storage = onnx_storage(self._model)
+            storage = require_onnx(self._model)
             for tensor, target_tensor in _pair_tensors(source, target, field_name):
                 if field_name.startswith("sparse"):
                     self._copy_sparse_tensor(SparseWeight(tensor, storage), target_tensor)

@@ -14,9 +14,9 @@ from opscope.runtime.data import Data
 
 Array = NDArray[Any]
 
-MASK_LIMIT = -1e8
-"""At or below this, a value stands for minus infinity in an attention mask."""
-_CONVERTED_MASK_LIMIT = -9_900
+HUGE_NEGATIVE = -1e8
+"""At or below this, a value stands for minus infinity, as in the scores that attention masks out."""
+_CLIPPED_HUGE_NEGATIVE = -9_900
 """Converters to float16 clip such values to -10,000 or -65,504."""
 _TINY = 1e-30
 
@@ -48,10 +48,10 @@ class Tolerance:
         return float(np.max(ratios, initial=0, where=expected != actual))
 
 
-def relative_error(expected: Data, actual: Data, ignore_masks: bool = False) -> float:
+def relative_error(expected: Data, actual: Data, ignore_huge_negatives: bool = False) -> float:
     """The L2 norm of the difference over that of `expected`. Infinite if shapes, NaN or inf differ.
 
-    With `ignore_masks`, two very negative values count as equal, since each precision masks with its own.
+    With `ignore_huge_negatives`, any two such values count as equal, since each precision has its own.
     """
     if _are_float_arrays_of_one_shape(expected, actual):
         # The usual case, without copies in float64.
@@ -59,10 +59,14 @@ def relative_error(expected: Data, actual: Data, ignore_masks: bool = False) -> 
             elements = expected.ravel()
             difference = actual.ravel() - elements
             squared_error, squared_norm = float(difference @ difference), float(elements @ elements)
-        may_hold_masks = ignore_masks and squared_norm >= MASK_LIMIT**2
-        if math.isfinite(squared_error + squared_norm) and squared_norm > 1e-20 and not may_hold_masks:
+        may_hold_huge_negatives = ignore_huge_negatives and squared_norm >= HUGE_NEGATIVE**2
+        if (
+            math.isfinite(squared_error + squared_norm)
+            and squared_norm > 1e-20
+            and not may_hold_huge_negatives
+        ):
             return math.sqrt(squared_error / squared_norm)
-    pair = finite_elements(expected, actual, ignore_masks)
+    pair = finite_elements(expected, actual, ignore_huge_negatives)
     if pair is None:
         return math.inf
     scale = max(float(np.max(np.abs(elements), initial=_TINY)) for elements in pair)  # lest squares overflow
@@ -70,7 +74,9 @@ def relative_error(expected: Data, actual: Data, ignore_masks: bool = False) -> 
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-12))
 
 
-def finite_elements(expected: Data, actual: Data, ignore_masks: bool = False) -> tuple[Array, Array] | None:
+def finite_elements(
+    expected: Data, actual: Data, ignore_huge_negatives: bool = False
+) -> tuple[Array, Array] | None:
     """Both results flat and in float64, without the NaN and inf that they agree on.
 
     Returns None if their shapes differ, or they disagree on any NaN or inf.
@@ -81,8 +87,8 @@ def finite_elements(expected: Data, actual: Data, ignore_masks: bool = False) ->
     if expected.dtype == object or actual.dtype == object:  # each unequal string is wholly wrong
         return np.ones(len(expected)), (expected == actual).astype(np.float64)
     left_out = ~np.isfinite(expected) & ((expected == actual) | (np.isnan(expected) & np.isnan(actual)))
-    if ignore_masks:
-        left_out |= (expected <= MASK_LIMIT) & (actual <= _CONVERTED_MASK_LIMIT)
+    if ignore_huge_negatives:
+        left_out |= (expected <= HUGE_NEGATIVE) & (actual <= _CLIPPED_HUGE_NEGATIVE)
     if left_out.any():
         expected, actual = expected[~left_out], actual[~left_out]
     if np.isfinite(expected).all() and np.isfinite(actual).all():
@@ -130,11 +136,11 @@ def is_float_array(data: Data) -> bool:
 
 
 def overflowing_magnitude(data: Data, dtype: str) -> float:
-    """The largest magnitude if a 16-bit float type cannot hold it, else 0. Masks do not count."""
+    """The largest magnitude if a 16-bit float type cannot hold it, else 0. Huge negatives do not count."""
     if not is_float_array(data):
         return 0
     wide = data.astype(np.float32, copy=False)
-    largest = float(np.max(np.abs(wide), initial=0, where=(wide > MASK_LIMIT) & (wide < math.inf)))
+    largest = float(np.max(np.abs(wide), initial=0, where=(wide > HUGE_NEGATIVE) & (wide < math.inf)))
     return largest if largest > MAX_FINITE_16_BIT[dtype] else 0
 
 

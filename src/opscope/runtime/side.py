@@ -1,6 +1,6 @@
 """A `Side` is a model together with the way that it is run. Blame compares two of them.
 
-It knows a model only as the neutral graph, so a new runtime needs a subclass and no change to blame.
+It knows a model only as the neutral graph, so blame's method works with any subclass.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Offset(NamedTuple):
     amount: Data
     """What is added to each element. For a boolean tensor, which elements flip."""
     replaces: Data
-    """Where the amount is the element's new value, as adding cannot undo an infinity or a mask."""
+    """Where the amount is the element's new value, as adding cannot undo an infinity or a huge negative."""
 
     def apply(self, array: Data) -> Data:
         """Return the array with this change made."""
@@ -41,7 +41,7 @@ class Offset(NamedTuple):
             return np.where(self.replaces, self.amount, moved).astype(array.dtype)
 
 
-class Step(Protocol):
+class CompiledCut(Protocol):
     """A cut of a model that is ready to run."""
 
     def __call__(self, known: KnownValues, offsets: Mapping[Value, Offset] = ..., /) -> dict[Value, Data]:
@@ -82,7 +82,9 @@ class Side(ABC):
         """
 
     @abstractmethod
-    def step(self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None) -> Step:
+    def step(
+        self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
+    ) -> CompiledCut:
         """Prepare to compute a part of the model from given values, with nothing fused.
 
         Args:
@@ -92,7 +94,7 @@ class Side(ABC):
             adjustable: The tensors inside it that may get an `Offset`, with their element types.
 
         Raises:
-            RejectedError: The runtime cannot run this part by itself. The step may raise `RunError`.
+            RejectedError: The runtime cannot run this part by itself. Running it may raise `RunError`.
         """
 
     def trace(

@@ -41,7 +41,7 @@ class Tracer:
         self._outputs = set(outputs)
         self._compile_cut = compile_cut
         self._explain_failure = explain_failure
-        self._compiled: dict[range, Compute] = {}
+        self._compiled: dict[range, tuple[Cut, Compute]] = {}
         self._halved: set[range] = set()
         self._stage_bytes = 1
 
@@ -84,11 +84,14 @@ class Tracer:
         return first | self._run_span(span[middle:], ChainMap(first, known))  # type: ignore[arg-type]
 
     def _run_together(self, span: range, known: KnownValues) -> dict[Value, Data]:
-        if span not in self._compiled:
+        # A sample may lack an input of the compiled cut, where that is an empty container. See below.
+        if span not in self._compiled or not all(value in known for value in self._compiled[span][0].inputs):
             nodes = self._schedule.nodes[span.start : span.stop]
             wanted = [value for node in nodes for value in node.writes() if value not in known]
-            self._compiled[span] = self._compile_cut(cut_between(known, wanted), known)
-        results = self._compiled[span](known)
+            cut = cut_between(known, wanted)
+            self._compiled[span] = cut, self._compile_cut(cut, known)
+        _, compute = self._compiled[span]
+        results = compute(known)
         # An empty container has no type to be fed with, so it is left out and its readers compute it again.
         return {
             value: data for value, data in results.items() if value in self._outputs or not _is_empty(data)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.analysis.shapes.shape_text import parse_shapes
 from opscope.base.errors import OpscopeError
+from opscope.formats.registry import read_options
 from opscope.graph.model import Model
 
 Path = str | os.PathLike[str]
@@ -28,7 +29,7 @@ class _Rule(NamedTuple):
     names: tuple[str, ...]
     accepts: Callable[[Any], bool]
     requirement: str
-    """Completes the message "NAME must be …"."""
+    """Completes the message "`NAME=` must be …"."""
 
 
 def _is_path(argument: Any) -> bool:
@@ -81,6 +82,7 @@ _RULES = (
         accepts=_is_path,
         requirement="a path",
     ),
+    _Rule(names=("mask", "scope"), accepts=lambda name: isinstance(name, str), requirement="a name"),
     _Rule(names=("progress", "style", "fails"), accepts=callable, requirement="a function"),
     _Rule(
         names=("input_shapes",),
@@ -105,12 +107,15 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
     @wraps(function)
     def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         signature = inspect.signature(function)
+        for name in kwargs.keys() - signature.parameters.keys():
+            if name in read_options() and "other_options" not in signature.parameters:
+                raise TypeError(f"{function.__qualname__}() takes no `{name}=`. Give that to opscope.load")
         for name, argument in signature.bind(*args, **kwargs).arguments.items():
             rule = _RULE_BY_NAME.get(name)
             if rule is None or argument is signature.parameters[name].default:
                 continue
             if not rule.accepts(argument):
-                raise OpscopeError(f"{name} must be {rule.requirement}, not {argument!r:.60}")
+                raise OpscopeError(f"`{name}=` must be {rule.requirement}, not {argument!r:.60}")
         return function(*args, **kwargs)
 
     return wrapper

@@ -1,4 +1,4 @@
-"""`opscope.load`."""
+"""`opscope.load`, and its counterpart for the other functions."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Literal
 from opscope.base.errors import OpscopeError
 from opscope.formats.format import ReadOptions
 from opscope.formats.registry import read_model, read_options
+from opscope.graph import model as internal
 from opscope.graph.model_like import ModelLike
 from opscope.graph.public import Model
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
@@ -60,8 +61,6 @@ def load(
     """
     if display_as not in (None, "tensorrt", "trt"):
         raise OpscopeError(f"cannot display a model as '{display_as}'. Choose from: tensorrt")
-    if isinstance(model, Model) and display_as is None:
-        return model
     libraries, parser_flags = as_paths(plugins), as_names(onnx_flags)
     options = _given_options(
         external_data_dir=external_data_dir,
@@ -74,6 +73,8 @@ def load(
         params=params,
         **other_options,
     )
+    if isinstance(model, Model) and display_as is None:
+        return model
     loaded = read_model(model, model_type, options)
     if display_as is not None:
         from opscope.runtime.tensorrt.parsing import ParserOptions, to_network_model
@@ -82,6 +83,11 @@ def load(
     if (libraries or parser_flags) and not loaded.format.startswith("tensorrt"):
         loaded.warnings.append("`plugins=` and `onnx_flags=` are ignored without `display_as='tensorrt'`")
     return Model(loaded)
+
+
+def as_model(model: ModelLike) -> internal.Model:
+    """The internal model for a public function's argument. It is read only if it has not been yet."""
+    return read_model(model)
 
 
 def _given_options(**arguments: Any) -> ReadOptions:

@@ -36,7 +36,7 @@ def test_the_stored_graph_is_what_tensorflow_parses(name, cli):
     expected, model = EXPECTED[name], load_internal(FOLDER / name)
     graph = stored_graph(model)
     assert Counter(node.op for node in graph.nodes) == expected["ops"]
-    assert sum(len(node.after) for node in graph.nodes) == expected["control_edges"]
+    assert sum(len(node.control_inputs) for node in graph.nodes) == expected["control_edges"]
     assert sum(len(node.inputs) for node in graph.nodes) == expected["data_edges"]
     assert sum(len(node.outputs) for node in graph.nodes) + len(graph.inputs) == expected["tensors"]
     assert {v.name: {"dtype": v.type.dtype, "shape": shape_of(v)} for v in graph.inputs} == expected[

@@ -296,3 +296,16 @@ def test_a_signature_is_chosen_for_both_saved_models(cli):
     folder = CORPUS / "tensorflow" / "half_plus_two_tf2"
     assert cli("diff", folder, folder, "--signature", "regress_x_to_y", "--json").json["equivalent"]
     assert "there is no signature 'absent'" in cli("diff", folder, folder, "--signature", "absent").error
+
+
+def test_functions_of_one_name_in_two_domains():
+    def model(first, second):
+        return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 20, "a": 1, "b": 1]>
+            g (float[4] x) => (float[4] y) {{ t = a.F(x) y = b.F(t) }}
+            <domain: "a", opset_import: ["": 20]> F (x) => (y) {{ y = {first}(x) }}
+            <domain: "b", opset_import: ["": 20]> F (x) => (y) {{ y = {second}(x) }}""")
+
+    swapped = opscope.diff(model("Relu", "Neg"), model("Neg", "Relu"))
+    assert not swapped.equivalent
+    assert {node.graph for node in (*swapped.changed, *swapped.added)} == {"function a.F", "function b.F"}
+    assert opscope.diff(model("Relu", "Relu"), model("Relu", "Relu")).equivalent

@@ -26,7 +26,7 @@ def add_model(
     types: Collection[str] = ("onnx",),
     for_tensorrt: bool = False,
 ) -> None:
-    """Add the model argument and ONNX's options. `types` are the formats that the command can work on."""
+    """Add the model argument and ONNX's options. `types` are the choices of `--model-type`."""
     parser.add_argument("model", nargs="?", metavar=name, help=purpose)
     group = parser.add_argument_group("reading the model")
     group.add_argument(
@@ -90,15 +90,16 @@ def load_model(arguments: Namespace) -> Model:
     return _load(arguments.model or _take_model_from_option(arguments), arguments)
 
 
-def load_models(arguments: Namespace, second: str | None) -> tuple[Model, Model | None]:
+def load_models(arguments: Namespace) -> tuple[Model, Model | None]:
     """Read the command's first model, and its second if there is one."""
-    paths = [path for path in (arguments.model, second) if path is not None]
+    paths = [path for path in (arguments.model, arguments.second_model) if path is not None]
     # An option with several values may have taken the models for more of them.
     for values in _list_options(arguments):
         taken: list[str] = []
         while len(paths) + len(taken) < 2 and len(values) > 1 and values[-1].endswith(".onnx"):
             taken.insert(0, values.pop())
-        paths += taken
+        if taken:
+            paths = sorted([*paths, *taken], key=arguments.argv.index)
     if not paths:
         paths = [_take_model_from_option(arguments)]
     models = [_load(path, arguments) for path in paths]
@@ -112,9 +113,10 @@ def _further_options() -> list[ReadOption]:
 
 
 def _load(path: str, arguments: Namespace) -> Model:
+    """Read a model with the flags that the `add_` functions above have listed in `load_keywords`."""
     status.update(f"Reading {os.path.basename(path)}")
     model = load(path, **{name: getattr(arguments, name) for name in arguments.load_keywords})
-    status.update(arguments.activity)
+    status.update(arguments.activity)  # the command's `ACTIVITY`
     return unwrap(model)
 
 

@@ -184,8 +184,8 @@ def _count_referenced_calls(connections: Connections) -> Counter[str]:
 
 def _label_shared_layer(node: Node, call_count: int) -> None:
     """Say in the node's attributes, and in its box, how often it is called."""
-    description = node.origin
-    description.attributes["calls"] = call_count
-    if description.key:
-        description.key += ", "
-    description.key += f"called {call_count} times"
+    description: Description = node.origin
+    description.attributes = {**description.attributes, "calls": call_count}
+    if description.key_attributes:
+        description.key_attributes += ", "
+    description.key_attributes += f"called {call_count} times"

@@ -52,9 +52,14 @@ class Builder:
         self._functions: dict[FunctionKey, Graph] = {}
         self._type_cache: dict[bytes, ValueType] = {}
 
-    def declare_function(self, proto: Proto) -> Graph:
-        """Create an empty graph for a FunctionProto. Nodes that are built afterwards can call it."""
+    def declare_function(self, proto: Proto, with_domain: bool) -> Graph:
+        """Create an empty graph for a FunctionProto. Nodes that are built afterwards can call it.
+
+        `with_domain` puts the domain into the graph's name, to tell it from a namesake in another domain.
+        """
         name = text(proto.name)
+        if with_domain:
+            name = f"{text(proto.domain)}.{name}"
         if proto.overload:
             name += f":{text(proto.overload)}"
         function = Graph(name, self._dialect, proto)

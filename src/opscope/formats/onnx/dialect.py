@@ -137,8 +137,8 @@ class OnnxDialect(Dialect):
         return find_flaws(model, types)
 
 
-def onnx_storage(model: Model) -> Storage:
-    """Where an ONNX model's tensors are stored. For any other model, raises an error with advice."""
+def require_onnx(model: Model) -> Storage:
+    """Refuse a model of another format, with advice. Returns where the ONNX model's tensors are stored."""
     if not isinstance(model.dialect, OnnxDialect):
         advice = format_of(model.format).conversion_advice
         raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")

@@ -121,7 +121,13 @@ def _is_top_level(source: Source, error: wire.OverrunError) -> bool:
 def _build_model(proto: Proto, storage: Storage) -> Model:
     dialect = OnnxDialect(storage)
     # All functions are declared before any graph is built, since any graph may call any of them.
-    functions = [dialect.builder.declare_function(function) for function in proto.functions]
+    namesakes = Counter((function.name, function.overload) for function in proto.functions)
+    functions = [
+        dialect.builder.declare_function(
+            function, with_domain=namesakes[function.name, function.overload] > 1
+        )
+        for function in proto.functions
+    ]
     graph = Graph(text(proto.graph.name), dialect, proto.graph)
     for root in (graph, *functions):
         dialect.builder.build(root)

@@ -28,7 +28,10 @@ class BackendOptions:
     threads: int | None = None
     custom_ops: Sequence[str] = ()
     many_sessions: bool = False
-    """Whether many sessions exist at once. Then none keeps a memory arena or has spinning threads."""
+    """Whether many sessions exist at once. Then none keeps a memory arena or has spinning threads.
+
+    Such sessions are our own, so blame may also raise their optimization level if they fail without it.
+    """
     unsigned_weights: bool = False
     """Turns int8 weights into uint8 ones on a CPU where their products would saturate."""
     profile_prefix: str | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between, enclosing_graphs, needed_in_graph, split_by_nesting
 from opscope.base.errors import OpscopeError, quote_names
-from opscope.formats.onnx.dialect import onnx_storage
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.formats.onnx.operators.operands import ints_attribute, operand
 from opscope.graph.model import Graph, Model, Node, Value
@@ -51,7 +51,7 @@ class Runner:
         self, model: Model, options: BackendOptions, rewrite: Callable[[Draft], None] | None = None
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
-        onnx_storage(model)
+        require_onnx(model)
         self.model = model
         self.options = options
         self._rewrite = rewrite

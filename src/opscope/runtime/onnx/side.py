@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from opscope.analysis.cuts import Cut
-from opscope.formats.onnx.dialect import onnx_storage
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.operators.operands import stored_numbers
 from opscope.formats.onnx.operators.quantized import activation_scale
 from opscope.graph.dtypes import MAX_FINITE_16_BIT
@@ -22,7 +22,7 @@ from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.observing import observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.tracing import explain_node_failure
-from opscope.runtime.side import Offset, Quantization, Side, Step
+from opscope.runtime.side import CompiledCut, Offset, Quantization, Side
 
 Precision = Literal["as stored", "float32", "float16", "bfloat16"]
 """The float type to compute in. Any but the first overrides the file's own."""
@@ -39,7 +39,7 @@ class OnnxSide(Side):
     """
 
     def __init__(self, model: Model, options: BackendOptions, precision: Precision) -> None:
-        onnx_storage(model)
+        require_onnx(model)
         self.precision = precision
         is_ort = options.backend == "onnxruntime"
         on_cpu = is_ort and all(name.lower().startswith("cpu") for name in options.providers)
@@ -74,8 +74,10 @@ class OnnxSide(Side):
         observed = observe_explained(self.optimized, outputs, inputs)
         return [observed[value][0] for value in outputs]
 
-    def step(self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None) -> Step:
-        return _OnnxStep(self.unfused, cut, examples, adjustable)
+    def step(
+        self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
+    ) -> CompiledCut:
+        return _CompiledOnnxCut(self.unfused, cut, examples, adjustable)
 
     def evaluate(self, wanted: Sequence[Value], known: KnownValues) -> dict[Value, Data]:
         return self.unfused.evaluate(wanted, known)  # it keeps the last few compiled cuts
@@ -133,7 +135,7 @@ class OnnxSide(Side):
         return value.producer is not None and value.producer.category not in _EXACT_CATEGORIES
 
 
-class _OnnxStep:
+class _CompiledOnnxCut:
     """A compiled cut. Each adjustable tensor has extra inputs, which by default change nothing."""
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import Any
 
 from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
-from opscope.formats.onnx.dialect import onnx_storage
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
 from opscope.graph.model import Model
@@ -82,7 +82,7 @@ def to_live_network(model: Model, options: ParserOptions) -> ParsedNetwork:
     """The network that a model was read from, or else the one that TensorRT parses from an ONNX model."""
     if model.format == "tensorrt-network":
         return _original_network(model)
-    onnx_storage(model)  # raises for any other format
+    require_onnx(model)
     parsed = parse_draft(draft_whole_model(model), options)
     if parsed.errors:
         error = parsed.errors[0]

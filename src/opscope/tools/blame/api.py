@@ -11,7 +11,6 @@ from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, no_progress
 from opscope.graph.model_like import ModelLike
-from opscope.graph.public import unwrap
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
@@ -22,7 +21,7 @@ from opscope.tools.blame.onnx.sides import RunChoices, make_sides
 from opscope.tools.blame.onnx.support import OnnxSupport
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, input_source
-from opscope.tools.loading import load
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -94,8 +93,8 @@ def blame(
         >>> result.match, result.culprits[0].nodes[0]
         (False, '/encoder/layer.2/attention/value/MatMul')
     """
-    reference_model = unwrap(load(reference))
-    candidate_model = None if candidate is None else unwrap(load(candidate))
+    reference_model = as_model(reference)
+    candidate_model = None if candidate is None else as_model(candidate)
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):

@@ -13,7 +13,7 @@ from opscope.runtime.activations import ActivationCache, MemoryBudget
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.metrics import Array, Tolerance, relative_error
 from opscope.runtime.side import Side
-from opscope.tools.blame.masks import unmasked_positions
+from opscope.tools.blame.masks import counted_positions
 
 Outputs = list[list[Data]]
 """For each sample, the compared outputs."""
@@ -68,30 +68,30 @@ class Comparison:
 
     def error(self, expected: Outputs, actual: Outputs) -> float:
         """The worst relative L2 error of any output in any sample."""
-        return max((relative_error(*pair) for pair in self.unmasked_pairs(expected, actual)), default=0)
+        return max((relative_error(*pair) for pair in self.counted_pairs(expected, actual)), default=0)
 
     def tolerance_ratio(self, expected: Outputs, actual: Outputs) -> float:
         """The worst error as a multiple of what is allowed. Up to 1 is a match."""
-        return max((self.tolerance.ratio(*pair) for pair in self.unmasked_pairs(expected, actual)), default=0)
+        return max((self.tolerance.ratio(*pair) for pair in self.counted_pairs(expected, actual)), default=0)
 
-    def unmasked_pairs(self, expected: Outputs, actual: Outputs) -> list[tuple[Data, Data]]:
+    def counted_pairs(self, expected: Outputs, actual: Outputs) -> list[tuple[Data, Data]]:
         """Each output of each sample, as both sides have it, without its masked positions."""
         pairs = []
         for sample, both in enumerate(zip(expected, actual)):
             for output, pair in enumerate(zip(*both)):
-                pairs.append(self.unmasked_pair(sample, output, *pair))
+                pairs.append(self.counted_pair(sample, output, *pair))
         return pairs
 
-    def unmasked_pair(self, sample: int, output: int, expected: Data, actual: Data) -> tuple[Data, Data]:
+    def counted_pair(self, sample: int, output: int, expected: Data, actual: Data) -> tuple[Data, Data]:
         """One output of one sample, as both sides have it, without its masked positions."""
-        kept = self.positions_that_count(sample, output, expected)
+        kept = self.positions_in(sample, output, expected)
         if kept is None or np.shape(actual) != np.shape(expected):
             return expected, actual
         return expected[kept], actual[kept]
 
-    def positions_that_count(self, sample: int, output: int, expected: Data) -> Array | None:
+    def positions_in(self, sample: int, output: int, expected: Data) -> Array | None:
         """A boolean index into an output's leading axes. None if the mask does not apply to it."""
         if self.mask is None:
             return None
         mask = self.reference.samples[sample][self.mask]
-        return unmasked_positions(self.mask, mask, self.reference.outputs[output], expected)
+        return counted_positions(self.mask, mask, self.reference.outputs[output], expected)

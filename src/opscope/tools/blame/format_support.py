@@ -23,7 +23,7 @@ class FixOptions(NamedTuple):
 
 
 class FormatSupport:
-    """With these defaults, blame still gives the verdict and the culprits, but nothing more."""
+    """What blame asks of the models' format. With these defaults it gives only the verdict and culprits."""
 
     def explain(self, run: SegmentRun) -> list[NodeReason]:
         """Say why a segment differs, the most telling reason first."""

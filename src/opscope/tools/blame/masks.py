@@ -26,7 +26,7 @@ def find_mask(graph: Graph, samples: Sequence[KnownValues], name: str) -> Value:
     return mask
 
 
-def unmasked_positions(mask: Value, mask_data: Data, output: Value, output_data: Data) -> Array | None:
+def counted_positions(mask: Value, mask_data: Data, output: Value, output_data: Data) -> Array | None:
     """Where the mask is not 0, as an index into the output's leading axes. None if it has no such axes."""
     if not isinstance(output_data, np.ndarray):
         return None

@@ -38,6 +38,11 @@ from opscope.tools.blame.search.faulty_segment import FaultySegment
 from opscope.tools.blame.search.ranking import RankLimits, worth_listing
 from opscope.tools.blame.verdict import Verdict, find_verdict, output_errors
 
+_FUSION_FACTOR = 2
+"""Fusions are searched if the error is this many times smaller without them."""
+_SHARE_DIVISOR = 3
+"""A segment counts as a real cause of an error if its effect is at least that error divided by this."""
+
 
 @dataclass(frozen=True, slots=True)
 class BlameOptions:
@@ -87,9 +92,10 @@ def _compare(reference: Side, candidate: Side, options: BlameOptions, support: F
 def _coverage_warnings(comparison: Comparison, verdict: Verdict, mask_name: str | None) -> list[str]:
     """Warnings for a mask that applies to no output, and for outputs with no elements."""
     warnings = []
-    first_sample = enumerate(verdict.expected[0])
-    if mask_name and all(comparison.positions_that_count(0, *output) is None for output in first_sample):
-        warnings.append(f"no output has the positions of '{mask_name}', so the mask leaves nothing out")
+    if mask_name:
+        outputs = verdict.expected[0]
+        if all(comparison.positions_in(0, index, data) is None for index, data in enumerate(outputs)):
+            warnings.append(f"no output has the positions of '{mask_name}', so the mask leaves nothing out")
     if all(getattr(data, "size", 1) == 0 for sample in verdict.expected for data in sample):
         warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
     return warnings
@@ -99,14 +105,15 @@ def _verdict_result(comparison: Comparison, verdict: Verdict, inputs: InputSourc
     """The result as far as the verdict tells it."""
     reference, candidate = comparison.reference.side, comparison.candidate.side
     tolerance = comparison.tolerance
+    reference_name, candidate_name = _model_names(reference.model, candidate.model)
     result = Blame(
         match=verdict.tolerance_ratio <= 1,
         error=verdict.error,
         tolerance=None if tolerance.is_elementwise else tolerance.relative_l2,
         atol=tolerance.atol,
         rtol=tolerance.rtol,
-        reference=_model_name(reference.model),
-        candidate=_model_name(candidate.model),
+        reference=reference_name,
+        candidate=candidate_name,
         reference_backend=reference.description,
         candidate_backend=candidate.description,
         samples=len(comparison.reference.samples),
@@ -126,7 +133,7 @@ def _add_culprits(
     search = CulpritSearch(comparison, support.explain, wrong_output_shape=_has_wrong_shape(verdict))
     limits = RankLimits(options.max_culprits, _min_effect(comparison.tolerance, verdict))
     unfused_ratio = comparison.tolerance_ratio(search.reference_outputs, search.candidate_outputs)
-    is_due_to_fusion = 2 * unfused_ratio < verdict.tolerance_ratio
+    is_due_to_fusion = _FUSION_FACTOR * unfused_ratio < verdict.tolerance_ratio
 
     faulty: list[FaultySegment] = []
     if is_due_to_fusion:
@@ -139,7 +146,7 @@ def _add_culprits(
     result.culprits = [_to_culprit(segment, modules) for segment in faulty]
     if not faulty:
         result.notes.append("No segment has an effect by itself.")
-    elif faulty[0].effect < verdict.error / 3 and not is_due_to_fusion:
+    elif faulty[0].effect < verdict.error / _SHARE_DIVISOR and not is_due_to_fusion:
         result.notes.append("No segment accounts for much of the error: it builds up over many.")
     if options.repro_folder and faulty:
         result.repro_command = support.save_repro(faulty[0], options.repro_folder)
@@ -190,9 +197,9 @@ def _search_fusions(
         result.notes.append(f"{note} of the candidate cause it.")
         compared, unfused, fused = comparison.candidate, search.candidate_outputs, verdict.actual
         trace = comparison.trace(compared, "Observing the candidate")
-    unmasked = replace(comparison, mask=None)
+    without_mask = replace(comparison, mask=None)
     worst_sample = max(
-        range(len(trace)), key=lambda sample: unmasked.error([unfused[sample]], [fused[sample]])
+        range(len(trace)), key=lambda sample: without_mask.error([unfused[sample]], [fused[sample]])
     )
     return support.find_bad_fusions(comparison, compared, trace, worst_sample, limits)
 
@@ -207,7 +214,7 @@ def _min_effect(tolerance: Tolerance, verdict: Verdict) -> float:
     allowed = tolerance.relative_l2
     if tolerance.is_elementwise:
         allowed = verdict.error / verdict.tolerance_ratio
-    return allowed / 3 if math.isfinite(allowed) else 0
+    return allowed / _SHARE_DIVISOR if math.isfinite(allowed) else 0
 
 
 def _to_culprit(segment: FaultySegment, modules: ModulePaths) -> Culprit:
@@ -232,7 +239,9 @@ def _count_alignment(search: CulpritSearch) -> AlignmentCounts:
     """How many of the candidate's tensors have a counterpart, and how it was found."""
     segments = search.segments
     graph = segments.alignment.candidate
-    computed = {value for node in graph.steps for value in node.writes() if value in segments.run.dtypes}
+    computed = {
+        value for node in graph.steps for value in node.writes() if value in segments.candidate_run.dtypes
+    }
     evidence = {graph.source(value): segments.alignment.tensors[value].evidence for value in segments.pairs}
     counts = Counter(evidence[value] for value in computed if value in evidence)
     sizes = [len(segments.main_nodes(segments.cut(suspect.results))) for suspect in search.suspects]
@@ -246,5 +255,10 @@ def _count_alignment(search: CulpritSearch) -> AlignmentCounts:
     )
 
 
-def _model_name(model: Model) -> str:
-    return model.path or model.graph.name or "model"
+def _model_names(reference: Model, candidate: Model) -> tuple[str, str]:
+    """What to call the two. Equal names mean one model, so namesakes in memory are told apart."""
+    reference_name = reference.path or reference.graph.name or "model"
+    candidate_name = candidate.path or candidate.graph.name or "model"
+    if reference_name == candidate_name and reference is not candidate and candidate.path is None:
+        return f"{reference_name} (reference)", f"{candidate_name} (candidate)"
+    return reference_name, candidate_name

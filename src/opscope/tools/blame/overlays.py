@@ -30,7 +30,7 @@ def blame_overlays(search: CulpritSearch, faulty: Sequence[FaultySegment]) -> li
     for value, counterpart in segments.pairs.items():
         # A tensor that was aligned by its values was not compared while the candidate ran by itself.
         if value.producer and segments.alignment.tensors[value].evidence != "values":
-            accumulated[value.producer] = segments.run.errors[value][counterpart]
+            accumulated[value.producer] = segments.candidate_run.errors[value][counterpart]
     return [
         Overlay(
             "Effect",

@@ -79,7 +79,7 @@ class Fix:
     """The candidate's nodes, segment by segment."""
     match: bool
     budget_spent: bool
-    """Whether more could have been restored."""
+    """Whether it is `max_restored` that kept more segments from being restored."""
     error: float
     file_size: int
     error_before: float

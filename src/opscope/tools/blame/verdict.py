@@ -41,7 +41,8 @@ def find_verdict(comparison: Comparison) -> Verdict:
     notes = []
     expected, actual, self_error = _run_both(comparison)
     noise = self_error
-    if _share_random_values(comparison):
+    has_new_inputs = _share_random_values(comparison)
+    if has_new_inputs:
         expected, actual, noise = _run_both(comparison)
         if self_error:
             notes.append(
@@ -87,7 +88,7 @@ def output_errors(comparison: Comparison, verdict: Verdict) -> list[OutputError]
     for sample, (expected_outputs, actual_outputs) in enumerate(zip(verdict.expected, verdict.actual)):
         for index, value in enumerate(comparison.candidate.outputs):
             whole_expected, whole_actual = expected_outputs[index], actual_outputs[index]
-            expected, actual = comparison.unmasked_pair(sample, index, whole_expected, whole_actual)
+            expected, actual = comparison.counted_pair(sample, index, whole_expected, whole_actual)
             cosine, largest_error = _cosine_and_largest_error(expected, actual)
             nan, inf = _count_non_finite(actual)
             reference_nan, reference_inf = _count_non_finite(expected)
@@ -187,7 +188,7 @@ def _hidden_by_l2(
 ) -> Iterator[str]:
     """Notes on what the L2 error of an output does not show."""
     tolerance = comparison.tolerance
-    pairs = comparison.unmasked_pairs(expected_outputs, actual_outputs)
+    pairs = comparison.counted_pairs(expected_outputs, actual_outputs)
     for value, (expected, actual) in zip(cycle(comparison.candidate.outputs), pairs):
         if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
             continue
@@ -197,7 +198,7 @@ def _hidden_by_l2(
         elif expected.dtype.kind in "iu" and (wrong := int(np.count_nonzero(expected != actual))):
             yield f"{wrong:,} of the {expected.size:,} integers in {value.name} differ. See `atol=0`."
         elif not tolerance.is_elementwise:
-            error = relative_error(expected, actual, ignore_masks=True)
+            error = relative_error(expected, actual, ignore_huge_negatives=True)
             if tolerance.relative_l2 < error < math.inf:
                 yield f"Huge negative values hide an error of {error:.2g} in {value.name}. See `rtol=`."
 

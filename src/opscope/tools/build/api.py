@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, no_progress
-from opscope.formats.registry import read_model
 from opscope.formats.tensorrt import sidecar
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.parsing import ParserOptions, to_live_network
@@ -16,6 +15,7 @@ from opscope.runtime.tensorrt.profile import Profile
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.build.method import BuildOptions, build_and_save
 from opscope.tools.build.result import Build
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -53,7 +53,7 @@ def build_engine(
         >>> build.description_path
         'tiny.engine.opscope.json'
     """
-    loaded = read_model(model)
+    loaded = as_model(model)
     path = os.fspath(path)
     progress = progress or no_progress
     for output_path in (path, path + sidecar.SUFFIX):

@@ -7,12 +7,12 @@ from typing import Literal
 
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, no_progress
-from opscope.formats.registry import read_model
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
 from opscope.tools.check.method import check_model
 from opscope.tools.check.result import Check
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -48,4 +48,4 @@ def check(
         parser_options = ParserOptions(as_paths(plugins), as_names(onnx_flags))
     elif as_paths(plugins) or as_names(onnx_flags):
         raise OpscopeError("`plugins=` and `onnx_flags=` go with `target='tensorrt'`")
-    return check_model(read_model(model), parser_options, progress or no_progress)
+    return check_model(as_model(model), parser_options, progress or no_progress)

@@ -18,7 +18,7 @@ from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.base.progress import Progress
-from opscope.formats.onnx.dialect import onnx_storage
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
 from opscope.graph.model import Flaw, Model, Node, Overlay, Types
 from opscope.render.result import Picture, PictureMaker
@@ -33,7 +33,7 @@ _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data")
 def check_model(model: Model, parser_options: ParserOptions | None, progress: Progress) -> Check:
     """Find all that is wrong with an ONNX model. With `parser_options`, also ask TensorRT's parser."""
     # A model of another format, or a missing TensorRT, is an error before any work is done.
-    storage = onnx_storage(model)
+    storage = require_onnx(model)
     target = tensorrt_version = None
     if parser_options is not None:
         target = "tensorrt"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Progress, no_progress
-from opscope.formats.registry import read_model
 from opscope.graph.model_like import ModelLike
 from opscope.tools.arguments import check_arguments
 from opscope.tools.diff.method import compare_models
 from opscope.tools.diff.result import Diff
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -32,6 +32,6 @@ def diff(
         (False, ['MatMul', 'Softmax'])
     """
     with gc_paused():
-        old = read_model(a)
-        new = read_model(b)
+        old = as_model(a)
+        new = as_model(b)
         return compare_models(old, new, compare_weights=not ignore_weights, progress=progress or no_progress)

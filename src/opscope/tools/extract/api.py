@@ -9,13 +9,13 @@ from opscope.analysis.select.lookup import Lookup
 from opscope.analysis.select.selection import Selection
 from opscope.analysis.select.tensor_specs import parse_tensor_spec
 from opscope.base.errors import OpscopeError
-from opscope.formats.onnx.dialect import onnx_storage
-from opscope.formats.registry import read_model
+from opscope.formats.onnx.dialect import require_onnx
 from opscope.graph.model import Value
 from opscope.graph.model_like import ModelLike
 from opscope.graph.types import UNKNOWN, ValueType
 from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
 from opscope.tools.extract.method import Slice, input_paths
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -54,8 +54,8 @@ def extract(
         >>> part.save("layer.onnx").node_count
         35
     """
-    loaded = read_model(model)
-    onnx_storage(loaded)  # raises for a model of another format
+    loaded = as_model(model)
+    require_onnx(loaded)
     nodes = _non_empty_list("nodes", nodes)
     modules = _non_empty_list("modules", modules)
     around = _non_empty_list("around", around)

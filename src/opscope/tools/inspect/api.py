@@ -7,11 +7,11 @@ from collections.abc import Iterable
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.gc_pause import gc_paused
-from opscope.formats.registry import read_model
 from opscope.graph.model_like import ModelLike
 from opscope.tools.arguments import Path, as_names, as_shapes, check_arguments
 from opscope.tools.inspect.method import SummaryOptions, summarize_model
 from opscope.tools.inspect.result import Summary
+from opscope.tools.loading import as_model
 
 
 @check_arguments
@@ -50,7 +50,7 @@ def summarize(
         >>> summary.parameters, summary.macs.value
         (44579, 589920)
     """
-    loaded = read_model(model)
+    loaded = as_model(model)
     saved = {}
     warnings: list[str] = []
     if combine_tensor_info is not None:

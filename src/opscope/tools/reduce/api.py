@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, Warn, no_progress
-from opscope.formats.registry import read_model
 from opscope.graph.model import Model
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.data import KnownValues
@@ -19,6 +18,7 @@ from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
+from opscope.tools.loading import as_model
 from opscope.tools.reduce.command import Command
 from opscope.tools.reduce.method import Predicate, Search, inputs_path
 from opscope.tools.reduce.result import Reduction
@@ -65,7 +65,7 @@ def reduce(
         >>> opscope.reduce("examples/tiny_transformer.onnx", fails, "small.onnx").ops
         ['Gelu']
     """
-    loaded = read_model(model)
+    loaded = as_model(model)
     path = os.fspath(path)
     source = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     if not optimization:

@@ -27,8 +27,7 @@ def report_lines(result: Reduction, style: Style) -> Iterator[str]:
         yield style(f"  and {len(result.nodes) - _MAX_NODES:,} more", "dim")
     yield ""
 
-    detail_rows: list[list[Cell]] = [
-        [("Inputs", "dim"), result.inputs_path],
-        [("Fails with", "dim"), result.failure or ""],
-    ]
+    detail_rows: list[list[Cell]] = [[("Inputs", "dim"), result.inputs_path]]
+    if result.failure is not None:  # a function in Python tells none
+        detail_rows.append([("Fails with", "dim"), result.failure])
     yield from style.table(detail_rows, "<<", indent="")

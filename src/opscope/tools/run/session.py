@@ -13,7 +13,6 @@ from typing import Any, cast
 from opscope.analysis.cuts import needed_in_graph
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
-from opscope.formats.registry import read_model
 from opscope.graph.model import Value
 from opscope.graph.model_like import ModelLike
 from opscope.onnx_edit.saving import save_draft
@@ -26,6 +25,7 @@ from opscope.runtime.onnx.runner import Program, Runner, to_compute
 from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
+from opscope.tools.loading import as_model
 
 _NvtxRange = Callable[[str], AbstractContextManager[Any]]
 
@@ -70,7 +70,7 @@ class Session:
         cpu_outputs: bool = False,
         nvtx: bool = False,
     ) -> None:
-        loaded = read_model(model)
+        loaded = as_model(model)
         options = BackendOptions(
             backend=backend,
             providers=as_names(providers),

@@ -9,13 +9,13 @@ from dataclasses import replace
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, no_progress
-from opscope.formats.registry import read_model
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
+from opscope.tools.loading import as_model
 from opscope.tools.time.method import time_by_running, time_from_profile
 from opscope.tools.time.result import Timing
 
@@ -60,7 +60,7 @@ def time_model(
         >>> 0 < slowest.ms <= timing.total_ms
         True
     """
-    loaded = read_model(model)
+    loaded = as_model(model)
     if layer_info is not None and load_profile is None:
         raise OpscopeError("`layer_info=` goes with trtexec's times, given as `load_profile=`")
     if runs is not None and load_profile is not None:

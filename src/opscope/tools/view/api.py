@@ -20,7 +20,6 @@ from opscope.base.files import atomic_write, check_output
 from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Warn
 from opscope.base.spelling import with_flags
-from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node, Overlay
 from opscope.graph.model_like import ModelLike
 from opscope.render.result import Picture, Result
@@ -28,6 +27,7 @@ from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
 from opscope.tools.extract.api import extract
 from opscope.tools.extract.method import Slice
+from opscope.tools.loading import as_model
 from opscope.tools.view.styling import NodeInfo, call_style
 from opscope.viewer.drawing.box_text import box_texts
 from opscope.viewer.overlays.built_in import saved_tensor_overlays
@@ -199,13 +199,13 @@ def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
         return _Subject(picture.model, picture.model.warnings, overlays=picture.overlays, focus=picture.focus)
     if isinstance(source, Slice):
         return _Subject(source._model, source.warnings, cut=source._cut)
-    model = read_model(source)
+    model = as_model(source)
     return _Subject(model, model.warnings)
 
 
 def _picture_of(result: Result) -> Picture:
     if result._picture is None:
-        raise OpscopeError(f"a {type(result).__name__} has nothing to draw. Give the model itself")
+        raise OpscopeError(f"this {type(result).__name__} has nothing to draw. Give the model itself")
     if result._picture.make is None:
         raise OpscopeError("a result that was pickled no longer has its model, so it cannot be drawn")
     return result._picture.make()

@@ -102,7 +102,8 @@ class FusionSearch:
         def deviates(kept: list[Node]) -> bool:
             return bool(kept) and self._error(kept) >= threshold
 
-        nodes = nodes[_largest_below(len(nodes), lambda dropped: deviates(nodes[dropped:])) :]
+        dropped_at_start = _largest_below(len(nodes), lambda dropped: deviates(nodes[dropped:]))
+        nodes = nodes[dropped_at_start:]
         dropped_at_end = _largest_below(len(nodes), lambda dropped: deviates(nodes[: len(nodes) - dropped]))
         nodes = nodes[: len(nodes) - dropped_at_end]
         if len(nodes) <= _MAX_NODES_TRIED_ONE_BY_ONE:
@@ -177,7 +178,8 @@ class FusionSearch:
         traced = self._trace[self._sample]
         results = self._run(nodes, self._sample, runner or self._side.optimized)
         errors = [
-            relative_error(traced[value], actual, ignore_masks=True) for value, actual in results.items()
+            relative_error(traced[value], actual, ignore_huge_negatives=True)
+            for value, actual in results.items()
         ]
         return max(errors, default=0)
 

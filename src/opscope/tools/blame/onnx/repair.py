@@ -119,7 +119,7 @@ def _repaired_draft(segments: Segments, chosen: _Choice) -> Draft:
     }
     result_pairs = [_tensor_pair(segments, value, segments.pairs[value]) for value in results]
     draft = splice(comparison.candidate.side.model, comparison.reference.side.model, result_pairs, sources)
-    if segments.run.wrong_output_shape:  # what the candidate declares may no longer hold
+    if segments.candidate_run.wrong_output_shape:  # what the candidate declares may no longer hold
         outputs = comparison.output_pairs.items()
         shapes = {value.name: original.type.shape for value, original in outputs if original.type.is_tensor}
         set_output_shapes(draft.proto.graph, shapes)
@@ -141,7 +141,7 @@ def _run_like_candidate(model: Model, candidate: ComparedGraph) -> Outputs:
 
 def _with_readers_of_overflow(segments: Segments, results: list[Value]) -> list[Value]:
     """Add the segments that read a result which the candidate's type cannot hold."""
-    overflowing = segments.run.overflowing
+    overflowing = segments.candidate_run.overflowing
     extended = list(results)
     pending = [value for value in results if value in overflowing]
     seen = set(results)
@@ -165,9 +165,11 @@ def _tensor_pair(segments: Segments, value: Value, counterpart: Value) -> Tensor
     candidate = as_onnx(segments.comparison.candidate.side)
     traced_type = type_of(segments.reference_trace[0].get(counterpart))
     reference_dtype = reference.widened_from.get(counterpart) or traced_type.dtype
-    candidate_dtype = candidate.widened_from.get(value) or segments.run.dtypes.get(value) or value.type.dtype
+    candidate_dtype = (
+        candidate.widened_from.get(value) or segments.candidate_run.dtypes.get(value) or value.type.dtype
+    )
     return TensorPair(
-        value, counterpart, candidate_dtype, reference_dtype, segments.run.quantization.get(value)
+        value, counterpart, candidate_dtype, reference_dtype, segments.candidate_run.quantization.get(value)
     )
 
 

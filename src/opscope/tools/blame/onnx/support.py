@@ -17,7 +17,7 @@ from opscope.tools.blame.verdict import Verdict
 
 
 class OnnxSupport(FormatSupport):
-    """For two `OnnxSide`s."""
+    """Reasons, fusions, repair and repro for a comparison of two `OnnxSide`s."""
 
     def __init__(self, choices: RunChoices) -> None:
         self._choices = choices

@@ -11,7 +11,7 @@ from opscope.graph.model import Node, Value
 from opscope.runtime.activations import ActivationCache
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
-from opscope.runtime.metrics import MASK_LIMIT, Array, is_float_array
+from opscope.runtime.metrics import HUGE_NEGATIVE, Array, is_float_array
 from opscope.tools.blame.search.candidate_run import CLEAR_FACTOR
 from opscope.tools.blame.search.segments import Segments
 
@@ -99,5 +99,5 @@ def _fingerprint(data: Data) -> Array | None:
     if data.size > _FINGERPRINT_SIZE:
         positions = positions * _STRIDE % data.size
     elements: Array = data.reshape(-1)[positions].astype(np.float64)
-    elements[~np.isfinite(elements) | (elements <= MASK_LIMIT)] = 0
+    elements[~np.isfinite(elements) | (elements <= HUGE_NEGATIVE)] = 0
     return elements if np.ptp(elements) else None

@@ -102,7 +102,7 @@ class CandidateRun:
                     continue
                 if actual.shape != expected.shape and not (self.wrong_output_shape and match.is_sure):
                     continue
-            error = relative_error(expected, self.dequantize(value, actual), ignore_masks=True)
+            error = relative_error(expected, self.dequantize(value, actual), ignore_huge_negatives=True)
             error = max(earlier_error, error)
             # Sizes and indices that only perhaps correspond would make nonsense of what reads them.
             if error and not match.is_sure and not is_float(dtype_of(expected)):

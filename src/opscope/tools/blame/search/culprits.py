@@ -33,7 +33,10 @@ _MAX_NESTING = 8
 
 
 class CulpritSearch:
-    """The search in one pair of graphs. Making it does step 1, and its methods do the others, in order."""
+    """The search in one pair of graphs.
+
+    Making it does step 1, which runs both models. Then call `measure_segments`, `rank` and `examine_all`.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class CulpritSearch:
         boundary_pairs = {}
         for value in (*cut.inputs, *cut.outputs):
             counterpart = segments.counterpart(value)
-            if counterpart is not None and value not in segments.run.quantization:
+            if counterpart is not None and value not in segments.candidate_run.quantization:
                 boundary_pairs[value] = counterpart
         return FaultySegment(
             nodes=nodes,
@@ -142,15 +145,17 @@ class CulpritSearch:
                 ),
                 candidate=SideCut(candidate, cut, inputs),
                 expected=traced[segments.pairs[result]],
-                actual=segments.run.dequantize(result, candidate.evaluate([result], inputs)[result]),
+                actual=segments.candidate_run.dequantize(
+                    result, candidate.evaluate([result], inputs)[result]
+                ),
             )
 
         runs = map(run_on, range(len(self.reference_trace)))
-        return max(runs, key=lambda run: relative_error(run.expected, run.actual, ignore_masks=True))
+        return max(runs, key=lambda run: relative_error(run.expected, run.actual, ignore_huge_negatives=True))
 
     def _fed_by_overflow(self, ranked: Sequence[Suspect]) -> set[Suspect]:
         """The suspects that are fed a ranked one's overflowing result, and so only show its fault again."""
-        all_overflowing = self.segments.run.overflowing
+        all_overflowing = self.segments.candidate_run.overflowing
         overflowing = all_overflowing.intersection(value for suspect in ranked for value in suspect.results)
         excused: set[Suspect] = set()
         if not overflowing:

@@ -10,7 +10,7 @@ from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Value
 from opscope.runtime.activations import ActivationCache, MemoryBudget
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import MASK_LIMIT, relative_error
+from opscope.runtime.metrics import HUGE_NEGATIVE, relative_error
 from opscope.runtime.side import Offset
 from opscope.tools.blame.comparison import ComparedGraph
 
@@ -54,7 +54,7 @@ class Deviations:
         with np.errstate(all="ignore"):
             amount = np.asarray(actual.astype(dtype, copy=False) - expected.astype(dtype, copy=False))
             if is_float(dtype):
-                replaced = ~np.isfinite(amount) | (expected <= MASK_LIMIT)
+                replaced = ~np.isfinite(amount) | (expected <= HUGE_NEGATIVE)
                 if replaced.any():
                     amount = np.where(replaced, actual.astype(dtype), amount)
                     self._replaced[sample][result] = np.asarray(replaced)

@@ -15,7 +15,7 @@ from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import RunError
-from opscope.runtime.side import Offset, Step
+from opscope.runtime.side import CompiledCut, Offset
 from opscope.runtime.stages import Schedule, Stage
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
 from opscope.tools.blame.search.deviations import Deviations
@@ -33,7 +33,7 @@ class _AdjustableStage:
     reads: set[Value]
     outputs: list[Value]
     adjustable: list[Value]
-    step: Step | None = None
+    step: CompiledCut | None = None
 
 
 class EffectMeter:
@@ -102,13 +102,17 @@ class EffectMeter:
                 offsets[value] = offset
         return offsets
 
-    def _compile(self, stage: _AdjustableStage) -> Step:
+    def _compile(self, stage: _AdjustableStage) -> CompiledCut:
         if stage.step is None:
             traced, nodes = self._trace[0], set(stage.nodes)
-            inputs = ValuesWhere(lambda value: value in traced and value.producer not in nodes)
+            inputs = ValuesWhere(lambda value: self._is_traced(value) and value.producer not in nodes)
             dtypes = {value: dtype_of(traced[value]) for value in stage.adjustable}
             stage.step = self._compared.side.step(cut_between(inputs, stage.outputs), traced, dtypes)
         return stage.step
+
+    def _is_traced(self, value: Value) -> bool:
+        """Whether every sample has the value. A trace leaves out a container where it is empty."""
+        return all(value in sample for sample in self._trace)
 
     def _can_have_offset(self, value: Value) -> bool:
         data = self._trace[0].get(value)
@@ -162,7 +166,7 @@ class EffectMeter:
                 _AdjustableStage(
                     nodes,
                     reads={value for node in nodes for value in node.reads()},
-                    outputs=[value for value in needed if value in self._trace[0]],
+                    outputs=[value for value in needed if self._is_traced(value)],
                     adjustable=[value for value in written if value in adjustable],
                 )
             )

@@ -84,14 +84,14 @@ class LocalErrors:
         """Run segments side by side. A batch that fails is halved, and a segment that fails is left out."""
         segments = self.segments
         measurements = {
-            value: Measurement(dict.fromkeys(segments.run.errors[value], 0.0)) for value in results
+            value: Measurement(dict.fromkeys(segments.candidate_run.errors[value], 0.0)) for value in results
         }
         try:
             cut = segments.cut(results, without)
             step = self._side.step(cut, self._type_examples(cut, without))
             for sample in range(len(segments.reference_trace)):
                 for value, data in step(segments.inputs(sample, without)).items():
-                    actual = segments.run.dequantize(value, data)
+                    actual = segments.candidate_run.dequantize(value, data)
                     self._compare(value, actual, sample, measurements[value], record)
         except FAILURES:
             if len(results) == 1:
@@ -104,7 +104,7 @@ class LocalErrors:
     def _type_examples(self, cut: Cut, without: Collection[Value]) -> dict[Value, Data]:
         """Data with the types of a cut's inputs. Empty arrays will do, and spare fetching the real ones."""
         inputs = self.segments.inputs(0, without)
-        dtypes = self.segments.run.dtypes
+        dtypes = self.segments.candidate_run.dtypes
         examples = {}
         for value in cut.inputs:
             if value in inputs:
@@ -121,7 +121,7 @@ class LocalErrors:
             expected = self.segments.reference_trace[sample][counterpart]
             is_same = identical(expected, actual) or self._only_passes_on_rounding(result, expected, actual)
             if not is_same:
-                error = relative_error(expected, actual, ignore_masks=True)
+                error = relative_error(expected, actual, ignore_huge_negatives=True)
                 measurement.errors[counterpart] = max(earlier_error, error)
             if counterpart is not self.segments.pairs[result]:
                 continue
@@ -134,7 +134,7 @@ class LocalErrors:
 
     def _only_passes_on_rounding(self, result: Value, expected: Data, actual: Data) -> bool:
         """Whether a Reshape or the like differs only because its input was rounded to 16 bits."""
-        run, node = self.segments.run, result.producer
+        run, node = self.segments.candidate_run, result.producer
         if node is None or node.category != "layout" or not run.narrow_type(result):
             return False
         if not all(value in self.segments.pairs for value in node.reads() if run.is_float(value)):

@@ -80,15 +80,16 @@ def rank_by_effect(
         if out_of_tests or not _is_worth_halving(-heap[0].negated_effect, isolated, limits.min_effect):
             break
         group = heapq.heappop(heap).suspects
+        if len(group) > 1 and tests + 2 < max_tests:
+            for half in _halve(group):
+                heapq.heappush(heap, test(half))
+            continue
+        # Once the tests run out, the error is spread thin. So go straight down to one suspect.
         while len(group) > 1:
             worse, better = sorted(map(test, _halve(group)))
             heapq.heappush(heap, better)
-            if tests < max_tests:
-                heapq.heappush(heap, worse)
-                break
-            group = worse.suspects  # the error is spread thin, so go straight down to one suspect
-        else:
-            isolated.append(group[0])
+            group = worse.suspects
+        isolated.append(group[0])
 
     ranked = [suspect for suspect in suspects if suspect.effect]
     ranked.sort(key=lambda suspect: (-(suspect.effect or 0), suspect.position))

@@ -25,7 +25,7 @@ def realign(local_errors: LocalErrors) -> None:
 
 
 class _Realigner:
-    """Each correction changes the pairs, and returns the tensors that it has changed."""
+    """The corrections to the pairs. Each returns the tensors that it has changed."""
 
     def __init__(self, local_errors: LocalErrors) -> None:
         self._local_errors = local_errors
@@ -59,7 +59,7 @@ class _Realigner:
 
     def _drop_unusable(self) -> list[Value]:
         """Drop counterparts of another shape, and sizes or indices that make a segment fail."""
-        run = self._segments.run
+        run = self._segments.candidate_run
         unusable: set[Value] = set()
         for value in self._pairs:
             measurement = self._local_errors.measurements.get(value)
@@ -107,7 +107,7 @@ class _Realigner:
             if len(inputs_of) < _LOOK_BACK:
                 operands = segments.aligned_inputs(value)
                 inputs_of[value] = [
-                    operand for operand in operands if is_float(segments.run.dtypes.get(operand))
+                    operand for operand in operands if is_float(segments.candidate_run.dtypes.get(operand))
                 ]
                 upstream += [operand for operand in inputs_of[value] if operand not in upstream]
         differing = [value for value in upstream if error_of(value) > threshold]
@@ -136,7 +136,7 @@ class _Realigner:
             ).items():
                 if value not in self._pairs:
                     segments.alignment.tensors[value] = Match([counterpart], "values", False)
-                    segments.run.errors[value] = {counterpart: error}
+                    segments.candidate_run.errors[value] = {counterpart: error}
                     self._pairs[value] = counterpart
                     added.append(value)
         return added
@@ -146,7 +146,7 @@ class _Realigner:
         return [value for value in self._pairs if self._local_errors.of(value) > _NOISE]
 
     def _accumulated_error(self, value: Value) -> float:
-        return self._segments.run.errors[value].get(self._pairs[value], 0)
+        return self._segments.candidate_run.errors[value].get(self._pairs[value], 0)
 
     def _unpair(self, values: set[Value]) -> list[Value]:
         """Drop these tensors' counterparts, except the outputs'. Returns those that were dropped."""

@@ -22,13 +22,17 @@ class Segments:
     """Where the segments start and end, in both graphs. It runs nothing."""
 
     def __init__(
-        self, comparison: Comparison, alignment: Alignment, reference_trace: Trace, run: CandidateRun
+        self,
+        comparison: Comparison,
+        alignment: Alignment,
+        reference_trace: Trace,
+        candidate_run: CandidateRun,
     ) -> None:
         self.comparison = comparison
         self.alignment = alignment
         self.reference_trace = reference_trace
-        self.run = run
-        self.pairs = {value: best_counterpart(errors) for value, errors in run.errors.items()}
+        self.candidate_run = candidate_run
+        self.pairs = {value: best_counterpart(errors) for value, errors in candidate_run.errors.items()}
         """The reference's counterpart of each segment's result. `realigning` corrects these."""
 
     def inputs(self, sample: int, without: Collection[Value] = ()) -> KnownValues:
@@ -80,7 +84,7 @@ class Segments:
                 return True
             if node.category != "constant" and side.roles.get(node) is not Role.SHAPE:
                 return True
-            return node in steps and is_float(self.run.dtypes.get(node.writes()[0]))
+            return node in steps and is_float(self.candidate_run.dtypes.get(node.writes()[0]))
 
         def importance(node: Node) -> tuple[bool, bool, bool]:
             """Products and convolutions, then other computing nodes, then what quantizes an activation."""
@@ -110,7 +114,7 @@ class _SegmentInputs(Mapping[Value, Data]):
             return self._graph_inputs[value]
         segments = self._segments
         expected = segments.reference_trace[self._sample][segments.pairs[value]]
-        return segments.run.to_candidate_type(value, expected)
+        return segments.candidate_run.to_candidate_type(value, expected)
 
     def __iter__(self) -> Iterator[Value]:
         return (value for value in (*self._graph_inputs, *self._segments.pairs) if value in self)

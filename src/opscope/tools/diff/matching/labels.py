@@ -24,7 +24,7 @@ class Labeller:
 
     def __init__(self, compare_weights: bool) -> None:
         self.compare_weights = compare_weights
-        """If False, the values of weights are not read. Those of small constants still are."""
+        """If False, the values of weights are not read. Those of literal constants still are."""
         self._numbers: dict[Hashable, int] = {}
         self._by_value: dict[Value, LabelPair | None] = {}
         self._attributes_by_signature: dict[Hashable, LabelPair] = {}

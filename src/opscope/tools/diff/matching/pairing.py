@@ -66,8 +66,12 @@ class _Fingerprints:
         return self.upstream[vertex], self.downstream[vertex]
 
     def traits(self, vertex: Vertex) -> tuple[Hashable, Hashable, Hashable]:
-        """Its two numbers and its exact label. Each kind has its own form, so one set can hold all three."""
-        return self.upstream[vertex], ~self.downstream[vertex], (vertex.labels[EXACT],)
+        """Its two numbers and its exact label, each with its kind, so that one set can hold all three."""
+        return (
+            ("up", self.upstream[vertex]),
+            ("down", self.downstream[vertex]),
+            ("label", vertex.labels[EXACT]),
+        )
 
 
 def _pair_by_fingerprints(old: MatchGraph, new: MatchGraph, label_kind: int) -> None:

@@ -42,7 +42,7 @@ def explain(run: SegmentRun) -> list[NodeReason]:
 def _runtime_reasons(run: SegmentRun) -> Iterator[NodeReason]:
     def run_again(runner: Runner) -> list[Data]:
         data = runner.evaluate([run.result], run.candidate.inputs)[run.result]
-        return [run.segments.run.dequantize(run.result, data)]
+        return [run.segments.candidate_run.dequantize(run.result, data)]
 
     runner = as_onnx(run.candidate.side).unfused
     if reason := saturation_reason(runner, run_again, [run.expected], [run.actual]):
@@ -56,7 +56,7 @@ def _reason_in_result(run: SegmentRun) -> Reason | None:
         return None
     if non_finite := int((~np.isfinite(actual) & np.isfinite(expected)).sum()):
         return Reason("non_finite", f"it makes {non_finite:,} NaN or inf")
-    error = relative_error(expected, actual, ignore_masks=True)
+    error = relative_error(expected, actual, ignore_huge_negatives=True)
     if (narrow := narrow_type_in(run)) and error < 0.01:
         return Reason("rounding", f"plain rounding to {narrow}")
     if any(node.category == "quantization" for node in run.candidate.cut.nodes) and error < 0.1:

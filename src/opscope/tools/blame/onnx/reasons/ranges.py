@@ -10,7 +10,13 @@ from opscope.analysis.roles import Role
 from opscope.graph.dtypes import BITS, MAX_FINITE_16_BIT, is_integer
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import MASK_LIMIT, Array, is_float_array, overflowing_magnitude, relative_error
+from opscope.runtime.metrics import (
+    HUGE_NEGATIVE,
+    Array,
+    is_float_array,
+    overflowing_magnitude,
+    relative_error,
+)
 from opscope.runtime.side import Quantization
 from opscope.tools.blame.result import Reason
 from opscope.tools.blame.search.faulty_segment import NodeReason, SegmentRun
@@ -34,7 +40,7 @@ def range_reasons(run: SegmentRun) -> Iterator[NodeReason]:
         operand = node.inputs[0] if node.inputs else None
         if node.op == "Cast":
             if operand and _drops_fractions(run, node, operand):
-                dtype = run.segments.run.dtypes.get(node.writes()[0], "")
+                dtype = run.segments.candidate_run.dtypes.get(node.writes()[0], "")
                 yield NodeReason(node, Reason("cast", f"{operand.name} is cast to {dtype}"))
         elif reason := _quantization_reason(run, node, operand):
             yield NodeReason(None, reason)
@@ -44,7 +50,7 @@ def narrow_type_in(run: SegmentRun) -> str | None:
     """The 16-bit float type that the segment's result, or else any of its tensors, is rounded to."""
     nodes = filter(run.candidate.side.varies, run.candidate.cut.nodes)
     tensors = (run.result, *(value for node in nodes for value in node.writes()))
-    return next(filter(None, map(run.segments.run.narrow_type, tensors)), None)
+    return next(filter(None, map(run.segments.candidate_run.narrow_type, tensors)), None)
 
 
 def _reference_values(run: SegmentRun) -> list[Data]:
@@ -76,7 +82,7 @@ def _narrow_float_reason(dtype: str, nearby: Iterable[Data], expected: Array, ac
 
 def _drops_fractions(run: SegmentRun, cast: Node, operand: Value) -> bool:
     """Whether a Cast turns an activation of floats into integers."""
-    is_float = run.segments.run.is_float
+    is_float = run.segments.candidate_run.is_float
     is_shape_arithmetic = run.candidate.side.roles.get(cast) is Role.SHAPE
     return is_float(operand) and not is_float(cast.writes()[0]) and not is_shape_arithmetic
 
@@ -86,7 +92,7 @@ def _quantization_reason(run: SegmentRun, node: Node, operand: Value | None) -> 
     side, codes = run.candidate.side, node.writes()[0]
     if node.op in _DYNAMIC_QUANTIZERS and operand:
         return _dynamic_range_reason(side.evaluate([operand], run.candidate.inputs)[operand])
-    dtype = run.segments.run.dtypes.get(codes, "")
+    dtype = run.segments.candidate_run.dtypes.get(codes, "")
     if not (node.op.startswith("Q") and is_integer(dtype) and BITS[dtype] <= 16):
         return None
     quantization = side.quantization(codes)
@@ -164,6 +170,6 @@ def _span_with_zero(values: Array) -> float:
 
 
 def _ordinary_values(array: Array) -> Array:
-    """The elements that are finite and no mask, flat and in float64."""
+    """The elements that are finite and not hugely negative, flat and in float64."""
     values = array.astype(np.float64).ravel()
-    return np.asarray(values[np.isfinite(values) & (values > MASK_LIMIT)])
+    return np.asarray(values[np.isfinite(values) & (values > HUGE_NEGATIVE)])

@@ -48,7 +48,9 @@ def saturation_reason(
 
 
 def _error(expected: Sequence[Data], actual: Sequence[Data]) -> float:
-    return max((relative_error(*pair, ignore_masks=True) for pair in zip(expected, actual)), default=0)
+    return max(
+        (relative_error(*pair, ignore_huge_negatives=True) for pair in zip(expected, actual)), default=0
+    )
 
 
 @cache

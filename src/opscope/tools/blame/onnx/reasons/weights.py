@@ -52,7 +52,7 @@ def compare_weights(
     """Say how a weight has changed. `bits` is the candidate's precision, which explains some change."""
     if np.squeeze(expected).shape == np.squeeze(actual).shape:
         actual = actual.reshape(expected.shape)
-    error = relative_error(expected, actual, ignore_masks=True)
+    error = relative_error(expected, actual, ignore_huge_negatives=True)
     if error < 1e-6:
         return None
     is_more_than_rounding = error > _plausible_rounding_error(expected, bits)
