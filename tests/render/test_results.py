@@ -81,7 +81,7 @@ def test_a_result_is_what_its_command_prints(command, cli, beside_examples):
 def test_a_notebook_shows_the_report_with_real_tables(command, beside_examples):
     result = CALLS[command]()
     page = Page(result._repr_html_())
-    assert "table" in page.tags or command.startswith("check")
+    assert "table" in page.tags or command.startswith("check")  # which has no findings here
     assert str(result).split()[0] in page.text
     assert all(warning in page.text for warning in result.warnings)
 
@@ -127,6 +127,7 @@ def test_names_stay_text_in_a_notebook(tmp_path):
     summary = opscope.summarize(paths[0], show="attrs")
     for result in (summary, opscope.check(paths[0]), opscope.diff(*paths), opscope.blame(*paths)):
         page = Page(result._repr_html_())
+        assert "table" in page.tags
         assert page.tags <= {"div", "span", "table", "tr", "td"}
         assert re.search(r'<img src=x onerror="alert\(1\)">\\x1b\[31m&amp;', page.text)
 

@@ -67,7 +67,7 @@ def to_html(lines: Iterable[str], warnings: Iterable[str]) -> str:
 
 def _cell(text: str, align: str) -> str:
     side = "left" if align == "<" else "right"
-    css = f"text-align:{side};white-space:pre;padding:0 2ch 0 0;border:0"
+    css = f"text-align:{side};vertical-align:top;white-space:pre-wrap;padding:0 2ch 0 0;border:0"
     return f'<td style="{css}">{_escape(text) or " "}</td>'
 
 

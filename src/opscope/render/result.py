@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from opscope.graph.model import Model, Node, Overlay
@@ -38,7 +39,8 @@ class PictureMaker:
 class Result:
     """The base class of results. Each is a dataclass whose fields are the keys of its command's JSON.
 
-    Its wording is the function `report_lines` in the module `text` of the same folder.
+    Its wording is the function `report_lines` in the module `text` of the same folder. A notebook
+    gets `notebook_lines` instead, if there is such a function.
     """
 
     warnings: list[str]
@@ -51,15 +53,16 @@ class Result:
         return to_json_object(self)
 
     def __str__(self) -> str:
-        return "\n".join(_report_lines(self, Style()))
+        return "\n".join(_text_module(self).report_lines(self, Style()))
 
     def _repr_html_(self) -> str:
         from opscope.render.html import HtmlStyle, to_html
 
-        return to_html(_report_lines(self, HtmlStyle()), self.warnings)
+        text = _text_module(self)
+        lines = getattr(text, "notebook_lines", text.report_lines)
+        return to_html(lines(self, HtmlStyle()), self.warnings)
 
 
-def _report_lines(result: Result, style: Style) -> Iterable[str]:
+def _text_module(result: Result) -> ModuleType:
     folder = type(result).__module__.rpartition(".")[0]
-    lines: Iterable[str] = import_module(f"{folder}.text").report_lines(result, style)
-    return lines
+    return import_module(f"{folder}.text")

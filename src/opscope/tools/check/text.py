@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
-from opscope.render.terminal import Style
+from opscope.render.terminal import Cell, Style
 from opscope.tools.check.result import Check, Finding
 
 # What fits a screen. These limits do not apply to a report in full.
@@ -30,6 +30,25 @@ def report_lines(result: Check, style: Style) -> Iterator[str]:
     for group in _group_findings(result.findings):
         yield ""
         yield from _group_lines(group, style)
+    if result.partitions is not None:
+        yield ""
+        yield from _partition_lines(result.partitions, result.findings, style)
+
+
+def notebook_lines(result: Check, style: Style) -> Iterator[str]:
+    """The same with the findings as a table, for which a terminal is too narrow."""
+    yield _verdict(result, style)
+    rows: list[list[Cell]] = []
+    for first, *others in _group_findings(result.findings):
+        colour = "bad" if first.severity == "error" else "op"
+        where = with_module(first.node or "", first._module)
+        if first.graph:
+            where += f" in {first.graph}"
+        if others:
+            where += f" and {len(others):,} more"
+        rows.append([(first.severity, colour), (first.op or "", "type"), where, (first.message, "heading")])
+        rows.append(["", "", "", (first.remedy, "dim")])
+    yield from style.table(rows, "<<<<")
     if result.partitions is not None:
         yield ""
         yield from _partition_lines(result.partitions, result.findings, style)
