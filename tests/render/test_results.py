@@ -140,5 +140,5 @@ def test_a_copy_can_be_drawn_and_a_pickle_says_why_not():
     assert pickle.loads(pickled) == result
     with pytest.raises(opscope.OpscopeError, match="no longer has its model"):
         opscope.view(pickle.loads(pickled))
-    with pytest.raises(opscope.OpscopeError, match="a Summary has nothing to draw"):
+    with pytest.raises(opscope.OpscopeError, match="this Summary has nothing to draw"):
         opscope.view(opscope.summarize(MODEL))

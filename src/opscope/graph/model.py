@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from opscope.graph.categories import Category
 from opscope.graph.quantity import NOT_KNOWN, Quantity
@@ -245,8 +245,7 @@ class Types:
         return self.inferred.get(value, value.type)
 
 
-@dataclass(frozen=True, slots=True)
-class DataDependentSize:
+class DataDependentSize(NamedTuple):
     """A node whose result's size is decided by values that are only known at run time."""
 
     node: Node
@@ -258,8 +257,7 @@ class DataDependentSize:
     """Whether the size has a limit once the inputs' shapes are given."""
 
 
-@dataclass(frozen=True, slots=True)
-class FloatForm:
+class FloatForm(NamedTuple):
     """A node as it was before any change of precision: a quantized product is just a product."""
 
     op: str
@@ -272,8 +270,7 @@ class FloatForm:
     """
 
 
-@dataclass(frozen=True, slots=True)
-class Flaw:
+class Flaw(NamedTuple):
     """An error or a warning that `check` reports."""
 
     severity: Literal["error", "warning"]

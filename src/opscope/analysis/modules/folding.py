@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from opscope.analysis.modules.hierarchy import Module
 from opscope.analysis.roles import Role
@@ -26,8 +26,7 @@ _MAX_RUNS_PER_FAMILY = 4
 _MAX_RANGES_SHOWN = 4
 
 
-@dataclass(frozen=True, slots=True)
-class _Contents:
+class _Contents(NamedTuple):
     """What modules are compared by: the counts of their operators and of their weights' shapes."""
 
     operators: Counter[str]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opscope.analysis.cuts import enclosing_graphs
 from opscope.analysis.modules.scopes import Basis, Scope, common_prefix, find_scopes
@@ -55,8 +56,7 @@ class Module:
         return child
 
 
-@dataclass(frozen=True, slots=True)
-class Hierarchy:
+class Hierarchy(NamedTuple):
     """A graph's tree of modules, and the roles of its nodes."""
 
     root: Module

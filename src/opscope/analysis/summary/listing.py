@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from opscope.analysis.names import resolve
 from opscope.analysis.shapes.costs import Cost
@@ -149,8 +149,7 @@ class LayerInfo:
     subgraphs: list[GraphListing]
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     """The nodes and weights that the name and operator filters leave. None means all."""
 
     nodes: set[Node] | None = None
