@@ -28,12 +28,12 @@ class Outcome:
 
     @property
     def error(self):
-        """The message of a refusal, which must be exit 2, one line and no result."""
-        assert (self.status, self.out, sum(line.startswith("error:") for line in self.err.splitlines())) == (
-            2,
-            "",
-            1,
-        ), self
+        """The message of a refusal, which must be exit 2, one line and no result. JSON repeats the line."""
+        lines = [line for line in self.err.splitlines() if line.startswith("error:")]
+        assert (self.status, len(lines)) == (2, 1), self
+        if self.out:
+            report = json.loads(self.out)
+            assert (list(report), report["error"][:12]) == (["schema", "error"], lines[0][7:19]), self
         return self.err
 
 

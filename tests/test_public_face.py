@@ -15,12 +15,11 @@ import pytest
 import opscope
 from opscope.cli.main import COMMANDS, build_parser
 from opscope.graph.quantity import Quantity
-from opscope.tools.run.result import RunReport
 
 RESULTS = {
     "inspect": opscope.Summary,
     "extract": opscope.Extraction,
-    "run": RunReport,
+    "run": opscope.RunReport,
     "blame": opscope.Blame,
     "diff": opscope.Diff,
     "time": opscope.Timing,
@@ -95,8 +94,7 @@ def test_the_public_face_is_the_pinned_one():
 def test_every_type_that_a_result_holds_is_public():
     types = set()
     for command, kind in RESULTS.items():
-        if command != "run":  # it has no function
-            list(keys(command, kind, types))
+        list(keys(command, kind, types))
     assert {kind.__name__ for kind in types} <= set(opscope.__all__)
     assert all(getattr(opscope, kind.__name__) is kind for kind in types)
 

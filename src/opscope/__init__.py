@@ -23,13 +23,17 @@ if TYPE_CHECKING:
     from opscope.graph.public import Node as Node
     from opscope.graph.public import Value as Value
     from opscope.graph.quantity import Quantity as Quantity
+    from opscope.runtime.tensor_report import TensorReport as TensorReport
     from opscope.runtime.tensorrt.profile import Profile as Profile
+    from opscope.tools.blame.api import assert_match as assert_match
     from opscope.tools.blame.api import blame as blame
     from opscope.tools.blame.result import AlignmentCounts as AlignmentCounts
     from opscope.tools.blame.result import Blame as Blame
+    from opscope.tools.blame.result import Coverage as Coverage
     from opscope.tools.blame.result import Culprit as Culprit
     from opscope.tools.blame.result import Fix as Fix
     from opscope.tools.blame.result import OutputError as OutputError
+    from opscope.tools.blame.result import OutputTotal as OutputTotal
     from opscope.tools.blame.result import Reason as Reason
     from opscope.tools.build.api import build_engine as build_engine
     from opscope.tools.build.result import Build as Build
@@ -59,6 +63,10 @@ if TYPE_CHECKING:
     from opscope.tools.loading import load as load
     from opscope.tools.reduce.api import reduce as reduce
     from opscope.tools.reduce.result import Reduction as Reduction
+    from opscope.tools.run.api import run as run
+    from opscope.tools.run.result import InputReport as InputReport
+    from opscope.tools.run.result import Origin as Origin
+    from opscope.tools.run.result import RunReport as RunReport
     from opscope.tools.run.session import Session as Session
     from opscope.tools.time.api import time_model as time_model
     from opscope.tools.time.result import KernelTime as KernelTime
@@ -78,9 +86,10 @@ _NAMES_BY_MODULE = {
     "base.errors": "OpscopeError",
     "graph.public": "Graph Model Node Value",
     "graph.quantity": "Quantity",
+    "runtime.tensor_report": "TensorReport",
     "runtime.tensorrt.profile": "Profile",
-    "tools.blame.api": "blame",
-    "tools.blame.result": "AlignmentCounts Blame Culprit Fix OutputError Reason",
+    "tools.blame.api": "assert_match blame",
+    "tools.blame.result": "AlignmentCounts Blame Coverage Culprit Fix OutputError OutputTotal Reason",
     "tools.build.api": "build_engine",
     "tools.build.result": "Build",
     "tools.check.api": "check",
@@ -96,6 +105,8 @@ _NAMES_BY_MODULE = {
     "tools.loading": "load",
     "tools.reduce.api": "reduce",
     "tools.reduce.result": "Reduction",
+    "tools.run.api": "run",
+    "tools.run.result": "InputReport Origin RunReport",
     "tools.run.session": "Session",
     "tools.time.api": "time_model",
     "tools.time.result": "KernelTime Latency ModuleTime NodeTime OperatorTime Timing",

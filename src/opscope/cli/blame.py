@@ -11,12 +11,14 @@ from opscope.cli.options.common import MANY, whole_number
 from opscope.cli.status import status
 from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
 from opscope.tools.blame.api import blame
+from opscope.tools.blame.measures.metrics import METRICS
 from opscope.tools.blame.text import report_lines
 
 USAGE = "REFERENCE [CANDIDATE]"
 ACTIVITY = "Preparing both sides"
 EXAMPLES = """
 opscope blame model.onnx model_int8.onnx --load-inputs samples.npz
+opscope blame model.onnx model_int8.onnx --load-inputs data/*.npz --metric top1 --verdict-only
 opscope blame model.onnx model_int8.onnx --fix -o fixed.onnx
 opscope blame model.onnx --simulate float16
 opscope blame model.onnx --providers cuda
@@ -62,11 +64,13 @@ def execute(arguments: Namespace) -> int:
         reference,
         candidate,
         outputs=arguments.outputs,
+        metric=arguments.metric,
         tolerance=arguments.tolerance,
         atol=arguments.atol,
         rtol=arguments.rtol,
         mask=arguments.mask,
         simulate=arguments.simulate,
+        verdict_only=arguments.verdict_only,
         top=arguments.top,
         memory_budget=arguments.memory_budget,
         max_restored=max_restored,
@@ -89,7 +93,14 @@ def execute(arguments: Namespace) -> int:
 def _add_match_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what counts as a match")
     group.add_argument(
-        "--tolerance", type=float, metavar="X", help="relative L2 error of each output (default: 0.01)"
+        "--metric",
+        choices=METRICS,
+        default="l2",
+        help="the error: relative L2 of the worst sample (default); or over all samples, "
+        "the share of changed labels, the KL divergence, or 1 - cosine",
+    )
+    group.add_argument(
+        "--tolerance", type=float, metavar="X", help="the error that each output may have (default: 0.01)"
     )
     group.add_argument(
         "--atol", type=float, metavar="X", help="compare each element instead: absolute tolerance"
@@ -115,6 +126,7 @@ def _add_backend_flags(parser: ArgumentParser) -> None:
 
 def _add_search_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the search")
+    group.add_argument("--verdict-only", action="store_true", help="skip it")
     group.add_argument(
         "--top", type=whole_number, default=8, metavar="N", help="the most culprits to name (default: 8)"
     )

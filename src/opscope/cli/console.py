@@ -12,7 +12,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TextIO, TypeVar
 
+from opscope.base.spelling import with_flags
 from opscope.cli.status import status
+from opscope.render.json_output import SCHEMA
 from opscope.render.result import Result
 from opscope.render.terminal import Style
 
@@ -33,8 +35,17 @@ _ASCII_REPLACEMENTS = {
 }
 
 
+class _Stdout:
+    is_used = False
+    """Whether this command has written to it."""
+
+
+_stdout = _Stdout()
+
+
 def prepare_streams() -> None:
     """Make stdout and stderr write ASCII in place of a character that they cannot encode, and not crash."""
+    _stdout.is_used = False
     codecs.register_error("opscope", _replace_with_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -68,6 +79,7 @@ def report(
 def print_lines(lines: Iterable[str]) -> None:
     """Wipe the status line, and write to stdout."""
     status.stop()
+    _stdout.is_used = True
     sys.stdout.writelines(f"{line}\n" for line in lines)
     sys.stdout.flush()
 
@@ -77,9 +89,12 @@ def print_warning(message: str) -> None:
     _print_message("warning:", "op", message)
 
 
-def print_error(message: str) -> None:
-    """Write an error to stderr, with the options in it spelled as flags."""
+def print_error(message: str, as_json: bool = False) -> None:
+    """Write an error to stderr, with its options spelled as flags. `as_json` writes it to stdout too."""
     _print_message("error:", "bad", message)
+    if as_json and not _stdout.is_used:  # after a result, a second object would spoil the first
+        with suppress(OSError):
+            print_lines([json.dumps({"schema": SCHEMA, "error": with_flags(message)}, indent=2)])
 
 
 def discard_output() -> None:

@@ -16,6 +16,7 @@ import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 from typing import NoReturn
 
 from opscope import __version__
@@ -60,10 +61,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     console.prepare_streams()
     if argv is None:
         argv = sys.argv[1:]
+    as_json = "--json" in takewhile(lambda word: word != "--", argv)  # the line may not even parse
     try:
         return _run(list(argv))
     except OpscopeError as error:
-        console.print_error(str(error))
+        console.print_error(str(error), as_json)
         return exit_status.BAD_INPUT
     except KeyboardInterrupt:
         return exit_status.INTERRUPTED
@@ -74,11 +76,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"cannot go on: {reason(error)}"
         if error.filename:
             message += f" ({error.filename})"
-        console.print_error(message)
+        console.print_error(message, as_json)
         console.discard_output()
         return exit_status.BAD_INPUT
     except MemoryError:
-        console.print_error("there is not enough memory for this model or these inputs")
+        console.print_error("there is not enough memory for this model or these inputs", as_json)
         return exit_status.BAD_INPUT
 
 

@@ -1,16 +1,13 @@
-"""`opscope run`: the flags of `run_model`. In Python, `opscope.Session` does this job."""
+"""`opscope run`: the flags of `opscope.run`."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from opscope.base.files import check_distinct, check_output
 from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, running
 from opscope.cli.options.common import MANY
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.tools.inputs import input_source
-from opscope.tools.run.method import run_model
+from opscope.tools.run.api import run
 from opscope.tools.run.text import report_lines
 
 ACTIVITY = "Running"
@@ -47,21 +44,16 @@ def configure(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     """Run the model, and print the statistics of the chosen tensors."""
     model = reading.load_model(arguments)
-    input_files = [*model.dialect.files(), *running.input_paths(arguments)]
-    output_files = {"--save-inputs": arguments.save_inputs, "--save-outputs": arguments.save_outputs}
-    check_distinct(output_files)
-    for path in output_files.values():
-        if path is not None:
-            check_output(path, arguments.force, input_files)
-
-    result = run_model(
+    result = run(
         model,
-        source=input_source(model, inputs=(), **running.input_keywords(arguments, model)),
-        options=BackendOptions(backend=arguments.backend, **running.onnxruntime_keywords(arguments)),
         outputs=arguments.outputs,
         scope=arguments.scope,
+        backend=arguments.backend,
+        **running.onnxruntime_keywords(arguments),
+        **running.input_keywords(arguments, model),
         save_inputs=arguments.save_inputs,
         save_outputs=arguments.save_outputs,
+        force=arguments.force,
     )
     console.report(result, report_lines, as_json=arguments.json)
     return exit_status.OK

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Weight(ABC):
     """A tensor that a model file stores. Each format has a subclass that streams the elements."""
 
-    __slots__ = ("dtype", "location", "name", "nbytes", "shape")
+    __slots__ = ("dtype", "location", "name", "nbytes", "shape", "stands_for")
 
     def __init__(self, name: str, dtype: str, shape: tuple[int, ...], nbytes: int) -> None:
         self.name = name
@@ -27,6 +27,13 @@ class Weight(ABC):
         self.nbytes = nbytes
         self.location: str | None = None
         """The external data file that holds the values, if the model file does not."""
+        self.stands_for: int | None = None
+        """For packed codes and their scales, the number of parameters, which is not that of the elements."""
+
+    @property
+    def parameters(self) -> int:
+        """How many of the model's parameters it holds."""
+        return self.size if self.stands_for is None else self.stands_for
 
     @property
     def size(self) -> int:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from opscope.base.errors import OpscopeError
-from opscope.graph.model import Value
+from opscope.graph.model import Node
 
 
 class RejectedError(OpscopeError):
@@ -19,8 +17,10 @@ class RunError(OpscopeError):
 class NodeError(OpscopeError):
     """A run failed, and the message says at which node."""
 
-    operands: Sequence[Value] = ()
-    """What the failing node reads."""
+    def __init__(self, message: str, node: Node | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        """None if the whole model fails although each node runs by itself."""
 
 
 FAILURES = (RejectedError, RunError, NodeError)

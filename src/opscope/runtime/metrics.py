@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,19 @@ HUGE_NEGATIVE = -1e8
 _CLIPPED_HUGE_NEGATIVE = -9_900
 """Converters to float16 clip such values to -10,000 or -65,504."""
 _TINY = 1e-30
+_MAX_EXACT_INTEGER = 2.0**53
+"""From here on, float64 drops an integer's last digits."""
+_LOW_BITS = 0x7FF
+"""Without these, float64 holds any 64-bit integer."""
+
+
+class Elements(NamedTuple):
+    """Two results, flat and in float64."""
+
+    expected: Array
+    actual: Array
+    difference: Array
+    """Exact even where the other two have lost the last digits of large integers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +50,21 @@ class Tolerance:
     def ratio(self, expected: Data, actual: Data) -> float:
         """The error as a multiple of what is allowed. Up to 1 is a match."""
         if not self.is_elementwise:
-            return relative_error(expected, actual) / max(self.relative_l2, _TINY)
-        pair = finite_elements(expected, actual)
-        if pair is None:
+            ratio = self.ratio_of(relative_error(expected, actual))
+            if ratio <= 1 and not self.relative_l2 and not identical(expected, actual):
+                return 2  # the squares of the differences have underflowed
+            return ratio
+        elements = finite_elements(expected, actual)
+        if elements is None:
             return math.inf
-        expected, actual = pair
         with np.errstate(all="ignore"):
-            allowed = (self.atol or 0) + (self.rtol or 0) * np.abs(expected)
-            ratios = np.abs(actual - expected) / allowed
-        return float(np.max(ratios, initial=0, where=expected != actual))
+            allowed = (self.atol or 0) + (self.rtol or 0) * np.abs(elements.expected)
+            ratios = np.abs(elements.difference) / allowed
+        return float(np.max(ratios, initial=0, where=elements.difference != 0))
+
+    def ratio_of(self, error: float) -> float:
+        """An error that is already measured, as a multiple of `relative_l2`."""
+        return error / max(self.relative_l2, _TINY)
 
 
 def relative_error(expected: Data, actual: Data, ignore_huge_negatives: bool = False) -> float:
@@ -66,45 +85,50 @@ def relative_error(expected: Data, actual: Data, ignore_huge_negatives: bool = F
             and not may_hold_huge_negatives
         ):
             return math.sqrt(squared_error / squared_norm)
-    pair = finite_elements(expected, actual, ignore_huge_negatives)
-    if pair is None:
+    finite = finite_elements(expected, actual, ignore_huge_negatives)
+    if finite is None:
         return math.inf
-    scale = max(float(np.max(np.abs(elements), initial=_TINY)) for elements in pair)  # lest squares overflow
-    expected, actual = pair[0] / scale, pair[1] / scale
-    return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-12))
+    scale = max(float(np.max(np.abs(part), initial=_TINY)) for part in finite[:2])  # lest squares overflow
+    norm = float(np.linalg.norm(finite.expected / scale))
+    return float(np.linalg.norm(finite.difference / scale)) / max(norm, 1e-12)
 
 
-def finite_elements(
-    expected: Data, actual: Data, ignore_huge_negatives: bool = False
-) -> tuple[Array, Array] | None:
+def finite_elements(expected: Data, actual: Data, ignore_huge_negatives: bool = False) -> Elements | None:
     """Both results flat and in float64, without the NaN and inf that they agree on.
 
     Returns None if their shapes differ, or they disagree on any NaN or inf.
     """
     if shapes_of(expected) != shapes_of(actual):
         return None
+    tensors = list(zip(_tensors_in(expected), _tensors_in(actual)))
     expected, actual = flatten(expected), flatten(actual)
     if expected.dtype == object or actual.dtype == object:  # each unequal string is wholly wrong
-        return np.ones(len(expected)), (expected == actual).astype(np.float64)
+        is_equal = (expected == actual).astype(np.float64)
+        return Elements(np.ones(len(expected)), is_equal, is_equal - 1)
     left_out = ~np.isfinite(expected) & ((expected == actual) | (np.isnan(expected) & np.isnan(actual)))
     if ignore_huge_negatives:
         left_out |= (expected <= HUGE_NEGATIVE) & (actual <= _CLIPPED_HUGE_NEGATIVE)
     if left_out.any():
         expected, actual = expected[~left_out], actual[~left_out]
-    if np.isfinite(expected).all() and np.isfinite(actual).all():
-        return expected, actual
-    return None
+    if not np.isfinite(expected).all() or not np.isfinite(actual).all():
+        return None
+    are_integers = all(tensor.dtype.kind in "iu" for pair in tensors for tensor in pair)
+    if are_integers and np.max(np.abs(expected), initial=0) >= _MAX_EXACT_INTEGER:
+        difference = np.concatenate([_integer_difference(*pair) for pair in tensors])
+        return Elements(expected, actual, difference[~left_out])
+    with np.errstate(over="ignore"):
+        return Elements(expected, actual, actual - expected)
 
 
 def identical(expected: Data, actual: Data) -> bool:
     """Whether all elements are equal. NaN equals NaN, and the element types may differ."""
     are_arrays = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
-    if are_arrays and np.array_equal(expected, actual):
+    if are_arrays and expected.dtype == actual.dtype and np.array_equal(expected, actual):
         return True
     if _are_float_arrays_of_one_shape(expected, actual) and not np.isnan(expected).any():
-        return False
-    pair = finite_elements(expected, actual)
-    return pair is not None and np.array_equal(*pair)
+        return expected.dtype != actual.dtype and np.array_equal(expected, actual)
+    elements = finite_elements(expected, actual)
+    return elements is not None and not elements.difference.any()
 
 
 def shapes_of(data: Data) -> object:
@@ -120,14 +144,20 @@ def shapes_of(data: Data) -> object:
 
 def flatten(data: Data) -> Array:
     """Every element, in float64, or as objects if they are strings."""
-    if isinstance(data, dict):
-        data = [data[key] for key in sorted(data)]
-    if isinstance(data, list):
-        return np.concatenate([flatten(item) for item in data] or [np.empty(0)])
+    if isinstance(data, list | dict):
+        return np.concatenate([flatten(tensor) for tensor in _tensors_in(data)] or [np.empty(0)])
     array = np.asarray(() if data is None else data).ravel()
     if array.dtype.kind == "c":
         return np.concatenate([array.real, array.imag]).astype(np.float64)
     return array.astype(object if array.dtype.kind in "OSU" else np.float64)
+
+
+def has_no_numbers(data: Data) -> bool:
+    """Whether it has elements, and all are NaN or infinite. A mask that is all minus infinity is fine."""
+    elements = data if is_float_array(data) and data.dtype.kind == "f" else flatten(data)
+    if elements.dtype == object:
+        return False
+    return not np.isfinite(elements).any() and not np.isneginf(elements).all()
 
 
 def is_float_array(data: Data) -> bool:
@@ -148,3 +178,25 @@ def _are_float_arrays_of_one_shape(expected: Data, actual: Data) -> bool:
     """Whether both are float32 or float64 arrays, of the same shape."""
     are_floats = all(isinstance(data, np.ndarray) and data.dtype.char in "fd" for data in (expected, actual))
     return are_floats and expected.shape == actual.shape
+
+
+def _tensors_in(data: Data) -> list[Array]:
+    """A tensor by itself, or those of a sequence or map in the order of `flatten`."""
+    if isinstance(data, dict):
+        data = [data[key] for key in sorted(data)]
+    if isinstance(data, list):
+        return [tensor for item in data for tensor in _tensors_in(item)]
+    return [np.asarray(() if data is None else data)]
+
+
+def _integer_difference(expected: Array, actual: Array) -> Array:
+    """The difference of two integer tensors, flat. High and low bits are subtracted apart, to lose none."""
+
+    def split(tensor: Array) -> tuple[Array, Array]:
+        wide = tensor.ravel().astype(f"{tensor.dtype.kind}8")
+        low = wide & wide.dtype.type(_LOW_BITS)
+        return (wide - low).astype(np.float64), low.astype(np.float64)
+
+    (expected_high, expected_low), (actual_high, actual_low) = split(expected), split(actual)
+    difference: Array = (actual_high - expected_high) + (actual_low - expected_low)
+    return difference

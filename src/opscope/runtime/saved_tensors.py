@@ -15,7 +15,7 @@ from opscope.runtime.tensor_report import statistics_of
 
 def saved_tensors(model: Model, path: str, warn: Warn) -> dict[str, SavedTensor]:
     """The type and statistics of each of the model's tensors in a file's first sample, by name."""
-    samples = load_inputs(model, [path], noun="tensors")
+    samples = list(load_inputs(model, [path], noun="tensors"))
     model_names = {value.name for graph in model.graphs() for value in graph.values()}
     sample = samples[0] if samples else {}
     if model_names.isdisjoint(sample):

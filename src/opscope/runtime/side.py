@@ -16,9 +16,9 @@ from opscope.analysis.roles import Role, find_roles
 from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float, numpy_dtype
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.runtime.data import Data, KnownValues, known_or_stored
-from opscope.runtime.errors import NodeError, RunError
-from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
-from opscope.runtime.inputs.sizes import GUESSES
+from opscope.runtime.errors import FAILURES, NodeError, RunError
+from opscope.runtime.inputs.generate import GenerationOptions
+from opscope.runtime.inputs.sizes import GUESSES, Guess
 from opscope.runtime.stages import StageResults
 from opscope.runtime.tracing import StageLimits, Tracer
 
@@ -122,9 +122,24 @@ class Side(ABC):
             results |= self.step(cut_between(known, missing), known)(known)
         return results
 
-    def generate_inputs(self, outputs: Sequence[Value], options: GenerationOptions) -> dict[Value, Data]:
-        """Make up one sample of all inputs, with which the outputs can be computed."""
-        return generate_inputs(self.model, self.model.graph.inputs, options, GUESSES[0]).values
+    def try_run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data] | None:
+        """Like `run`, but a failure gives None, and no time is spent on explaining it."""
+        try:
+            return self.run(outputs, inputs)
+        except FAILURES:
+            return None
+
+    def as_written(self) -> Side | None:
+        """The same model, run with none of the runtime's rewrites. None if `run` makes none anyway."""
+        return None
+
+    def find_guess(self, outputs: Sequence[Value], options: GenerationOptions) -> Guess:
+        """A guess at the open sizes, for generated inputs with which the outputs can be computed."""
+        return GUESSES[0]
+
+    def taken_branch(self, node: Node, known: KnownValues) -> Graph | None:
+        """The graph that a branch runs. `known` has its inputs, and need not have what it captures."""
+        return None
 
     def can_enter(self, node: Node) -> bool:
         """Whether the node is a branch, loop or call whose body `body_runs` can follow."""
@@ -136,14 +151,14 @@ class Side(ABC):
 
     def explain_failure(self, node: Node, known: KnownValues, error: RunError) -> NodeError:
         """Make the error for a node that fails when it is run by itself."""
-        return NodeError(f"the run failed at {node.op} '{node.label}': {error}")
+        return NodeError(f"the run failed at {node.op} '{node.label}': {error}", node)
 
     def prepare_retry(self) -> None:
-        """Become more lenient after a failure, if the runtime has a way. Blame then starts again once."""
+        """Become more lenient after a failure, if the runtime has a way. Blame then searches again once."""
         return
 
     def release_memory(self) -> None:
-        """Free what `run` has compiled and kept."""
+        """Free what `run` and `evaluate` have compiled and kept."""
         return
 
     def offset_type(self, dtype: str) -> str | None:

@@ -73,6 +73,8 @@ _RULES = (
             "path",
             "fix",
             "save_repro",
+            "save_inputs",
+            "save_outputs",
             "external_data_dir",
             "layer_info",
             "layer_times",

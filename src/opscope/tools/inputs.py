@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from opscope.analysis.shapes.input_shapes import InputShapes
@@ -42,13 +43,21 @@ def input_source(
     return source
 
 
-def _as_numpy_samples(inputs: Samples) -> list[dict[str, Any]]:
+def _as_numpy_samples(inputs: Samples) -> Iterable[dict[str, Any]] | None:
+    """An iterator that converts each sample when it is needed. None if there are none."""
     if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    samples = list(inputs)
-    if not all(isinstance(sample, Mapping) for sample in samples):
+    samples = iter(inputs)
+    first = [_to_numpy(sample) for sample in islice(samples, 1)]
+    if not first:
+        return None
+    return chain(first, map(_to_numpy, samples))
+
+
+def _to_numpy(sample: object) -> dict[str, Any]:
+    if not isinstance(sample, Mapping):
         raise OpscopeError("inputs must be a mapping by name, or several. Files go in load_inputs")
-    return [{name: bridge.to_numpy(data) for name, data in sample.items()} for sample in samples]
+    return {name: bridge.to_numpy(data) for name, data in sample.items()}
 
 
 def _as_ranges_by_name(val_range: Ranges | None) -> Mapping[str | None, tuple[float, float]]:

@@ -7,7 +7,8 @@ from support import l2_error
 
 from opscope.runtime.inputs.samples import InputSource
 from opscope.tools.blame.format_support import FormatSupport
-from opscope.tools.blame.method import BlameOptions, find_blame
+from opscope.tools.blame.method import find_blame
+from opscope.tools.blame.options import BlameOptions
 
 NODES = {"a": "sin x", "b": "multiply a x", "c": "tanh b", "d": "add c a", "e": "exp d", "y": "subtract e b"}
 X = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)

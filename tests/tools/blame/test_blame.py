@@ -342,8 +342,9 @@ def test_bad_usage(words, message, cli):
 def test_a_candidate_that_does_not_run_or_fit():
     reference = chain("y = Neg(x)", "(float[N] x) => (float[N] y)")
     broken = chain("s = Constant<value_ints=[3]>() y = Reshape(x, s)", "(float[N] x) => (float[3] y)")
-    with pytest.raises(opscope.OpscopeError, match="in the candidate, the run failed at Reshape 'y'"):
-        opscope.blame(reference, broken, inputs=X)
+    result = opscope.blame(reference, broken, inputs=X)
+    assert (result.match, leaders(result), result.culprits[0].reference_nodes) == (False, ["y"], ["y"])
+    assert "the run failed at Reshape 'y'" in result.notes[0]
     with pytest.raises(opscope.OpscopeError, match="rejects the candidate"):
         opscope.blame(reference, chain("y = local.Nonesuch(x)"), inputs=X)
     with pytest.raises(opscope.OpscopeError, match="in the candidate, no value for input 'more'"):
@@ -377,7 +378,7 @@ def test_a_mask_is_not_laid_over_classes_or_over_everything():
         )
 
 
-def test_a_match_says_what_the_l2_error_hides():
+def test_what_large_values_hide_from_the_l2_error():
     signature = "(int64[2] x) => (int64[2] y)"
     models = (
         chain("y = Identity(x)", signature),
@@ -386,7 +387,7 @@ def test_a_match_says_what_the_l2_error_hides():
     assert "2 of the 2 integers" in opscope.blame(*models, inputs={"x": np.array([30_000, 31_000])}).notes[0]
     sample = {"x": np.float32([-1e9, *range(7)])}
     result = opscope.blame(chain("y = Identity(x)"), chain("a = Relu(x) y = Add(x, a)"), inputs=sample)
-    assert (result.match, "hide an error of 1 " in result.notes[0]) == (True, True)
+    assert (result.match, result.error, leaders(result)) == (False, pytest.approx(1), ["y"])
 
 
 def test_a_culprit_with_a_meaningless_name_is_placed(cli, tmp_path):

@@ -186,7 +186,7 @@ def _totals_by_module(model: Model, hierarchy: Hierarchy) -> dict[Module, _Total
             weights += node_weights.get(None, [])
         total = _Totals(
             node_count=len(module.nodes),
-            parameters=sum(weight.size for weight in weights),
+            parameters=sum(weight.parameters for weight in weights),
             weight_bytes=sum(weight.nbytes for weight in weights),
         )
         for child in module.children:

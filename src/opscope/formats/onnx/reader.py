@@ -13,6 +13,7 @@ from opscope.formats import wire
 from opscope.formats.format import ReadOptions
 from opscope.formats.onnx.builder import SpecViolations
 from opscope.formats.onnx.dialect import OnnxDialect
+from opscope.formats.onnx.operators.packed import count_packed_parameters
 from opscope.formats.onnx.schema import ModelProto, Proto, text
 from opscope.formats.onnx.tensors.external import ExternalFiles
 from opscope.formats.onnx.tensors.skeleton import read_skeleton
@@ -143,6 +144,8 @@ def _build_model(proto: Proto, storage: Storage) -> Model:
         metadata=_read_metadata(proto),
         origin=proto,
     )
+    if "com.microsoft" in model.opsets or model.opsets.get("ai.onnx", 0) >= 21:  # else it has no such weights
+        count_packed_parameters(model)
     model.warnings = storage.external.warnings() + _structure_warnings(model, dialect.builder.violations)
     return model
 

@@ -6,7 +6,9 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -26,8 +28,8 @@ _TEST_INPUT_PATTERN = r"input_(\d+)\.pb"
 """How ONNX's test data names the file for each of a model's inputs."""
 
 
-def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> list[Sample]:
-    """Read samples from files and folders.
+def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> Iterator[Sample]:
+    """Read samples from files and folders, as they are asked for.
 
     Files that give different inputs make one sample together. An input that is given again starts the next.
 
@@ -36,32 +38,47 @@ def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") ->
         arguments: Each is a path, or `NAME=PATH` for a file that holds one input.
         noun: What an error calls the content of the files.
     """
-    samples: list[Sample] = []
+    for _, path in map(_split_argument, arguments):  # a mistyped name should not wait for its turn
+        with _reading(noun, path):
+            os.stat(path)
+    last: Sample | None = None
     for argument in arguments:
         name, path = _split_argument(argument)
-        try:
-            new_samples = _SampleReader(model, name).read(path)
-        except OSError as error:
-            raise OpscopeError(f"cannot read {noun} from {path}: {reason(error)}") from None
-        except (
-            OpscopeError,
-            zipfile.BadZipFile,
-            zlib.error,
-            DecodeError,
-            MemoryError,
-            *UNREADABLE_ERRORS,
-        ) as error:
-            raise OpscopeError(f"cannot read {noun} from {path}: {error}") from None
-        if len(new_samples) == 1 and samples and samples[-1].keys().isdisjoint(new_samples[0]):
-            samples[-1] |= new_samples[0]
-        else:
-            samples += new_samples
-    return samples
+        with _reading(noun, path):
+            samples = _SampleReader(model, name).read(path)
+            first_two = list(islice(samples, 2))
+            if len(first_two) == 1 and last is not None and last.keys().isdisjoint(first_two[0]):
+                last |= first_two[0]
+                continue
+            for sample in chain(first_two, samples):
+                if last is not None:
+                    yield last
+                last = sample
+    if last is not None:
+        yield last
 
 
 def paths_in(arguments: Sequence[str]) -> list[str]:
     """The paths in arguments of `load_inputs`, without any `NAME=`."""
     return [path for _, path in map(_split_argument, arguments)]
+
+
+@contextmanager
+def _reading(noun: str, path: str) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise OpscopeError(f"cannot read {noun} from {path}: {reason(error)}") from None
+    except (
+        OpscopeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        DecodeError,
+        MemoryError,
+        *UNREADABLE_ERRORS,
+    ) as error:
+        raise OpscopeError(f"cannot read {noun} from {path}: {error}") from None
 
 
 def _split_argument(argument: str) -> tuple[str | None, str]:
@@ -84,39 +101,42 @@ class _SampleReader:
         self._types = {name: value.type for name, value in feedable_inputs(model).items()}
         self._stated_name = stated_name
 
-    def read(self, path: str) -> list[Sample]:
+    def read(self, path: str) -> Iterator[Sample]:
         """The samples in a file or folder."""
         if os.path.isdir(path):
-            return self._read_folder(path)
-        os.stat(path)  # its plain OSError fits into the caller's message, which has the path already
+            yield from self._read_folder(path)
+            return
         source = Source.of_file(path)
         head = source.read(0, 8)
         if not head:
             raise OpscopeError("it is empty")
-        if head.startswith(_ZIP_MAGIC):
-            return [self._name_positional_arrays(sample) for sample in load_samples(path, self._types)]
-        if head.startswith(_NPY_MAGIC):
-            with source.open() as file:
-                name = self._name_for_single_array(path)
-                return [{name: read_array(file)}]
         if head.startswith(_PICKLE_MAGIC):
             raise OpscopeError(
                 "it is a Python pickle, which is never loaded. Save the arrays with numpy.savez"
             )
-        if path.endswith(".pb"):
-            name, data = self._read_test_input(path, position=None)
-            return [{name: data}]
-        content = decode_text(source.read(0, source.size))
-        return parse_samples(content, self._types, self._default_name())
+        if head.startswith(_ZIP_MAGIC):
+            yield from map(self._name_positional_arrays, load_samples(path, self._types))
+        elif head.startswith(_NPY_MAGIC):
+            with source.open() as file:
+                sample = {self._name_for_single_array(path): read_array(file)}
+            yield sample
+        elif path.endswith(".pb"):
+            yield dict([self._read_test_input(path, position=None)])
+        else:
+            content = decode_text(source.read(0, source.size))
+            yield from parse_samples(content, self._types, self._default_name())
 
-    def _read_folder(self, folder: str) -> list[Sample]:
+    def _read_folder(self, folder: str) -> Iterator[Sample]:
         if files := _numbered_entries(folder, _TEST_INPUT_PATTERN):
-            return [dict(self._read_test_input(path, position) for position, path in files)]
-        if data_sets := _numbered_entries(folder, r"test_data_set_?(\d*)"):
-            return [sample for _, path in data_sets for sample in self._read_folder(path)]
-        if iterations := _numbered_entries(folder, r"\D*(\d+)\.json"):  # Polygraphy's, one file an iteration
-            return [sample for _, path in iterations for sample in self.read(path)]
-        raise OpscopeError("the folder has no input_0.pb, test_data_set_0 or numbered JSON files")
+            yield dict(self._read_test_input(path, position) for position, path in files)
+            return
+        entries = _numbered_entries(folder, r"test_data_set_?(\d*)")
+        # Polygraphy writes one JSON file for each iteration.
+        entries = entries or _numbered_entries(folder, r"\D*(\d+)\.(?:json|npz)")
+        if not entries:
+            raise OpscopeError("the folder has no input_0.pb, test_data_set_0 or numbered JSON or .npz files")
+        for _, path in entries:
+            yield from self.read(path)
 
     def _read_test_input(self, path: str, position: int | None) -> tuple[str, Data]:
         """The input's name and the data in a .pb file, as in ONNX's test data."""

@@ -24,6 +24,9 @@ from opscope.runtime.inputs.sizes import Guess, Sizes, choose_sizes, is_mask
 Range = tuple[float, float]
 """The lowest and the highest value to generate."""
 
+PADDED = "padded"
+"""What an input with padding is said to be generated as."""
+
 _WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
 _MAX_ELEMENTS = 1 << 31
 _LENGTH_NAME = r"len(gth)?s?(_k)?$"
@@ -60,13 +63,16 @@ def generate_inputs(
         _check_type_is_stated(value.name, types.get(value, value.type))
     shapes = {value: value_type.shape for value, value_type in types.items() if value_type.shape is not None}
     sizes = choose_sizes(shapes, guess)
-    ranges = _ranges_by_input(model, options.ranges)
+    ranges = ranges_by_input(model, options.ranges)
 
     values = {}
     descriptions = {}
     for value in needed:
         # Seeded by name, so that an input gets the same values whichever others are needed.
-        rng = np.random.default_rng([options.seed, zlib.crc32(value.name.encode())])
+        entropy = [options.seed, zlib.crc32(value.name.encode())]
+        if guess.draw:
+            entropy.append(guess.draw)
+        rng = np.random.default_rng(entropy)
         generator = _InputGenerator(value, sizes, guess, ranges.get(value.name), rng)
         values[value], descriptions[value] = generator.generate(types[value])
     symbols = {name: size for name, size in sizes.symbols.items() if isinstance(size, int)}
@@ -83,7 +89,7 @@ def _check_type_is_stated(name: str, value_type: ValueType) -> None:
     raise OpscopeError(f"{problem} type. Give values with `load_inputs=`")
 
 
-def _ranges_by_input(model: Model, ranges: Mapping[str | None, Range]) -> dict[str, Range]:
+def ranges_by_input(model: Model, ranges: Mapping[str | None, Range]) -> dict[str, Range]:
     """The range of each input that has one, by its name."""
     names = [value.name for value in model.graph.inputs]
     defaults = {}
@@ -143,6 +149,8 @@ class _InputGenerator:
                 return self._random_integers(dtype, shape, *self.user_range)
             return self._random_floats(shape, *self.user_range)
         if is_mask(self.value):
+            if self.guess.padded and shape and shape[-1] > 1:
+                return np.arange(shape[-1]) < _row_lengths(shape[:-1], shape[-1])[..., None], PADDED
             return 1, "ones"
         if dtype == "bool":
             return self._choose_booleans(shape)
@@ -150,6 +158,8 @@ class _InputGenerator:
             return self._choose_integers(dtype, shape)
         if math.prod(shape) == 1:
             # One number is a rate or a scale, such as a speed, for which 1 is the safe value.
+            if self.guess.scalar != 1:
+                return self.guess.scalar, f"{self.guess.scalar:g}"
             return 1, "one"
         return self._random_floats(shape, 0, 1)
 
@@ -169,6 +179,8 @@ class _InputGenerator:
             return indices, f"{description}, the rows of its table"
         if re.search(_LENGTH_NAME, name) and len(shape) <= 1:
             length = self._length_for(name)
+            if self.guess.padded and math.prod(shape) > 1 and not re.search("past|total|_k$", name):
+                return _row_lengths(shape, length), PADDED
             return length, f"{length}, the length"
         if dtype == "uint8" and len(shape) > 1:  # an image
             return self._random_integers(dtype, shape, 0, 255)
@@ -198,6 +210,18 @@ class _InputGenerator:
 
     def _random_floats(self, shape: tuple[int, ...], low: float, high: float) -> tuple[Any, str]:
         return low + (high - low) * self.rng.random(shape), f"uniform from {low:g} to {high:g}"
+
+
+def _row_lengths(rows_shape: tuple[int, ...], length: int) -> NDArray[Any]:
+    """How many positions of each row are not padding. The first of several rows is full, the rest shorter.
+
+    The result broadcasts to `rows_shape`, whose first axis is the batch.
+    """
+    rows = rows_shape[0] if rows_shape else 1
+    lengths: NDArray[Any] = length * (rows - np.arange(rows)) // rows
+    if rows == 1:
+        lengths = 2 * lengths // 3
+    return lengths.clip(1).reshape(rows_shape[:1] + (1,) * (len(rows_shape) - 1))
 
 
 def _integer_limits(dtype: str) -> tuple[int, int]:

@@ -45,8 +45,8 @@ def save_samples(path: str, samples: Sequence[Mapping[str, Data]]) -> None:
                         np.lib.format.write_array(member, _to_npy_dtype(array), allow_pickle=False)
 
 
-def load_samples(path: str, types: Mapping[str, ValueType]) -> list[Sample]:
-    """Read the samples in a .npz file. One that opscope did not write is a single sample.
+def load_samples(path: str, types: Mapping[str, ValueType]) -> Iterator[Sample]:
+    """Read the samples in a .npz file, one at a time.
 
     `types` are those of the model's inputs, which tell how to put sequences and maps together again.
     """
@@ -55,14 +55,24 @@ def load_samples(path: str, types: Mapping[str, ValueType]) -> list[Sample]:
         if header and int(header["version"]) > _LAYOUT_VERSION:
             raise OpscopeError("it was written by a newer opscope")
         check_expansion("it", os.path.getsize(path), sum(member.file_size for member in archive.infolist()))
-        arrays = _read_members(archive)
-    if not header or int(header["count"]) == 1:
-        return [_unflatten(arrays, types)]
-    arrays_by_sample: dict[str, _Arrays] = {}
-    for key, array in arrays.items():
-        prefix, _, name = key.partition("/")
-        arrays_by_sample.setdefault(prefix, {})[name] = array
-    return [_unflatten(sample_arrays, types) for sample_arrays in arrays_by_sample.values()]
+        members = archive.namelist()
+        if not all(member.endswith(".npy") for member in members):
+            raise OpscopeError(
+                "it is a zip archive, but not of numpy arrays. torch.save files are never unpickled"
+            )
+        if header:
+            has_several = int(header["count"]) != 1
+        else:  # the same layout may be written with `numpy.savez`, which leaves no comment
+            has_several = bool(members) and all(re.match(r"sample\.\d+/", member) for member in members)
+            has_several &= not any(member.removesuffix(".npy") in types for member in members)
+        if not has_several:
+            yield _unflatten(_read_members(archive, members, ""), types)
+            return
+        members_by_sample: dict[str, list[str]] = {}
+        for member in members:
+            members_by_sample.setdefault(member.partition("/")[0], []).append(member)
+        for prefix, sample_members in members_by_sample.items():
+            yield _unflatten(_read_members(archive, sample_members, f"{prefix}/"), types)
 
 
 def read_array(file: Any) -> NDArray[Any]:
@@ -77,15 +87,11 @@ def read_array(file: Any) -> NDArray[Any]:
         raise
 
 
-def _read_members(archive: zipfile.ZipFile) -> _Arrays:
+def _read_members(archive: zipfile.ZipFile, members: Sequence[str], prefix: str) -> _Arrays:
     arrays = {}
-    for name in archive.namelist():
-        if not name.endswith(".npy"):
-            raise OpscopeError(
-                "it is a zip archive, but not of numpy arrays. torch.save files are never unpickled"
-            )
+    for name in members:
         with archive.open(name) as member:
-            arrays[name.removesuffix(".npy")] = read_array(member)
+            arrays[name.removeprefix(prefix).removesuffix(".npy")] = read_array(member)
     return arrays
 
 

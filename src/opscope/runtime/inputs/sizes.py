@@ -11,6 +11,8 @@ from opscope.graph.model import Value
 from opscope.graph.types import Dim, Shape
 
 _RGB_CHANNELS = 3
+_IMAGE_STEP = 32
+"""Most networks take only images whose sides are multiples of this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,14 @@ class Guess:
     """The height and width of an image."""
     integers: tuple[int, int] = (1, 2)
     """The inclusive range for integers that index no known table."""
+    distinct: bool = False
+    """Whether axes with different symbols get different sizes, so that one cannot pass for another."""
+    padded: bool = False
+    """Whether the rows of masks and lengths end at different positions, as in a real batch."""
+    scalar: float = 1
+    """The value of a float input with one element."""
+    draw: int = 0
+    """Selects other random values with the same seed."""
 
 
 GUESSES = (
@@ -67,6 +77,11 @@ def is_mask(value: Value) -> bool:
     return "mask" in value.name.lower()
 
 
+def is_cache(value: Value) -> bool:
+    """Whether an input or output holds a key-value cache or a like state, to judge by its name."""
+    return bool(re.search("past|cache|present", value.name, re.IGNORECASE))
+
+
 class _SizeChooser:
     """Settles the dimensions in order: those that weights demand, a decoder's cache and mask, the rest."""
 
@@ -86,6 +101,8 @@ class _SizeChooser:
             length = token_dim
         past = 0
         if self._caches:
+            if self._guess.distinct and isinstance(token_dim, str):
+                self._symbols.setdefault(token_dim, length)  # first, as the mask's size follows from it
             past = self._size_caches(self._preferred_past(token_dim, length))
             self._size_masks(past + length)
 
@@ -109,7 +126,7 @@ class _SizeChooser:
         for value, shape in self._shapes.items():
             if value in self._masks or value in self._caches:
                 continue
-            if len(shape) in (2, 3) and _is_for_decoder(value):
+            if len(shape) in (2, 3) and is_for_decoder(value):
                 return shape[1]
         return None
 
@@ -128,7 +145,7 @@ class _SizeChooser:
         past = 0
         for cache in self._caches:
             shape = self._shapes[cache]
-            axis = _sequence_axis(shape)
+            axis = sequence_axis(shape)
             past = self._choose_size(cache, axis, preferred_past)
             if shape[axis] is None:
                 self._shapes[cache] = (*shape[:axis], past, *shape[axis + 1 :])
@@ -150,30 +167,40 @@ class _SizeChooser:
         size = preferred
         if size is None:
             size = _typical_size(value, axis, shape, self._guess)
+            if self._guess.distinct:
+                size = self._distinct_size(size, dim, axis == len(shape) - 1)
         if dim is None:
             return value.graph.dialect.required_size(value, axis) or size
         self._symbols[dim] = size
+        return size
+
+    def _distinct_size(self, size: int, dim: Dim, is_last_axis: bool) -> int:
+        """Make an image wider than high, and give each symbol for a length a size of its own."""
+        if size == self._guess.image and is_last_axis:
+            return size + _IMAGE_STEP
+        if size == self._guess.length and dim is not None:
+            while size in self._symbols.values():
+                size += 2
         return size
 
     def _has_sum(self, value: Value) -> bool:
         return any("+" in str(dim) for dim in self._shapes[value])
 
 
-def _is_for_decoder(value: Value) -> bool:
+def is_for_decoder(value: Value) -> bool:
     """Whether an input's name does not tie it to an encoder or to cross attention."""
     return not re.search("encoder|cross", value.name, re.IGNORECASE)
 
 
 def _is_decoder_mask(value: Value, shape: Shape) -> bool:
-    return is_mask(value) and _is_for_decoder(value) and len(shape) > 1
+    return is_mask(value) and is_for_decoder(value) and len(shape) > 1
 
 
 def _is_decoder_cache(value: Value, shape: Shape) -> bool:
-    is_cache = bool(re.search("past|cache", value.name, re.IGNORECASE))
-    return is_cache and _is_for_decoder(value) and len(shape) > 2
+    return is_cache(value) and is_for_decoder(value) and len(shape) > 2
 
 
-def _sequence_axis(cache_shape: Shape) -> int:
+def sequence_axis(cache_shape: Shape) -> int:
     """The axis of a key-value cache that counts tokens."""
     open_axes = [axis for axis, dim in enumerate(cache_shape) if axis > 0 and not isinstance(dim, int)]
     for axis in reversed(open_axes):

@@ -77,8 +77,8 @@ def _explain_generated_failure(
 ) -> NodeError:
     """The error for a failed run, with the generated inputs that the failing node depends on."""
     failure = explain_failure(runner, wanted, generated.values, error)
-    if failure.operands:
-        inputs = needed_inputs(runner.model, failure.operands)
+    if failure.node is not None and failure.node.reads():
+        inputs = needed_inputs(runner.model, failure.node.reads())
     if not inputs:
         return failure
     shown, others = inputs[:_MAX_NAMED_INPUTS], inputs[_MAX_NAMED_INPUTS:]

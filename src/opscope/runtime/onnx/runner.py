@@ -136,6 +136,11 @@ class Runner:
             return node.graph.dialect.instance(node) is not None
         return node.graph.dialect.is_branch(node) or iteration_of(node) is not None
 
+    def taken_branch(self, node: Node, known: KnownValues) -> Graph | None:
+        """The graph that an If runs. None if the file lacks it."""
+        taken = "then_branch" if self._read(operand(node, 0), known).any() else "else_branch"
+        return next((branch for branch in node.subgraphs if branch.name == taken), None)
+
     def body_runs(self, node: Node, known: KnownValues) -> Iterator[tuple[Graph, KnownValues]]:
         """Yield the graph, and the values that it can read, for each time that a node runs a body.
 
@@ -147,8 +152,8 @@ class Runner:
             return
         captured = {value: self._read(value, known) for value in node.captures if not value.is_stored}
         if node.graph.dialect.is_branch(node):
-            taken = "then_branch" if self._read(operand(node, 0), known).any() else "else_branch"
-            yield from ((branch, captured) for branch in node.subgraphs if branch.name == taken)
+            if branch := self.taken_branch(node, known):
+                yield branch, captured
             return
         iteration = iteration_of(node)
         if iteration is None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from opscope.analysis.cuts import Cut
 from opscope.formats.onnx.dialect import require_onnx
@@ -16,8 +17,9 @@ from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.precision import NARROW_CODES, round_tensors, widen_to_float32
 from opscope.onnx_edit.taps import add_taps, offset_type
 from opscope.runtime.data import Data, KnownValues
-from opscope.runtime.errors import NodeError, RunError
+from opscope.runtime.errors import FAILURES, NodeError, RunError
 from opscope.runtime.inputs.generate import GenerationOptions
+from opscope.runtime.inputs.sizes import Guess
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.observing import observe_explained, run_generated
 from opscope.runtime.onnx.runner import Runner
@@ -26,6 +28,8 @@ from opscope.runtime.side import CompiledCut, Offset, Quantization, Side
 
 Precision = Literal["as stored", "float32", "float16", "bfloat16"]
 """The float type to compute in. Any but the first overrides the file's own."""
+
+_Result = TypeVar("_Result")
 
 _EXACT_CATEGORIES = ("layout", "indexing")
 """These only move elements, so their results need no rounding."""
@@ -71,8 +75,24 @@ class OnnxSide(Side):
         return self.runtime
 
     def run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data]:
-        observed = observe_explained(self.optimized, outputs, inputs)
+        observed = self._leniently(lambda runner: observe_explained(runner, outputs, inputs))
         return [observed[value][0] for value in outputs]
+
+    def try_run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data] | None:
+        try:
+            results = self.optimized.evaluate(outputs, inputs)
+        except FAILURES:
+            return None
+        return [results[value] for value in outputs]
+
+    def as_written(self) -> Side | None:
+        options = self.optimized.options
+        if options.optimization in (None, "disable"):
+            return None
+        side = copy(self)  # what it has found out about the model holds for both
+        side.optimized = self.optimized.with_options(replace(options, optimization="disable"))
+        side.runtime = side.optimized.description
+        return side
 
     def step(
         self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
@@ -82,8 +102,12 @@ class OnnxSide(Side):
     def evaluate(self, wanted: Sequence[Value], known: KnownValues) -> dict[Value, Data]:
         return self.unfused.evaluate(wanted, known)  # it keeps the last few compiled cuts
 
-    def generate_inputs(self, outputs: Sequence[Value], options: GenerationOptions) -> dict[Value, Data]:
-        return run_generated(self.optimized, outputs, self.model.graph.inputs, options).inputs.values
+    def find_guess(self, outputs: Sequence[Value], options: GenerationOptions) -> Guess:
+        inputs = self.model.graph.inputs
+        return self._leniently(lambda runner: run_generated(runner, outputs, inputs, options)).guess
+
+    def taken_branch(self, node: Node, known: KnownValues) -> Graph | None:
+        return self.unfused.taken_branch(node, known)
 
     def can_enter(self, node: Node) -> bool:
         return self.unfused.can_enter(node)
@@ -102,6 +126,7 @@ class OnnxSide(Side):
 
     def release_memory(self) -> None:
         self.optimized.clear_cache()
+        self.unfused.clear_cache()
 
     def offset_type(self, dtype: str) -> str | None:
         return offset_type(dtype)
@@ -116,6 +141,19 @@ class OnnxSide(Side):
 
     def narrow_type(self, value: Value, computed_as: str | None) -> str | None:
         return self._rounded_to.get(value) or super().narrow_type(value, computed_as)
+
+    def _leniently(self, run: Callable[[Runner], _Result]) -> _Result:
+        """Run the whole model. If it only runs with its constants folded, fold them from now on."""
+        try:
+            return run(self.optimized)
+        except FAILURES:
+            lenient = _with_constant_folding(self.optimized)
+            if lenient is self.optimized:
+                raise
+        result = run(lenient)
+        self.prepare_retry()
+        self.optimized = lenient  # it has the compiled model
+        return result
 
     def _apply_precision(self, draft: Draft) -> None:
         """Rewrite a cut so that it computes in float32, and rounds where this side does."""

@@ -72,12 +72,11 @@ def explain_node_failure(runner: Runner, node: Node, known: KnownValues, error: 
     location = graph_location(node.graph, runner.model.graph)
     where = f" in '{location}'" if location else ""
     operands = ", ".join(_describe_operand(value, known) for value in node.inputs if value is not None)
-    node_error = NodeError(
+    return NodeError(
         f"the run failed at {node.op} '{node.label}'{where}, "
-        f"given {operands or 'nothing'}: {str(error).rstrip('.')}"
+        f"given {operands or 'nothing'}: {str(error).rstrip('.')}",
+        node,
     )
-    node_error.operands = node.reads()
-    return node_error
 
 
 def _raise_at_failing_node(runner: Runner, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> None:

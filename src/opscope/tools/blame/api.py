@@ -1,27 +1,33 @@
-"""`opscope.blame`: checks the arguments and makes the two sides. `method.py` does the rest."""
+"""`opscope.blame` and `assert_match`: they check the arguments and make the two sides for `method.py`."""
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Literal, ParamSpec
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, no_progress
 from opscope.graph.model_like import ModelLike
+from opscope.render.terminal import escape_controls
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
-from opscope.tools.blame.format_support import FixOptions
-from opscope.tools.blame.method import BlameOptions, find_blame
+from opscope.tools.blame.measures.metrics import L2, Metric, MetricFunction, as_metric
+from opscope.tools.blame.method import find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
 from opscope.tools.blame.onnx.sides import RunChoices, make_sides
 from opscope.tools.blame.onnx.support import OnnxSupport
+from opscope.tools.blame.options import BlameOptions, FixOptions
 from opscope.tools.blame.result import Blame
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
+
+_Arguments = ParamSpec("_Arguments")
 
 
 @check_arguments
@@ -35,6 +41,7 @@ def blame(
     val_range: Ranges | None = None,
     seed: int = 0,
     outputs: str | Iterable[str] = (),
+    metric: Literal["l2", "top1", "kl", "cosine"] | MetricFunction = "l2",
     tolerance: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
@@ -48,6 +55,7 @@ def blame(
     reference_optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
+    verdict_only: bool = False,
     top: int = 8,
     memory_budget: int = 1000,
     fix: Path | None = None,
@@ -61,13 +69,16 @@ def blame(
     Args:
         reference: The original: whatever `load` takes, or its result.
         candidate: The converted model. Without one, the reference is compared with itself run another way.
-        inputs: One sample of arrays or torch tensors by name, or several.
-        load_inputs: Files of samples. With neither these nor `inputs`, one sample is generated.
+        inputs: One sample of arrays or torch tensors by name, or any number. They are read one at a time.
+        load_inputs: Files of samples. With neither these nor `inputs`, a few samples are generated.
         input_shapes: Shapes to generate, by input name or glob.
         val_range: Ranges to generate, by input name or glob; None stands for all other inputs.
         seed: For generating.
         outputs: Names or globs of the outputs to compare. By default all that the models share.
-        tolerance: The relative L2 error that each output may have. By default 0.01.
+        metric: What the error is: the relative L2 error of the worst sample or, over all samples, the share
+            of changed labels, the mean KL divergence, or the mean of 1 - cosine. Or a function that takes an
+            output of the reference and the candidate's, and returns their loss in one sample.
+        tolerance: The error that each output may have. By default 0.01.
         atol: With `rtol`, compares element by element instead, as `numpy.allclose` does.
         rtol: See `atol`.
         mask: An input. Positions of the outputs where it is 0 are left out.
@@ -77,6 +88,7 @@ def blame(
             By default like the candidate; or, with one model, on the CPU with no optimization.
         threads: How many threads one operator may use.
         custom_ops: Paths of libraries with custom operators.
+        verdict_only: Do not search for culprits.
         top: The most culprits to name.
         memory_budget: Megabytes of activations to hold. The rest go to a temporary file.
         fix: Where to write the candidate with the worst segments restored from the reference.
@@ -101,7 +113,12 @@ def blame(
         raise OpscopeError(
             "a fix restores nodes of one model in another, so it needs two models and no simulation"
         )
+    if verdict_only and (fix is not None or save_repro is not None):
+        raise OpscopeError("a fix or a repro needs the search, so it does not go with `verdict_only=True`")
+    chosen_metric = as_metric(metric)
     source = input_source(reference_model, inputs, load_inputs, input_shapes, val_range, seed)
+    if fix is not None and source.samples is not None:  # a repair is judged on the same samples
+        source = replace(source, samples=list(source.samples))
 
     # Outputs are checked before the work, so that a refusal comes at once.
     input_files = [*reference_model.dialect.files(), *source.paths]
@@ -129,7 +146,9 @@ def blame(
     options = BlameOptions(
         inputs=source,
         outputs=as_names(outputs),
-        tolerance=_tolerance(tolerance, atol, rtol),
+        tolerance=_tolerance(chosen_metric, tolerance, atol, rtol),
+        metric=chosen_metric,
+        verdict_only=verdict_only,
         mask=mask,
         max_culprits=top,
         memory_bytes=memory_budget * 10**6,
@@ -137,12 +156,52 @@ def blame(
         repro_folder=repro_folder,
         progress=progress or no_progress,
     )
-    return find_blame(reference_side, candidate_side, options, OnnxSupport(choices))
+    result = find_blame(reference_side, candidate_side, options, OnnxSupport(choices))
+    if source.is_generated and not isinstance(inputs, tuple):
+        result.warnings.append("`inputs=` holds no sample, so the inputs were generated")
+    return result
 
 
-def _tolerance(relative_l2: float | None, atol: float | None, rtol: float | None) -> Tolerance:
-    if relative_l2 is None:
-        return Tolerance(atol=atol, rtol=rtol)
-    if atol is not None or rtol is not None:
+def _with_arguments_of(
+    model: Callable[_Arguments, Blame],
+) -> Callable[[Callable[..., Blame]], Callable[_Arguments, Blame]]:
+    """Show type checkers and `help` that a function takes the arguments of another."""
+
+    def decorate(function: Callable[..., Blame]) -> Callable[_Arguments, Blame]:
+        function.__signature__ = inspect.signature(model)  # type: ignore[attr-defined]
+        function.__annotations__ = model.__annotations__
+        return function
+
+    return decorate
+
+
+@_with_arguments_of(blame)
+def assert_match(*args: Any, **kwargs: Any) -> Blame:
+    """Like `blame`, and with its arguments, but a mismatch raises. It is for tests.
+
+    Raises:
+        AssertionError: The models do not match. Its message is the report, and its `result` the `Blame`.
+        OpscopeError: As for `blame`.
+
+    Example:
+        >>> opscope.assert_match("examples/tiny_transformer.onnx", simulate="float16").match
+        True
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    result = blame(*args, **kwargs)
+    if not result.match:
+        warnings = "".join(f"\nwarning: {escape_controls(warning)}" for warning in result.warnings)
+        error = AssertionError(f"the models do not match\n\n{result}{warnings}")
+        error.result = result  # type: ignore[attr-defined]
+        raise error
+    return result
+
+
+def _tolerance(metric: Metric, error: float | None, atol: float | None, rtol: float | None) -> Tolerance:
+    if atol is None and rtol is None:
+        return Tolerance() if error is None else Tolerance(error)
+    if metric is not L2:
+        raise OpscopeError("`atol=` and `rtol=` compare each element, so they do not go with `metric=`")
+    if error is not None:
         raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
-    return Tolerance(relative_l2)
+    return Tolerance(atol=atol, rtol=rtol)

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
+from opscope.runtime.side import Side
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
+from opscope.tools.blame.options import BlameOptions, FixOptions
 from opscope.tools.blame.result import Fix
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeReason, SegmentRun
 from opscope.tools.blame.search.ranking import RankLimits, Suspect
-from opscope.tools.blame.verdict import Verdict
+from opscope.tools.blame.verdict.judging import Verdict
 
-
-class FixOptions(NamedTuple):
-    """Where a repaired candidate is written, and how much of it may come from the reference."""
-
-    path: str
-    max_restored: int
-    input_files: Sequence[str]
-    """The files that must not be overwritten."""
+Judge = Callable[[Side], Verdict]
+"""Gives the verdict on another candidate, with the same reference, samples and options."""
 
 
 class FormatSupport:
@@ -36,11 +31,20 @@ class FormatSupport:
         return []
 
     def fix(
-        self, search: CulpritSearch, verdict: Verdict, ranked: Sequence[Suspect], options: FixOptions
+        self,
+        search: CulpritSearch,
+        verdict: Verdict,
+        ranked: Sequence[Suspect],
+        options: FixOptions,
+        judge: Judge,
     ) -> Fix | None:
         """Save the candidate with the fewest of the ranked segments taken from the reference."""
         return None
 
-    def save_repro(self, segment: FaultySegment, folder: str) -> str | None:
+    def save_repro(self, segment: FaultySegment, options: BlameOptions) -> str | None:
         """Save a segment as two small models with their inputs. Returns the command that compares them."""
+        return None
+
+    def save_failure(self, comparison: Comparison, options: BlameOptions) -> str | None:
+        """Like `save_repro`, for a candidate that fails on the comparison's one sample."""
         return None

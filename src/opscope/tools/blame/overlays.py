@@ -11,18 +11,18 @@ from opscope.tools.blame.search.faulty_segment import FaultySegment
 
 def blame_overlays(search: CulpritSearch, faulty: Sequence[FaultySegment]) -> list[Overlay]:
     """Each segment's effect and local error at its main node, and each tensor's error at its producer."""
-    segments = search.segments
+    segments, measure = search.segments, search.comparison.measure
     effects: dict[Node, float | None] = {}
     local_errors: dict[Node, float | None] = {}
     for suspect in search.suspects:
         node = segments.main_nodes(segments.cut(suspect.results))[0]
         local_errors[node] = suspect.local_error
         if suspect.effect is not None:
-            effects[node] = suspect.effect
+            effects[node] = measure.as_error(suspect.effect)
     remarks = {}
     for segment in faulty:
         node = segment.nodes[0]
-        effects[node] = segment.effect
+        effects[node] = measure.as_error(segment.effect)
         local_errors[node] = segment.local_error
         remarks[node] = "; ".join(reason.message for reason in segment.reasons)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from warnings import warn
 
 from opscope.render.result import Result
 
@@ -18,7 +19,7 @@ class OutputError:
     sample: int
     match: bool
     error: float
-    """The L2 norm of the difference over that of the reference. Infinite if shapes, NaN or inf differ."""
+    """By the output's metric. Infinite if shapes, NaN or inf differ, or if the candidate fails."""
     cosine: float | None
     largest_error: float | None
     nan: int
@@ -27,6 +28,53 @@ class OutputError:
     reference_inf: int
     shape: tuple[int, ...] | None
     reference_shape: tuple[int, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class OutputTotal:
+    """The error of one output over all samples."""
+
+    name: str
+    match: bool
+    metric: str
+    """The comparison's metric, or `l2` for an output that this does not judge."""
+    error: float
+    l2: float
+    """The relative L2 error of the whole output, in its worst sample."""
+    top1_agreement: float | None
+    """The share of labels that are the same. None unless it looks like logits, or the metric is `top1`."""
+    labels: int
+    """How many labels that share is of."""
+    ruined_part: str | None
+    """The channels or columns that are ruined although the whole is not, as in `indices 4-6 of axis 1`."""
+    ruined_part_error: float | None
+    worst_samples: list[int]
+    is_cache: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What the samples have tested, and what they have not."""
+
+    sizes: dict[str, list[int]] = field(default_factory=dict)
+    """The sizes that each open dimension had."""
+    generated_samples: list[str] = field(default_factory=list)
+    """What sets each generated sample apart. Empty if the inputs were given, or have nothing to vary."""
+    samples_as_written: int = 0
+    """On how many of the first samples the candidate was also run with no optimization."""
+    branches: int = 0
+    branches_not_run: list[str] = field(default_factory=list)
+    inputs_without_effect: list[str] = field(default_factory=list)
+    """The candidate's inputs whose change changed no output."""
+    inputs_ignored: list[str] = field(default_factory=list)
+    """The reference's inputs that change its outputs, but that the candidate lacks or ignores."""
+    constant_inputs: dict[str, float] = field(default_factory=dict)
+    """The inputs that had one value throughout, such as a mask with no padding."""
+    generated_inputs: list[str] = field(default_factory=list)
+    """The inputs that the given samples leave out, and that were made to fit them."""
+    empty_outputs: list[str] = field(default_factory=list)
+    """The outputs that had no elements in any sample."""
+    outputs_not_compared: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +96,9 @@ class Culprit:
     local_error: float
     """The error of the segment's result when it is given the reference's values."""
     effect: float
-    """The error at the outputs when that result is put into the reference."""
+    """The error at the outputs, by the metric, when that result is put into the reference."""
     reference_nodes: list[str]
+    """The reference's nodes for the segment or, where it has none, the node next to that place."""
     reasons: list[Reason]
     module: str
     """The path of the first node's module, as `summarize` shows it."""
@@ -94,7 +143,7 @@ class Blame(Result):
 
     match: bool
     error: float
-    """The worst relative L2 error of all outputs and samples."""
+    """Of the worst output. For `l2` it is that of the worst sample, and for other metrics the mean loss."""
     tolerance: float | None
     atol: float | None
     rtol: float | None
@@ -120,3 +169,23 @@ class Blame(Result):
     repro_command: str | None = None
     """The command that reproduces the first culprit from the saved files."""
     warnings: list[str] = field(default_factory=list)
+    metric: str = "l2"
+    """Its name, or that of the user's function."""
+    totals: list[OutputTotal] = field(default_factory=list)
+    """For each output. `outputs` has each in each sample."""
+    worst_samples: list[int] = field(default_factory=list)
+    """Up to five, the worst first, numbered from 0."""
+    searched_samples: list[int] = field(default_factory=list)
+    """The samples that the culprits' figures are measured on."""
+    as_written: bool = False
+    """Whether the figures are for the models run with no optimization, as they only match with it."""
+    coverage: Coverage = field(default_factory=Coverage)
+    _searched_outputs: list[str] = field(default_factory=list, repr=False, compare=False)
+    """The outputs that effects are measured at, for the report. Empty if those are all."""
+
+    def __bool__(self) -> bool:
+        """Always true, like any object. That would let `assert opscope.blame(...)` pass unnoticed."""
+        if not self.match:
+            message = "a Blame is true even for a mismatch. Test its `match`, or use opscope.assert_match"
+            warn(message, stacklevel=2)
+        return True

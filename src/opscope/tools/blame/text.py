@@ -8,22 +8,24 @@ from collections.abc import Iterator
 from opscope.render import numbers
 from opscope.render.origins import innermost_user_frame, with_module
 from opscope.render.terminal import Cell, Style
-from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Fix, OutputError
+from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Fix
+from opscope.tools.blame.verdict_text import coverage_lines, figure, listed, verdict_lines
 
-_MAX_OUTPUTS = 6
 _MAX_OPS = 6
 
 
 def report_lines(result: Blame, style: Style) -> Iterator[str]:
-    """Yield the report: what was compared, the verdict, the culprits, and what was saved."""
+    """Yield the report: what was compared, the verdict and its coverage, the culprits, and what was saved."""
     yield from _what_was_compared(result, style)
     yield ""
-    yield from _verdict(result, style)
+    yield from verdict_lines(result, style)
     wrapper = textwrap.TextWrapper(
         max(40, style.width), initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
     )
     for note in result.notes:
         yield from map(style, wrapper.wrap(style.spell(note)))
+    yield ""
+    yield from coverage_lines(result, style)
     if result.culprits:
         yield ""
         yield from _culprits(result, style)
@@ -65,54 +67,12 @@ def _what_was_compared(result: Blame, style: Style) -> Iterator[str]:
     return style.table([[(label, "dim"), text] for label, text in rows], "<<", indent="")
 
 
-def _verdict(result: Blame, style: Style) -> Iterator[str]:
-    if result.tolerance is None:
-        allowed = f"atol {result.atol or 0:g}, rtol {result.rtol or 0:g}"
-    else:
-        allowed = f"the tolerance of {result.tolerance:g}"
-    if result.match:
-        yield f"{style('Match', 'good')}  within {allowed}"
-    else:
-        yield f"{style('Mismatch', 'bad')}  beyond {allowed}"
-
-    shown, hidden = result.outputs, []
-    if len(shown) > _MAX_OUTPUTS:
-        worst_first = sorted(result.outputs, key=lambda output: (output.match, -output.error))
-        shown, hidden = worst_first[: _MAX_OUTPUTS - 1], worst_first[_MAX_OUTPUTS - 1 :]
-    with_sample = result.samples > 1
-    titles = ("output", "sample" if with_sample else "", "error", "cosine", "largest", "")
-    header: list[Cell] = [(title, "dim") for title in titles]
-    yield from style.table([header, *(_output_row(output, with_sample) for output in shown)], "<>>>><")
-    if hidden:
-        failing = sum(not output.match for output in hidden)
-        outcome = f"of which {failing:,} do not match" if failing else "which match"
-        yield style(f"  {len(hidden):,} more, {outcome}", "dim")
-
-
-def _output_row(output: OutputError, with_sample: bool) -> list[Cell]:
-    remarks = []
-    if output.shape != output.reference_shape:
-        remarks.append(f"shape {list(output.shape or ())}, not {list(output.reference_shape or ())}")
-    for kind, count, reference_count in (
-        ("NaN", output.nan, output.reference_nan),
-        ("inf", output.inf, output.reference_inf),
-    ):
-        if reference_count:
-            remarks.append(f"{count:,} {kind} (the reference has {reference_count:,})")
-        elif count:
-            remarks.append(f"{count:,} {kind}")
-    return [
-        output.name,
-        str(output.sample) if with_sample else "",
-        (_figure(output.error), "" if output.match else "bad"),
-        "-" if output.cosine is None else f"{output.cosine:.5f}",
-        _figure(output.largest_error),
-        (", ".join(remarks), "bad"),
-    ]
-
-
 def _culprits(result: Blame, style: Style) -> Iterator[str]:
-    yield style.heading("Culprits", "by their effect on the outputs")
+    remark = f"by their effect on {listed(result._searched_outputs, 2) or 'the outputs'}"
+    if len(result.searched_samples) < result.samples:
+        noun = "sample" if len(result.searched_samples) == 1 else "samples"
+        remark += f", in {noun} {', '.join(map(str, result.searched_samples))}"
+    yield style.heading("Culprits", remark)
     rows: list[list[Cell]] = [["", ("effect", "dim"), ("local", "dim"), ""]]
     for rank, culprit in enumerate(result.culprits, 1):
         name: Cell = with_module(culprit.nodes[0], culprit.module)
@@ -121,14 +81,14 @@ def _culprits(result: Blame, style: Style) -> Iterator[str]:
             name = (str(name), "heading")
             details += [(line, "dim") for line in innermost_user_frame(culprit.source)]
         rows.append(
-            [(str(rank), "dim"), (_figure(culprit.effect), "heading"), _figure(culprit.local_error), name]
+            [(str(rank), "dim"), (figure(culprit.effect), "heading"), figure(culprit.local_error), name]
         )
         rows += [["", "", "", detail] for detail in details]
     if result.other_effect is not None:
         others = numbers.plural(result.other_segments, "other segment")
         if result.other_segments > 1:
             others += " together"
-        rows.append(["", (_figure(result.other_effect), "dim"), "", (others, "dim")])
+        rows.append(["", (figure(result.other_effect), "dim"), "", (others, "dim")])
     yield from style.table(rows, ">>><")
 
 
@@ -169,7 +129,7 @@ def _fix(fix: Fix, style: Style) -> Iterator[str]:
     yield style.heading(title, fix.path)
     sizes = [numbers.size(size) for size in (fix.file_size_before, fix.file_size) if size is not None]
     rows: list[list[Cell]] = [
-        [("error", "dim"), f"{_figure(fix.error_before)} → {_figure(fix.error)}, {outcome}"],
+        [("error", "dim"), f"{figure(fix.error_before)} → {figure(fix.error)}, {outcome}"],
         [("size", "dim"), " → ".join(sizes)],
     ]
     label = "restored"
@@ -177,11 +137,3 @@ def _fix(fix: Fix, style: Style) -> Iterator[str]:
         rows.append([(label, "dim"), with_module(nodes[0], module)])
         label = ""
     yield from style.table(rows, "<<")
-
-
-def _figure(number: float | None) -> str:
-    if number is None:
-        return "-"
-    if number >= 0.001 or not number:
-        return f"{number:.3g}"
-    return f"{number:.1e}"

@@ -103,7 +103,7 @@ def _summarize_totals(
         outputs=[tensor_info(value, types) for value in model.graph.outputs],
         node_count=len(model.graph.nodes),
         op_counts=_count_ops(model.graph),
-        parameters=sum(weight.size for weight in weights),
+        parameters=sum(weight.parameters for weight in weights),
         weight_bytes=sum(weight.nbytes for weight in weights),
         shared_weight_bytes=_shared_weight_bytes(graphs),
         weights_by_dtype=_weight_totals((weight.dtype, weight) for weight in weights),
@@ -193,7 +193,7 @@ def _weight_totals(keyed_weights: Iterable[tuple[str, Weight]]) -> dict[str, Wei
     for key, group in groups.items():
         totals[key] = WeightTotal(
             tensors=len(group),
-            parameters=sum(weight.size for weight in group),
+            parameters=sum(weight.parameters for weight in group),
             bytes=sum(weight.nbytes for weight in group),
         )
     return dict(sorted(totals.items(), key=lambda item: -item[1].bytes))

@@ -111,7 +111,7 @@ class Summary(Result):
         tables: Rows by title that only some formats have, such as an engine's optimization profiles.
         node_count: The number of the main graph's own nodes, Constants included.
         op_counts: Those nodes by operator, the most frequent first.
-        parameters: The number of elements in all weights.
+        parameters: The number of elements in all weights. Packed ones count as the floats that they replace.
         weight_bytes: The size of all weights.
         shared_weight_bytes: The size of the weights that are read more than once.
         weights_by_dtype: The weights by element type, the largest total first.

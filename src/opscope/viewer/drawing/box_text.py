@@ -97,7 +97,7 @@ def parameter_counts(scene: Scene) -> dict[Box, int]:
     counts = dict.fromkeys(scene.boxes, 0)
     for box in reversed(scene.boxes):
         if box.node is not None and box.node in weights:
-            counts[box] += sum(weight.size for weight in weights[box.node])
+            counts[box] += sum(weight.parameters for weight in weights[box.node])
         if box.parent is not None:
             counts[box.parent] += counts[box]
     return counts

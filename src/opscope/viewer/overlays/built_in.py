@@ -41,7 +41,7 @@ def parameter_overlay(scene: Scene) -> Overlay:
     for node, weights in weights_by_node(scene.model, scene.roles).items():
         # Not for a control node: its own value would stand for its whole body.
         if node is not None and not node.subgraphs:
-            counts[node] = sum(weight.size for weight in weights)
+            counts[node] = sum(weight.parameters for weight in weights)
     return Overlay(PARAMETERS, counts, rollup="sum", unit="count")
 
 

@@ -1,14 +1,15 @@
 """Repairing the candidate by restoring the fewest segments from the reference.
 
+Each repair is tried on the samples that the search used, and one that passes there gets the whole verdict.
 Every figure is measured on a saved file.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
@@ -21,27 +22,22 @@ from opscope.onnx_edit.splice import TensorPair, splice
 from opscope.runtime.data import type_of
 from opscope.runtime.inputs.conform import feedable_inputs
 from opscope.runtime.onnx.side import OnnxSide, as_onnx
-from opscope.tools.blame.comparison import ComparedGraph, Outputs
-from opscope.tools.blame.format_support import FixOptions
+from opscope.runtime.side import Side
+from opscope.tools.blame.comparison import ComparedGraph
+from opscope.tools.blame.format_support import Judge
+from opscope.tools.blame.measures.measure import Outputs
+from opscope.tools.blame.options import FixOptions
 from opscope.tools.blame.result import Fix
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.ranking import Suspect
 from opscope.tools.blame.search.segments import Segments
-from opscope.tools.blame.verdict import Verdict, run_samples
+from opscope.tools.blame.verdict.judging import Verdict
 
 _Choice = tuple[Suspect, ...]
 
 
-class _Trial(NamedTuple):
-    """How a saved, repaired model does."""
-
-    tolerance_ratio: float
-    error: float
-    file_size: int
-
-
 def restore_segments(
-    search: CulpritSearch, verdict: Verdict, ranked: Sequence[Suspect], options: FixOptions
+    search: CulpritSearch, verdict: Verdict, ranked: Sequence[Suspect], options: FixOptions, judge: Judge
 ) -> Fix:
     """Save the best repair. `ranked` are the segments that may be restored, worst first."""
     segments = search.segments
@@ -51,12 +47,15 @@ def restore_segments(
         def ratio_with(chosen: _Choice) -> float:
             if chosen not in ratios:
                 search.comparison.progress("Trying repairs", len(ratios), 2 * len(ranked))
-                path = os.path.join(folder, "trial.onnx")
-                ratios[chosen] = _save_and_run(segments, verdict, chosen, path, ()).tolerance_ratio
+                repaired, _ = _save(segments, chosen, os.path.join(folder, "trial.onnx"), ())
+                ratios[chosen] = _estimate_ratio(repaired, search.comparison.candidate, verdict)
+                if ratios[chosen] <= 1:
+                    ratios[chosen] = judge(repaired).tally.tolerance_ratio
             return ratios[chosen]
 
         chosen = _choose(ranked, ratio_with)
-    final = _save_and_run(segments, verdict, chosen, options.path, options.input_files)
+    repaired, file_size = _save(segments, chosen, options.path, options.input_files)
+    final = judge(repaired).tally
 
     model = search.comparison.candidate.side.model
     boundaries, modules = segments.reference_boundaries(), ModulePaths()
@@ -64,11 +63,11 @@ def restore_segments(
     return Fix(
         path=options.path,
         restored=[unique_labels(model, segment.nodes) for segment in restored],
-        match=final.tolerance_ratio <= 1,
-        budget_spent=final.tolerance_ratio > 1 and len(search.suspects) > options.max_restored,
+        match=final.match,
+        budget_spent=not final.match and len(search.suspects) > options.max_restored,
         error=final.error,
-        file_size=final.file_size,
-        error_before=verdict.error,
+        file_size=file_size,
+        error_before=verdict.tally.error,
         file_size_before=_size_with_external_data(model),
         _modules=[modules.if_recorded(segment.node_with_module) for segment in restored],
     )
@@ -89,18 +88,28 @@ def _choose(ranked: Sequence[Suspect], ratio_with: Callable[[_Choice], float]) -
     return chosen
 
 
-def _save_and_run(
-    segments: Segments, verdict: Verdict, chosen: _Choice, path: str, input_files: Sequence[str]
-) -> _Trial:
-    comparison = segments.comparison
-    has_external_data = len(comparison.candidate.side.model.dialect.files()) > 1
+def _save(segments: Segments, chosen: _Choice, path: str, input_files: Sequence[str]) -> tuple[Side, int]:
+    """Write a repaired model. Returns it as a side that is run like the candidate, and its size."""
+    candidate = as_onnx(segments.comparison.candidate.side)
+    has_external_data = len(candidate.model.dialect.files()) > 1
     saved = save_draft(_repaired_draft(segments, chosen), path, has_external_data, True, input_files)
-    actual = _run_like_candidate(read_model(path), comparison.candidate)
-    return _Trial(
-        comparison.tolerance_ratio(verdict.expected, actual),
-        comparison.error(verdict.expected, actual),
-        saved.size + saved.data_size,
-    )
+    side = OnnxSide(read_model(path), candidate.optimized.options, candidate.precision)
+    return side, saved.size + saved.data_size
+
+
+def _estimate_ratio(repaired: Side, candidate: ComparedGraph, verdict: Verdict) -> float:
+    """A repaired model's error as a multiple of what is allowed, to judge by the search's samples."""
+    if verdict.is_as_written:
+        repaired = repaired.as_written() or repaired
+    actual = _run_like_candidate(repaired, candidate)
+    if actual is None:
+        return math.inf
+    measure = verdict.measure
+    ratio = measure.tolerance_ratio(verdict.expected, actual)
+    before = measure.tolerance_ratio(verdict.expected, verdict.actual)
+    if measure.metric.is_pooled and 0 < before < math.inf:  # these samples are worse than the mean
+        ratio *= min(1, verdict.tally.tolerance_ratio / before)
+    return ratio
 
 
 def _repaired_draft(segments: Segments, chosen: _Choice) -> Draft:
@@ -126,17 +135,17 @@ def _repaired_draft(segments: Segments, chosen: _Choice) -> Draft:
     return draft
 
 
-def _run_like_candidate(model: Model, candidate: ComparedGraph) -> Outputs:
-    """Run a repaired model with the candidate's back end and samples."""
-    by_name = {value.name: value for value in model.graph.values()} | feedable_inputs(model)
-    samples = [
-        {by_name[value.name]: data for value, data in inputs.items() if value.name in by_name}
-        for inputs in candidate.samples
-    ]
-    original_side = as_onnx(candidate.side)
-    side = OnnxSide(model, original_side.optimized.options, original_side.precision)
+def _run_like_candidate(side: Side, candidate: ComparedGraph) -> Outputs | None:
+    """Run a repaired model on the candidate's samples. None if it fails."""
+    by_name = {value.name: value for value in side.model.graph.values()} | feedable_inputs(side.model)
     outputs = [by_name[value.name] for value in candidate.outputs]
-    return run_samples(ComparedGraph(side, model.graph, samples, outputs), "repaired model")
+    results = []
+    for inputs in candidate.samples:
+        known = {by_name[value.name]: data for value, data in inputs.items() if value.name in by_name}
+        if (result := side.try_run(outputs, known)) is None:
+            return None
+        results.append(result)
+    return results
 
 
 def _with_readers_of_overflow(segments: Segments, results: list[Value]) -> list[Value]:

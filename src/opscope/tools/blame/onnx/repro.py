@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from opscope.analysis.cuts import cut_between
 from opscope.base.errors import OpscopeError, reason
 from opscope.base.files import check_output
 from opscope.graph.model import Value
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import new_node, rename_tensors
+from opscope.onnx_edit.precision import widen_to_float32
 from opscope.onnx_edit.saving import save_draft
-from opscope.runtime.data import type_of
+from opscope.runtime.data import Data, type_of
 from opscope.runtime.inputs.npz import save_samples
 from opscope.runtime.onnx.side import as_onnx
+from opscope.tools.blame.comparison import Comparison
+from opscope.tools.blame.onnx.repro_command import ReproPaths, repro_command
 from opscope.tools.blame.onnx.sides import RunChoices
+from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.search.faulty_segment import FaultySegment, SideCut
 
 _FILES = ("reference.onnx", "candidate.onnx", "inputs.npz")
@@ -33,12 +37,38 @@ def check_repro_folder(folder: str, force: bool, input_files: Sequence[str]) -> 
         raise OpscopeError(f"cannot write into '{folder}': it is not a folder")
 
 
-def save_repro(segment: FaultySegment, folder: str) -> None:
-    """Write the three files. Inputs and outputs that correspond get the candidate's names in both models."""
+def save_segment(segment: FaultySegment, choices: RunChoices, options: BlameOptions) -> str:
+    """Write the three files, and return the command that shows their mismatch."""
+    paths = _make_folder(options)
+    _write_segment(segment, paths)
+    return repro_command(paths, choices, options)
+
+
+def save_failure(comparison: Comparison, choices: RunChoices, options: BlameOptions) -> str:
+    """Write both models whole, with the sample on which the candidate fails, and return the command."""
+    paths = _make_folder(options)
+    inputs: dict[str, Data] = {}
+    for compared, path in zip((comparison.reference, comparison.candidate), paths):
+        sample = {value: data for value, data in compared.samples[0].items() if value.producer is None}
+        cut = cut_between(sample, compared.outputs)
+        types = {value: value.type for value in (*cut.inputs, *cut.outputs, *cut.weights)}
+        save_draft(draft_model(compared.side.model, cut, types), path, False, True, ())
+        inputs = {value.name: sample[value] for value in cut.inputs} | inputs
+    save_samples(paths.inputs, [inputs])
+    return repro_command(paths, choices, options)
+
+
+def _make_folder(options: BlameOptions) -> ReproPaths:
+    folder = options.repro_folder or ""
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
         raise OpscopeError(f"cannot make the folder {folder}: {reason(error)}") from None
+    return _paths(folder)
+
+
+def _write_segment(segment: FaultySegment, paths: ReproPaths) -> None:
+    """Inputs and outputs that correspond get the candidate's names in both models."""
     candidate, reference = _draft(segment.candidate), _draft(segment.reference)
     shared_inputs = {
         reference.names.read[counterpart]: candidate.names.read[value]
@@ -59,47 +89,13 @@ def save_repro(segment: FaultySegment, folder: str) -> None:
     inputs = {new_name(reference.names.read[value]): data for value, data in segment.reference.inputs.items()}
     inputs |= {candidate.names.read[value]: data for value, data in segment.candidate.inputs.items()}
 
-    reference_path, candidate_path, inputs_path = _paths(folder)
-    save_draft(reference, reference_path, False, True, ())
-    save_draft(candidate, candidate_path, False, True, ())
-    save_samples(inputs_path, [inputs])
+    save_draft(reference, paths.reference, False, True, ())
+    save_draft(candidate, paths.candidate, False, True, ())
+    save_samples(paths.inputs, [inputs])
 
 
-def repro_command(folder: str, choices: RunChoices) -> str:
-    """The command that compares the saved models, and runs them as the originals were run."""
-    candidate = choices.candidate
-    backend = choices.reference_backend
-    providers = choices.reference_providers
-    optimization = choices.reference_optimization
-    if choices.is_one_model:  # with two files, the reference would by default be run like the candidate
-        if backend in (None, "onnxruntime"):
-            optimization = optimization or "disable"
-            if candidate.providers:
-                providers = providers or ["cpu"]
-        if candidate.backend != "onnxruntime":
-            backend = backend or "onnxruntime"
-    reference_path, candidate_path, inputs_path = _paths(folder)
-    options = {
-        "--load-inputs": inputs_path,
-        "--simulate": choices.simulate,
-        "--backend": None if candidate.backend == "onnxruntime" else candidate.backend,
-        "--providers": candidate.providers,
-        "--optimization": candidate.optimization,
-        "--reference-backend": backend,
-        "--reference-providers": providers,
-        "--reference-optimization": optimization,
-    }
-    words = ["opscope", "blame", reference_path, candidate_path]
-    for flag, value in options.items():
-        if value and isinstance(value, str):
-            words += [flag, value]
-        elif value:
-            words += [flag, *value]
-    return shlex.join(words)
-
-
-def _paths(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in _FILES]
+def _paths(folder: str) -> ReproPaths:
+    return ReproPaths(*(os.path.join(folder, name) for name in _FILES))
 
 
 def _draft(part: SideCut) -> Draft:
@@ -111,7 +107,10 @@ def _draft(part: SideCut) -> Draft:
         is_declared_container = value.type.name and not isinstance(data, np.ndarray)
         value_type = value.type if is_declared_container else type_of(data)
         types[value] = replace(value_type, dtype=side.widened_from.get(value, value_type.dtype))
-    return draft_model(side.model, cut, types)
+    draft = draft_model(side.model, cut, types)
+    if side.precision == "float32" and side.is_widened:  # as a second file it would be run as stored
+        widen_to_float32(draft.proto)
+    return draft
 
 
 def _rename_outputs(reference: Draft, segment: FaultySegment, names: Mapping[Value, str]) -> None:

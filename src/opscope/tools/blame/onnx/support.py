@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
-from opscope.tools.blame.format_support import FixOptions, FormatSupport
+from opscope.tools.blame.format_support import FormatSupport, Judge
 from opscope.tools.blame.onnx import fusions, repair, repro
 from opscope.tools.blame.onnx.reasons.explain import explain
 from opscope.tools.blame.onnx.sides import RunChoices
+from opscope.tools.blame.options import BlameOptions, FixOptions
 from opscope.tools.blame.result import Fix
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeReason, SegmentRun
 from opscope.tools.blame.search.ranking import RankLimits, Suspect
-from opscope.tools.blame.verdict import Verdict
+from opscope.tools.blame.verdict.judging import Verdict
 
 
 class OnnxSupport(FormatSupport):
@@ -31,10 +32,17 @@ class OnnxSupport(FormatSupport):
         return fusions.FusionSearch(comparison, compared, trace, sample).faulty_segments(limits)
 
     def fix(
-        self, search: CulpritSearch, verdict: Verdict, ranked: Sequence[Suspect], options: FixOptions
+        self,
+        search: CulpritSearch,
+        verdict: Verdict,
+        ranked: Sequence[Suspect],
+        options: FixOptions,
+        judge: Judge,
     ) -> Fix:
-        return repair.restore_segments(search, verdict, ranked, options)
+        return repair.restore_segments(search, verdict, ranked, options, judge)
 
-    def save_repro(self, segment: FaultySegment, folder: str) -> str:
-        repro.save_repro(segment, folder)
-        return repro.repro_command(folder, self._choices)
+    def save_repro(self, segment: FaultySegment, options: BlameOptions) -> str:
+        return repro.save_segment(segment, self._choices, options)
+
+    def save_failure(self, comparison: Comparison, options: BlameOptions) -> str:
+        return repro.save_failure(comparison, self._choices, options)

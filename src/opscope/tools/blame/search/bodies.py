@@ -8,6 +8,7 @@ from itertools import islice
 from opscope.graph.model import Graph
 from opscope.runtime.data import KnownValues, type_of
 from opscope.tools.blame.comparison import ComparedGraph, Comparison
+from opscope.tools.blame.measures.measure import plain_l2
 from opscope.tools.blame.search.faulty_segment import FaultySegment, SideCut
 from opscope.tools.blame.search.segments import Segments
 
@@ -47,9 +48,9 @@ def compare_bodies(segment: FaultySegment, segments: Segments) -> Comparison | N
             sample[value] = candidate.side.cast_input(value, reference_inputs[counterpart], dtype)
         reference.samples.append(dict(reference_inputs))
         candidate.samples.append(sample)
-    return replace(
-        segments.comparison, reference=reference, candidate=candidate, input_pairs=input_pairs, mask=None
-    )
+    outer = segments.comparison
+    measure = plain_l2(reference.outputs, outer.measure.tolerance)
+    return replace(outer, reference=reference, candidate=candidate, input_pairs=input_pairs, measure=measure)
 
 
 def _first_runs(part: SideCut) -> list[tuple[Graph, KnownValues]]:

@@ -13,7 +13,8 @@ from opscope.runtime.activations import ActivationCache
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import overflowing_magnitude, relative_error
 from opscope.runtime.side import Quantization
-from opscope.tools.blame.comparison import Comparison, Outputs, Trace
+from opscope.tools.blame.comparison import Comparison, Trace
+from opscope.tools.blame.measures.measure import Outputs
 
 CLEAR_FACTOR = 4
 """One error is clearly below another if it is this many times smaller."""

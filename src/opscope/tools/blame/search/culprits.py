@@ -16,7 +16,7 @@ from dataclasses import replace
 from opscope.analysis.align.alignment import align
 from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
-from opscope.graph.model import Node, Value
+from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import relative_error
 from opscope.tools.blame.comparison import Comparison
@@ -119,7 +119,7 @@ class CulpritSearch:
                 boundary_pairs[value] = counterpart
         return FaultySegment(
             nodes=nodes,
-            reference_nodes=list(filter(run.reference.side.varies, run.reference.cut.nodes)),
+            reference_nodes=_reference_nodes(run),
             local_error=suspect.local_error,
             effect=suspect.effect or 0,
             reasons=[reason for _, reason in reasons],
@@ -187,3 +187,17 @@ class CulpritSearch:
             replace(inner, nodes=[*inner.nodes, outer.nodes[0]], effect=inner.effect * scale)
             for inner in faulty
         ]
+
+
+def _reference_nodes(run: SegmentRun) -> list[Node]:
+    """The reference's nodes for a segment. If it only has extra nodes, the reference's next to that place."""
+    side, cut = run.reference.side, run.reference.cut
+    return list(filter(side.varies, cut.nodes)) or cut.nodes or nodes_next_to(cut.outputs, side.model.graph)
+
+
+def nodes_next_to(values: Sequence[Value], graph: Graph) -> list[Node]:
+    """The node that makes the first of these values, or else one that reads it, or else the graph's last."""
+    for value in values:
+        if value.producer or value.consumers:
+            return [value.producer or value.consumers[0]]
+    return graph.nodes[-1:]

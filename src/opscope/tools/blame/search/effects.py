@@ -68,7 +68,7 @@ class EffectMeter:
             actual = [self._run_sample(sample, by_tensor) for sample in range(len(self._trace))]
         except RunError:  # such as an index that is now out of range
             return math.inf
-        error = self._comparison.error(self._expected, actual)
+        error = self._comparison.measure.effect(self._expected, actual)
         return max([error, *self._deviations.errors_without_offset(results)])
 
     def _run_sample(self, sample: int, by_tensor: _ResultsByTensor) -> list[Data]:

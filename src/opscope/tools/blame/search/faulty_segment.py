@@ -28,6 +28,15 @@ class NodeReason(NamedTuple):
     reason: Reason
 
 
+class NodeCulprit(NamedTuple):
+    """A culprit that has no figures, as the candidate fails."""
+
+    nodes: list[Node]
+    """The candidate's nodes. The one that matters most is first."""
+    reference_nodes: list[Node]
+    reasons: list[Reason]
+
+
 @dataclass(frozen=True, slots=True)
 class SegmentRun:
     """A segment on the sample where it differs most: all that there is to find reasons in."""

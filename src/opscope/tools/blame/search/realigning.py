@@ -32,10 +32,17 @@ class _Realigner:
         self._segments = local_errors.segments
         self._pairs = self._segments.pairs
         self._tried_without: set[tuple[Value, frozenset[Value]]] = set()
+        self._tried_unfinished: set[tuple[Value, frozenset[Value]]] = set()
         self._tried_splitting: set[frozenset[Node]] = set()
 
     def run(self) -> None:
-        corrections = (self._choose_again, self._drop_unusable, self._drop_cancelling, self._split_long)
+        corrections = (
+            self._choose_again,
+            self._drop_unusable,
+            self._drop_unfinished,
+            self._drop_cancelling,
+            self._split_long,
+        )
         for _ in range(_MAX_ROUNDS):
             before = dict(self._pairs)
             for correct in corrections:
@@ -70,6 +77,23 @@ class _Realigner:
             elif measurement.has_wrong_shape and not run.wrong_output_shape:
                 unusable.add(value)
         return self._unpair(unusable)
+
+    def _drop_unfinished(self) -> list[Value]:
+        """Drop tensors that a later one with the same counterpart improves on, as by adding the bias."""
+        dropped: set[Value] = set()
+        error_of = self._local_errors.of
+        for value in self._differing():
+            if value.producer is None or value.producer.category in ("conversion", "quantization"):
+                continue
+            operands = self._segments.aligned_inputs(value)
+            earlier = {operand for operand in operands if self._pairs[operand] is self._pairs[value]}
+            if not earlier or (value, frozenset(earlier)) in self._tried_unfinished:
+                continue
+            self._tried_unfinished.add((value, frozenset(earlier)))
+            longer = self._local_errors.try_longer_segment(value, earlier)
+            if longer and min(longer.errors.values()) < min(map(error_of, earlier)):
+                dropped |= earlier
+        return self._unpair(dropped)
 
     def _drop_cancelling(self) -> list[Value]:
         """Drop tensors whose error a later segment undoes: the models only scale or order otherwise."""

@@ -8,10 +8,14 @@ from contextlib import suppress
 import numpy as np
 
 from opscope.base.errors import OpscopeError
+from opscope.formats.onnx.operators.operands import operand, stored_numbers
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import is_float_array, relative_error, shapes_of
 from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.side import as_onnx
+from opscope.tools.blame.measures.metrics import OutputPair
+from opscope.tools.blame.measures.outputs import OutputKind
+from opscope.tools.blame.measures.parts import SliceErrors
 from opscope.tools.blame.onnx.reasons.graph import graph_reasons
 from opscope.tools.blame.onnx.reasons.ranges import narrow_type_in, range_reasons
 from opscope.tools.blame.onnx.reasons.saturation import saturation_reason
@@ -27,7 +31,7 @@ _LESS_TELLING = {"missing": 1, "extra": 1, "operator": 1, "folded": 2, "rounding
 def explain(run: SegmentRun) -> list[NodeReason]:
     """Find the reasons, the most telling first."""
     reasons: list[NodeReason] = []
-    for find_reasons in (graph_reasons, _runtime_reasons, range_reasons):
+    for find_reasons in (graph_reasons, _dropout_reasons, _runtime_reasons, range_reasons):
         with suppress(OpscopeError, ValueError, IndexError):  # an odd segment still gets its ranking
             reasons.extend(find_reasons(run))
     if shapes_of(run.expected) != shapes_of(run.actual):
@@ -37,6 +41,12 @@ def explain(run: SegmentRun) -> list[NodeReason]:
         reasons.append(NodeReason(None, reason))
     reasons.sort(key=lambda entry: _LESS_TELLING.get(entry.reason.kind, 0))
     return reasons[:_MAX_REASONS]
+
+
+def _dropout_reasons(run: SegmentRun) -> Iterator[NodeReason]:
+    for node in run.candidate.cut.nodes:
+        if node.op == "Dropout" and any(stored_numbers(operand(node, 2)) or ()):
+            yield NodeReason(node, Reason("training", "it is in training mode, and drops values at random"))
 
 
 def _runtime_reasons(run: SegmentRun) -> Iterator[NodeReason]:
@@ -60,10 +70,23 @@ def _reason_in_result(run: SegmentRun) -> Reason | None:
     if (narrow := narrow_type_in(run)) and error < 0.01:
         return Reason("rounding", f"plain rounding to {narrow}")
     if any(node.category == "quantization" for node in run.candidate.cut.nodes) and error < 0.1:
+        if reason := _shared_scale_reason(run):
+            return reason
         return Reason("rounding", "plain rounding to integers")
     if factor := scale_factor(expected, actual):
         return Reason("scaled", f"its result is {factor:.3g} times the reference's")
     return None
+
+
+def _shared_scale_reason(run: SegmentRun) -> Reason | None:
+    """If the verdict has found a ruined part, whether rounding to integers ruins one here."""
+    measure = run.segments.comparison.measure
+    slices = SliceErrors()
+    slices.add(OutputPair(OutputKind(is_float=True, has_probabilities=True), run.expected, run.actual))
+    part = slices.ruined_part(measure.tolerance.relative_l2) if measure.parts else None
+    if part is None:
+        return None
+    return Reason("coarse", f"one scale serves large and small values, and ruins {part}")
 
 
 def _shape_text(data: Data) -> str:

@@ -43,9 +43,7 @@ def attribute_reasons(original: Node, node: Node, original_opset: int, opset: in
     for name in sorted(expected.keys() | actual.keys()):
         may_have_become_operand = original_opset != opset and (name not in expected or name not in actual)
         if expected.get(name) != actual.get(name) and not may_have_become_operand:
-            yield Reason(
-                "attribute", f"{name} is {actual.get(name, 'not set')}, not {expected.get(name, 'not set')}"
-            )
+            yield Reason("attribute", _attribute_difference(name, expected.get(name), actual.get(name)))
 
 
 def operand_reason(
@@ -81,6 +79,14 @@ def operand_reason(
             f"and the reference result {right.producer.outputs.index(right)}",
         )
     return Reason("wiring", f"it reads {wrong.name} where the reference reads {right.name}")
+
+
+def _attribute_difference(name: str, expected: object, actual: object) -> str:
+    if expected is None:
+        return f"{name} is {actual}, and the reference does not set it"
+    if actual is None:
+        return f"{name} is not set, and the reference has {expected}"
+    return f"{name} is {actual}, not {expected}"
 
 
 def _list_ops(nodes: Sequence[Node]) -> str:

@@ -1,0 +1,1 @@
+"""What counts as an error at the outputs."""

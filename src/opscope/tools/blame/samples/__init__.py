@@ -1,0 +1,1 @@
+"""The samples that both models are run on."""

@@ -1,0 +1,287 @@
+"""Generating a few samples that between them show what one sample would hide.
+
+The first has the plainest sizes at which the reference runs. Two more have other sizes and padding. Then
+come samples that set each switch the other way, and that take the branches that no sample has taken yet.
+A sample on which the reference fails is dropped, since many models only run at some sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.analysis.names import resolve_input_patterns
+from opscope.base.errors import OpscopeError
+from opscope.graph.dtypes import is_float
+from opscope.graph.model import Value
+from opscope.graph.types import Dim
+from opscope.runtime.data import Data, type_of
+from opscope.runtime.errors import RejectedError
+from opscope.runtime.inputs.generate import (
+    PADDED,
+    GenerationOptions,
+    Range,
+    generate_inputs,
+    ranges_by_input,
+)
+from opscope.runtime.inputs.sizes import Guess, is_cache
+from opscope.runtime.metrics import has_no_numbers
+from opscope.tools.blame.samples.branches import Branches
+from opscope.tools.blame.samples.pairing import Pairing, Sample, rejection
+from opscope.tools.blame.samples.sizes import open_sizes
+from opscope.tools.blame.samples.switches import find_deciders, switch_values, values_around
+
+_MAX_SAMPLES = 16
+_MAX_BRANCH_ATTEMPTS = 32
+_MAX_LENGTH = 2048
+_LARGE_SAMPLE = 100_000
+"""A sample with more elements is varied with smaller batches, so as to need little more memory."""
+
+
+class _Recipe(NamedTuple):
+    """How a sample is generated."""
+
+    guess: Guess
+    ranges: Mapping[str, Range] = {}
+    """For inputs that get other values than usual, by name."""
+
+
+def generate_samples(pairing: Pairing, options: GenerationOptions) -> list[Sample]:
+    """Generate the samples. The reference runs on all of them."""
+    return _Generator(pairing, _with_candidates_sizes(pairing, options)).generate()
+
+
+class _Generator:
+    """Tries recipes, and keeps the samples that are new and that the reference accepts."""
+
+    def __init__(self, pairing: Pairing, options: GenerationOptions) -> None:
+        self._pairing = pairing
+        self._reference = pairing.reference
+        self._options = options
+        self._pinned = ranges_by_input(self._reference.side.model, options.ranges)
+        self._samples: list[Sample] = []
+        self._recipes: list[_Recipe] = []
+        self._runs: dict[Hashable, bool] = {}
+        self._added: set[Hashable] = set()
+
+    def generate(self) -> list[Sample]:
+        reference = self._reference
+        try:
+            first = _Recipe(reference.side.find_guess(reference.outputs, self._options))
+        except RejectedError as error:
+            raise rejection(reference.side, "reference", error) from None
+        self._add_first(first)
+        for draw, changes in enumerate(self._other_sizes(first.guess), 1):
+            self._add(_Recipe(self._most_changed(replace(first.guess, draw=draw), changes)))
+        self._add_switches()
+        self._add_branches()
+        if len(self._samples) > 1 and not self._is_accepted(first):  # it runs, but only makes NaN
+            del self._samples[0]
+        for number, sample in enumerate(self._samples):
+            sample.number = number
+        return self._samples
+
+    def _add_first(self, recipe: _Recipe) -> None:
+        named, signature = self._generate(recipe)
+        try:
+            self._keep(self._pairing.sample_from(named), recipe, signature)
+        except OpscopeError as error:
+            raise OpscopeError(f"{error}. Give inputs for both models with `load_inputs=`") from None
+
+    def _other_sizes(self, first: Guess) -> list[dict[str, Sequence[Any]]]:
+        """For each further sample, the fields of the guess that change, and the values to try for each."""
+        elements = sum(getattr(data, "size", 1) for data in self._samples[0].reference.values())
+        batches = (2, 1) if elements > _LARGE_SAMPLE else (3, 2)
+        longer: dict[str, Sequence[Any]] = {
+            "batch": [batches[0], 2 * first.batch],
+            "past": [0],  # a padded prompt
+            "padded": [True],
+            "length": [first.length + 11, 2 * first.length],
+            "image": [first.image - 64, 128],
+            "distinct": [True],
+            "scalar": [0.8],
+        }
+        shorter: dict[str, Sequence[Any]] = {"batch": [batches[1]], "image": [first.image + 32]}
+        if any(map(is_cache, self._reference.graph.inputs)):
+            shorter |= {"length": [1], "past": [7]}  # one step of decoding
+        else:
+            shorter |= {"length": [first.length // 2 + 1, first.length // 2]}
+        return [longer, shorter]
+
+    def _most_changed(self, guess: Guess, changes: Mapping[str, Sequence[Any]]) -> Guess:
+        """The guess with all the changes or, if the reference fails on that, with those that it accepts."""
+        changed = replace(guess, **{name: values[0] for name, values in changes.items()})
+        if self._is_accepted(_Recipe(changed)):
+            return changed
+        for name, values in changes.items():
+            attempts = (replace(guess, **{name: value}) for value in values)
+            guess = next((attempt for attempt in attempts if self._is_accepted(_Recipe(attempt))), guess)
+        return guess
+
+    def _add_switches(self) -> None:
+        """Give each flag, and each single number that is compared with a constant, all its values."""
+        counterparts = {original: value for value, original in self._pairing.input_pairs.items()}
+        for value in self._reference.graph.inputs:
+            if value.name in self._pinned or not _is_single(self._samples[0].reference.get(value)):
+                continue
+            for number in switch_values(value) + switch_values(counterparts.get(value, value)):
+                if not any(np.all(sample.reference[value] == number) for sample in self._samples):
+                    attempts = (_with_range(recipe, value, number, number) for recipe in self._recipes[:3])
+                    any(map(self._add, attempts))  # stops at the first that runs
+
+    def _add_branches(self) -> None:
+        """Look for samples that take the branches of either model that none has taken."""
+        pairing = self._pairing
+        for paired in (pairing.reference, pairing.candidate):
+            branches = Branches(paired.side, paired.outputs)
+
+            def inputs_of(
+                sample: Sample, is_reference: bool = paired is pairing.reference
+            ) -> dict[Value, Data]:
+                return sample.reference if is_reference else sample.candidate
+
+            for sample in self._samples:
+                branches.record(inputs_of(sample))
+            for recipe in islice(self._branch_attempts(branches, paired.graph.inputs), _MAX_BRANCH_ATTEMPTS):
+                if not branches.not_taken:
+                    break
+                made = self._make(recipe)
+                if made and branches.new_in(inputs_of(made[0])) and self._add(recipe):
+                    branches.record(inputs_of(made[0]))
+            if branches.labels:
+                paired.side.release_memory()
+
+    def _branch_attempts(self, branches: Branches, inputs: Sequence[Value]) -> Iterator[_Recipe]:
+        """Recipes that change what the open conditions depend on. Each that is kept is varied in turn."""
+        for recipe in self._recipes:  # grows
+            deciders = find_deciders(branches.open_conditions(), inputs)
+            if deciders.depend_on_sizes:
+                lengths = [int(number) + step for number in deciders.constants for step in (0, 1)]
+                guesses = [
+                    replace(recipe.guess, length=length)
+                    for length in (1, *lengths)
+                    if 0 < length <= _MAX_LENGTH
+                ]
+                for guess in dict.fromkeys([*guesses, replace(recipe.guess, past=0)]):
+                    yield recipe._replace(guess=guess)
+            for value in deciders.inputs:
+                original = self._pairing.input_pairs.get(value, value)
+                data = self._samples[0].reference.get(original)
+                if (
+                    original.name in self._pinned
+                    or not isinstance(data, np.ndarray)
+                    or (is_cache(value) and data.ndim > 2)
+                ):
+                    continue
+                numbers = [
+                    number
+                    for constant in (*deciders.constants, 0)
+                    for number in values_around(constant, value)
+                ]
+                if data.size > 1 and is_float(original.type.dtype):
+                    yield from (_with_range(recipe, original, *ends) for ends in ((-1, 0), (0, 0.01)))
+                    yield from (
+                        _with_range(recipe, original, number, number + 1) for number in dict.fromkeys(numbers)
+                    )
+                else:
+                    yield from (
+                        _with_range(recipe, original, number, number) for number in dict.fromkeys(numbers)
+                    )
+
+    def _add(self, recipe: _Recipe) -> bool:
+        """Keep the recipe's sample if it is of a new kind, and the reference runs on it."""
+        made = self._make(recipe)
+        if made is None or made[1] in self._added or len(self._samples) >= _MAX_SAMPLES:
+            return False
+        if not self._is_accepted(recipe):
+            return False
+        self._keep(made[0], recipe, made[1])
+        return True
+
+    def _keep(self, sample: Sample, recipe: _Recipe, signature: tuple[tuple[Any, str], ...]) -> None:
+        words = [f"{name} {size}" for name, size in open_sizes(sample.reference).items()]
+        for value, (_, generated_as) in zip(self._reference.graph.inputs, signature):
+            data = sample.reference.get(value)
+            if generated_as == PADDED:
+                words.append(f"{value.name} padded")
+            elif _is_single(data) and value.type.shape in ((), (1,)):
+                words.append(f"{value.name} {_single_text(data)}")
+            elif value.name in recipe.ranges:
+                words.append(f"{value.name} {generated_as}")
+        sample.description = ", ".join(words)
+        self._samples.append(sample)
+        self._recipes.append(recipe)
+        self._added.add(signature)
+
+    def _is_accepted(self, recipe: _Recipe) -> bool:
+        """Whether both models declare that they take the sample, and the reference makes numbers of it."""
+        made = self._make(recipe)
+        if made is None:
+            return False
+        sample, signature = made
+        if signature not in self._runs:
+            outputs = self._reference.side.try_run(self._reference.outputs, sample.reference)
+            self._runs[signature] = outputs is not None and not any(map(has_no_numbers, outputs))
+        return self._runs[signature]
+
+    def _make(self, recipe: _Recipe) -> tuple[Sample, tuple[tuple[Any, str], ...]] | None:
+        """The recipe's sample and signature. None if it does not fit what a model declares."""
+        try:
+            named, signature = self._generate(recipe)
+            return self._pairing.sample_from(named), signature
+        except OpscopeError:
+            return None
+
+    def _generate(self, recipe: _Recipe) -> tuple[dict[str, Data], tuple[tuple[Any, str], ...]]:
+        """The recipe's data by name, and a signature: each input's type, and how its values were chosen."""
+        inputs = self._reference.graph.inputs
+        options = replace(self._options, ranges=dict([*self._pinned.items(), *recipe.ranges.items()]))
+        generated = generate_inputs(self._reference.side.model, inputs, options, recipe.guess)
+        signature = []
+        for value, data in generated.values.items():
+            is_flag = _is_single(data) and data.dtype == bool
+            signature.append(
+                (type_of(data), _single_text(data) if is_flag else generated.generated_as[value])
+            )
+        return {value.name: data for value, data in generated.values.items()}, tuple(signature)
+
+
+def _with_candidates_sizes(pairing: Pairing, options: GenerationOptions) -> GenerationOptions:
+    """Where the user gave no shape, let the sizes that the candidate has fixed hold for both models."""
+    names = [value.name for value in pairing.reference.graph.inputs]
+    shapes: dict[str, Sequence[Dim]] = {}
+    for value, original in pairing.input_pairs.items():
+        shape, declared = value.type.shape, original.type.shape
+        if shape is None or not original.type.is_tensor or shape == declared:
+            continue
+        if declared is None:
+            shapes[original.name] = shape
+        elif len(shape) == len(declared):
+            fixed = [
+                size if isinstance(size, int) and not isinstance(dim, int) else None
+                for size, dim in zip(shape, declared)
+            ]
+            if any(size is not None for size in fixed):
+                shapes[original.name] = fixed
+    given = resolve_input_patterns(options.shapes, names)
+    return replace(
+        options, shapes={**given, **{name: shape for name, shape in shapes.items() if name not in given}}
+    )
+
+
+def _with_range(recipe: _Recipe, value: Value, low: float, high: float) -> _Recipe:
+    return recipe._replace(ranges={**recipe.ranges, value.name: (low, high)})
+
+
+def _is_single(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and data.size == 1 and data.dtype.kind not in "OSUc"
+
+
+def _single_text(data: Data) -> str:
+    if data.dtype == bool:
+        return str(data.item()).lower()
+    return f"{float(data.item()):g}"

@@ -1,0 +1,1 @@
+"""The verdict: whether the outputs agree, and what that statement covers."""
