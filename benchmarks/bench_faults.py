@@ -1,4 +1,4 @@
-"""How often `opscope blame` finds a planted fault. Prints Markdown.
+"""How often `opscope blame` finds a planted fault, beside a baseline. Prints Markdown.
 
 Name models to run only those. $SEED plants other faults.
 """
@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
+import baseline
 import models
 import numpy as np
 import onnx
+from baseline import EXACT, FALSE_ALARM, FALSE_MATCH, HALF, INTEGERS, LARGEST_SEGMENT, MISS, RIGHT
 from measure import describe_machine, heading, row, verdict
 
 import opscope
@@ -25,8 +27,8 @@ from conversions import CONVERSIONS, copied
 from faults import FAULTS, plant, scramble, varying_floats
 from support import plain_run
 
-TOLERANCE = 0.01
-LARGEST_SEGMENT = 12
+TOLERANCES = {"fp32": EXACT, "fused": EXACT, "fp16": HALF}
+"""By conversion. The others are to integers."""
 PAIRS = 3
 SALT = os.environ.get("SEED", "0")
 
@@ -35,10 +37,12 @@ SALT = os.environ.get("SEED", "0")
 class Trial:
     model: str
     conversion: str
-    kind: str
+    kind: str | None
+    """The fault's. None for the healthy conversion."""
     scrambled: bool
-    paired: bool
-    miss: str | None
+    outcome: str
+    baseline_outcome: str
+    remark: str = ""
 
 
 def subjects() -> Iterator[tuple[str, Path, dict[str, np.ndarray]]]:
@@ -50,9 +54,8 @@ def subjects() -> Iterator[tuple[str, Path, dict[str, np.ndarray]]]:
     yield "Llama", models.llama(6, 128, 0.06), tokens
 
 
-def trials(
-    name: str, path: Path, sample: dict[str, np.ndarray], conversion: str, healthy: list[bool]
-) -> Iterator[Trial]:
+def trials(name: str, path: Path, sample: dict[str, np.ndarray], conversion: str) -> Iterator[Trial]:
+    tolerance = TOLERANCES.get(conversion, INTEGERS)
     original = onnx.load(path)
     converted = CONVERSIONS[conversion](original, [sample])
     floats = varying_floats(converted, sample)
@@ -61,22 +64,23 @@ def trials(
 
     def error(model: onnx.ModelProto) -> float:
         """By ONNX Runtime alone."""
-        (found,) = plain_run(model, sample).values()
-        return float(np.nan_to_num(np.linalg.norm(found - expected) / np.linalg.norm(expected), nan=np.inf))
+        return baseline.l2_error(expected, *plain_run(model, sample).values())
 
-    unfaulted = opscope.blame(path, converted, inputs=sample)
-    own = {node for culprit in unfaulted.culprits for node in culprit.nodes}
-    limit = max(TOLERANCE, 1.2 * max(error(converted), unfaulted.error))
-    renamed = copied(converted)
-    scramble(renamed)
-    healthy.append(not opscope.blame(path, renamed, inputs=sample, tolerance=limit).culprits)
+    own_error = error(converted)
+    if own_error > tolerance:
+        print(f"{name}, {conversion} is left out: its own error is {own_error:.2g}", file=sys.stderr)
+        return
+    result = opscope.blame(path, converted, inputs=sample, tolerance=tolerance, verdict_only=True)
+    verdicts = result.match, baseline.matches(original, converted, sample, tolerance)
+    outcomes = [RIGHT if is_match else FALSE_ALARM for is_match in verdicts]
+    yield Trial(name, conversion, None, False, *outcomes, remark=f"error {result.error:.2g}")
 
     breaking = []
     for fault in FAULTS:
         for attempt in range(3):
             seed = zlib.crc32(f"{name} {conversion} {fault.__name__} {attempt} {SALT}".encode())
             model = copied(converted)
-            if plant(model, fault, seed, floats) and error(model) > limit:
+            if plant(model, fault, seed, floats) and error(model) > max(tolerance, 2 * own_error):
                 breaking.append((fault, seed))
                 break
     groups = [[one] for one in breaking] + list(zip(breaking[:PAIRS], breaking[PAIRS:]))
@@ -87,66 +91,59 @@ def trials(
         planted = [plant(model, fault, seed, floats) for fault, seed in group]
         names = scramble(model) if scrambled else {node.name: node.name for node in model.graph.node}
         former = {new: old for old, new in names.items()}
-        culprits = [
-            {former[node] for node in c.nodes} for c in opscope.blame(path, model, inputs=sample).culprits
-        ]
+        result = opscope.blame(path, model, inputs=sample, tolerance=tolerance)
+        culprits = [{former[node] for node in culprit.nodes} for culprit in result.culprits[: len(group)]]
+        is_baseline_match = baseline.matches(original, model, sample, tolerance)
+        first = None if scrambled else baseline.first_differing(original, model, sample, tolerance)
         for (fault, seed), nodes in zip(group, planted):
-            miss = judge(culprits, nodes, own.union(*planted))
-            yield Trial(
-                name, conversion, fault.__name__, scrambled, len(group) > 1, miss and f"{miss} (seed {seed})"
-            )
+            ours = outcome(result.match, culprits, nodes)
+            # The baseline names one node, so in a pair either fault will do.
+            theirs = outcome(is_baseline_match, [{first}], set().union(*planted))
+            remark = f"{min(nodes)}{', in a pair' * (len(group) > 1)}, seed {seed}"
+            yield Trial(name, conversion, fault.__name__, scrambled, ours, theirs, remark)
 
 
-def judge(culprits: list[set[str]], planted: set[str], excused: set[str]) -> str | None:
-    """Only the unfaulted model's own culprits and the other fault may come before."""
-    place = next((at for at, nodes in enumerate(culprits) if nodes & planted), None)
-    if place is None:
-        return f"{min(planted)} is not named"
-    if ahead := [nodes for nodes in culprits[:place] if not nodes & excused]:
-        return f"{min(planted)} comes after {min(ahead[0])}"
-    size = len(culprits[place])
-    return f"{min(planted)} is in a segment of {size} nodes" if size > LARGEST_SEGMENT else None
+def outcome(is_match: bool, culprits: list[set[str]], planted: set[str]) -> str:
+    if is_match:
+        return FALSE_MATCH
+    is_found = any(nodes & planted and len(nodes) <= LARGEST_SEGMENT for nodes in culprits)
+    return RIGHT if is_found else MISS
 
 
-def share(chosen: list[Trial]) -> str:
-    return f"{sum(trial.miss is None for trial in chosen)} of {len(chosen)}" if chosen else "-"
+def share(trials: list[Trial]) -> str:
+    faults = [trial for trial in trials if trial.kind]
+    return f"{sum(trial.outcome == RIGHT for trial in faults)} of {len(faults)}" if faults else "-"
 
 
 def main() -> None:
     describe_machine("opscope", "onnxruntime")
     heading("Found", *CONVERSIONS)
     done: list[Trial] = []
-    healthy: list[bool] = []
     for name, path, sample in subjects():
         if name in sys.argv[1:] or len(sys.argv) == 1:
             wanted = [c for c in CONVERSIONS if (name, c) != ("ResNet-50", "4-bit")]  # it has no MatMul
-            found = {
-                conversion: list(trials(name, path, sample, conversion, healthy)) for conversion in wanted
-            }
+            found = {conversion: list(trials(name, path, sample, conversion)) for conversion in wanted}
             row(name, *(share(found.get(conversion, [])) for conversion in CONVERSIONS))
             done += [trial for listed in found.values() for trial in listed]
-    heading(
-        "In all",
-        "Names kept",
-        "Scrambled",
-        "Single",
-        "In pairs",
-        "Kinds",
-        "Healthy pairs with no culprit",
-        "Target",
-    )
-    parts = [
-        [t for t in done if getattr(t, trait) == value]
-        for trait in ("scrambled", "paired")
-        for value in (False, True)
-    ]
-    met = sum(trial.miss is None for trial in done) >= 0.95 * len(done) and all(healthy)
-    kinds = len({trial.kind for trial in done})
-    row(share(done), *map(share, parts), kinds, f"{sum(healthy)} of {len(healthy)}", verdict(met, "95%"))
+
+    faults = [trial for trial in done if trial.kind]
+    columns = {
+        "False Matches": (faults, FALSE_MATCH),
+        "Misses with names": ([trial for trial in faults if not trial.scrambled], MISS),
+        "Misses without": ([trial for trial in faults if trial.scrambled], MISS),
+        "False alarms": ([trial for trial in done if not trial.kind], FALSE_ALARM),
+    }
+    heading("", *(f"{title}, of {len(chosen)}" for title, (chosen, _) in columns.items()), "Target")
+    ours = [sum(trial.outcome == bad for trial in chosen) for chosen, bad in columns.values()]
+    theirs = [sum(trial.baseline_outcome == bad for trial in chosen) for chosen, bad in columns.values()]
+    met = not ours[0] and ours[1] + ours[2] <= 0.05 * len(faults) and not ours[3]
+    row("opscope", *ours, verdict(met, "none, 5%, none"))
+    row("Baseline", *theirs, "")
     print()
-    for trial in (trial for trial in done if trial.miss):
-        how = ", scrambled" * trial.scrambled + ", in a pair" * trial.paired
-        print(f"- Missed: {trial.model}, {trial.conversion}, {trial.kind}{how}: {trial.miss}")
+    for trial in done:
+        if trial.outcome != RIGHT:
+            what = f"{trial.model}, {trial.conversion}, {trial.kind or 'healthy'}{', scrambled' * trial.scrambled}"
+            print(f"- opscope's {trial.outcome}: {what}: {trial.remark}")
 
 
 if __name__ == "__main__":

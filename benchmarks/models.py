@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 FOLDER = Path(__file__).parent / "models"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def from_hub(repository: str, name: str) -> Path:
@@ -88,6 +89,53 @@ def resnet50() -> Path:
         torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), str(path), dynamo=False, **names)
 
     return made("resnet50.onnx", make)
+
+
+def export_text_model(model: object, output: str, path: Path) -> None:
+    """Export one output of a Hugging Face model that takes padded tokens."""
+    import torch
+
+    class OneOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+            return self.model(input_ids=input_ids, attention_mask=attention_mask)[output]
+
+    axes = {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "attention_mask")}
+    example = torch.ones(2, 8, dtype=torch.long), torch.tensor([[1] * 8, [1] * 5 + [0] * 3])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            OneOutput().eval(),
+            example,
+            str(path),
+            input_names=list(axes),
+            output_names=[output],
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def sst2() -> Path:
+    def make(path: Path) -> None:
+        from transformers import AutoModelForSequenceClassification
+
+        model = AutoModelForSequenceClassification.from_pretrained(SST2, attn_implementation="eager")
+        export_text_model(model, "logits", path)
+
+    return made("sst2.onnx", make)
+
+
+def t5_encoder() -> Path:
+    def make(path: Path) -> None:
+        from transformers import T5EncoderModel
+
+        export_text_model(T5EncoderModel.from_pretrained("google/flan-t5-small"), "last_hidden_state", path)
+
+    return made("flan_t5_small_encoder.onnx", make)
 
 
 def frozen_resnet() -> Path:

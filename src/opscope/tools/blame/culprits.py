@@ -173,12 +173,11 @@ class _Search:
         # A repair may need more segments than are listed, and ones with less effect.
         ranked = search.rank(RankLimits(max(limits.top, fix.max_restored), 0) if fix else limits)
         listed = worth_listing(ranked, limits)
-        faulty = search.examine_all(listed, limits)
-
         others = [suspect for suspect in search.suspects if suspect not in listed]
         result.other_segments = len(others)
         if others:
             result.other_effect = self._measure.as_error(search.effect_of(others))
+        faulty = search.examine_all(listed, limits)
         result.alignment = _count_alignment(search)
         if fix and ranked:
             result.fix = self._support.fix(

@@ -71,7 +71,7 @@ def _culprits(result: Blame, style: Style) -> Iterator[str]:
     remark = f"by their effect on {listed(result._searched_outputs, 2) or 'the outputs'}"
     if len(result.searched_samples) < result.samples:
         noun = "sample" if len(result.searched_samples) == 1 else "samples"
-        remark += f", in {noun} {', '.join(map(str, result.searched_samples))}"
+        remark += f", in {noun} {', '.join(map(str, sorted(result.searched_samples)))}"
     yield style.heading("Culprits", remark)
     rows: list[list[Cell]] = [["", ("effect", "dim"), ("local", "dim"), ""]]
     for rank, culprit in enumerate(result.culprits, 1):

@@ -136,7 +136,6 @@ class _Slices:
 
     def _set_apart(self) -> tuple[Array, float]:
         """Slices of another order of size than the rest, such as scores beside coordinates."""
-        limit = self._limit(_APART_FACTOR)
         sizes = self._sizes[self._order]
         gaps = sizes[1:] / sizes[:-1]
         for count in np.flatnonzero((gaps >= _GAP) & (sizes[:-1] > 0))[::-1] + 1:
@@ -144,10 +143,13 @@ class _Slices:
             are_few = count * self._sums.elements < _MANY_ELEMENTS or 10 * count < len(sizes)
             if (are_few and gaps[count - 1] < _WIDE_GAP) or self._sums.peaks[is_small].max() < self._floor:
                 continue
+            limit = self._limit(_APART_FACTOR)
+            if gaps[count - 1] >= _WIDE_GAP:  # they are another output in all but name
+                limit = min(limit, max(self._tolerance, _RUINED / 2))
             is_off = is_small & (self._errors > limit) & (self._sizes > 0)
             if self._error_of(is_small & (self._sizes > 0)) > limit:
                 return is_off, limit
-        return np.array(False), limit
+        return np.array(False), 0
 
     def _standing_out(self) -> tuple[Array, float]:
         """Slices that differ by far more than the healthy ones of their size."""

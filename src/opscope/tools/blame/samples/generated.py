@@ -103,9 +103,13 @@ class _Generator:
             "length": [first.length + 11, 2 * first.length],
             "image": [first.image - 64, 128],
             "distinct": [True],
-            "scalar": [0.8],
+            "scalar": [1.5],
         }
-        shorter: dict[str, Sequence[Any]] = {"batch": [batches[1]], "image": [first.image + 32]}
+        shorter: dict[str, Sequence[Any]] = {
+            "batch": [batches[1]],
+            "image": [first.image + 32],
+            "scalar": [0.5],
+        }
         if any(map(is_cache, self._reference.graph.inputs)):
             shorter |= {"length": [1], "past": [7]}  # one step of decoding
         else:

@@ -95,6 +95,8 @@ class CulpritSearch:
 
     def examine_all(self, suspects: Sequence[Suspect], limits: RankLimits) -> list[FaultySegment]:
         """Examine ranked suspects. One that is a branch, loop or call gives way to the faults inside it."""
+        if self._effects is not None:
+            self._effects.release_memory()
         boundaries = self.segments.reference_boundaries()
         faulty = []
         for done, suspect in enumerate(suspects):

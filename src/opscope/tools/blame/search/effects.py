@@ -71,6 +71,11 @@ class EffectMeter:
         error = self._comparison.measure.effect(self._expected, actual)
         return max([error, *self._deviations.errors_without_offset(results)])
 
+    def release_memory(self) -> None:
+        """Free the compiled stages, and with them the weights that they hold."""
+        for stage in self._stages:
+            stage.step = None
+
     def _run_sample(self, sample: int, by_tensor: _ResultsByTensor) -> list[Data]:
         """The outputs for one sample. What no deviation reaches is taken from the trace."""
         traced = self._trace[sample]

@@ -14,6 +14,8 @@ from opscope.runtime.onnx.side import OnnxSide
 from opscope.tools.blame.result import Reason
 
 _MAX_ELEMENTS = 1 << 27
+_LARGE = 1 << 16
+"""From this many elements on, copies in float64 cost more memory than their digits are worth."""
 _MAX_SHOWN = 6
 _ROUNDING_ERRORS = {4: 0.25, 8: 0.06, 16: 0.005}
 """The relative error that storing a weight in up to so many bits plausibly causes."""
@@ -71,8 +73,9 @@ def compare_weights(
 
 def scale_factor(expected: Array, actual: Array) -> float | None:
     """The factor between two arrays, if one explains most of their difference."""
-    expected = expected.astype(np.float64).ravel()
-    actual = actual.astype(np.float64).ravel()
+    dtype = np.float64 if expected.size < _LARGE else np.float32
+    expected = expected.astype(dtype, copy=False).ravel()
+    actual = actual.astype(dtype, copy=False).ravel()
     with np.errstate(all="ignore"):
         factor = float(expected @ actual / (expected @ expected))
     if not np.isfinite(factor) or not factor:
