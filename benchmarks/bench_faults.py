@@ -142,7 +142,8 @@ def main() -> None:
     print()
     for trial in done:
         if trial.outcome != RIGHT:
-            what = f"{trial.model}, {trial.conversion}, {trial.kind or 'healthy'}{', scrambled' * trial.scrambled}"
+            what = f"{trial.model}, {trial.conversion}, {trial.kind or 'healthy'}"
+            what += ", scrambled" * trial.scrambled
             print(f"- opscope's {trial.outcome}: {what}: {trial.remark}")
 
 

@@ -127,7 +127,8 @@ def default_match(folder: Path) -> None:
     repository = Path(__file__).parent.parent
     archive = subprocess.check_output(["git", "-C", repository, "archive", FIRST_RELEASE, "src"])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    start = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module('opscope', run_name='__main__')"
+    start = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); "
+    start += "runpy.run_module('opscope', run_name='__main__')"
     arguments = ["blame", models.minilm(), models.minilm()]
     now, before = compare(
         *(["python", "-c", start, root / "src", *arguments] for root in (repository, folder))
