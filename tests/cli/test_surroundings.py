@@ -1,5 +1,6 @@
 """Every command amid a full disk, a kill, odd paths and a plain terminal."""
 
+import json
 import os
 import re
 import shutil
@@ -147,3 +148,11 @@ def test_every_command_has_a_page_and_examples(capsys):
             main([command, "--help"])
         assert f"examples:\n  opscope {command} " in capsys.readouterr().out
         assert (ROOT / "docs" / f"{'tensorrt' if command == 'build' else command}.md").exists()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("words", [["absent.onnx"], [EXAMPLE, "--nonesuch"], []])
+def test_with_json_an_error_is_one_object(command, words, cli):
+    outcome = cli(command, *words, "--json")
+    assert json.loads(outcome.out) == {"schema": 1, "error": outcome.error.removeprefix("error: ").strip()}
+    assert cli(command, *words).out == ""

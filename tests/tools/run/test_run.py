@@ -18,6 +18,8 @@ from support import (
     tricky_cases,
 )
 
+import opscope
+
 
 @pytest.fixture
 def run(cli, tmp_path):
@@ -295,3 +297,13 @@ def test_all_tensors_of_a_run_feed_a_part(cli, tmp_path):
         outcome.json["tensors"][0]["values"] == pytest.approx(whole["tensors"][-1]["values"])
         and "ignored" in outcome.err
     )
+
+
+def test_the_function_gives_the_commands_report(cli, tmp_path):
+    report = opscope.run(EXAMPLE, outputs="*Softmax*", seed=3, save_inputs=tmp_path / "in.npz")
+    assert report.to_dict() == cli("run", EXAMPLE, "--outputs", "*Softmax*", "--seed", 3, "--json").json
+    with np.load(tmp_path / "in.npz") as sample:
+        (logits,) = opscope.run(EXAMPLE, inputs=dict(sample)).tensors
+        assert logits.max == pytest.approx(plain_run(EXAMPLE, sample)["logits"].max())
+    with pytest.raises(opscope.OpscopeError, match="force=True"):
+        opscope.run(EXAMPLE, save_inputs=tmp_path / "in.npz")

@@ -62,7 +62,7 @@ def run(
     Example:
         >>> report = opscope.run("examples/tiny_transformer.onnx", input_shapes={"input_ids": (2, 16)})
         >>> report.tensors[0].name, report.tensors[0].shape, report.first_non_finite
-        ('logits', (2, 16, 256), None)
+        ('logits', (2, 3), None)
     """
     loaded = as_model(model)
     source = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)

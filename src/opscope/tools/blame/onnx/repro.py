@@ -102,13 +102,17 @@ def _draft(part: SideCut) -> Draft:
     """One side's cut as a model, with the types that its inputs and outputs had in the run."""
     side, cut = as_onnx(part.side), part.cut
     outputs = side.unfused.evaluate(cut.outputs, part.inputs, keep=False)
+    widens = side.precision == "float32" and side.is_widened  # as one of two files it would be run as stored
     types = {value: value.type for value in cut.weights}
     for value, data in {**part.inputs, **outputs}.items():
         is_declared_container = value.type.name and not isinstance(data, np.ndarray)
         value_type = value.type if is_declared_container else type_of(data)
-        types[value] = replace(value_type, dtype=side.widened_from.get(value, value_type.dtype))
+        dtype = side.widened_from.get(value, value_type.dtype)
+        types[value] = replace(
+            value_type, dtype="float32" if widens and value in side.widened_from else dtype
+        )
     draft = draft_model(side.model, cut, types)
-    if side.precision == "float32" and side.is_widened:  # as a second file it would be run as stored
+    if widens:
         widen_to_float32(draft.proto)
     return draft
 

@@ -32,14 +32,13 @@ class _Realigner:
         self._segments = local_errors.segments
         self._pairs = self._segments.pairs
         self._tried_without: set[tuple[Value, frozenset[Value]]] = set()
-        self._tried_unfinished: set[tuple[Value, frozenset[Value]]] = set()
         self._tried_splitting: set[frozenset[Node]] = set()
 
     def run(self) -> None:
         corrections = (
             self._choose_again,
             self._drop_unusable,
-            self._drop_unfinished,
+            self._drop_before_bias,
             self._drop_cancelling,
             self._split_long,
         )
@@ -78,21 +77,19 @@ class _Realigner:
                 unusable.add(value)
         return self._unpair(unusable)
 
-    def _drop_unfinished(self) -> list[Value]:
-        """Drop tensors that a later one with the same counterpart improves on, as by adding the bias."""
+    def _drop_before_bias(self) -> list[Value]:
+        """Drop products whose bias an Add applies, where the counterpart's node has that bias inside."""
         dropped: set[Value] = set()
-        error_of = self._local_errors.of
         for value in self._differing():
-            if value.producer is None or value.producer.category in ("conversion", "quantization"):
+            add, counterpart = value.producer, self._pairs[value]
+            if add is None or add.op != "Add" or not any(operand.is_stored for operand in add.reads()):
                 continue
-            operands = self._segments.aligned_inputs(value)
-            earlier = {operand for operand in operands if self._pairs[operand] is self._pairs[value]}
-            if not earlier or (value, frozenset(earlier)) in self._tried_unfinished:
-                continue
-            self._tried_unfinished.add((value, frozenset(earlier)))
-            longer = self._local_errors.try_longer_segment(value, earlier)
-            if longer and min(longer.errors.values()) < min(map(error_of, earlier)):
-                dropped |= earlier
+            for operand in self._segments.aligned_inputs(value):
+                if self._pairs[operand] is counterpart and (_has_bias(counterpart), _has_bias(operand)) == (
+                    True,
+                    False,
+                ):
+                    dropped.add(operand)
         return self._unpair(dropped)
 
     def _drop_cancelling(self) -> list[Value]:
@@ -194,3 +191,11 @@ class _Realigner:
                         seen.add(output)
                         pending.append(output)
         return results
+
+
+def _has_bias(value: Value) -> bool | None:
+    """Whether the product or convolution that makes a tensor adds a bias. None if another node makes it."""
+    node = value.producer
+    if node is None or node.category != "layer":
+        return None
+    return any(node.graph.dialect.float_form(node).operands[2:])

@@ -73,7 +73,7 @@ def compare_weights(
 
 def scale_factor(expected: Array, actual: Array) -> float | None:
     """The factor between two arrays, if one explains most of their difference."""
-    dtype = np.float64 if expected.size < _LARGE else np.float32
+    dtype = "float64" if expected.size < _LARGE else "float32"
     expected = expected.astype(dtype, copy=False).ravel()
     actual = actual.astype(dtype, copy=False).ravel()
     with np.errstate(all="ignore"):
