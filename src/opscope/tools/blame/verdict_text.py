@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from opscope.render import numbers
-from opscope.render.terminal import Cell, Style, shorten
+from opscope.render.terminal import Cell, Style
 from opscope.tools.blame.result import Blame, Coverage, OutputError, OutputTotal
 
 _MAX_OUTPUTS = 6
@@ -57,9 +58,13 @@ def coverage_lines(result: Blame, style: Style) -> Iterator[str]:
     elif coverage.samples_as_written:
         remark += f", the first {coverage.samples_as_written:,} also without the runtime's optimizer"
     yield style.heading("Covered", remark)
-    rows = [*_sample_rows(coverage), *_gap_rows(coverage)]
-    width = max(40, style.width - 16)
-    yield from style.table([[(label, "dim"), shorten(text, width)] for label, text in rows], "<<")
+    rows: list[list[Cell]] = []
+    for label, text in (*_sample_rows(coverage), *_gap_rows(coverage)):
+        lines = textwrap.wrap(
+            text, max(40, style.width - 14), break_on_hyphens=False, max_lines=3, placeholder=" …"
+        )
+        rows += [[("" if number else label, "dim"), line] for number, line in enumerate(lines)]
+    yield from style.table(rows, "<<")
 
 
 def listed(names: Sequence[str], limit: int = 3) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -26,8 +27,9 @@ NOISE = 1e-6
 def noise_notes(runs: Runs, way: Way) -> Iterator[str]:
     """Notes on models that differ from their own second run. `way` is the one that decides the verdict."""
     if runs.unshared_noise:
+        how = f"by {runs.unshared_noise:.2g}" if math.isfinite(runs.unshared_noise) else "even in shape"
         yield (
-            f"A model differs from its own second run by {runs.unshared_noise:.2g}: it has random operators. "
+            f"A model differs from its own second run {how}: it has random operators. "
             "Both were given the same random values."
         )
     advice = "Look for random operators or Dropout in training mode."
