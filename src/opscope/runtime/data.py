@@ -29,6 +29,13 @@ def known_or_stored(wanted: Sequence[Value], known: KnownValues) -> dict[Value, 
     return results
 
 
+def is_empty(data: Data) -> bool:
+    """Whether it has no elements."""
+    if isinstance(data, np.ndarray):
+        return not data.size
+    return not data
+
+
 def type_of(data: Data) -> ValueType:
     """The type that the content has. Of a sequence's elements it tells no shape."""
     if isinstance(data, np.ndarray):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from itertools import chain, islice
 from typing import Any
 
@@ -47,11 +48,11 @@ def _as_numpy_samples(inputs: Samples) -> Iterable[dict[str, Any]] | None:
     """An iterator that converts each sample when it is needed. None if there are none."""
     if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    samples = iter(inputs)
-    first = [_to_numpy(sample) for sample in islice(samples, 1)]
-    if not first:
-        return None
-    return chain(first, map(_to_numpy, samples))
+    samples = map(_to_numpy, inputs)
+    if not isinstance(inputs, Sequence):  # a generator may fill the same arrays again
+        samples = map(deepcopy, samples)
+    first = list(islice(samples, 1))
+    return chain(first, samples) if first else None
 
 
 def _to_numpy(sample: object) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Task metrics, data sets, language models, and blame as a gate. numpy on ONNX Runtime's outputs is the oracle."""
 
 import json
-import weakref
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -77,6 +77,10 @@ def test_probabilities_get_no_second_softmax():
     [
         ((50, 1), "y = Identity(a)", lambda y: y > 0),
         ((50, 1), "y = Sigmoid(a)", lambda y: y > 0.5),
+        ((50, 1), "s = Sigmoid(a) y = Clip(s)", lambda y: y > 0.5),
+        ((2, 5, 9), "y = Softmax<axis=1>(a)", lambda y: y.argmax(1)),
+        ((2, 21, 12, 16), "y = Identity(a)", lambda y: y.argmax(1)),
+        ((2, 1, 12, 16), "y = Identity(a)", lambda y: y > 0),
         ((2, 5, 6, 6), "y = Identity(a)", lambda y: y.argmax(1)),
         ((2, 6, 6, 5), "y = Identity(a)", lambda y: y.argmax(3)),
         ((20, 5, 1, 1), "y = Identity(a)", lambda y: y.argmax(1)),
@@ -141,21 +145,19 @@ def test_bad_arguments(options, message):
         opscope.blame(tagger(W), tagger(NOISY), **options)
 
 
-def test_samples_are_not_kept():
-    alive, most_alive = [], 0
-
+def test_samples_are_not_kept_and_may_share_a_buffer():
     def samples():
-        nonlocal most_alive
-        for _ in range(500):
-            x = np.float32(RANDOM.normal(size=(1, 3, 8)))
-            alive.append(weakref.ref(x))
-            most_alive = max(most_alive, sum(reference() is not None for reference in alive))
-            yield {"x": x, "mask": np.ones((1, 3), np.int64)}
+        x = np.empty((1, 2000, 8), np.float32)
+        for number in range(1000):
+            x[:] = 0 if number != 500 else 1
+            yield {"x": x, "mask": np.ones((1, 2000), np.int64)}
 
+    tracemalloc.start()
     result = opscope.blame(tagger(W), tagger(NOISY), inputs=samples())
-    assert (result.samples, len(result.outputs), most_alive < 200) == (500, 500, True)
-    worst = sorted(result.outputs, key=lambda row: -row.error)[:3]
-    assert result.searched_samples == [row.sample for row in worst]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result.samples, len(result.outputs), result.searched_samples) == (1000, 1000, [500])
+    assert peak < 40e6  # all inputs and outputs are 160 MB
 
 
 def test_a_data_set_as_a_folder_or_one_archive(tmp_path):
@@ -279,3 +281,11 @@ def test_a_metric_on_the_command_line(cli, tmp_path):
     words = ["blame", *paths, "--load-inputs", tmp_path / "x.npz", "--metric", "top1"]
     assert "beyond the tolerance of 0.01 for the share of changed labels" in cli(*words).out
     assert cli(*words, "--tolerance", "0.9", "--json").json["metric"] == "top1"
+
+
+def test_one_score_for_each_row_of_a_batch():
+    graph = "g (float[B,8] x) => (float[B] y) { y = MatMul(x, w) }"
+    models = [with_weights(parse(graph), w=weight[:, 0]) for weight in (W, NOISY)]
+    sample = {"x": np.float32(RANDOM.normal(size=(200, 8)))}
+    changed = np.not_equal(*(plain_run(one, sample)["y"] > 0 for one in models)).mean()
+    assert opscope.blame(*models, inputs=sample, metric="top1").error == pytest.approx(changed)

@@ -188,13 +188,18 @@ def branch(condition, then, otherwise="Neg(x)", name="y"):
         (", int32 mode", "b = Cast<to=9>(mode) c = Not(b)"),
         (", float heat", "k = Constant<value_float=0.01>() c = Less(heat, k)"),
         (", bool p, bool q", "np = Not(p) nq = Not(q) c = And(np, nq)"),
+        (
+            ", int64 p, int64 q",
+            "j = Constant<value_int=3>() k = Constant<value_int=5>() a = Equal(p, j) b = Equal(q, k) c = And(a, b)",
+        ),
+        ("", "s = Shape<end=1>(x) k = Constant<value_int=8>() c = Greater(s, k)"),
         ("", "s = Shape<start=1>(x) k = Constant<value_int=1>() c = Equal(s, k)"),
         ("", "s = Shape<start=1>(x) k = Constant<value_int=100>() c = Greater(s, k)"),
         ("", "s = ReduceSum<keepdims=0>(x) k = Constant<value_float=0.0>() c = Less(s, k)"),
     ],
 )
 def test_a_fault_in_the_branch_that_plain_inputs_do_not_take(inputs, condition):
-    signature = f"(float[1,T] x{inputs}) => (float[1,T] y)"
+    signature = f"(float[N,T] x{inputs}) => (float[N,T] y)"
     result = opscope.blame(
         *(model(signature, f"{condition} y = {branch('c', f'{op}(x)')}") for op in ("Sin", "Cos"))
     )
@@ -383,3 +388,76 @@ def test_a_repair_is_judged_on_every_sample(tmp_path):
 
 def test_an_empty_list_of_samples_is_not_passed_over():
     assert "holds no sample" in opscope.blame(EXAMPLE, inputs=[]).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "right", "wrong"),
+    [
+        (
+            "int64[1,T] ids",
+            "z = Constant<value_int=0>() p = Equal(ids, z) f = Cast<to=1>(ids) y = Where(p, half, f)",
+            "y = Cast<to=1>(ids)",
+        ),
+        (
+            "float[1,T] x, int64 task",
+            "h = Gather(heads, task) y = Mul(x, h)",
+            "h = Gather(other_heads, task) y = Mul(x, h)",
+        ),
+        (
+            "float[1,T] x, int64[1,T] position_ids",
+            "p = Cast<to=1>(position_ids) y = Mul(x, p)",
+            "a = Div(x, x) k = Constant<value_int=1>() p = CumSum<exclusive=1>(a, k) y = Mul(x, p)",
+        ),
+    ],
+)
+def test_inputs_whose_plain_values_hide_a_fault(inputs, right, wrong):
+    weights = {
+        "half": np.float32(50),
+        "heads": np.float32([1, 2, 3, 4]),
+        "other_heads": np.float32([9, 2, 3, 4]),
+    }
+    assert not opscope.blame(
+        *(model(f"({inputs}) => (float[1,T] y)", body, **weights) for body in (right, wrong))
+    ).match
+
+
+def test_a_sample_that_takes_a_new_branch_is_also_run_as_written():
+    def make(is_training):
+        body = f"on = Constant<value=bool{{{int(is_training)}}}>() a = Exp(x) d = Dropout(a, rate, on) y = {branch('flag', 'Sqrt(x)')}"
+        return model(
+            "(float[50] x, bool flag) => (float[50] y)",
+            body.replace("y_t = Sqrt(x)", "y_t = Sqrt(d)"),
+            rate=np.float32(0.5),
+        )
+
+    samples = [{"x": RANDOM.random(50, np.float32), "flag": number == 6} for number in range(10)]
+    assert not opscope.blame(make(False), make(True), inputs=samples).match
+
+
+def test_sizes_that_the_candidate_ties_together_stay_equal():
+    reference = model(
+        "(float[A] x, float[B] z) => (float[1] y)", "s = ReduceSum(x) t = ReduceSum(z) y = Add(s, t)"
+    )
+    assert opscope.blame(
+        reference, model("(float[A] x, float[A] z) => (float[1] y)", "s = Add(x, z) y = ReduceSum(s)")
+    ).match
+
+
+@pytest.mark.parametrize("filler", [-1e4, -1e9])
+def test_masked_scores_hide_nothing_and_may_be_narrowed(filler):
+    def make(op):
+        body = f"a = {op}(x) m = Cast<to=9>(mask) y = Where(m, a, filler)"
+        return model("(float[N,T] x, int64[N,T] mask) => (float[N,T] y)", body, filler=np.float32(filler))
+
+    samples = [
+        {"x": RANDOM.random((1, size), np.float32), "mask": np.int64([np.arange(size) < 3])}
+        for size in (5, 6)
+    ]
+    assert opscope.blame(make("Abs"), make("Neg"), inputs=samples).error == pytest.approx(2)
+    assert opscope.blame(make("Abs"), float16(make("Abs"), []), inputs=samples).match
+
+
+def test_empty_outputs_are_named():
+    nothing = model("(float[4] x) => (int64[1,K] y)", "b = IsNaN(x) y = NonZero(b)")
+    result = opscope.blame(nothing, copied(nothing))
+    assert (result.coverage.empty_outputs, "no values are compared" in result.warnings[0]) == (["y"], True)

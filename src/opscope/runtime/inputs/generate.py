@@ -150,7 +150,7 @@ class _InputGenerator:
             return self._random_floats(shape, *self.user_range)
         if is_mask(self.value):
             if self.guess.padded and shape and shape[-1] > 1:
-                return np.arange(shape[-1]) < _row_lengths(shape[:-1], shape[-1])[..., None], PADDED
+                return padded_mask(shape), PADDED
             return 1, "ones"
         if dtype == "bool":
             return self._choose_booleans(shape)
@@ -210,6 +210,11 @@ class _InputGenerator:
 
     def _random_floats(self, shape: tuple[int, ...], low: float, high: float) -> tuple[Any, str]:
         return low + (high - low) * self.rng.random(shape), f"uniform from {low:g} to {high:g}"
+
+
+def padded_mask(shape: tuple[int, ...]) -> NDArray[Any]:
+    """A mask that is false at the end of some rows. It broadcasts to the shape."""
+    return np.arange(shape[-1]) < _row_lengths(shape[:-1], shape[-1])[..., None]
 
 
 def _row_lengths(rows_shape: tuple[int, ...], length: int) -> NDArray[Any]:

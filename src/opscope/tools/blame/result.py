@@ -61,7 +61,7 @@ class Coverage:
     generated_samples: list[str] = field(default_factory=list)
     """What sets each generated sample apart. Empty if the inputs were given, or have nothing to vary."""
     samples_as_written: int = 0
-    """On how many of the first samples the candidate was also run with no optimization."""
+    """On how many samples the candidate was also run with no optimization."""
     branches: int = 0
     branches_not_run: list[str] = field(default_factory=list)
     inputs_without_effect: list[str] = field(default_factory=list)

@@ -56,7 +56,7 @@ def coverage_lines(result: Blame, style: Style) -> Iterator[str]:
     if coverage.samples_as_written == result.samples:
         remark += ", with and without the runtime's optimizer"
     elif coverage.samples_as_written:
-        remark += f", the first {coverage.samples_as_written:,} also without the runtime's optimizer"
+        remark += f", {coverage.samples_as_written:,} of them also without the runtime's optimizer"
     yield style.heading("Covered", remark)
     rows: list[list[Cell]] = []
     for label, text in (*_sample_rows(coverage), *_gap_rows(coverage)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,8 @@ class Mask(NamedTuple):
         if output_is_fixed and not _has_fixed_size(self.value, axis):
             return None
         output_is_undeclared = len(output.type.shape or ()) <= axis
-        if output_data.ndim == kept.ndim and (output_is_fixed or output_is_undeclared):
+        is_by_position = bool(re.search("start|end", output.name))  # an answer's span
+        if output_data.ndim == kept.ndim and (output_is_fixed or output_is_undeclared) and not is_by_position:
             return None
 
         length = output_data.shape[axis]

@@ -13,11 +13,14 @@ import numpy as np
 from opscope.base.errors import OpscopeError
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import HUGE_NEGATIVE, Array, flatten, relative_error, shapes_of
-from opscope.tools.blame.measures.outputs import OutputKind, class_axis
+from opscope.tools.blame.measures.outputs import OutputKind
 
 MetricFunction = Callable[[Any, Any], float]
 """A user's metric. It takes an output of the reference and the candidate's, and returns 0 if they agree."""
 
+NEARLY_ZERO = 0.01
+"""Values below this may be anything, where larger ones stand beside them."""
+_MASKED_SCORE = -9_900
 _MIN_PROBABILITY = 1e-12
 _SUM_SLACK = 0.02
 """How far from 1 the probabilities of a row may add up, as they may be rounded to 8 bits."""
@@ -110,15 +113,36 @@ def score_error(pair: OutputPair) -> float:
 def _l2_loss(pair: OutputPair) -> Loss:
     expected, actual = pair.counted()
     error = relative_error(expected, actual)
-    if not error or not math.isfinite(error) or not isinstance(expected, np.ndarray):
+    if not error or not pair.has_equal_shapes:
         return Loss(error)
+    if (
+        isinstance(expected, list) and not pair.kind.is_scores
+    ):  # a sequence's large tensors would hide the rest
+        tensors = [both for both in zip(expected, actual) if _peak(flatten(both[0])) >= NEARLY_ZERO]
+        return Loss(max([error, *(relative_error(*both) for both in tensors)]))
     if pair.kind.is_indices:
         return Loss(max(error, float(np.mean(expected != actual))))
-    if (
-        pair.kind.is_float and float(np.nanmin(expected)) <= HUGE_NEGATIVE
-    ):  # one such value would hide all others
-        return Loss(max(error, relative_error(expected, actual, ignore_huge_negatives=True)))
+    if pair.kind.is_float and isinstance(expected, np.ndarray) and float(expected.min()) <= _MASKED_SCORE:
+        return Loss(_error_beside_masked_scores(_as_floats(expected), _as_floats(actual), error))
     return Loss(error)
+
+
+def _error_beside_masked_scores(expected: Array, actual: Array, whole_error: float) -> float:
+    """The error of an output in which large negative values stand for minus infinity, and would hide it."""
+    is_masked = expected <= _MASKED_SCORE
+    masked, others = expected[is_masked], expected[~is_masked]
+    if not others.size or 100 * _peak(others) > -float(masked.max()):
+        return whole_error  # they are values like the others
+    error = relative_error(others, actual[~is_masked])
+    # Each precision has its own such value, and converters to float16 replace it.
+    is_filler = masked.max() <= HUGE_NEGATIVE and masked.max() == masked.min()
+    if is_filler and (actual[is_masked] <= _MASKED_SCORE).all():
+        return error
+    return max(error, whole_error)
+
+
+def _peak(elements: Array) -> float:
+    return math.inf if elements.dtype == object else float(np.max(np.abs(elements), initial=0))
 
 
 def _top1_loss(pair: OutputPair) -> Loss:
@@ -133,7 +157,7 @@ def _top1_loss(pair: OutputPair) -> Loss:
     if rows is None:
         return Loss(math.inf)
     if rows[0].shape[1] == 1:  # a binary classifier has one score
-        threshold = 0.5 if pair.kind.is_sigmoid or pair.kind.has_probabilities else 0
+        threshold = 0.5 if pair.kind.is_probabilities else 0
         expected, actual = (side[:, 0] > threshold for side in rows)
     else:
         expected, actual = (side.argmax(axis=1) for side in rows)
@@ -146,8 +170,9 @@ def _kl_loss(pair: OutputPair) -> Loss:
         return Loss(math.inf)
     expected, actual = (side.astype(np.float64) for side in rows)
     with np.errstate(all="ignore"):
-        if pair.kind.is_sigmoid or _are_probabilities(expected):
-            if pair.kind.is_sigmoid:
+        are_separate = pair.kind.is_sigmoid or (pair.kind.is_probabilities and expected.shape[1] == 1)
+        if are_separate or _are_probabilities(expected):
+            if are_separate:
                 expected, actual = (np.hstack([side, 1 - side.clip(0)]) for side in (expected, actual))
             p, q = expected.clip(_MIN_PROBABILITY), actual.clip(_MIN_PROBABILITY)
             divergences = p * np.log(p / q) - p + q  # the last two terms cancel unless a sum is not 1
@@ -179,6 +204,8 @@ def _users_loss(function: MetricFunction, pair: OutputPair) -> Loss:
     if not pair.has_equal_shapes:
         return Loss(math.inf)
     expected, actual = pair.counted()
+    if isinstance(expected, np.ndarray) and not expected.size:
+        return Loss(0, 0)
     if pair.kind.is_float and _has_new_nan(flatten(expected), flatten(actual)):
         return Loss(math.inf)
     # Copies, as the search uses the arrays again, whatever the function does with them.
@@ -206,8 +233,10 @@ def _rows(pair: OutputPair, masked: float) -> tuple[Array, Array] | None:
             array = np.where(pair.kept, array, array.dtype.type(masked))
         elif pair.kept is not None:
             array = array[pair.kept]
-        else:
-            array = np.moveaxis(array, class_axis(array.shape), -1)
+        elif pair.kind.class_axis is None:
+            array = array[..., None]
+        elif pair.kind.class_axis < array.ndim:
+            array = np.moveaxis(array, pair.kind.class_axis, -1)
         matrices.append(array.reshape(-1, array.shape[-1]) if array.size else np.empty((0, 1)))
     expected, actual = matrices
     if _has_new_nan(expected, actual):

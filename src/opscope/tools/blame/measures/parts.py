@@ -13,10 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opscope.runtime.metrics import HUGE_NEGATIVE, Array, relative_error
-from opscope.tools.blame.measures.metrics import OutputPair
+from opscope.tools.blame.measures.metrics import NEARLY_ZERO, OutputPair
 
-_NEARLY_ZERO = 0.01
-"""Values below this do not count, or below this share of an output that is all below 1."""
 _NEARLY_ZERO_PROBABILITY = 1e-4
 """On generated inputs a detector's scores are all small, and yet they are what it is for."""
 _RUINED = 0.5
@@ -105,7 +103,7 @@ class SliceErrors:
         """The ruined slices along the axis where they are worst, if there are any."""
         parts = []
         for axis, sums in (self._axes or {}).items():
-            floor = _NEARLY_ZERO * min(1, float(sums.peaks.max()))
+            floor = NEARLY_ZERO * min(1, float(sums.peaks.max()))
             if self._has_probabilities:
                 floor = min(floor, _NEARLY_ZERO_PROBABILITY)
             with np.errstate(all="ignore"):
@@ -182,10 +180,13 @@ class _Slices:
 
 
 def _comparable(pair: OutputPair) -> tuple[Array, Array] | None:
-    """Both outputs, with 0 where they are masked or no numbers. None unless they are floats of one shape."""
+    """Both outputs, with 0 where they are masked or no numbers. None unless they have one shape."""
     expected, actual = pair.expected, pair.actual
     is_tensor = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
-    if not is_tensor or not pair.kind.is_float or expected.shape != actual.shape or not expected.size:
+    if not is_tensor or expected.shape != actual.shape or not expected.size:
+        return None
+    # Narrower integers are codes or pixels, in which a difference of 1 is rounding.
+    if not pair.kind.is_float and (expected.dtype.kind not in "iu" or expected.itemsize < 4):
         return None
     expected, actual = (
         side if side.dtype.char in "fd" else side.astype(np.float32) for side in (expected, actual)

@@ -19,25 +19,26 @@ from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Value
 from opscope.graph.types import Dim
-from opscope.runtime.data import Data, type_of
+from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.generate import (
     PADDED,
     GenerationOptions,
     Range,
     generate_inputs,
+    padded_mask,
     ranges_by_input,
 )
-from opscope.runtime.inputs.sizes import Guess, is_cache
+from opscope.runtime.inputs.sizes import Guess, is_cache, is_mask
 from opscope.runtime.metrics import has_no_numbers
 from opscope.tools.blame.samples.branches import Branches
 from opscope.tools.blame.samples.pairing import Pairing, Sample, rejection
 from opscope.tools.blame.samples.sizes import open_sizes
-from opscope.tools.blame.samples.switches import find_deciders, switch_values, values_around
+from opscope.tools.blame.samples.switches import find_deciders, padding_token, switch_values, values_around
 
 _MAX_SAMPLES = 16
 _MAX_BRANCH_ATTEMPTS = 32
-_MAX_LENGTH = 2048
+_MAX_LENGTH, _MAX_BATCH = 2048, 17
 _LARGE_SAMPLE = 100_000
 """A sample with more elements is varied with smaller batches, so as to need little more memory."""
 
@@ -164,36 +165,23 @@ class _Generator:
         for recipe in self._recipes:  # grows
             deciders = find_deciders(branches.open_conditions(), inputs)
             if deciders.depend_on_sizes:
-                lengths = [int(number) + step for number in deciders.constants for step in (0, 1)]
-                guesses = [
-                    replace(recipe.guess, length=length)
-                    for length in (1, *lengths)
-                    if 0 < length <= _MAX_LENGTH
-                ]
-                for guess in dict.fromkeys([*guesses, replace(recipe.guess, past=0)]):
+                for guess in dict.fromkeys(_guesses_around(recipe.guess, deciders.constants)):
                     yield recipe._replace(guess=guess)
+            all_at_constants = recipe
             for value in deciders.inputs:
                 original = self._pairing.input_pairs.get(value, value)
                 data = self._samples[0].reference.get(original)
-                if (
-                    original.name in self._pinned
-                    or not isinstance(data, np.ndarray)
-                    or (is_cache(value) and data.ndim > 2)
-                ):
+                if original.name in self._pinned or not isinstance(data, np.ndarray):
                     continue
-                numbers = [
-                    number
-                    for constant in (*deciders.constants, 0)
-                    for number in values_around(constant, value)
-                ]
-                if data.size > 1 and is_float(original.type.dtype):
-                    yield from (_with_range(recipe, original, *ends) for ends in ((-1, 0), (0, 0.01)))
+                if data.size == 1 and (numbers := switch_values(value)):
+                    all_at_constants = _with_range(all_at_constants, original, numbers[0], numbers[0])
+                    yield all_at_constants
+                elif not (is_cache(value) and data.ndim > 2):
+                    for low, high in dict.fromkeys(_ranges_around(value, data, deciders.constants)):
+                        yield _with_range(recipe, original, low, high)
+                if data.size == 1:
                     yield from (
-                        _with_range(recipe, original, number, number + 1) for number in dict.fromkeys(numbers)
-                    )
-                else:
-                    yield from (
-                        _with_range(recipe, original, number, number) for number in dict.fromkeys(numbers)
+                        _with_range(recipe, original, number, number) for number in switch_values(value)
                     )
 
     def _add(self, recipe: _Recipe) -> bool:
@@ -236,9 +224,11 @@ class _Generator:
         """The recipe's sample and signature. None if it does not fit what a model declares."""
         try:
             named, signature = self._generate(recipe)
-            return self._pairing.sample_from(named), signature
+            sample = self._pairing.sample_from(named)
         except OpscopeError:
             return None
+        untied = _untied_symbols(sample.candidate) - _untied_symbols(sample.reference)
+        return None if untied - _untied_symbols(self._samples[0].candidate) else (sample, signature)
 
     def _generate(self, recipe: _Recipe) -> tuple[dict[str, Data], tuple[tuple[Any, str], ...]]:
         """The recipe's data by name, and a signature: each input's type, and how its values were chosen."""
@@ -247,6 +237,12 @@ class _Generator:
         generated = generate_inputs(self._reference.side.model, inputs, options, recipe.guess)
         signature = []
         for value, data in generated.values.items():
+            is_free = (
+                value.name not in options.ranges and not is_mask(value) and getattr(data, "ndim", 0) == 2
+            )
+            if recipe.guess.padded and is_free and (token := padding_token(value)) is not None:
+                generated.values[value] = np.where(padded_mask(data.shape), data, token).astype(data.dtype)
+                generated.generated_as[value] = PADDED
             is_flag = _is_single(data) and data.dtype == bool
             signature.append(
                 (type_of(data), _single_text(data) if is_flag else generated.generated_as[value])
@@ -275,6 +271,36 @@ def _with_candidates_sizes(pairing: Pairing, options: GenerationOptions) -> Gene
     return replace(
         options, shapes={**given, **{name: shape for name, shape in shapes.items() if name not in given}}
     )
+
+
+def _guesses_around(guess: Guess, constants: Sequence[float]) -> Iterator[Guess]:
+    """Guesses with a length, a batch or a cache on the other side of what a size may be compared with."""
+    yield replace(guess, length=1)
+    yield replace(guess, past=0)
+    for size in (int(constant) + step for constant in constants for step in (1, 0)):
+        if 0 < size <= _MAX_LENGTH:
+            yield replace(guess, length=size)
+        if 0 < size <= _MAX_BATCH:
+            yield replace(guess, batch=size)
+
+
+def _ranges_around(value: Value, data: Data, constants: Sequence[float]) -> Iterator[Range]:
+    numbers = [number for constant in (*constants, 0) for number in values_around(constant, value)]
+    if data.size > 1 and is_float(value.type.dtype):
+        yield from ((-1, 0), (0, 0.01))
+        yield from ((number, number + 1) for number in numbers)
+    else:
+        yield from ((number, number) for number in numbers)
+
+
+def _untied_symbols(inputs: KnownValues) -> set[str]:
+    """The symbols that a model's inputs share, and that have different sizes in these."""
+    sizes: dict[str, set[int]] = {}
+    for value, data in inputs.items():
+        for dim, size in zip(value.type.shape or (), getattr(data, "shape", ())):
+            if isinstance(dim, str):
+                sizes.setdefault(dim, set()).add(size)
+    return {symbol for symbol, found in sizes.items() if len(found) > 1}
 
 
 def _with_range(recipe: _Recipe, value: Value, low: float, high: float) -> _Recipe:

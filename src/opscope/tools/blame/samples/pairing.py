@@ -90,7 +90,7 @@ class Pairing:
         for_reference |= {value.name: reference_inputs[value] for value in implied}
         for_candidate = dict(named)
         for value, original in pairs:
-            if original.name in for_reference:
+            if original.name in for_reference and value.name not in named:
                 for_candidate[value.name] = for_reference[original.name]
         try:  # without warnings, as rounding the inputs is part of a conversion
             inputs, also_implied = _complete(candidate, for_candidate, lambda _: None, bool(unknown))

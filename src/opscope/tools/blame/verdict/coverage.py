@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from opscope.graph.model import Value
-from opscope.runtime.data import Data
+from opscope.runtime.data import Data, is_empty
 from opscope.tools.blame.result import Coverage
 from opscope.tools.blame.samples.branches import Branches
 from opscope.tools.blame.samples.pairing import Pairing, Sample
@@ -26,6 +26,7 @@ class CoverageRecorder:
         if reference.graph is not candidate.graph:
             self._reference_branches = Branches(reference.side, reference.outputs)
         self._effects = InputEffects(candidate, candidate.graph.inputs)
+        self._suspects: InputEffects | None = None
         self._telling_samples: list[Sample] = []
         self._sizes: dict[str, set[int]] = {}
         self._constants: dict[Value, float] | None = None
@@ -38,10 +39,11 @@ class CoverageRecorder:
         for name, size in open_sizes(sample.reference).items():
             self._sizes.setdefault(name, set()).add(size)
         self._implied |= dict.fromkeys(sample.implied)
-        if sample.description:
+        if sample.description:  # a sample of a model with nothing open has none
+            self._descriptions += ["plain values"] * (sample.number - len(self._descriptions))
             self._descriptions.append(sample.description)
         for value, data in zip(self._pairing.reference.outputs, outputs):
-            if not _is_empty(data):
+            if not is_empty(data):
                 self._empty_outputs.discard(value)
         watched = self._pairing.reference.needed if self._constants is None else self._constants
         constants = {value: _only_value(sample.reference[value]) for value in watched}
@@ -53,11 +55,24 @@ class CoverageRecorder:
         if self._reference_branches:
             self._reference_branches.record(sample.reference)
 
-    def add_candidate_run(self, sample: Sample, outputs: Sequence[Data], is_among_first: bool) -> None:
-        """Note the branches that the candidate takes, and try which inputs matter."""
-        if self._candidate_branches.record(sample.candidate) or is_among_first:
+    def add_candidate_run(self, sample: Sample, outputs: Sequence[Data], is_among_first: bool) -> bool:
+        """Note the candidate's branches, and try which inputs matter. Returns whether a branch is new."""
+        is_new = self._candidate_branches.record(sample.candidate)
+        if is_new or is_among_first:
             self._effects.probe(sample.candidate, outputs)
             self._telling_samples.append(sample)
+        return is_new
+
+    def separating_samples(self, first_number: int, pinned: Container[str]) -> list[Sample]:
+        """A sample for each input that both models take and only the reference heeds, unless `pinned`."""
+        samples: list[Sample] = []
+        for value, inputs in self._reference_effects().proofs.items():
+            if value in self._pairing.input_pairs.values() and value.name not in pinned:
+                named = {other.name: data for other, data in inputs.items() if other.producer is None}
+                sample = self._pairing.sample_from(named)
+                sample.number, sample.description = first_number + len(samples), f"{value.name} changed"
+                samples.append(sample)
+        return samples
 
     def finish(self, samples_as_written: int) -> Coverage:
         """The coverage of all samples. This may run the reference a few more times."""
@@ -77,7 +92,7 @@ class CoverageRecorder:
             branches=len(labels),
             branches_not_run=[label for label, is_not_taken in labels.items() if is_not_taken],
             inputs_without_effect=[value.name for value in without_effect],
-            inputs_ignored=self._ignored_by_candidate(without_effect),
+            inputs_ignored=[value.name for value in self._reference_effects().with_effect],
             constant_inputs={
                 value.name: number for value, number in constants if value.name not in self._implied
             },
@@ -88,18 +103,21 @@ class CoverageRecorder:
             ),
         )
 
-    def _ignored_by_candidate(self, without_effect: Sequence[Value]) -> list[str]:
-        """The reference's inputs that change its outputs, but that the candidate lacks or ignores."""
-        pairing = self._pairing
-        used = {original for value, original in pairing.input_pairs.items() if value not in without_effect}
-        suspects = [value for value in pairing.reference.needed if value not in used]
-        if not suspects or not self._telling_samples or pairing.reference.graph is pairing.candidate.graph:
-            return []
-        effects = InputEffects(pairing.reference, suspects)
-        for sample in self._telling_samples:
-            effects.probe(sample.reference)
-        pairing.reference.side.release_memory()
-        return [value.name for value in suspects if value not in effects.without_effect]
+    def _reference_effects(self) -> InputEffects:
+        """What the reference makes of the inputs that the candidate lacks or ignores."""
+        if self._suspects is None:
+            pairing, without_effect = self._pairing, self._effects.without_effect
+            used = {
+                original for value, original in pairing.input_pairs.items() if value not in without_effect
+            }
+            self._suspects = InputEffects(
+                pairing.reference, [value for value in pairing.reference.needed if value not in used]
+            )
+            if pairing.reference.graph is not pairing.candidate.graph:
+                for sample in self._telling_samples:
+                    self._suspects.probe(sample.reference)
+                pairing.reference.side.release_memory()
+        return self._suspects
 
 
 def _only_value(data: Data) -> float | None:
@@ -107,9 +125,3 @@ def _only_value(data: Data) -> float | None:
     if not isinstance(data, np.ndarray) or not data.size or data.dtype.kind in "OSUc":
         return None
     return float(data.flat[0]) if (data == data.flat[0]).all() else None
-
-
-def _is_empty(data: Data) -> bool:
-    if isinstance(data, np.ndarray):
-        return not data.size
-    return not data

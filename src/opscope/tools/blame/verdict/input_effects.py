@@ -10,7 +10,7 @@ from opscope.graph.dtypes import dtype_of, is_float
 from opscope.graph.model import Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.inputs.sizes import is_cache, is_mask
-from opscope.runtime.metrics import identical
+from opscope.runtime.metrics import has_no_numbers, identical
 from opscope.tools.blame.samples.pairing import PairedModel
 
 _MAX_PROBED = 16
@@ -28,6 +28,9 @@ class InputEffects:
         groups = [[value] for value in read if value not in caches][:_MAX_PROBED]
         self._untried = [*groups, caches] if caches else groups  # dozens of caches are changed together
         self._without_effect: list[list[Value]] = []
+        self.with_effect: list[Value] = []
+        self.proofs: dict[Value, KnownValues] = {}
+        """For an input with an effect, inputs in which it is changed, and on which the model runs."""
 
     @property
     def without_effect(self) -> list[Value]:
@@ -53,6 +56,10 @@ class InputEffects:
             (self._untried if group in self._untried else self._without_effect).remove(group)
             if results is not None and all(map(identical, outputs, results)):
                 self._without_effect.append(group)
+                continue
+            self.with_effect += group
+            if results is not None and not any(map(has_no_numbers, results)):
+                self.proofs[group[0]] = {**inputs, **changed}
 
 
 def _changed(value: Value, data: Data) -> Data:
@@ -62,7 +69,8 @@ def _changed(value: Value, data: Data) -> Data:
     if is_mask(value) or data.dtype == bool:
         other = np.array(data == 0)
         if data.ndim and data.shape[-1] > 1:
-            other[..., 0] = data[..., 0]  # a softmax does not tell all masked from none masked
+            # A softmax does not tell all masked from none, and a decoder only looks to the left.
+            other[..., -1] = True
     elif is_float(dtype_of(data)):
         other = 0.7 * data.astype(np.float64) + 0.0371
     elif rows := value.graph.dialect.table_size(value):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from opscope.base.progress import Progress
 from opscope.graph.model import Value
+from opscope.runtime.inputs.generate import ranges_by_input
 from opscope.runtime.inputs.samples import InputSource
 from opscope.tools.blame.measures.measure import Measure, Outputs
 from opscope.tools.blame.result import Coverage
@@ -55,6 +56,10 @@ def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, pr
         progress("Generating inputs", 0, 1)
         samples = generate_samples(pairing, source.generation)
         runs.run(iter(samples), first_count=len(samples))
+        pinned = ranges_by_input(pairing.reference.side.model, source.generation.ranges)
+        if _tally_of(runs.as_run).match and (more := runs.coverage.separating_samples(len(samples), pinned)):
+            runs.run_more(more)
+            runs.release_memory()
     else:
         runs.run(pairing.user_samples(source))
 

@@ -60,6 +60,7 @@ class Runs:
         self.optimizer_matters = False
         """Whether the models are clearly further apart as written than as run."""
         self._has_several = False
+        self._with_new_branch: set[int] = set()
 
     def run(self, samples: Iterator[Sample], first_count: int = _FIRST_SAMPLES) -> None:
         """Run all samples. The first `first_count` are also run as written."""
@@ -82,16 +83,30 @@ class Runs:
 
         size = max(1, min(_MAX_CHUNK, _MAX_CHUNK_BYTES // max(map(_bytes_of, first, runs))))
         del runs, written_runs
-        ways = [self.as_run]
-        if self.as_written and self.optimizer_matters:
-            ways.append(self.as_written)
         chunk += islice(samples, size - 1)
         while chunk:
-            self._share_random_values(chunk)
-            for way in ways:
-                self._run_chunk(way, chunk, is_first=False, release=False)
+            self.run_more(chunk)
             chunk = list(islice(samples, size))
-        for way in ways:
+        self.release_memory()
+
+    def run_more(self, samples: Sequence[Sample]) -> None:
+        """Run further samples. One that takes a new branch is also run as written."""
+        self._share_random_values(samples)
+        self._with_new_branch.clear()
+        runs = self._run_chunk(self.as_run, samples, is_first=False, release=False)
+        if self.as_written is None:
+            return
+        if self.optimizer_matters:
+            self._run_chunk(self.as_written, samples, is_first=False, release=False)
+        elif chosen := [pair for pair in zip(samples, runs) if pair[0].number in self._with_new_branch]:
+            written_runs = self._run_chunk(
+                self.as_written, [sample for sample, _ in chosen], is_first=False, release=True
+            )
+            self.optimizer_matters = any(map(_is_further_off, written_runs, (run for _, run in chosen)))
+
+    def release_memory(self) -> None:
+        """Free all compiled models."""
+        for way in filter(None, (self.as_run, self.as_written)):
             way.reference.release_memory()
             way.candidate.release_memory()
 
@@ -137,8 +152,8 @@ class Runs:
                 if is_first and sample is samples[0]:
                     again = way.candidate.try_run(self._pairing.candidate.outputs, sample.candidate)
                     way.candidate_noise = _distance(actual, again or actual)
-                if is_as_run:
-                    self.coverage.add_candidate_run(sample, actual, is_first)
+                if is_as_run and self.coverage.add_candidate_run(sample, actual, is_first):
+                    self._with_new_branch.add(sample.number)
             runs.append(tally.add(sample, outputs, actual))
         if release:
             way.candidate.release_memory()
