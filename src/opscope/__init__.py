@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from opscope.tools.blame.result import Fix as Fix
     from opscope.tools.blame.result import OutputError as OutputError
     from opscope.tools.blame.result import OutputTotal as OutputTotal
+    from opscope.tools.blame.result import Paired as Paired
     from opscope.tools.blame.result import Reason as Reason
     from opscope.tools.build.api import build_engine as build_engine
     from opscope.tools.build.result import Build as Build
@@ -89,7 +90,7 @@ _NAMES_BY_MODULE = {
     "runtime.tensor_report": "TensorReport",
     "runtime.tensorrt.profile": "Profile",
     "tools.blame.api": "assert_match blame",
-    "tools.blame.result": "AlignmentCounts Blame Coverage Culprit Fix OutputError OutputTotal Reason",
+    "tools.blame.result": "AlignmentCounts Blame Coverage Culprit Fix OutputError OutputTotal Paired Reason",
     "tools.build.api": "build_engine",
     "tools.build.result": "Build",
     "tools.check.api": "check",

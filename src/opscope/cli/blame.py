@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stdout
 
 from opscope.base.errors import OpscopeError
 from opscope.cli import console, exit_status
 from opscope.cli.options import common, reading, running, viewing
 from opscope.cli.options.common import MANY, whole_number
 from opscope.cli.status import status
+from opscope.graph.model import Model
+from opscope.runtime.dumps.reading import is_dump
 from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
+from opscope.runtime.opaque import opaque_model
 from opscope.tools.blame.api import blame
 from opscope.tools.blame.measures.metrics import METRICS
+from opscope.tools.blame.subjects.sides import is_module
 from opscope.tools.blame.text import report_lines
 
 USAGE = "REFERENCE [CANDIDATE]"
@@ -20,6 +26,8 @@ EXAMPLES = """
 opscope blame model.onnx model_int8.onnx --load-inputs samples.npz
 opscope blame model.onnx model_int8.onnx --load-inputs data/*.npz --metric top1 --verdict-only
 opscope blame model.onnx model_int8.onnx --fix -o fixed.onnx
+opscope blame export.py:load model.onnx
+opscope blame model.onnx dump.npz --load-inputs inputs.npz
 opscope blame model.onnx --simulate float16
 opscope blame model.onnx --providers cuda
 """
@@ -30,9 +38,13 @@ _DEFAULT_MAX_RESTORED = 10
 
 def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
-    reading.add_model(parser, name="REFERENCE", purpose="the original model")
+    reading.add_model(
+        parser,
+        name="REFERENCE",
+        purpose="the original: ONNX, SCRIPT.py:FUNCTION for a PyTorch module, or saved tensors",
+    )
     parser.add_argument(
-        "second_model", nargs="?", metavar="CANDIDATE", help="the converted one (default: the same)"
+        "second_model", nargs="?", metavar="CANDIDATE", help="the converted one, likewise (default: the same)"
     )
     common.add_json(parser)
     _add_match_flags(parser)
@@ -53,38 +65,41 @@ def execute(arguments: Namespace) -> int:
     elif not arguments.fix:
         raise OpscopeError("--max-restored goes with --fix")
 
-    reference, candidate = reading.load_models(arguments)
-    input_files = list(reference.dialect.files())
-    if candidate is not None:
-        input_files += candidate.dialect.files()
+    paths = reading.model_paths(arguments)
+    subjects = [
+        path if is_module(path) or is_dump(path) else reading.load_path(path, arguments) for path in paths
+    ]
+    models = [subject for subject in subjects if isinstance(subject, Model)]
+    input_files = [*paths, *(file for model in models for file in model.dialect.files())]
     input_files += running.input_paths(arguments)
     viewing.check_flags(arguments, input_files, output=arguments.output)
 
-    result = blame(
-        reference,
-        candidate,
-        outputs=arguments.outputs,
-        metric=arguments.metric,
-        tolerance=arguments.tolerance,
-        atol=arguments.atol,
-        rtol=arguments.rtol,
-        mask=arguments.mask,
-        simulate=arguments.simulate,
-        verdict_only=arguments.verdict_only,
-        top=arguments.top,
-        memory_budget=arguments.memory_budget,
-        max_restored=max_restored,
-        backend=arguments.backend,
-        **running.onnxruntime_keywords(arguments),
-        **running.input_keywords(arguments, reference),
-        reference_backend=arguments.reference_backend,
-        reference_providers=running.split_providers(arguments.reference_providers),
-        reference_optimization=arguments.reference_optimization,
-        fix=arguments.output,
-        save_repro=arguments.save_repro,
-        force=arguments.force,
-        progress=status.update,
-    )
+    with redirect_stdout(sys.stderr):  # a module may print, and stdout is for the report
+        result = blame(
+            subjects[0],
+            subjects[1] if len(subjects) > 1 else None,
+            outputs=arguments.outputs,
+            metric=arguments.metric,
+            tolerance=arguments.tolerance,
+            atol=arguments.atol,
+            rtol=arguments.rtol,
+            mask=arguments.mask,
+            simulate=arguments.simulate,
+            verdict_only=arguments.verdict_only,
+            top=arguments.top,
+            memory_budget=arguments.memory_budget,
+            max_restored=max_restored,
+            backend=arguments.backend,
+            **running.onnxruntime_keywords(arguments),
+            **running.input_keywords(arguments, models[0] if models else opaque_model("", {}, {})),
+            reference_backend=arguments.reference_backend,
+            reference_providers=running.split_providers(arguments.reference_providers),
+            reference_optimization=arguments.reference_optimization,
+            fix=arguments.output,
+            save_repro=arguments.save_repro,
+            force=arguments.force,
+            progress=status.update,
+        )
     console.report(result, report_lines, as_json=arguments.json)
     viewing.show_result(arguments, result)
     return exit_status.OK if result.match else exit_status.FINDING

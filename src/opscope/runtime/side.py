@@ -16,9 +16,10 @@ from opscope.analysis.roles import Role, find_roles
 from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float, numpy_dtype
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.runtime.data import Data, KnownValues, known_or_stored
-from opscope.runtime.errors import FAILURES, NodeError, RunError
+from opscope.runtime.errors import FAILURES, NodeError, RejectedError, RunError
 from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.inputs.sizes import GUESSES, Guess
+from opscope.runtime.recording import Recording
 from opscope.runtime.stages import StageResults
 from opscope.runtime.tracing import StageLimits, Tracer
 
@@ -129,6 +130,10 @@ class Side(ABC):
         except FAILURES:
             return None
 
+    def notes(self) -> list[str]:
+        """What a report should say of the model or of its runs so far."""
+        return []
+
     def as_written(self) -> Side | None:
         """The same model, run with none of the runtime's rewrites. None if `run` makes none anyway."""
         return None
@@ -190,3 +195,16 @@ class Side(ABC):
             data = clipped.astype(numpy_dtype(narrow))
         with np.errstate(all="ignore"):
             return data.astype(numpy_dtype(dtype), copy=False)
+
+
+class OpaqueSide(Side):
+    """A side whose graph has only inputs and outputs. What happens in between is known from a recording."""
+
+    @abstractmethod
+    def record(self, outputs: Sequence[Value], inputs: KnownValues) -> Recording:
+        """Run once, and keep every tensor that can be shown."""
+
+    def step(
+        self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
+    ) -> CompiledCut:
+        raise RejectedError("only the whole of it can be run")

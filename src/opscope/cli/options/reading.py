@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -87,23 +88,26 @@ def add_read_options(group: _ArgumentGroup, options: Iterable[ReadOption]) -> No
 
 def load_model(arguments: Namespace) -> Model:
     """Read the command's one model."""
-    return _load(arguments.model or _take_model_from_option(arguments), arguments)
+    return load_path(arguments.model or _take_model_from_option(arguments), arguments)
 
 
 def load_models(arguments: Namespace) -> tuple[Model, Model | None]:
     """Read the command's first model, and its second if there is one."""
+    models = [load_path(path, arguments) for path in model_paths(arguments)]
+    return models[0], models[1] if len(models) > 1 else None
+
+
+def model_paths(arguments: Namespace) -> list[str]:
+    """The command's one or two model arguments."""
     paths = [path for path in (arguments.model, arguments.second_model) if path is not None]
     # An option with several values may have taken the models for more of them.
     for values in _list_options(arguments):
         taken: list[str] = []
-        while len(paths) + len(taken) < 2 and len(values) > 1 and values[-1].endswith(".onnx"):
+        while len(paths) + len(taken) < 2 and len(values) > 1 and re.search(r"\.onnx$|\.py:\w+$", values[-1]):
             taken.insert(0, values.pop())
         if taken:
             paths = sorted([*paths, *taken], key=arguments.argv.index)
-    if not paths:
-        paths = [_take_model_from_option(arguments)]
-    models = [_load(path, arguments) for path in paths]
-    return models[0], models[1] if len(models) > 1 else None
+    return paths or [_take_model_from_option(arguments)]
 
 
 def _further_options() -> list[ReadOption]:
@@ -112,7 +116,7 @@ def _further_options() -> list[ReadOption]:
     return [option for name, option in read_options().items() if name not in offered]
 
 
-def _load(path: str, arguments: Namespace) -> Model:
+def load_path(path: str, arguments: Namespace) -> Model:
     """Read a model with the flags that the `add_` functions above have listed in `load_keywords`."""
     status.update(f"Reading {os.path.basename(path)}")
     model = load(path, **{name: getattr(arguments, name) for name in arguments.load_keywords})

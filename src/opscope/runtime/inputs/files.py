@@ -39,12 +39,12 @@ def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") ->
         noun: What an error calls the content of the files.
     """
     for _, path in map(_split_argument, arguments):  # a mistyped name should not wait for its turn
-        with _reading(noun, path):
+        with reading(noun, path):
             os.stat(path)
     last: Sample | None = None
     for argument in arguments:
         name, path = _split_argument(argument)
-        with _reading(noun, path):
+        with reading(noun, path):
             samples = _SampleReader(model, name).read(path)
             first_two = list(islice(samples, 2))
             if len(first_two) == 1 and last is not None and last.keys().isdisjoint(first_two[0]):
@@ -64,7 +64,7 @@ def paths_in(arguments: Sequence[str]) -> list[str]:
 
 
 @contextmanager
-def _reading(noun: str, path: str) -> Iterator[None]:
+def reading(noun: str, path: str) -> Iterator[None]:
     """Turn whatever goes wrong with a file into an error that names it."""
     try:
         yield

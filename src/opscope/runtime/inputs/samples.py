@@ -25,6 +25,8 @@ class InputSource:
     files: Sequence[str] = ()
     """Each is a path, or `NAME=PATH` for a file that holds one input."""
     generation: GenerationOptions = field(default_factory=GenerationOptions)
+    also_generate: bool = False
+    """Whether the samples are only examples, and others are to be generated too."""
 
     @property
     def is_generated(self) -> bool:

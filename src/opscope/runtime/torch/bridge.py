@@ -69,6 +69,14 @@ def to_numpy(data: Any) -> Data:
     return np.from_dlpack(integers).view(numpy_dtype(dtype))
 
 
+def view_as_numpy(tensor: Any) -> Data:
+    """A tensor as an array with the same strides, so that a transposed or expanded one is not copied."""
+    tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
+    if is_native(dtype_name(tensor)):
+        return tensor.numpy()
+    return to_numpy(tensor)
+
+
 def from_numpy(data: Data, device: Any) -> Any:
     """Convert an array, or those in nested lists, to tensors on a device.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, ParamSpec
 
@@ -12,30 +12,39 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output
 from opscope.base.progress import Progress, no_progress
+from opscope.graph.model import Model
 from opscope.graph.model_like import ModelLike
 from opscope.render.terminal import escape_controls
+from opscope.runtime.dumps.reading import is_dump
 from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.opaque import opaque_model
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
 from opscope.tools.blame.measures.metrics import L2, Metric, MetricFunction, as_metric
 from opscope.tools.blame.method import find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
-from opscope.tools.blame.onnx.sides import RunChoices, make_sides
+from opscope.tools.blame.onnx.sides import RunChoices, make_candidate_side, make_reference_side, make_sides
 from opscope.tools.blame.onnx.support import OnnxSupport
 from opscope.tools.blame.options import BlameOptions, FixOptions
 from opscope.tools.blame.result import Blame
+from opscope.tools.blame.subjects.sides import Subjects, is_module, make_subjects
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
+
+Subject = ModelLike | Callable[..., Any] | Mapping[str, Any] | list[Mapping[str, Any]]
+"""A model, a PyTorch module or other callable, or saved tensors."""
+Arguments = Iterable[Any]
+"""For a module: a tensor, a tuple of positional arguments, or several such."""
 
 _Arguments = ParamSpec("_Arguments")
 
 
 @check_arguments
 def blame(
-    reference: ModelLike,
-    candidate: ModelLike | None = None,
+    reference: Subject,
+    candidate: Subject | None = None,
     *,
-    inputs: Samples = (),
+    inputs: Samples | Arguments = (),
     load_inputs: Paths = (),
     input_shapes: InputShapes | str | None = None,
     val_range: Ranges | None = None,
@@ -67,9 +76,13 @@ def blame(
     """Compare a converted model with its original, and name the nodes that cause a mismatch.
 
     Args:
-        reference: The original: whatever `load` takes, or its result.
-        candidate: The converted model. Without one, the reference is compared with itself run another way.
+        reference: The original. It is whatever `load` takes, or its result. Or it is a PyTorch module, any
+            callable on tensors, or `"script.py:function"` for a function that returns one. Or it is saved
+            tensors, as a path or a mapping.
+        candidate: The converted model, in any of those forms. Without one, the reference is compared with
+            itself run another way.
         inputs: One sample of arrays or torch tensors by name, or any number. They are read one at a time.
+            For a module, a sample is its arguments: a tensor, a tuple, or keywords.
         load_inputs: Files of samples. With neither these nor `inputs`, a few samples are generated.
         input_shapes: Shapes to generate, by input name or glob.
         val_range: Ranges to generate, by input name or glob; None stands for all other inputs.
@@ -105,8 +118,11 @@ def blame(
         >>> result.match, result.culprits[0].nodes[0]
         (False, '/encoder/layer.2/attention/value/MatMul')
     """
-    reference_model = as_model(reference)
-    candidate_model = None if candidate is None else as_model(candidate)
+    arguments: list[Any] = [reference] if candidate is None else [reference, candidate]
+    models = [None if is_module(item) or is_dump(item) else as_model(item) for item in arguments]
+    has_module = any(map(is_module, arguments))
+    if None in models:
+        _check_for_other_subjects(models, simulate, fix, save_repro)
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):
@@ -116,14 +132,15 @@ def blame(
     if verdict_only and (fix is not None or save_repro is not None):
         raise OpscopeError("a fix or a repro needs the search, so it does not go with `verdict_only=True`")
     chosen_metric = as_metric(metric)
-    source = input_source(reference_model, inputs, load_inputs, input_shapes, val_range, seed)
+    first_model = next(filter(None, models), None) or opaque_model("", {}, {})
+    source = input_source(
+        first_model, () if has_module else inputs, load_inputs, input_shapes, val_range, seed
+    )
     if fix is not None and source.samples is not None:  # a repair is judged on the same samples
         source = replace(source, samples=list(source.samples))
 
     # Outputs are checked before the work, so that a refusal comes at once.
-    input_files = [*reference_model.dialect.files(), *source.paths]
-    if candidate_model is not None:
-        input_files += candidate_model.dialect.files()
+    input_files = [*(file for model in filter(None, models) for file in model.dialect.files()), *source.paths]
     fix_options = None
     if fix is not None:
         fix_options = FixOptions(os.fspath(fix), max_restored, input_files)
@@ -140,11 +157,21 @@ def blame(
         reference_providers=as_names(reference_providers),
         reference_optimization=reference_optimization,
         simulate=simulate,
-        is_one_model=candidate_model is None,
+        is_one_model=candidate is None,
     )
-    reference_side, candidate_side = make_sides(reference_model, candidate_model or reference_model, choices)
+    if None in models:
+        onnx_side = None
+        if models[0] is not None:
+            onnx_side = make_reference_side(models[0], choices)
+        elif models[1] is not None:
+            onnx_side = make_candidate_side(models[1], choices)
+        subjects = make_subjects(
+            arguments, onnx_side, inputs if has_module else (), source, memory_budget * 10**6
+        )
+    else:
+        subjects = Subjects(list(make_sides(first_model, models[-1] or first_model, choices)), source)
     options = BlameOptions(
-        inputs=source,
+        inputs=subjects.source,
         outputs=as_names(outputs),
         tolerance=_tolerance(chosen_metric, tolerance, atol, rtol),
         metric=chosen_metric,
@@ -156,10 +183,24 @@ def blame(
         repro_folder=repro_folder,
         progress=progress or no_progress,
     )
-    result = find_blame(reference_side, candidate_side, options, OnnxSupport(choices))
-    if source.is_generated and not isinstance(inputs, tuple):
+    result = find_blame(subjects.sides[0], subjects.sides[1], options, OnnxSupport(choices))
+    result.pairs = subjects.pairs
+    result.warnings = [*subjects.warnings, *result.warnings]
+    if subjects.source.is_generated and not isinstance(inputs, tuple):
         result.warnings.append("`inputs=` holds no sample, so the inputs were generated")
     return result
+
+
+def _check_for_other_subjects(
+    models: list[Model | None], simulate: str | None, fix: object, save_repro: object
+) -> None:
+    """Refuse what only ONNX models can do. `models` has None for a module or saved tensors."""
+    if len(models) == 1:
+        raise OpscopeError("a module or saved tensors need a second model to be compared with")
+    if fix is not None or save_repro is not None:
+        raise OpscopeError("a fix or a repro takes nodes from both models, so both must be ONNX")
+    if simulate and models[1] is None:
+        raise OpscopeError("`simulate=` rounds the candidate after each node, so that must be ONNX")
 
 
 def _with_arguments_of(

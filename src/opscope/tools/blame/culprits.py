@@ -29,13 +29,11 @@ from opscope.tools.blame.samples.pairing import Pairing, Sample
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.failure import find_failure_culprit
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeCulprit
-from opscope.tools.blame.search.ranking import RankLimits, worth_listing
+from opscope.tools.blame.search.ranking import SHARE_DIVISOR, RankLimits, min_effect, worth_listing
 from opscope.tools.blame.verdict.judging import Verdict
 
 _FUSION_FACTOR = 2
 """Fusions are searched if the error is this many times smaller without them."""
-_SHARE_DIVISOR = 3
-"""A segment counts as a real cause of an error if its effect is at least that error divided by this."""
 
 
 def add_culprits(
@@ -106,7 +104,10 @@ class _Search:
         self._search = CulpritSearch(comparison, support.explain, wrong_output_shape=has_wrong_shape)
         self._error = self._measure.error(verdict.expected, verdict.actual)
         self._ratio = self._measure.tolerance_ratio(verdict.expected, verdict.actual)
-        self._limits = RankLimits(options.max_culprits, self._min_effect())
+        self._limits = RankLimits(
+            options.max_culprits,
+            min_effect(self._measure, verdict.expected, verdict.actual, verdict.tally.error),
+        )
 
     def run(self) -> None:
         result, search, measure = self._result, self._search, self._measure
@@ -136,7 +137,7 @@ class _Search:
             )
         if not faulty:
             result.notes.append("No segment has an effect by itself.")
-        elif faulty[0].effect < self._error / _SHARE_DIVISOR and not is_due_to_fusion:
+        elif faulty[0].effect < self._error / SHARE_DIVISOR and not is_due_to_fusion:
             result.notes.append("No segment accounts for much of the error: it builds up over many.")
         if self._options.repro_folder and faulty and not self._verdict.tally.failure:
             result.repro_command = self._support.save_repro(faulty[0], self._options)
@@ -145,16 +146,6 @@ class _Search:
         result._picture = PictureMaker(
             partial(Picture, self._comparison.candidate.side.model, overlays, focus)
         )
-
-    def _min_effect(self) -> float:
-        """The effect that makes a segment worth listing: a third of the error that is allowed."""
-        tolerance = self._measure.tolerance
-        allowed = tolerance.relative_l2
-        if (tolerance.is_elementwise or self._measure.centred) and self._ratio:
-            allowed = self._error / self._ratio
-        elif self._measure.metric.is_pooled and self._verdict.tally.error:
-            allowed *= self._error / self._verdict.tally.error  # these samples are worse than the mean
-        return allowed / _SHARE_DIVISOR if math.isfinite(allowed) else 0
 
     def _is_due_to_fusion(self, unfused_ratio: float) -> bool:
         if _FUSION_FACTOR * unfused_ratio >= self._ratio:

@@ -1,7 +1,8 @@
 """The method of blame, from two sides to the result.
 
 1. `samples/` gives both models the same inputs, and `verdict/` compares their outputs on all of them.
-2. On a mismatch, `culprits` searches the few samples that show it best.
+2. On a mismatch, `culprits` searches the few samples that show it best. Where a side is a PyTorch module or
+   saved tensors, `follow/` does.
 3. On request the candidate is repaired, and the first culprit saved.
 
 Only `FormatSupport` knows the models' format, and only a `Side` how they are run.
@@ -14,9 +15,11 @@ from functools import partial
 from opscope.base.progress import Warn
 from opscope.graph.model import Model
 from opscope.render.result import Picture, PictureMaker
+from opscope.runtime.dumps.side import DumpSide
 from opscope.runtime.errors import FAILURES
-from opscope.runtime.side import Side
+from opscope.runtime.side import OpaqueSide, Side
 from opscope.tools.blame.culprits import add_culprits
+from opscope.tools.blame.follow.culprits import add_followed_culprits
 from opscope.tools.blame.format_support import FormatSupport
 from opscope.tools.blame.measures.masks import find_mask
 from opscope.tools.blame.options import BlameOptions
@@ -39,7 +42,12 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
         return _judge(reference, repaired, options, lambda _: None)[1]
 
     result = _verdict_result(pairing, verdict, options)
-    if not result.match and not options.verdict_only:
+    is_followed = isinstance(reference, OpaqueSide) or isinstance(candidate, OpaqueSide)
+    # Saved tensors are paired even on a match, to say how many of them that covers.
+    has_dump = isinstance(reference, DumpSide) or isinstance(candidate, DumpSide)
+    if is_followed and not options.verdict_only and (has_dump or not result.match):
+        add_followed_culprits(result, pairing, verdict, options)
+    elif not result.match and not options.verdict_only:
         try:
             add_culprits(result, pairing, verdict, options, support, judge_repaired)
         except FAILURES:  # parts of some models only run with more lenient settings
@@ -86,14 +94,14 @@ def _verdict_result(pairing: Pairing, verdict: Verdict, options: BlameOptions) -
         seed=options.inputs.generation.seed if options.inputs.is_generated else None,
         outputs=tally.rows(),
         self_error=verdict.self_error,
-        notes=list(verdict.notes),
+        notes=[*reference.notes(), *candidate.notes(), *verdict.notes],
         metric=options.metric.name,
         totals=totals,
         worst_samples=worst.worst_samples,
         as_written=verdict.is_as_written,
         coverage=verdict.coverage,
     )
-    result._picture = PictureMaker(partial(Picture, candidate.model, [], []))
+    result._picture = PictureMaker(partial(Picture, pairing.described.side.model, [], []))
     return result
 
 

@@ -101,9 +101,13 @@ class Culprit:
     """The reference's nodes for the segment or, where it has none, the node next to that place."""
     reasons: list[Reason]
     module: str
-    """The path of the first node's module, as `summarize` shows it."""
+    """The path of the module, as `summarize` shows it or, against PyTorch, as `named_modules` does."""
     source: list[str]
-    """The lines of the exported program that the first node comes from, if the file has them."""
+    """The lines that the first node was exported from, outermost first, if the file has them.
+
+    Against a PyTorch module they are the user's lines, innermost first.
+    """
+    _is_from_module: bool = field(default=False, kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +121,23 @@ class AlignmentCounts:
     by_values: int
     largest_segment: int
     """The number of nodes in the largest segment that differs."""
+    recorded: int = 0
+    """How many tensors were saved, or recorded from a module. 0 for two ONNX models."""
+    recorded_aligned: int = 0
+    transposed: int = 0
+    """How many of those are aligned with their axes in another order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Paired:
+    """An input or output of a module or of saved tensors, and the other side's."""
+
+    kind: str
+    """`input` or `output`."""
+    reference: str
+    candidate: str
+    by: str
+    """`name`, `position`, `shape` or `values`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +201,8 @@ class Blame(Result):
     as_written: bool = False
     """Whether the figures are for the models run with no optimization, as they only match with it."""
     coverage: Coverage = field(default_factory=Coverage)
+    pairs: list[Paired] = field(default_factory=list)
+    """Empty for two ONNX models."""
     _searched_outputs: list[str] = field(default_factory=list, repr=False, compare=False)
     """The outputs that effects are measured at, for the report. Empty if those are all."""
 

@@ -64,6 +64,8 @@ def _what_was_compared(result: Blame, style: Style) -> Iterator[str]:
         rows.append(("Inputs", numbers.plural(result.samples, "sample")))
     else:
         rows.append(("Inputs", f"generated, seed {result.seed}"))
+    for number, (kind, text) in enumerate(_pair_rows(result)):
+        rows.append(("" if number else "Paired", f"{kind} {text}"))
     return style.table([[(label, "dim"), text] for label, text in rows], "<<", indent="")
 
 
@@ -77,9 +79,12 @@ def _culprits(result: Blame, style: Style) -> Iterator[str]:
     for rank, culprit in enumerate(result.culprits, 1):
         name: Cell = with_module(culprit.nodes[0], culprit.module)
         details = _details(culprit)
+        if culprit._is_from_module:
+            name, details = _in_module(culprit, with_callers=rank == 1)
+        elif rank == 1:
+            details += [(line, "dim") for line in innermost_user_frame(culprit.source)]
         if rank == 1:
             name = (str(name), "heading")
-            details += [(line, "dim") for line in innermost_user_frame(culprit.source)]
         rows.append(
             [(str(rank), "dim"), (figure(culprit.effect), "heading"), figure(culprit.local_error), name]
         )
@@ -90,6 +95,31 @@ def _culprits(result: Blame, style: Style) -> Iterator[str]:
             others += " together"
         rows.append(["", (figure(result.other_effect), "dim"), "", (others, "dim")])
     yield from style.table(rows, ">>><")
+
+
+def _in_module(culprit: Culprit, with_callers: bool) -> tuple[str, list[Cell]]:
+    """For a culprit in PyTorch: the module's name, and under it the line, the reasons and the nodes."""
+    lines = [innermost_user_frame([line])[0] for line in culprit.source]
+    details: list[Cell] = [*lines[:1], *((reason.message, "op") for reason in culprit.reasons)]
+    if with_callers and lines[1:]:
+        details.append((f"called from {', '.join(line.partition(' in ')[0] for line in lines[1:4])}", "dim"))
+    others = f" and {len(culprit.nodes) - 1:,} more" if culprit.nodes[1:] else ""
+    details.append((f"node {culprit.nodes[0]}{others}", "dim"))
+    return culprit.module or "the outermost module", details
+
+
+def _pair_rows(result: Blame) -> Iterator[tuple[str, str]]:
+    """How a module's or a dump's inputs and outputs were paired with the other side's."""
+    for kind in ("input", "output"):
+        groups: dict[str, list[str]] = {}
+        for pair in result.pairs:
+            if pair.kind == kind:
+                is_same = pair.reference == pair.candidate
+                groups.setdefault(pair.by, []).append(
+                    pair.reference if is_same else f"{pair.reference} = {pair.candidate}"
+                )
+        for by, names in groups.items():
+            yield kind, f"{listed(names, 2)} by {by}"
 
 
 def _details(culprit: Culprit) -> list[Cell]:
@@ -113,6 +143,9 @@ def _alignment(counts: AlignmentCounts) -> str:
     if parts := [f"{count:,} by {evidence}" for evidence, count in by_evidence.items() if count]:
         text += f": {', '.join(parts)}"
     text += "."
+    if counts.recorded:
+        text += f" They are {counts.recorded_aligned:,} of the other side's {counts.recorded:,}"
+        text += f", {counts.transposed:,} of them transposed." if counts.transposed else "."
     if counts.largest_segment:
         text += f" The largest segment has {numbers.plural(counts.largest_segment, 'node')}."
     return text

@@ -25,7 +25,12 @@ class RunChoices:
 
 
 def make_sides(reference: Model, candidate: Model, choices: RunChoices) -> tuple[OnnxSide, OnnxSide]:
-    """Make both sides. By default the reference is run like the candidate.
+    """Make both sides."""
+    return make_reference_side(reference, choices), make_candidate_side(candidate, choices)
+
+
+def make_reference_side(model: Model, choices: RunChoices) -> OnnxSide:
+    """By default the reference is run like the candidate.
 
     With only one model it is instead run as plainly as can be: on the CPU, unoptimized, in float32.
     """
@@ -40,16 +45,15 @@ def make_sides(reference: Model, candidate: Model, choices: RunChoices) -> tuple
         optimization=choices.reference_optimization or options.optimization,
     )
     if choices.is_one_model:
-        reference_side = OnnxSide(reference, _with_default_level(options, "disable"), "float32")
-    else:
-        reference_side = OnnxSide(reference, _with_default_level(options, "all"), "as stored")
+        return OnnxSide(model, _with_default_level(options, "disable"), "float32")
+    return OnnxSide(model, _with_default_level(options, "all"), "as stored")
+
+
+def make_candidate_side(model: Model, choices: RunChoices) -> OnnxSide:
+    """The candidate is run with all optimizations, unless a type is simulated."""
     if choices.simulate:
-        candidate_side = OnnxSide(
-            candidate, _with_default_level(choices.candidate, "disable"), choices.simulate
-        )
-    else:
-        candidate_side = OnnxSide(candidate, _with_default_level(choices.candidate, "all"), "as stored")
-    return reference_side, candidate_side
+        return OnnxSide(model, _with_default_level(choices.candidate, "disable"), choices.simulate)
+    return OnnxSide(model, _with_default_level(choices.candidate, "all"), "as stored")
 
 
 def _with_default_level(options: BackendOptions, optimization: str) -> BackendOptions:

@@ -14,7 +14,7 @@ from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import feedable_inputs
 from opscope.runtime.inputs.samples import InputSource, complete_sample, needed_inputs
-from opscope.runtime.side import Side
+from opscope.runtime.side import OpaqueSide, Side
 
 NamedSample = Mapping[str, Data]
 
@@ -58,6 +58,8 @@ class Pairing:
                 warn(f"{names}, by position")
         self.reference = PairedModel(reference, list(output_pairs.values()))
         self.candidate = PairedModel(candidate, list(output_pairs))
+        self.described = self.candidate if isinstance(reference, OpaqueSide) else self.reference
+        """The model whose graph best tells what the outputs are."""
 
     def user_samples(self, source: InputSource) -> Iterator[Sample]:
         """Yield the user's samples, each checked and cast for both models."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,7 +11,10 @@ from typing import NamedTuple
 
 from opscope.base.progress import Progress
 from opscope.graph.model import Value
+from opscope.tools.blame.measures.measure import Measure, Outputs
 
+SHARE_DIVISOR = 3
+"""A segment counts as a real cause of an error if its effect is at least that error divided by this."""
 _MIN_LISTED = 3
 """How many suspects are named even if none has an effect worth listing."""
 _TESTS_PER_CULPRIT = 16
@@ -45,6 +49,17 @@ class _TestedGroup(NamedTuple):
     position: int
     test_number: int
     suspects: list[Suspect]
+
+
+def min_effect(measure: Measure, expected: Outputs, actual: Outputs, overall_error: float) -> float:
+    """The effect that makes a segment worth listing: a third of the error that these samples may have."""
+    error, ratio = measure.error(expected, actual), measure.tolerance_ratio(expected, actual)
+    allowed = measure.tolerance.relative_l2
+    if (measure.tolerance.is_elementwise or measure.centred) and ratio:
+        allowed = error / ratio
+    elif measure.metric.is_pooled and overall_error:
+        allowed *= error / overall_error  # these samples are worse than the mean
+    return allowed / SHARE_DIVISOR if math.isfinite(allowed) else 0
 
 
 def rank_by_effect(
@@ -102,13 +117,13 @@ def worth_listing(ranked: Sequence[Suspect], limits: RankLimits) -> list[Suspect
     return (harmful or list(ranked[:_MIN_LISTED]))[: limits.top]
 
 
-def _is_worth_halving(effect: float, isolated: Sequence[Suspect], min_effect: float) -> bool:
+def _is_worth_halving(effect: float, isolated: Sequence[Suspect], enough: float) -> bool:
     """Whether a group with this effect may still hold a suspect that would be listed."""
     if not effect:
         return False
-    if effect >= min_effect:
+    if effect >= enough:
         return True
-    has_culprit = bool(isolated) and (isolated[0].effect or 0) >= min_effect
+    has_culprit = bool(isolated) and (isolated[0].effect or 0) >= enough
     return not has_culprit and len(isolated) < _MIN_LISTED
 
 

@@ -44,7 +44,7 @@ class InputEffects:
         groups = [*self._without_effect, *self._untried]
         if groups and outputs is None:
             outputs = paired.side.try_run(paired.outputs, inputs)
-        if outputs is None:
+        if outputs is None or all(map(has_no_numbers, outputs)):
             return
         for group in groups:
             changed = {
@@ -57,8 +57,10 @@ class InputEffects:
             if results is not None and all(map(identical, outputs, results)):
                 self._without_effect.append(group)
                 continue
+            if results is None:
+                continue
             self.with_effect += group
-            if results is not None and not any(map(has_no_numbers, results)):
+            if not any(map(has_no_numbers, results)):
                 self.proofs[group[0]] = {**inputs, **changed}
 
 

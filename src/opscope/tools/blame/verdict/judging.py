@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress
 from opscope.graph.model import Value
 from opscope.runtime.inputs.generate import ranges_by_input
 from opscope.runtime.inputs.samples import InputSource
+from opscope.runtime.metrics import has_no_numbers
 from opscope.tools.blame.measures.measure import Measure, Outputs
 from opscope.tools.blame.result import Coverage
 from opscope.tools.blame.samples.generated import generate_samples
-from opscope.tools.blame.samples.pairing import Pairing
+from opscope.tools.blame.samples.pairing import PairedModel, Pairing, Sample
 from opscope.tools.blame.verdict.notes import NOISE, mask_advice, noise_notes, optimizer_notes, tally_notes
 from opscope.tools.blame.verdict.randomness import shared_in_all
 from opscope.tools.blame.verdict.running import Runs, Way
@@ -25,6 +28,7 @@ class Verdict:
     tally: Tally
     """Of the way of running them that decides."""
     samples: int
+    first_sample: Sample
     is_as_written: bool
     """Whether they match as run, and not as written."""
     fails_as_written: bool
@@ -52,9 +56,9 @@ class Verdict:
 def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, progress: Progress) -> Verdict:
     """Run both models on all samples, and compare their outputs."""
     runs = Runs(pairing, criterion, progress)
-    if source.is_generated:
+    if source.is_generated or source.also_generate:
         progress("Generating inputs", 0, 1)
-        samples = generate_samples(pairing, source.generation)
+        samples = _given_and_generated(pairing, source)
         runs.run(iter(samples), first_count=len(samples))
         pinned = ranges_by_input(pairing.reference.side.model, source.generation.ranges)
         if _tally_of(runs.as_run).match and (more := runs.coverage.separating_samples(len(samples), pinned)):
@@ -74,6 +78,7 @@ def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, pr
     return Verdict(
         tally=tally,
         samples=_tally_of(runs.as_run).samples,
+        first_sample=runs.first_sample,
         is_as_written=way is runs.as_written,
         fails_as_written=runs.as_written is not None and not _tally_of(runs.as_written).match,
         coverage=coverage,
@@ -83,6 +88,27 @@ def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, pr
         shown=shown,
         input_pairs=pairing.input_pairs | shared_in_all(runs.random_pairs, [run.sample for run in shown]),
     )
+
+
+def _given_and_generated(pairing: Pairing, source: InputSource) -> list[Sample]:
+    if source.is_generated:
+        return generate_samples(pairing, source.generation)
+    samples = list(pairing.user_samples(source))
+    for sample in samples:
+        sample.description = (
+            "the example" if sample.number == 0 else "a further example, or the first negated"
+        )
+    with suppress(OpscopeError):  # the example alone will do
+        generated = generate_samples(pairing, source.generation)
+        samples += [sample for sample in generated if _runs_on(pairing.reference, sample)]
+    for number, sample in enumerate(samples):
+        sample.number, sample.description = number, sample.description or "generated"
+    return samples
+
+
+def _runs_on(reference: PairedModel, sample: Sample) -> bool:
+    outputs = reference.side.try_run(reference.outputs, sample.reference)
+    return outputs is not None and not any(map(has_no_numbers, outputs))
 
 
 def _deciding_way(runs: Runs, criterion: Criterion) -> Way:

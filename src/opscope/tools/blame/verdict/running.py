@@ -16,7 +16,7 @@ from opscope.graph.model import Value
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES, NodeError, RejectedError
 from opscope.runtime.metrics import relative_error
-from opscope.runtime.side import Side
+from opscope.runtime.side import OpaqueSide, Side
 from opscope.tools.blame.samples.pairing import Pairing, Sample, rejection
 from opscope.tools.blame.verdict.coverage import CoverageRecorder
 from opscope.tools.blame.verdict.randomness import pair_random_values, share_random_values
@@ -60,12 +60,14 @@ class Runs:
         self.optimizer_matters = False
         """Whether the models are clearly further apart as written than as run."""
         self._has_several = False
+        self._first_outputs: dict[Side, tuple[list[list[Data]], float]] = {}
         self._with_new_branch: set[int] = set()
 
     def run(self, samples: Iterator[Sample], first_count: int = _FIRST_SAMPLES) -> None:
         """Run all samples. The first `first_count` are also run as written."""
         first = list(islice(samples, first_count))
         chunk = list(islice(samples, 1))
+        self.first_sample = first[0]
         self._has_several = len(first) + len(chunk) > 1
         if self.random_pairs:
             outputs = self._run_reference(self.as_run.reference, first[0])
@@ -83,6 +85,7 @@ class Runs:
 
         size = max(1, min(_MAX_CHUNK, _MAX_CHUNK_BYTES // max(map(_bytes_of, first, runs))))
         del runs, written_runs
+        self._first_outputs.clear()
         chunk += islice(samples, size - 1)
         while chunk:
             self.run_more(chunk)
@@ -115,9 +118,9 @@ class Runs:
         written_reference, written_candidate = reference.as_written(), candidate.as_written()
         if self._pairing.reference.graph is self._pairing.candidate.graph:
             return []  # one file agrees with itself as written
-        if written_candidate is None:
+        if written_candidate is None and not (written_reference and isinstance(candidate, OpaqueSide)):
             return []
-        way = Way(written_reference or reference, written_candidate)
+        way = Way(written_reference or reference, written_candidate or candidate)
         try:
             runs = self._run_chunk(way, samples, is_first=True, release=True)
         except FAILURES as error:  # some models only run once the runtime has rewritten them
@@ -132,14 +135,15 @@ class Runs:
     ) -> list[Run | None]:
         """Run the reference on some samples, then the candidate, and add them to the way's tally."""
         is_as_run = way is self.as_run
-        expected = []
-        for sample in samples:
-            self._report("reference", sample, is_as_run)
-            expected.append(self._run_reference(way.reference, sample))
-            if is_as_run:
-                self.coverage.add_reference_run(sample, expected[-1])
-        if is_first:
-            way.reference_noise = _distance(expected[0], self._run_reference(way.reference, samples[0]))
+        if is_first and way.reference in self._first_outputs:  # it has only one way to be run
+            expected, way.reference_noise = self._first_outputs.pop(way.reference)
+        else:
+            expected = [self._run_reference(way.reference, sample) for sample in samples]
+            if is_first:
+                way.reference_noise = _distance(expected[0], self._run_reference(way.reference, samples[0]))
+                self._first_outputs[way.reference] = expected, way.reference_noise
+        for sample, outputs in zip(samples, expected) if is_as_run else ():
+            self.coverage.add_reference_run(sample, outputs)
         if release:
             way.reference.release_memory()
 
@@ -161,6 +165,7 @@ class Runs:
         return runs
 
     def _run_reference(self, side: Side, sample: Sample) -> list[Data]:
+        self._report("reference", sample, side is self.as_run.reference)
         try:
             return side.run(self._pairing.reference.outputs, sample.reference)
         except RejectedError as error:

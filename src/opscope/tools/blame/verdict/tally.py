@@ -63,7 +63,7 @@ class Tally:
     def __init__(self, pairing: Pairing, criterion: Criterion, first_outputs: Sequence[Data]) -> None:
         self._values = pairing.reference.outputs
         self._criterion = criterion
-        self._kinds = output_kinds(self._values, first_outputs)
+        self._kinds = output_kinds(pairing.described.outputs, first_outputs)
         metric = criterion.metric
         self._main = metric.applies_to(self._kinds, criterion.outputs_are_chosen and metric is not L2)
         """The indices of the outputs that the model is for. The others, such as caches, come second."""

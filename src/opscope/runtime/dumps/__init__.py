@@ -1,0 +1,1 @@
+"""Tensors that were saved from a run in any runtime."""

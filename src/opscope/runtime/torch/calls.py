@@ -1,0 +1,106 @@
+"""The arguments of one call of a module, in the forms in which people have them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from opscope.runtime.torch.structures import Path, is_array, leaves, with_leaves
+
+
+class Call:
+    """Positional and keyword arguments. Each is known by its parameter's name, where it has one."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        names = parameter_names(function)
+        self._positional = [names[at] if at < len(names) else f"args.{at}" for at in range(len(args))]
+        # In the order of the signature, which is that of an export's inputs.
+        keywords = sorted(kwargs, key=lambda name: names.index(name) if name in names else len(names))
+        self._arguments = dict(zip(self._positional, args)) | {name: kwargs[name] for name in keywords}
+        self.leaves: dict[Path, Any] = dict(leaves(self._arguments))
+
+    @property
+    def arrays(self) -> dict[Path, Any]:
+        """The leaves that are tensors or arrays."""
+        return {path: leaf for path, leaf in self.leaves.items() if is_array(leaf)}
+
+    def with_arguments(self, replacements: Mapping[Path, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments, with other leaves."""
+        arguments = with_leaves(self._arguments, replacements)
+        return [arguments.pop(name) for name in self._positional], arguments
+
+
+def parameter_names(function: Callable[..., Any]) -> list[str]:
+    """The names of a module's or function's parameters, without `*args` and `**kwargs`."""
+    return [
+        parameter.name
+        for parameter in _parameters(function)
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+
+
+def takes_keywords(function: Callable[..., Any], names: Iterable[object]) -> bool:
+    """Whether a function can be called with just these keywords."""
+    given = list(names)
+    if not given or not all(isinstance(name, str) for name in given):
+        return False
+    try:
+        inspect.Signature(_parameters(function)).bind(**dict.fromkeys(map(str, given)))
+    except TypeError:
+        return False
+    return True
+
+
+def as_calls(function: Callable[..., Any], inputs: Any, input_names: Sequence[str]) -> Iterator[Call]:
+    """The calls that `inputs` stands for. `input_names` are those of the model that it is compared with.
+
+    One call is a tensor, a tuple of positional arguments, or a mapping. Any other iterable holds several.
+    """
+    if isinstance(inputs, tuple) and len(inputs) > 1 and all(isinstance(item, Mapping) for item in inputs):
+        is_several = all(takes_keywords(function, item) or item.keys() <= set(input_names) for item in inputs)
+    elif isinstance(inputs, list) and inputs and all(map(is_array, inputs)):
+        required = [parameter for parameter in _parameters(function) if parameter.default is parameter.empty]
+        is_several = len(inputs) == 1 or (len(required) <= 1 and len(inputs) != len(input_names))
+        if not is_several:
+            inputs = (inputs,) if len(parameter_names(function)) == 1 else tuple(inputs)
+    else:
+        is_several = (
+            isinstance(inputs, Iterable) and not isinstance(inputs, Mapping | tuple) and not is_array(inputs)
+        )
+    for sample in inputs if is_several else [inputs]:
+        yield as_call(function, sample, input_names)
+
+
+def as_call(function: Callable[..., Any], sample: Any, input_names: Sequence[str]) -> Call:
+    """The call that one sample stands for."""
+    if isinstance(sample, Mapping):
+        if takes_keywords(function, sample):
+            return Call(function, (), sample)
+        if len(parameter_names(function)) == 1 and len(sample) > 1:  # the module takes a dict
+            return Call(function, [dict(sample)], {})
+        if sample.keys() <= set(input_names):  # the export's names, which are in the order of the arguments
+            return Call(function, [sample[name] for name in input_names if name in sample], {})
+        if len(parameter_names(function)) == 1:
+            return Call(function, [sample], {})
+        return Call(function, (), sample)
+    if not isinstance(sample, tuple | list) or hasattr(sample, "_fields"):
+        return Call(function, [sample], {})
+    if len(sample) == 2 and isinstance(sample[0], tuple) and isinstance(sample[1], Mapping):
+        return Call(function, *sample)
+    # As in torch.onnx.export, a dict at the end holds the keyword arguments.
+    if sample and isinstance(sample[-1], Mapping):
+        later_names = parameter_names(function)[len(sample) - 1 :]
+        if sample[-1].keys() <= set(later_names):
+            return Call(function, sample[:-1], sample[-1])
+    return Call(function, sample, {})
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        target = function.forward if isinstance(function, torch.nn.Module) else function
+        return list(inspect.signature(target).parameters.values())
+    except (TypeError, ValueError):  # such as a built-in function
+        return []

@@ -1,0 +1,126 @@
+"""Looking a tensor up in a recording, by its values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from opscope.graph.model import Value
+from opscope.runtime.data import Data
+from opscope.runtime.metrics import HUGE_NEGATIVE, Array, is_float_array, relative_error
+from opscope.runtime.recording import Recording
+
+_FINGERPRINT_SIZE = 256
+_STRIDE = 1_000_003
+"""A prime, so that the elements of a fingerprint are spread over all axes."""
+_MAX_PERMUTED_RANK = 5
+_MAX_LAYOUTS = 6
+
+
+class Option(NamedTuple):
+    """A recorded tensor, in a layout in which it may stand for another."""
+
+    value: Value
+    axes: tuple[int, ...] | None = None
+    """How it is transposed. None if its elements are in the same order."""
+
+
+class RecordingIndex:
+    """The recorded tensors by their size, each with a few of its elements as a fingerprint."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._by_size: dict[int, list[Value]] = {}
+        for value, data in recording.tensors.items():
+            is_numbers = isinstance(data, np.ndarray) and data.size and data.dtype.kind not in "OSUc"
+            if is_numbers and value not in recording.aliases:
+                self._by_size.setdefault(data.size, []).append(value)
+        self.count = sum(map(len, self._by_size.values()))
+        self._stacks: dict[object, tuple[list[Option], Array]] = {}
+
+    def options(self, data: Array) -> list[Option]:
+        """All that could stand for a tensor of this shape and kind, in the recording's order."""
+        return self._stack_for(data)[0]
+
+    def nearest(self, data: Data, count: int = 3) -> list[tuple[float, Option]]:
+        """The most similar tensors with their relative distances, the earliest of equals first.
+
+        There are none for a tensor that says too little to be told from others, such as one of all ones.
+        """
+        if not isinstance(data, np.ndarray) or data.size not in self._by_size or data.dtype.kind in "OSUc":
+            return []
+        fingerprint = _fingerprint(data)
+        options, fingerprints = self._stack_for(data)
+        if not options or not _is_telling(fingerprint):
+            return []
+        distances = np.linalg.norm(fingerprints - fingerprint, axis=1) / np.linalg.norm(fingerprint)
+        return [(float(distances[at]), options[at]) for at in np.argsort(distances, kind="stable")[:count]]
+
+    def read(self, option: Option, like: Array) -> Array:
+        """A recorded tensor with the layout of another, and its shape if they have as many elements."""
+        data: Array = self.recording.tensors[option.value]
+        if option.axes is not None:
+            data = data.transpose(option.axes)
+        return np.ascontiguousarray(data).reshape(like.shape if data.size == like.size else data.shape)
+
+    def error(self, option: Option, data: Array) -> float:
+        """The relative L2 error of a tensor against a recorded one."""
+        return error_between(self.read(option, data), data)
+
+    def _stack_for(self, data: Array) -> tuple[list[Option], Array]:
+        key = (data.shape if self.recording.any_layout else data.size, is_float_array(data))
+        if key not in self._stacks:
+            options, fingerprints = [], []
+            for value in self._by_size.get(data.size, ()):
+                recorded = self.recording.tensors[value]
+                # Text formats keep no types, so saved integers may have become floats.
+                if is_float_array(recorded) != is_float_array(data) and not self.recording.any_layout:
+                    continue
+                for axes in layouts(recorded.shape, data.shape) if self.recording.any_layout else [None]:
+                    options.append(Option(value, axes))
+                    fingerprints.append(_fingerprint(recorded if axes is None else recorded.transpose(axes)))
+            self._stacks[key] = options, np.array(fingerprints)
+        return self._stacks[key]
+
+
+def layouts(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...] | None]:
+    """None for the same order of elements, and then the transpositions that give the wanted sizes."""
+    yield None
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    ones = [axis for axis, size in enumerate(shape) if size == 1]
+    sizes = [size for size in wanted if size != 1]
+    if len(axes) == len(sizes) <= _MAX_PERMUTED_RANK:
+        orders = (
+            order for order in islice(permutations(axes), 1, None) if [shape[axis] for axis in order] == sizes
+        )
+        yield from ((*ones, *order) for order in islice(orders, _MAX_LAYOUTS))
+
+
+def error_between(expected: Data, actual: Data) -> float:
+    """The relative L2 error, with narrow floats widened first, as that is far quicker."""
+    both = [
+        data.astype(np.float32) if is_float_array(data) and data.itemsize < 4 else data
+        for data in (expected, actual)
+    ]
+    return relative_error(both[0], both[1], ignore_huge_negatives=True)
+
+
+def _fingerprint(data: Array) -> Array:
+    """The elements at positions that depend only on the size."""
+    positions = np.arange(min(data.size, _FINGERPRINT_SIZE))
+    if data.size > _FINGERPRINT_SIZE:
+        positions = positions * _STRIDE % data.size
+    with np.errstate(invalid="ignore"):
+        elements: Array = data.flat[positions].astype(np.float64)
+    elements[~np.isfinite(elements) | (elements <= HUGE_NEGATIVE)] = 0
+    return elements
+
+
+def _is_telling(fingerprint: Array) -> bool:
+    if len(fingerprint) == 1:
+        return not math.isclose(fingerprint[0], round(fingerprint[0]))
+    return bool(np.ptp(fingerprint))

@@ -1,0 +1,1 @@
+"""Making sides of what is not an ONNX model: PyTorch modules and saved tensors."""
