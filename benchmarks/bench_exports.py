@@ -117,8 +117,9 @@ def wrong_exports() -> None:
                 misses.append(f"{case.name}, {exporter}: it names {named}")
             if exporter == "dynamo":  # the peers take no other
                 score(counts["opscope, the dynamo exports"], case, is_wrong, named)
+                worst = max(samples, key=lambda one: true_error(network, as_proto(exported), [one]))
                 for label, tool in list(TOOLS.items())[1:]:
-                    score(counts[label], case, is_wrong, quietly(tool, network, exported, samples))
+                    score(counts[label], case, is_wrong, quietly(tool, network, exported, [worst]))
     heading(
         "",
         "Wrong exports",

@@ -23,8 +23,13 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_print_what_the_page_shows(page, cli, beside_examples):
     """In a `console` block, each command must print the lines under it, in order. `…` alone skips some."""
+    if re.search("import torch|export.py", page.read_text(encoding="utf-8")):
+        pytest.importorskip("torch")
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
+            if command.startswith("python "):
+                subprocess.run([sys.executable, *shlex.split(command)[1:]], check=True)
+                continue
             outcome = cli(*shlex.split(command)[1:])
             assert outcome.status in (0, 1), outcome.err
             printed = iter((outcome.err + outcome.out).splitlines())

@@ -56,8 +56,8 @@ class DumpSide(OpaqueSide):
         return recording
 
     def _saved_for(self, inputs: KnownValues) -> Mapping[str, Data]:
-        count = len(self._samples)
-        for number in (*range(self._last, count), *range(self._last)):  # they are asked for in order
+        for step in range(len(self._samples)):
+            number = (self._last + step) % len(self._samples)  # they are asked for in order
             saved = self._samples[number].inputs
             if all(
                 identical(saved[value.name], data) for value, data in inputs.items() if value.name in saved

@@ -148,7 +148,9 @@ class _Describer:
         labels = unique_labels(self._side.model, nodes)
         if part is not None:
             other_nodes = sorted(part.nodes, key=lambda node: node is not part.main)
-            other_labels = [node.label for node in other_nodes or [part.following] if node]
+            other_labels = [node.label for node in other_nodes]
+            if not other_labels and part.following:
+                other_labels = [part.following.label]
         else:
             other_labels = [self._search.pairs[value].option.value.name for value in evidence.cut.outputs]
         place = next((reason.place for reason in reasons if reason.place), None) or self._place(evidence)

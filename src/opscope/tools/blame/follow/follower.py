@@ -78,9 +78,8 @@ class Follower:
     def follow(self) -> None:
         """Pair tensors up to the outputs, or up to a node that fails."""
         patience = _PATIENCE + 3 * self._sparseness
-        for value, data in self._stepped.samples[
-            0
-        ].items():  # so that nothing that is merely near takes their place
+        # So that nothing that is merely near takes an input's place.
+        for data in self._stepped.samples[0].values():
             for distance, option in self._index.nearest(data, 1):
                 self._closest[option.value] = distance
         while True:

@@ -10,7 +10,7 @@ from opscope.base.progress import Progress
 from opscope.graph.model import Value
 from opscope.runtime.inputs.generate import ranges_by_input
 from opscope.runtime.inputs.samples import InputSource
-from opscope.runtime.metrics import has_no_numbers
+from opscope.runtime.metrics import has_no_numbers, identical, is_float_array
 from opscope.tools.blame.measures.measure import Measure, Outputs
 from opscope.tools.blame.result import Coverage
 from opscope.tools.blame.samples.generated import generate_samples
@@ -94,10 +94,11 @@ def _given_and_generated(pairing: Pairing, source: InputSource) -> list[Sample]:
     if source.is_generated:
         return generate_samples(pairing, source.generation)
     samples = list(pairing.user_samples(source))
+    first = samples[0].reference
     for sample in samples:
-        sample.description = (
-            "the example" if sample.number == 0 else "a further example, or the first negated"
-        )
+        floats = [value for value, data in first.items() if is_float_array(data) and data.any()]
+        is_negated = any(identical(-first[value], sample.reference[value]) for value in floats)
+        sample.description = "the example, negated" if is_negated else "the example"
     with suppress(OpscopeError):  # the example alone will do
         generated = generate_samples(pairing, source.generation)
         samples += [sample for sample in generated if _runs_on(pairing.reference, sample)]
