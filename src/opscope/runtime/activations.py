@@ -30,16 +30,19 @@ class _OnDisk:
 class MemoryBudget:
     """The memory that several caches share, and the temporary file for what does not fit."""
 
-    def __init__(self, total_bytes: int) -> None:
+    def __init__(self, total_bytes: int, samples_in_memory: int | None = None) -> None:
+        """With `samples_in_memory`, the later samples go to the file even if they would fit."""
         self._free_bytes = total_bytes // 2
+        self._samples_in_memory = samples_in_memory
         self.stage_bytes = total_bytes // 4
         """How much one stage of a run may return. It needs about as much again to work in."""
         self._file: IO[bytes] | None = None
 
-    def store(self, data: Data) -> Data:
+    def store(self, data: Data, sample: int = 0) -> Data:
         """Count the data against the budget or write it to disk. Returns an entry for `load` and `free`."""
         size = _counted_bytes(data)
-        if size <= self._free_bytes:
+        may_stay = not size or self._samples_in_memory is None or sample < self._samples_in_memory
+        if may_stay and size <= self._free_bytes:
             self._free_bytes -= size
             return data
         try:
@@ -76,8 +79,9 @@ class MemoryBudget:
 class ActivationCache(MutableMapping[Value, Data]):
     """One sample's tensors, kept within a shared budget."""
 
-    def __init__(self, budget: MemoryBudget, initial: KnownValues | None = None) -> None:
+    def __init__(self, budget: MemoryBudget, initial: KnownValues | None = None, sample: int = 0) -> None:
         self._budget = budget
+        self._sample = sample
         self._entries: dict[Value, Data] = {}
         self.update(initial or {})
 
@@ -102,7 +106,7 @@ class ActivationCache(MutableMapping[Value, Data]):
 
     def __setitem__(self, value: Value, data: Data) -> None:
         self.discard(value)
-        self._entries[value] = self._budget.store(data)
+        self._entries[value] = self._budget.store(data, self._sample)
 
     def __delitem__(self, value: Value) -> None:
         self._budget.free(self._entries.pop(value))

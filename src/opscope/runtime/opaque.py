@@ -42,4 +42,4 @@ def opaque_model(
     graph.outputs = [Value(name, graph, node, value_type) for name, value_type in outputs.items()]
     node.outputs = list(graph.outputs)
     graph.nodes.append(node)
-    return Model("opaque", link(graph), path=name, unknown=frozenset({"nodes", "weights"}))
+    return Model("opaque", link(graph), path=name)

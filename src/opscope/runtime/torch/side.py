@@ -28,8 +28,10 @@ _MODE_DEPENDENT = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU
 class Eager:
     """Calls a module so that it is left as it was."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], casts_all: bool) -> None:
+        """`casts_all` says that the inputs were made for another module, which may have another type."""
         self.function = function
+        self.casts_all = casts_all
         self.state = ModuleState(modules_in(function))
         parameters = list(self.state.named_tensors(parameters=True).values())
         self.device = parameters[0].device if parameters else torch.device("cpu")
@@ -40,9 +42,9 @@ class Eager:
     def to_tensor(self, data: Data) -> torch.Tensor:
         """A new tensor for the module, which may change it in place."""
         tensor: torch.Tensor = bridge.from_numpy(np.array(data), self.device)
-        if tensor.is_floating_point() and self.float_type not in (None, torch.float32, torch.float64):
-            return tensor.to(self.float_type)
-        if tensor.dtype in (torch.float16, torch.bfloat16) and self.float_type is not None:
+        # Beside float32 parameters, an input in float64 may be meant so, as a time stamp is.
+        is_meant = (tensor.dtype, self.float_type) == (torch.float64, torch.float32) and not self.casts_all
+        if tensor.is_floating_point() and self.float_type is not None and not is_meant:
             return tensor.to(self.float_type)
         return tensor
 

@@ -54,7 +54,7 @@ class Comparison:
 
     def trace(self, compared: ComparedGraph, task: str) -> Trace:
         """Compute and keep all tensors of one of the two graphs. `task` names this in the progress line."""
-        caches = [ActivationCache(self.budget, inputs) for inputs in compared.samples]
+        caches = [ActivationCache(self.budget, inputs, at) for at, inputs in enumerate(compared.samples)]
         for stage in compared.side.trace(compared.outputs, caches, self.budget.stage_bytes, keep_all=True):
             self.progress(task, int(100 * stage.share_done), 100)
         return caches

@@ -45,7 +45,9 @@ def add_culprits(
     judge: Judge,
 ) -> None:
     """Search for what causes the mismatch, and add all that is found to the result."""
-    with closing(MemoryBudget(options.memory_bytes)) as budget:
+    # A larger data set has more samples with a changed label, and is still to need no more memory.
+    samples_in_memory = 1 if verdict.measure.metric.is_pooled else None
+    with closing(MemoryBudget(options.memory_bytes, samples_in_memory)) as budget:
 
         def comparison_on(samples: Sequence[Sample]) -> Comparison:
             reference, candidate = pairing.reference, pairing.candidate

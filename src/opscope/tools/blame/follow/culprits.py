@@ -51,15 +51,10 @@ def add_followed_culprits(result: Blame, pairing: Pairing, verdict: Verdict, opt
         else:
             culprits = _ranked_culprits(result, search, describer, verdict, options)
         result.culprits = [culprit for culprit, _ in culprits]
-        if search.own_recording is None:
-            result._picture = PictureMaker(
-                partial(
-                    Picture,
-                    search.stepped.side.model,
-                    _overlays(culprits),
-                    [node for _, node in culprits[:1]],
-                )
-            )
+        focus = [node for _, node in culprits[:1]]
+        result._picture = PictureMaker(
+            partial(Picture, search.stepped.side.model, _overlays(culprits), focus)
+        )
 
 
 def _ranked_culprits(
@@ -154,7 +149,9 @@ class _Describer:
         else:
             other_labels = [self._search.pairs[value].option.value.name for value in evidence.cut.outputs]
         place = next((reason.place for reason in reasons if reason.place), None) or self._place(evidence)
-        if place is not None:
+        if place is not None and (
+            place.module or place.frames or evidence.own_part
+        ):  # TorchScript has neither
             module, source = place.module, [str(frame) for frame in place.frames]
         else:
             module, source = self._exported_place(nodes[0], is_from_module=part is not None)

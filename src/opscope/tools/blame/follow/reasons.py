@@ -151,9 +151,10 @@ def _weight_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[tuple[Pla
     numbers = [(number, step) for step in steps for number in step.numbers]
     if len(numbers) == len(scalars) == 1 and not np.isclose(numbers[0][0], scalars[0], rtol=1e-3):
         (number, step), holder = numbers[0], other.removesuffix("'s")
+        ours = "the module" if evidence.own_part is None else "the reference"
         yield (
             PlacedReason(
-                Reason("constant", f"{holder} has {scalars[0]:.6g} where the module has {number:.6g}"),
+                Reason("constant", f"{holder} has {scalars[0]:.6g} where {ours} has {number:.6g}"),
                 step.place,
             ),
             False,

@@ -27,8 +27,8 @@ class Deviations:
     def __init__(self, target: ComparedGraph, budget: MemoryBudget) -> None:
         """`target` is the graph that the offsets will be put into."""
         self._side = target.side
-        self._amounts = [ActivationCache(budget) for _ in target.samples]
-        self._replaced = [ActivationCache(budget) for _ in target.samples]
+        self._amounts = [ActivationCache(budget, sample=at) for at in range(len(target.samples))]
+        self._replaced = [ActivationCache(budget, sample=at) for at in range(len(target.samples))]
         self._errors_without_offset: list[dict[Value, float]] = [{} for _ in target.samples]
 
     def record(self, result: Value, sample: int, expected: Data, actual: Data) -> None:

@@ -42,13 +42,17 @@ class ModuleSubject:
         calls: Iterator[Call],
         partner: Side | None,
         files: Sequence[str],
+        is_second: bool,
     ) -> None:
-        """`partner` is an ONNX side, whose names the module's inputs and outputs then take."""
+        """`partner` is an ONNX side, whose names the module's inputs and outputs then take.
+
+        `is_second` says that the calls were made for another module.
+        """
         self._calls = calls
         self._first = next(calls)
         graph = partner.model.graph if partner else None
         inputs = _pair_inputs(self._first, graph.inputs) if graph else {}
-        eager = Eager(function)
+        eager = Eager(function, casts_all=is_second)
         arguments = {
             path: eager.to_tensor(bridge.to_numpy(leaf)) for path, leaf in self._first.arrays.items()
         }

@@ -133,7 +133,7 @@ def _add_modules(
         name = module.name
         if module is not main and name == main.name:
             name = f"{name} (candidate)"
-        subject = ModuleSubject(module.function, name, own_calls, onnx_side, module.files)
+        subject = ModuleSubject(module.function, name, own_calls, onnx_side, module.files, module is not main)
         sides[at] = subject.side
         subjects.pairs += _in_order(subject.pairs, at)
         if module is main and (has_inputs or (example is not None and not source.files)):
