@@ -10,6 +10,9 @@ from typing import Any, Literal, NamedTuple
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data
 
+WRITE = "write_through_view"
+"""The operator of a node that brings a tensor up to date after a view of it has been changed in place."""
+
 ReadKind = Literal["truth", "value", "size", "dropout"]
 """The last is no read, but leaves as little trace: a dropout outside training runs no operator."""
 

@@ -200,6 +200,9 @@ class Side(ABC):
 class OpaqueSide(Side):
     """A side whose graph has only inputs and outputs. What happens in between is known from a recording."""
 
+    mismatch: str | None = None
+    """Set by a run that shows a difference between the two sides which no compared output does."""
+
     @abstractmethod
     def record(self, outputs: Sequence[Value], inputs: KnownValues) -> Recording:
         """Run once, and keep every tensor that can be shown."""

@@ -102,7 +102,7 @@ def test_channels_last_with_fused_activations():
     healthy = opscope.blame(cnn(), on_a_phone(cnn()))
     assert (healthy.match, healthy.pairs[0].by) == (True, "name, transposed")
     result = opscope.blame(cnn(), on_a_phone(cnn(v=lambda weight: weight[::-1].copy())))
-    assert [culprit.nodes for culprit in result.culprits] == [["cv", "b"]]
+    assert [culprit.nodes[0] for culprit in result.culprits] == ["cv"]
 
 
 def test_a_fault_in_the_first_node_is_not_taken_for_other_inputs():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
-from conversions import dynamic_int8, float16, optimized
+from conversions import dynamic_int8, float16, optimized, qdq, qoperator
 from support import EXAMPLE, ROOT, l2_error, plain_run, scrambled
 
 import opscope
@@ -349,3 +349,83 @@ def test_bad_scripts(words, message, script, cli):
 def test_torch_is_imported_only_when_it_is_used():
     code = f"import sys, opscope; opscope.blame({str(EXAMPLE)!r}); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.eval()
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def test_a_list_that_is_longer_than_the_exports():
+    module = Calls(lambda x: [2 * x[row] for row in range(x.shape[0])])
+    model = traced(module, (X[:2],), input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    assert opscope.blame(module, model, inputs=X[:2]).match
+    result = opscope.blame(module, model, inputs=[X[:2], X])
+    assert (result.match, "a list of 3 tensors, and the export has 2" in result.notes[0]) == (False, True)
+
+
+def test_numbered_outputs_go_by_position():
+    model = traced(Calls(lambda x: (x.sin(), x.cos())))
+    assert not opscope.blame(Calls(lambda x: (x.cos(), x.sin())), model, inputs=X).match
+
+
+def test_a_candidate_that_returns_its_input():
+    assert opscope.blame(torch.sin, nn.Identity().eval(), inputs=X).culprits[0].reference_nodes == ["sin"]
+
+
+def test_a_default_that_the_exporter_makes_an_input():
+    class Tempered(nn.Module):
+        def forward(self, x, mask=None, temperature=2.0):
+            return x / temperature
+
+    module = Tempered().eval()
+    assert opscope.blame(module, traced(module), inputs=X).match
+    assert opscope.blame(module, traced(module)).match
+
+
+def test_state_in_containers_generators_and_data():
+    class Deep(nn.Linear):
+        def forward(self, x):
+            self.bias.data = self.bias.data + 1
+            self.log["calls"].append(torch.rand(1, generator=self.generator))
+            return super().forward(x)
+
+    module = Deep(8, 8)
+    module.log, module.generator = {"calls": []}, torch.Generator()
+    bias, state = module.bias.clone(), module.generator.get_state()
+    opscope.blame(module, traced(nn.Linear(8, 8)), inputs=X)
+    assert (module.bias.equal(bias), module.generator.get_state().equal(state), module.log) == (
+        True,
+        True,
+        {"calls": []},
+    )
+    with pytest.raises(opscope.OpscopeError, match="lazy"):
+        opscope.blame(nn.LazyLinear(8), traced(nn.Linear(8, 8)), inputs=X)
+
+
+def test_a_gain_of_one_before_the_fault_is_not_blamed():
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        nn.Linear(8, 8), Calls(lambda x: x * torch.ones(8)), nn.Linear(8, 8), nn.Tanh()
+    ).eval()
+    model = traced(module)
+    module[2].weight.data *= -1
+    assert opscope.blame(module, model, inputs=X).culprits[0].module == "2"
+
+
+@pytest.mark.parametrize("quantize", [qdq, qoperator])
+def test_a_statically_quantized_export(quantize):
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        *(part for _ in range(5) for part in (nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.ReLU()))
+    ).eval()
+    x = torch.randn(2, 8, 12, 12)
+    model = quantize(traced(module, (x,), input_names=["x"]), [{"x": x.numpy()}])
+    assert opscope.blame(module, model, inputs=x, tolerance=0.1).match
+    module[4].weight.data = module[4].weight.data.roll(1, 0)
+    assert opscope.blame(module, model, inputs=x, tolerance=0.1).culprits[0].module == "4"

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from opscope.runtime.torch import bridge
 from opscope.runtime.torch.structures import Path, is_array, leaves, with_leaves
+
+_CACHE = "past_key_values"
 
 
 class Call:
@@ -26,6 +31,15 @@ class Call:
     def arrays(self) -> dict[Path, Any]:
         """The leaves that are tensors or arrays."""
         return {path: leaf for path, leaf in self.leaves.items() if is_array(leaf)}
+
+    def with_default_numbers(self, function: Callable[..., Any]) -> Call:
+        """The same call, with the defaults that are numbers spelt out."""
+        defaults = {parameter.name: parameter.default for parameter in _parameters(function)}
+        numbers = {name: default for name, default in defaults.items() if isinstance(default, int | float)}
+        args, kwargs = self.with_arguments({})
+        return Call(
+            function, args, {name: numbers[name] for name in numbers if name not in self._positional} | kwargs
+        )
 
     def with_arguments(self, replacements: Mapping[Path, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments, with other leaves."""
@@ -45,7 +59,7 @@ def parameter_names(function: Callable[..., Any]) -> list[str]:
 def takes_keywords(function: Callable[..., Any], names: Iterable[object]) -> bool:
     """Whether a function can be called with just these keywords."""
     given = list(names)
-    if not given or not all(isinstance(name, str) for name in given):
+    if not given or not all(isinstance(name, str) and name.isidentifier() for name in given):
         return False
     try:
         inspect.Signature(_parameters(function)).bind(**dict.fromkeys(map(str, given)))
@@ -77,12 +91,13 @@ def as_calls(function: Callable[..., Any], inputs: Any, input_names: Sequence[st
 def as_call(function: Callable[..., Any], sample: Any, input_names: Sequence[str]) -> Call:
     """The call that one sample stands for."""
     if isinstance(sample, Mapping):
+        sample = _with_cache_gathered(function, sample)
         if takes_keywords(function, sample):
             return Call(function, (), sample)
         if len(parameter_names(function)) == 1 and len(sample) > 1:  # the module takes a dict
             return Call(function, [dict(sample)], {})
         if sample.keys() <= set(input_names):  # the export's names, which are in the order of the arguments
-            return Call(function, [sample[name] for name in input_names if name in sample], {})
+            return _call_in_order(function, [sample[name] for name in input_names if name in sample])
         if len(parameter_names(function)) == 1:
             return Call(function, [sample], {})
         return Call(function, (), sample)
@@ -96,6 +111,36 @@ def as_call(function: Callable[..., Any], sample: Any, input_names: Sequence[str
         if sample[-1].keys() <= set(later_names):
             return Call(function, sample[:-1], sample[-1])
     return Call(function, sample, {})
+
+
+def _call_in_order(function: Callable[..., Any], inputs: Sequence[Any]) -> Call:
+    """A call with an export's inputs. Single numbers at their end go to parameters with such defaults."""
+    numbers = [
+        parameter.name for parameter in _parameters(function) if isinstance(parameter.default, int | float)
+    ]
+    count = len(inputs) - len(numbers)
+    if numbers and count > 0 and all(np.ndim(data) == 0 for data in inputs[count:]):
+        return Call(
+            function, inputs[:count], {name: data.item() for name, data in zip(numbers, inputs[count:])}
+        )
+    return Call(function, inputs, {})
+
+
+def _with_cache_gathered(function: Callable[..., Any], sample: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Turn an export's `past_key_values.0.key` and so on into the cache that a Hugging Face model takes."""
+    layers: list[list[str]] = []
+    while all(f"{_CACHE}.{len(layers)}.{part}" in sample for part in ("key", "value")):
+        layers.append([f"{_CACHE}.{len(layers)}.{part}" for part in ("key", "value")])
+    if not layers or _CACHE not in parameter_names(function):
+        return sample
+    cache: Any = [tuple(bridge.from_numpy(sample[name], "cpu") for name in layer) for layer in layers]
+    if hasattr(function, "config") and "transformers" in sys.modules:
+        pairs, cache = cache, sys.modules["transformers"].DynamicCache()
+        for number, pair in enumerate(pairs):
+            cache.update(*pair, number)
+    return {name: data for name, data in sample.items() if not any(name in layer for layer in layers)} | {
+        _CACHE: cache
+    }
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

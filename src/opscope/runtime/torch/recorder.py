@@ -18,15 +18,12 @@ from opscope.graph.categories import Category
 from opscope.graph.dtypes import BITS
 from opscope.graph.linking import link
 from opscope.graph.model import Dialect, Graph, Model, Node, Value
-from opscope.runtime.recording import Place, PythonRead, ReadKind, Recording, Step
+from opscope.runtime.recording import WRITE, Place, PythonRead, ReadKind, Recording, Step
 from opscope.runtime.torch import bridge
 from opscope.runtime.torch.places import PlaceFinder
 from opscope.runtime.torch.replay import Replay, ReplaySide
 from opscope.runtime.torch.state import ModuleState, storage_of, written_tensors
 from opscope.runtime.torch.user_code import is_users_file
-
-WRITE = "write_through_view"
-"""The operator of a node that brings a tensor up to date after a view of it has been changed in place."""
 
 _READS: dict[str, ReadKind] = {
     **dict.fromkeys(("__bool__", "is_nonzero", "equal", "allclose"), "truth"),
@@ -90,7 +87,7 @@ class _Recorder(TorchDispatchMode):
         self.graph = Graph("forward", Dialect(), None)
         self.is_busy = False
         """Whether it is opscope that calls torch just now."""
-        named = state.named_tensors(parameters=False) | state.named_tensors(parameters=True)
+        named = self._named = state.named_tensors(parameters=False) | state.named_tensors(parameters=True)
         self._weight_names = {storage_of(tensor): name for name, tensor in named.items()}
         self._derived_weights: list[torch.Tensor] = []
         self._seen: dict[_Layout, _Seen] = {}
@@ -114,6 +111,8 @@ class _Recorder(TorchDispatchMode):
             if value is None:  # it depends on no input
                 replay = partial(_same_again, [tensor.detach().clone()])
                 (value,) = self._add_node("constant", "other", [], [tensor], replay, None)
+            elif value.producer is None:  # an input, which needs a node if it is to be blamed
+                (value,) = self._add_node("alias", "layout", [value], [tensor], list, None)
             self.graph.outputs.append(value)
         recording.outputs = list(self.graph.outputs)
         recording.tensors = {value: bridge.view_as_numpy(tensor) for value, tensor in self._tensors.items()}
@@ -167,7 +166,7 @@ class _Recorder(TorchDispatchMode):
         )
         if is_random:
             replay = partial(_same_again, [tensor.clone() for tensor in results if _is_plain(tensor)])
-        weights = {name: partial(bridge.to_numpy, tensor) for name, tensor in zip(names, constants) if name}
+        weights = {name: partial(bridge.to_numpy, self._named[name]) for name in names if name}
         is_arithmetic = op.rstrip("_") in _ARITHMETIC
         numbers = [item for item in flat if type(item) is float or (type(item) is int and is_arithmetic)]
         step = Step(self.places.here(), weights, tuple(numbers))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from opscope.base.errors import OpscopeError
 from opscope.graph.model import Model, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import NodeError
@@ -19,7 +20,7 @@ from opscope.runtime.torch import bridge
 from opscope.runtime.torch.calls import Call
 from opscope.runtime.torch.recorder import record
 from opscope.runtime.torch.state import ModuleState, modules_in
-from opscope.runtime.torch.structures import Path, is_array, leaves
+from opscope.runtime.torch.structures import ListIndex, Path, is_array, leaves
 from opscope.runtime.torch.user_code import describe_exception
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
@@ -33,6 +34,11 @@ class Eager:
         self.function = function
         self.casts_all = casts_all
         self.state = ModuleState(modules_in(function))
+        own = [tensor for part in self.state.modules.values() for tensor in part.parameters(recurse=False)]
+        if any(map(torch.nn.parameter.is_lazy, own)):
+            raise OpscopeError(
+                "the module has lazy parameters, which a first call would change. Call it once first"
+            )
         parameters = list(self.state.named_tensors(parameters=True).values())
         self.device = parameters[0].device if parameters else torch.device("cpu")
         float_types = {tensor.dtype for tensor in parameters if tensor.is_floating_point()}
@@ -150,7 +156,24 @@ class ModuleSide(OpaqueSide):
         return arguments
 
     def _pick(self, outputs: Sequence[Value], results: Mapping[Path, Any]) -> list[Any]:
+        self._check_lists(results)
         for value in outputs:
             if self._binding.outputs[value.name] not in results:
                 raise NodeError(f"the module returns no '{value.name}' for these inputs")
         return [results[self._binding.outputs[value.name]] for value in outputs]
+
+    def _check_lists(self, results: Mapping[Path, Any]) -> None:
+        """Note a list of which the export has only the first items."""
+        if self._partner is None:
+            return
+        names = (value.name for value in self._partner.model.graph.outputs)
+        exported = {self._binding.outputs[name] for name in names if name in self._binding.outputs}
+        for path in results.keys() - exported:
+            if path and isinstance(path[-1], ListIndex) and (*path[:-1], "0") in exported:
+                ours, theirs = (
+                    sum(other[:-1] == path[:-1] for other in paths) for paths in (results, exported)
+                )
+                self.mismatch = (
+                    f"The module returns a list of {ours} tensors, and the export has {theirs} of them. "
+                    "A loop is frozen at the export to the turns that it took then."
+                )

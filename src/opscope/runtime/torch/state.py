@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import random
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +14,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, deque, set, torch.Generator)
 
 
 def modules_in(function: Any) -> dict[str, torch.nn.Module]:
@@ -97,7 +101,10 @@ class ModuleState:
     @contextmanager
     def preserved(self) -> Iterator[None]:
         """Run without gradients, and afterwards undo all changes, also after an error."""
-        attributes = {path: _attributes_of(module) for path, module in self.modules.items()}
+        attributes = {path: _Snapshot(vars(module)) for path, module in self.modules.items()}
+        storages = {
+            name: (tensor, tensor.data) for name, tensor in self.named_tensors(parameters=True).items()
+        }
         tensors = self.named_tensors(parameters=False) | (self._written_parameters or {})
         copies = {name: (tensor, tensor.detach().clone()) for name, tensor in tensors.items()}
         python_state, numpy_state = random.getstate(), np.random.get_state()
@@ -112,6 +119,10 @@ class ModuleState:
             torch.backends.mha.set_fastpath_enabled(had_fast_path)
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+            for name, (parameter, data) in storages.items():
+                if storage_of(parameter) != storage_of(data):  # `.data` was assigned to
+                    parameter.data = data
+                    self.changed[name] = None
             self._restore(attributes, copies)
 
     @contextmanager
@@ -127,7 +138,7 @@ class ModuleState:
 
     def _restore(
         self,
-        attributes: dict[str, dict[str, tuple[Any, Any]]],
+        attributes: dict[str, _Snapshot],
         copies: dict[str, tuple[torch.Tensor, torch.Tensor]],
     ) -> None:
         with torch.no_grad():
@@ -139,22 +150,36 @@ class ModuleState:
                 else:
                     continue
                 self.changed[name] = None
-        for path, module in self.modules.items():
-            present = vars(module)
-            for name in present.keys() - attributes[path].keys():
-                del present[name]
-            for name, (item, content) in attributes[path].items():
-                if _differs(item, present.get(name, item)):
-                    self.changed[f"{path}.{name}".lstrip(".")] = None
-                present[name] = item
-                if isinstance(item, list):
-                    item[:] = content
-                elif isinstance(item, dict) and (item or content):
-                    for key in content if name == "_buffers" else ():
-                        if _differs(content[key], item.get(key)):
-                            self.changed[f"{path}.{key}".lstrip(".")] = None
-                    item.clear()
-                    item.update(content)
+        for path, snapshot in attributes.items():
+            for name in snapshot.restore():
+                self.changed[f"{path}.{name}".lstrip(".")] = None
+
+
+class _Snapshot:
+    """What a container holds, and so on for those inside it. Tensors are not copied."""
+
+    def __init__(self, container: Any, depth: int = 4) -> None:
+        self._container = container
+        self._content: Any = (
+            container.get_state() if isinstance(container, torch.Generator) else copy.copy(container)
+        )
+        items = container.values() if isinstance(container, dict) else container
+        self._inner: list[_Snapshot] = []
+        if depth and not isinstance(container, torch.Generator):
+            self._inner = [_Snapshot(item, depth - 1) for item in items if type(item) in _CONTAINERS]
+
+    def restore(self) -> list[str]:
+        """Put it all back. Returns the keys at which a number or a tensor had been replaced."""
+        container, content = self._container, self._content
+        changed = [key for inner in self._inner for key in inner.restore()]
+        if isinstance(container, torch.Generator):
+            container.set_state(content)
+        elif container or content:
+            if isinstance(container, dict):
+                changed += [str(key) for key, item in content.items() if _differs(item, container.get(key))]
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(content)
+        return changed
 
 
 class _CopyBeforeWrite(TorchDispatchMode):
@@ -173,14 +198,6 @@ class _CopyBeforeWrite(TorchDispatchMode):
             if parameter is not None and name not in self._copies:
                 self._copies[name] = parameter, parameter.detach().clone()
         return func(*args, **(kwargs or {}))
-
-
-def _attributes_of(module: torch.nn.Module) -> dict[str, tuple[Any, Any]]:
-    """Each attribute with, for a list or dict, a shallow copy of what it holds."""
-    return {
-        name: (item, item.copy() if isinstance(item, list | dict) else None)
-        for name, item in vars(module).items()
-    }
 
 
 def _are_equal(tensor: torch.Tensor, other: torch.Tensor) -> bool:

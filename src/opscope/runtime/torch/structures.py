@@ -15,6 +15,10 @@ Path = tuple[str, ...]
 _MAX_DEPTH = 12
 
 
+class ListIndex(str):
+    """In a path, an index into a list. Unlike a tuple's length, a list's often depends on the inputs."""
+
+
 def leaves(item: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Every tensor, array and plain value in tuples, dicts, dataclasses, caches and the like, in order."""
     children = _children(item) if len(path) < _MAX_DEPTH else None
@@ -23,7 +27,7 @@ def leaves(item: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         return
     is_object = not isinstance(item, Mapping | list | tuple)
     for key, child in children.items():
-        for leaf in leaves(child, (*path, str(key))):
+        for leaf in leaves(child, (*path, ListIndex(key) if isinstance(item, list) else str(key))):
             if not is_object or is_array(leaf[1]):  # an object's other attributes are its own business
                 yield leaf
 

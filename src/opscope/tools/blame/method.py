@@ -10,6 +10,7 @@ Only `FormatSupport` knows the models' format, and only a `Side` how they are ru
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from opscope.base.progress import Warn
@@ -101,6 +102,10 @@ def _verdict_result(pairing: Pairing, verdict: Verdict, options: BlameOptions) -
         as_written=verdict.is_as_written,
         coverage=verdict.coverage,
     )
+    for side in (reference, candidate):
+        if isinstance(side, OpaqueSide) and side.mismatch:
+            result.match, result.error = False, math.inf
+            result.notes.insert(0, side.mismatch)
     result._picture = PictureMaker(partial(Picture, pairing.described.side.model, [], []))
     return result
 

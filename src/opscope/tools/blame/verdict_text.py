@@ -89,6 +89,8 @@ def _how_it_fails(result: Blame, allowed: str) -> str:
     if result.as_written:
         return f"as written, beyond {allowed}"
     failing = [total for total in result.totals if not total.match]
+    if not failing:
+        return "in outputs that only one of the two has"
     if all(total.metric != result.metric for total in failing):
         return "in outputs that the metric does not judge"
     if all(total.error == float("inf") and not total.l2 for total in failing):

@@ -21,6 +21,7 @@ from opscope.runtime.data import Data
 from opscope.runtime.errors import NodeError
 from opscope.runtime.metrics import is_float_array
 from opscope.tools.blame.comparison import ComparedGraph
+from opscope.tools.blame.follow.codes import as_held, as_real
 from opscope.tools.blame.follow.index import Option, RecordingIndex
 from opscope.tools.blame.follow.resync import Resync
 
@@ -98,7 +99,7 @@ class Follower:
                 patience *= 4
         for value, option in self._output_options.items():
             if value in self.known and value not in self.pairs:
-                self.pairs[value] = Pair(option, self._index.error(option, self.known[value]))
+                self.pairs[value] = Pair(option, self._index.error(option, self.real(value)))
 
     @property
     def threshold(self) -> float:
@@ -125,7 +126,8 @@ class Follower:
         unpaired, threshold = 0, self.threshold
         for stage in self._side.trace(wanted, [self.known], self._budget.stage_bytes, keep_all=True):
             self._progress("Following the recorded tensors", len(self.known), len(self._stepped.graph.nodes))
-            for value, data in stage.values.items():
+            for value, held in stage.values.items():
+                data = as_real(self._side, value, held)
                 pair = self._propose(value, data)
                 if is_float_array(data) and data.size > 1:
                     self._rounding = max(
@@ -171,10 +173,14 @@ class Follower:
             self.known[value] = self.recorded_for(value)
             self._changed.add(value)
 
+    def real(self, value: Value) -> Data:
+        """A computed tensor as real numbers."""
+        return as_real(self._side, value, self.known[value])
+
     def recorded_for(self, value: Value) -> Data:
         """The counterpart of a paired tensor, as the stepped side would hold it."""
         like = self.known[value]
-        return self._side.cast_input(value, self._index.read(self.pairs[value].option, like), dtype_of(like))
+        return as_held(self._side, value, self._index.read(self.pairs[value].option, like), like)
 
     def _lost_tensors(self) -> list[Value]:
         """The computed tensors between the paired ones and the outputs, in order."""
@@ -233,7 +239,7 @@ class Follower:
         )
         if found:
             value, option = found
-            self._pair(value, Pair(option, max(self._index.error(option, self.known[value]), 2 * EXACT)))
+            self._pair(value, Pair(option, max(self._index.error(option, self.real(value)), 2 * EXACT)))
         else:
             self._accept(near[:1])
         return bool(found or near)

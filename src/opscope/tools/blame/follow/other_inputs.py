@@ -24,7 +24,7 @@ def other_inputs_note(search: FollowingSearch) -> str | None:
     input_names = {value.name for value in search.stepped.samples[0]}
     if all(value.name in input_names for value in inner):
         note = "Only the outputs are saved, so no node can be named: save inner tensors too."
-        if all(suspect.local_error > 0.5 for suspect in search.suspects):
+        if all(search.pairs[value].error > 0.5 for value in outputs if value in search.pairs):
             note += f" They are so far off that they may have been made from other inputs. {_ADVICE}"
         return note
     if outputs.issuperset(search.pairs):

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from opscope.graph.model import Node, Value
 from opscope.runtime.recording import Place, PythonRead, Recording
 from opscope.tools.blame.follow.decisions import Decision, decisions_on
@@ -62,11 +64,25 @@ def part_before(
     """
     own = set(results).difference(inputs)
     nodes = nodes_back_to(lambda value: value in paired and value not in own, results)
+    changing = [node for node in nodes if not _changes_nothing(recording, node)]
+    if any(node.category != "layout" for node in changing):
+        nodes = changing
     inside = set(nodes)
     operands = [value for node in nodes for value in node.reads() if value.producer not in inside] or results
     readers = _needed_nodes(recording).intersection(node for value in results for node in value.consumers)
     following = min(readers, key=lambda node: node.position, default=None)
     return ProgramPart(recording, nodes, max(value.position for value in operands), following)
+
+
+def _changes_nothing(recording: Recording, node: Node) -> bool:
+    """Whether a computing operator's result equals its operand, as where a gain is still 1."""
+    results = [recording.tensors[value] for value in node.writes()]
+    operands = (recording.tensors[value] for value in node.reads())
+    return (
+        node.category == "math"
+        and len(results) == 1
+        and any(np.array_equal(results[0], data) for data in operands)
+    )
 
 
 def part_after(recording: Recording, inputs: Sequence[Value], paired: Collection[Value]) -> ProgramPart:

@@ -13,6 +13,7 @@ from opscope.graph.model import Node
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import Array, is_float_array, overflowing_magnitude
+from opscope.runtime.recording import WRITE
 from opscope.runtime.side import Side
 from opscope.tools.blame.follow.index import error_between
 from opscope.tools.blame.follow.program import PlacedReason, ProgramPart, frozen_reasons, skipped_dropout
@@ -146,7 +147,8 @@ def _weight_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[tuple[Pla
             error = min(_weight_error(weight, data) for data in alike)
             if error > (0.01 if evidence.narrow_type else 1e-5):
                 message = f"{name} differs from {other} by {error:.2g}"
-                yield PlacedReason(Reason("weight", message), step.place), bool(namesakes)
+                place = step.place._replace(module=name.rpartition(".")[0])
+                yield PlacedReason(Reason("weight", message), place), bool(namesakes)
     scalars = [float(data.item()) for data in stored.values() if data.size == 1]
     numbers = [(number, step) for step in steps for number in step.numbers]
     if len(numbers) == len(scalars) == 1 and not np.isclose(numbers[0][0], scalars[0], rtol=1e-3):
@@ -190,8 +192,8 @@ def _weight_error(weight: Array, other: Array) -> float:
 def _operator_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[PlacedReason]:
     other = "the export" if evidence.own_part is None else "the candidate"
     theirs = _list_ops(evidence.main_nodes)
-    writes = [node for node in part.nodes if node.op.endswith("_") or node.op == "write_through_view"]
-    if writes and evidence.own_part is None:
+    writes = [node for node in part.nodes if node.op.endswith("_")]
+    if writes and evidence.own_part is None and any(node.op == WRITE for node in part.nodes):
         message = f"{writes[0].op} changes a tensor in place, and the export does not do the same"
         yield PlacedReason(Reason("in_place", message), part.place_of(writes[0]))
     elif (

@@ -11,12 +11,12 @@ import numpy as np
 
 from opscope.analysis.cuts import ValuesWhere, cut_between
 from opscope.analysis.roles import Role, weight_behind
-from opscope.graph.dtypes import dtype_of
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import Array, is_float_array
 from opscope.tools.blame.comparison import ComparedGraph
+from opscope.tools.blame.follow.codes import as_held, as_real
 from opscope.tools.blame.follow.index import Option, RecordingIndex, error_between
 
 _MAX_TENSORS = 60
@@ -116,7 +116,7 @@ class Resync:
             dependent.update(node.writes())
             if not telling.isdisjoint(node.reads()) or self._has_own_operand(node, others):
                 telling.update(node.writes())
-                remaining -= is_float_array(self._known.get(node.writes()[0]))
+                remaining -= self._side.roles.get(node) is Role.COMPUTE
         return window, telling | dependent.intersection(outputs) - {value}
 
     def _has_own_operand(self, node: Node, operands: Sequence[Value]) -> bool:
@@ -131,7 +131,7 @@ class Resync:
 
     def _options(self, value: Value, counterparts: Mapping[Value, Option], taken: set[Value]) -> list[Option]:
         """The recorded tensors to try for a lost one, the likeliest first."""
-        index, data = self._index, self._known[value]
+        index, data = self._index, as_real(self._side, value, self._known[value])
         free = [option for option in index.options(data) if option.value not in taken]
         named = [option for option in free if option.value.name == value.name]
         nearest = [option for _, option in index.nearest(data, 2) if option.value not in taken]
@@ -193,7 +193,7 @@ class Resync:
             return
         for option in options:
             self._tests += 1
-            recorded = self._side.cast_input(value, self._index.read(option, like), dtype_of(like))
+            recorded = as_held(self._side, value, self._index.read(option, like), like)
             if error_between(recorded, like) < 1e-7:
                 continue
             try:
@@ -202,7 +202,9 @@ class Resync:
                 continue
             distances = []
             for result, data in computed.items():
-                distance = self._distance(result, data, option, taken, output_options)
+                distance = self._distance(
+                    result, as_real(self._side, result, data), option, taken, output_options
+                )
                 if _IMPROVEMENT * distance < errors.get(result, 1):
                     distances.append(distance)
             if distances:

@@ -22,6 +22,7 @@ from opscope.runtime.errors import FAILURES
 from opscope.runtime.recording import Recording
 from opscope.runtime.side import OpaqueSide
 from opscope.tools.blame.comparison import ComparedGraph, Comparison
+from opscope.tools.blame.follow.codes import as_held, as_real
 from opscope.tools.blame.follow.follower import EXACT, Follower, Pair
 from opscope.tools.blame.follow.index import Option, RecordingIndex, error_between
 from opscope.tools.blame.measures.measure import Measure
@@ -92,12 +93,15 @@ class FollowingSearch:
 
     def measure_segments(self) -> None:
         """Run each segment whose result differs from the recorded one, and make a suspect of it."""
-        differing = [value for value, pair in self.pairs.items() if self._may_differ(value, pair)]
+        differing = [
+            value for value, pair in self.pairs.items() if value.producer and self._may_differ(value, pair)
+        ]
         differing.sort(key=lambda value: value.position)
         by_node: dict[Node, list[tuple[float, Value]]] = {}
         for start in range(0, len(differing), _BATCH):
             self._progress("Running each segment", start, len(differing))
-            for value, data in self._run(differing[start : start + _BATCH]):
+            for value, held in self._run(differing[start : start + _BATCH]):
+                data = as_real(self.stepped.side, value, held)
                 error = error_between(self.recorded(value), data)
                 if error > EXACT and value.producer:
                     self.results[value] = data
@@ -157,7 +161,10 @@ class FollowingSearch:
                 deviations.record(value, 0, recorded, computed)
             else:
                 targets[value] = value
-                deviations.record(value, 0, computed, recorded)
+                side, like = self.stepped.side, self.follower.known[value]
+                deviations.record(
+                    value, 0, *(as_held(side, value, data, like) for data in (computed, recorded))
+                )
         return EffectMeter(comparison, target, trace, deviations, targets)
 
 

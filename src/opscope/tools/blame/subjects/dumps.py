@@ -62,7 +62,7 @@ class DumpSubject:
             names = quote_names([value.name for value in graph.outputs], 3)
             raise OpscopeError(
                 f"{name} holds nothing with the name or the shape of the output {names}. "
-                "Was it made from other inputs, or by another model?"
+                "The verdict needs it. Or was it made from other inputs, or by another model?"
             )
         if absent := [
             entry.item for entry in found.values() if not all(entry.item in tensors for tensors in saved)
@@ -72,6 +72,8 @@ class DumpSubject:
         for value in graph.outputs:
             if value.name in found:
                 key, by = found[value.name]
+                if (saved[0][key].dtype.kind in "OSU") != (np.asarray(results[value]).dtype.kind in "OSU"):
+                    raise OpscopeError(f"'{key}' in {name} is of another type than the output '{value.name}'")
                 axes = _best_layout(saved[0][key], results[value], self._is_channels_last)
                 form = partial(_to_models_form, axes=axes, first=saved[0][key], like=results[value])
                 outputs[value.name] = SavedOutput(key, form)

@@ -52,6 +52,10 @@ class ModuleSubject:
         self._first = next(calls)
         graph = partner.model.graph if partner else None
         inputs = _pair_inputs(self._first, graph.inputs) if graph else {}
+        if graph and len(inputs) < len(graph.inputs):  # the TorchScript exporter makes inputs of defaults
+            self._calls = (call.with_default_numbers(function) for call in calls)
+            self._first = self._first.with_default_numbers(function)
+            inputs = _pair_inputs(self._first, graph.inputs)
         eager = Eager(function, casts_all=is_second)
         arguments = {
             path: eager.to_tensor(bridge.to_numpy(leaf)) for path, leaf in self._first.arrays.items()

@@ -23,7 +23,10 @@ def plain_name(name: str) -> str:
 
 
 def pair_by_name(names: Sequence[str], items: Mapping[_Item, Sequence[str]]) -> dict[str, Found[_Item]]:
-    """For each name, the only item that goes by it. Each item has its spellings, the most exact first."""
+    """For each name, the only item that goes by it. Each item has its spellings, the most exact first.
+
+    A name that is only a number says nothing: the TorchScript exporter numbers all that it has no name for.
+    """
     pairs: dict[str, Found[_Item]] = {}
     spell: Callable[[str], str]
     for spell in (str, plain_name):
@@ -34,6 +37,10 @@ def pair_by_name(names: Sequence[str], items: Mapping[_Item, Sequence[str]]) -> 
                 if item not in taken and rank < len(spellings):
                     by_spelling.setdefault(spell(spellings[rank]), []).append(item)
             for name in names:
-                if name not in pairs and len(matches := by_spelling.pop(spell(name), [])) == 1:
+                if (
+                    name not in pairs
+                    and not name.isdigit()
+                    and len(matches := by_spelling.pop(spell(name), [])) == 1
+                ):
                     pairs[name] = Found(matches[0], "name")
     return pairs
