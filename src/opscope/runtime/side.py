@@ -55,6 +55,15 @@ class Quantization(NamedTuple):
     scale: float
     zero_point: float
 
+    def decode(self, codes: Data) -> Data:
+        """The real numbers that the codes stand for."""
+        return (codes.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
+
+    def encode(self, numbers: Data, dtype: str) -> Data:
+        """The nearest codes that an integer type has, still as floats."""
+        limits = np.iinfo(dtype)
+        return (np.rint(numbers / np.float32(self.scale)) + self.zero_point).clip(limits.min, limits.max)
+
 
 class Side(ABC):
     """A model that can be run whole, traced, and stepped through in parts.

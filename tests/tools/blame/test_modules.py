@@ -199,7 +199,7 @@ class Restless(nn.Module):
 CALLS = []
 
 
-@pytest.mark.parametrize("fails_after", [99, 0, 1, 3])
+@pytest.mark.parametrize("fails_after", [99, 0, 1, 2])
 def test_the_module_is_left_as_it_was(fails_after):
     module, model, x = Restless(), traced(nn.Linear(8, 8)), X.clone()
     module.fails_after = fails_after

@@ -131,7 +131,8 @@ def _with_cache_gathered(function: Callable[..., Any], sample: Mapping[str, Any]
     layers: list[list[str]] = []
     while all(f"{_CACHE}.{len(layers)}.{part}" in sample for part in ("key", "value")):
         layers.append([f"{_CACHE}.{len(layers)}.{part}" for part in ("key", "value")])
-    if not layers or _CACHE not in parameter_names(function):
+    parameter = next((name for name in (_CACHE, "cache") if name in parameter_names(function)), None)
+    if not layers or parameter is None:
         return sample
     cache: Any = [tuple(bridge.from_numpy(sample[name], "cpu") for name in layer) for layer in layers]
     if hasattr(function, "config") and "transformers" in sys.modules:
@@ -139,7 +140,7 @@ def _with_cache_gathered(function: Callable[..., Any], sample: Mapping[str, Any]
         for number, pair in enumerate(pairs):
             cache.update(*pair, number)
     return {name: data for name, data in sample.items() if not any(name in layer for layer in layers)} | {
-        _CACHE: cache
+        parameter: cache
     }
 
 

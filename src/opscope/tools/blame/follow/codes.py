@@ -14,16 +14,13 @@ def as_real(side: Side, value: Value, data: Data) -> Data:
     """A tensor as real numbers, if it holds codes."""
     if (quantization := _quantization(side, value, data)) is None:
         return data
-    return (data.astype(np.float32) - np.float32(quantization.zero_point)) * np.float32(quantization.scale)
+    return quantization.decode(data)
 
 
 def as_held(side: Side, value: Value, recorded: Data, like: Data) -> Data:
     """A recorded tensor as the side would hold it in place of `like`."""
     if (quantization := _quantization(side, value, like)) is not None:
-        limits = np.iinfo(like.dtype)
-        recorded = (np.rint(recorded / quantization.scale) + quantization.zero_point).clip(
-            limits.min, limits.max
-        )
+        recorded = quantization.encode(recorded, dtype_of(like))
     return side.cast_input(value, recorded, dtype_of(like))
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from opscope.analysis.cuts import Cut
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
-from opscope.analysis.roles import Role
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.model import Node, Overlay, Value
 from opscope.render.result import Picture, PictureMaker
@@ -100,7 +99,7 @@ class _Describer:
         narrow = self._side.narrow_type(result, dtype_of(computed))
         if search.steps_reference:
             narrow = dtype_of(recorded) if dtype_of(recorded) in ("bfloat16", "float16") else None
-        nodes = self._main_nodes(cut)
+        nodes = self._search.main_nodes(cut)
         evidence = Evidence(
             self._side,
             cut,
@@ -128,7 +127,7 @@ class _Describer:
             value for value in self._counterparts(cut) if is_float_array(search.recording.tensors[value])
         ]
         part = part_after(search.recording, inputs, self._paired) if search.recording.steps else None
-        nodes = [failing, *(node for node in self._main_nodes(cut) if node is not failing)]
+        nodes = [failing, *(node for node in self._search.main_nodes(cut) if node is not failing)]
         evidence = Evidence(
             self._side, cut, nodes, part, self._own_part(cut), None, None, None, search.steps_reference
         )
@@ -211,27 +210,6 @@ class _Describer:
             else ProgramPart(own, cut.nodes, max((value.position for value in cut.inputs), default=-1), None)
         )
 
-    def _main_nodes(self, cut: Cut) -> list[Node]:
-        """A segment's nodes without constants and shape arithmetic. The one that matters most is first."""
-        side, known = self._side, self._search.follower.known
-        last_nodes = {value.producer for value in cut.outputs}
-        nodes = [
-            node
-            for node in cut.nodes
-            if node in last_nodes
-            or (
-                side.varies(node)
-                and (side.roles.get(node) is not Role.SHAPE or is_float_array(known.get(node.writes()[0])))
-            )
-        ] or cut.nodes
-
-        def importance(node: Node) -> tuple[bool, bool, bool]:
-            computes = node.graph.dialect.float_form(node).conversion == "none" and node.category != "layout"
-            return node.op == "Dropout", computes and node.category == "layer", computes
-
-        main = max(reversed(nodes), key=importance)
-        return [main, *(node for node in nodes if node is not main)]
-
 
 def _count_alignment(search: FollowingSearch) -> AlignmentCounts:
     side, known = search.stepped.side, search.follower.known
@@ -241,8 +219,7 @@ def _count_alignment(search: FollowingSearch) -> AlignmentCounts:
         if value.producer and side.varies(value.producer) and isinstance(known[value], np.ndarray)
     ]
     by_name = sum(pair.option.value.name == value.name for value, pair in search.pairs.items())
-    describer = _Describer(search)
-    sizes = [len(describer._main_nodes(search.cut(suspect.results))) for suspect in search.suspects]
+    sizes = [len(search.main_nodes(search.cut(suspect.results))) for suspect in search.suspects]
     return AlignmentCounts(
         tensors=len(computed),
         aligned=len(search.pairs),

@@ -141,12 +141,15 @@ class Follower:
     def _propose(self, value: Value, data: Data) -> Pair | None:
         """Note the recorded tensor that is nearest to a computed one, if any is near."""
         nearest = self._index.nearest(data)
-        options = [
-            option for distance, option in nearest if distance <= min(1.3 * NEAR, 1.5 * nearest[0][0] + EXACT)
-        ]
+        limit = min(1.3 * NEAR, 1.5 * nearest[0][0] + EXACT) if nearest else 0
+        distances = {option: distance for distance, option in nearest if distance <= limit}
         if value in self._output_options and isinstance(data, np.ndarray):
-            options = [self._output_options[value]]
-        pairs = [Pair(option, self._index.error(option, data)) for option in options]
+            distances = {self._output_options[value]: 0}
+        # The fingerprint's distance counts too, as it is not ruled by outliers.
+        pairs = [
+            Pair(option, max(distance, self._index.error(option, data)))
+            for option, distance in distances.items()
+        ]
         best = min(pairs, key=lambda pair: (pair.error, pair.option.value.name != value.name), default=None)
         if best is None or best.error > (NEAR if is_float_array(data) else 0):
             return None

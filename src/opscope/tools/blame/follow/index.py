@@ -11,12 +11,11 @@ import numpy as np
 
 from opscope.graph.model import Value
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import HUGE_NEGATIVE, Array, is_float_array, relative_error
+from opscope.runtime.fingerprints import fingerprint
+from opscope.runtime.metrics import Array, is_float_array, relative_error
 from opscope.runtime.recording import Recording
 
-_FINGERPRINT_SIZE = 256
-_STRIDE = 1_000_003
-"""A prime, so that the elements of a fingerprint are spread over all axes."""
+_OUTLIER_FACTOR = 8
 _MAX_PERMUTED_RANK = 5
 _MAX_LAYOUTS = 6
 
@@ -53,11 +52,11 @@ class RecordingIndex:
         """
         if not isinstance(data, np.ndarray) or data.size not in self._by_size or data.dtype.kind in "OSUc":
             return []
-        fingerprint = _fingerprint(data)
+        own = _fingerprint(data)
         options, fingerprints = self._stack_for(data)
-        if not options or not _is_telling(fingerprint):
+        if not options or not _is_telling(own):
             return []
-        distances = np.linalg.norm(fingerprints - fingerprint, axis=1) / np.linalg.norm(fingerprint)
+        distances = np.linalg.norm(fingerprints - own, axis=1) / np.linalg.norm(own)
         return [(float(distances[at]), options[at]) for at in np.argsort(distances, kind="stable")[:count]]
 
     def read(self, option: Option, like: Array) -> Array:
@@ -110,17 +109,15 @@ def error_between(expected: Data, actual: Data) -> float:
 
 
 def _fingerprint(data: Array) -> Array:
-    """The elements at positions that depend only on the size."""
-    positions = np.arange(min(data.size, _FINGERPRINT_SIZE))
-    if data.size > _FINGERPRINT_SIZE:
-        positions = positions * _STRIDE % data.size
-    with np.errstate(invalid="ignore"):
-        elements: Array = data.flat[positions].astype(np.float64)
-    elements[~np.isfinite(elements) | (elements <= HUGE_NEGATIVE)] = 0
-    return elements
+    """A tensor's fingerprint with its outliers clipped."""
+    elements = fingerprint(data)
+    # A language model has a few massive activations, beside which any two layers' tensors would look equal.
+    rank = 9 * len(elements) // 10
+    limit = _OUTLIER_FACTOR * np.partition(np.abs(elements), rank)[rank]
+    return elements.clip(-limit, limit) if limit else elements
 
 
-def _is_telling(fingerprint: Array) -> bool:
-    if len(fingerprint) == 1:
-        return not math.isclose(fingerprint[0], round(fingerprint[0]))
-    return bool(np.ptp(fingerprint))
+def _is_telling(elements: Array) -> bool:
+    if len(elements) == 1:
+        return not math.isclose(elements[0], round(elements[0]))
+    return bool(np.ptp(elements))

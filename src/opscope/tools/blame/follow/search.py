@@ -14,11 +14,13 @@ from dataclasses import replace
 import numpy as np
 
 from opscope.analysis.cuts import Cut, ValuesWhere, cut_between, sort_nodes
+from opscope.analysis.roles import Role
 from opscope.base.progress import Progress
 from opscope.graph.model import Node, Value
 from opscope.runtime.activations import ActivationCache, MemoryBudget
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
+from opscope.runtime.metrics import is_float_array
 from opscope.runtime.recording import Recording
 from opscope.runtime.side import OpaqueSide
 from opscope.tools.blame.comparison import ComparedGraph, Comparison
@@ -71,6 +73,7 @@ class FollowingSearch:
         self.results: dict[Value, Data] = {}
         """What each segment that differs computes from the recorded values."""
         self.suspects: list[Suspect] = []
+        self._effects: EffectMeter | None = None
 
     def cut(self, results: Sequence[Value]) -> Cut:
         """The segments of these results, side by side in one cut."""
@@ -84,6 +87,27 @@ class FollowingSearch:
         return Cut(
             sort_nodes(last_nodes.union(upstream.nodes)), upstream.inputs, list(results), upstream.weights
         )
+
+    def main_nodes(self, cut: Cut) -> list[Node]:
+        """A segment's nodes without constants and shape arithmetic. The one that matters most is first."""
+        side, known = self.stepped.side, self.follower.known
+        last_nodes = {value.producer for value in cut.outputs}
+        nodes = [
+            node
+            for node in cut.nodes
+            if node in last_nodes
+            or (
+                side.varies(node)
+                and (side.roles.get(node) is not Role.SHAPE or is_float_array(known.get(node.writes()[0])))
+            )
+        ] or cut.nodes
+
+        def importance(node: Node) -> tuple[bool, bool, bool]:
+            computes = node.graph.dialect.float_form(node).conversion == "none" and node.category != "layout"
+            return node.op == "Dropout", computes and node.category == "layer", computes
+
+        main = max(reversed(nodes), key=importance)
+        return [main, *(node for node in nodes if node is not main)]
 
     def recorded(self, value: Value) -> Data:
         """The counterpart of a paired tensor, in its layout. An output's keeps its own shape."""
@@ -119,6 +143,7 @@ class FollowingSearch:
 
     def effect_of(self, suspects: Sequence[Suspect]) -> float:
         """The error at the outputs that these suspects cause together."""
+        assert self._effects is not None, "call rank first"
         return self._effects.effect_of([value for suspect in suspects for value in suspect.results])
 
     def _may_differ(self, value: Value, pair: Pair) -> bool:

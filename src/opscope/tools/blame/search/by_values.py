@@ -8,16 +8,14 @@ import numpy as np
 
 from opscope.analysis.cuts import cut_between
 from opscope.graph.model import Node, Value
+from opscope.runtime import fingerprints
 from opscope.runtime.activations import ActivationCache
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
-from opscope.runtime.metrics import HUGE_NEGATIVE, Array, is_float_array
+from opscope.runtime.metrics import Array, is_float_array
 from opscope.tools.blame.search.candidate_run import CLEAR_FACTOR
 from opscope.tools.blame.search.segments import Segments
 
-_FINGERPRINT_SIZE = 256
-_STRIDE = 1_000_003
-"""A prime, so that the elements of a fingerprint are spread over all axes."""
 _MAX_DISTANCE = 0.05
 
 
@@ -92,12 +90,8 @@ class _FingerprintIndex:
 
 
 def _fingerprint(data: Data) -> Array | None:
-    """The elements at positions that depend only on the size. None for a tensor that says too little."""
+    """A tensor's fingerprint. None for a tensor that says too little."""
     if not is_float_array(data) or data.size < 2:
         return None
-    positions = np.arange(min(data.size, _FINGERPRINT_SIZE))
-    if data.size > _FINGERPRINT_SIZE:
-        positions = positions * _STRIDE % data.size
-    elements: Array = data.reshape(-1)[positions].astype(np.float64)
-    elements[~np.isfinite(elements) | (elements <= HUGE_NEGATIVE)] = 0
+    elements = fingerprints.fingerprint(data)
     return elements if np.ptp(elements) else None

@@ -50,15 +50,12 @@ class CandidateRun:
         """A tensor of the candidate as real numbers, if it holds integer codes."""
         if value not in self.quantization:
             return data
-        scale, zero_point = self.quantization[value]
-        return (data.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)
+        return self.quantization[value].decode(data)
 
     def to_candidate_type(self, value: Value, data: Data) -> Data:
         """A tensor of the reference as the candidate's `value` would hold it."""
         if value in self.quantization:
-            scale, zero_point = self.quantization[value]
-            limits = np.iinfo(self.dtypes[value])
-            data = (np.rint(data / np.float32(scale)) + zero_point).clip(limits.min, limits.max)
+            data = self.quantization[value].encode(data, self.dtypes[value])
         return self._side.cast_input(value, data, self.dtypes.get(value))
 
     def narrow_type(self, value: Value) -> str | None:

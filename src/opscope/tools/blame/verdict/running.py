@@ -59,6 +59,7 @@ class Runs:
         self.coverage = CoverageRecorder(pairing)
         self.optimizer_matters = False
         """Whether the models are clearly further apart as written than as run."""
+        self.first_sample = Sample({}, {})
         self._has_several = False
         self._first_outputs: dict[Side, tuple[list[list[Data]], float]] = {}
         self._with_new_branch: set[int] = set()
@@ -139,8 +140,9 @@ class Runs:
             expected, way.reference_noise = self._first_outputs.pop(way.reference)
         else:
             expected = [self._run_reference(way.reference, sample) for sample in samples]
-            if is_first:
+            if is_first and _may_vary(way.reference, is_as_run):
                 way.reference_noise = _distance(expected[0], self._run_reference(way.reference, samples[0]))
+            if is_first:
                 self._first_outputs[way.reference] = expected, way.reference_noise
         for sample, outputs in zip(samples, expected) if is_as_run else ():
             self.coverage.add_reference_run(sample, outputs)
@@ -153,7 +155,7 @@ class Runs:
             self._report("candidate", sample, is_as_run)
             actual = self._run_candidate(way.candidate, sample, tally)
             if not isinstance(actual, NodeError):
-                if is_first and sample is samples[0]:
+                if is_first and sample is samples[0] and _may_vary(way.candidate, is_as_run):
                     again = way.candidate.try_run(self._pairing.candidate.outputs, sample.candidate)
                     way.candidate_noise = _distance(actual, again or actual)
                 if is_as_run and self.coverage.add_candidate_run(sample, actual, is_first):
@@ -193,6 +195,14 @@ class Runs:
     def _report(self, role: str, sample: Sample, is_as_run: bool) -> None:
         how = "" if is_as_run else " as written"
         self._progress(f"Running the {role}{how} on sample {sample.number:,}", 0, 1)
+
+
+def _may_vary(side: Side, is_as_run: bool) -> bool:
+    """Whether a second run is worth its time. An opaque side starts each run from the same random state."""
+    if isinstance(side, OpaqueSide):
+        return False
+    nodes = (node for graph in side.model.graphs() for node in graph.nodes)
+    return is_as_run or any(node.category == "random" or node.op == "Dropout" for node in nodes)
 
 
 def _distance(outputs: Sequence[Data], others: Sequence[Data]) -> float:
