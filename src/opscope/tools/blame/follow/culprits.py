@@ -8,8 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from opscope.analysis.cuts import Cut
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
@@ -19,9 +17,11 @@ from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import MemoryBudget
 from opscope.runtime.metrics import is_float_array
 from opscope.runtime.recording import Place
+from opscope.tools.blame.follow.evidence import Evidence
+from opscope.tools.blame.follow.follower import EXACT
 from opscope.tools.blame.follow.other_inputs import other_inputs_note
 from opscope.tools.blame.follow.program import PlacedReason, ProgramPart, part_after, part_before
-from opscope.tools.blame.follow.reasons import Evidence, find_reasons
+from opscope.tools.blame.follow.reasons import find_reasons
 from opscope.tools.blame.follow.search import FollowingSearch
 from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Reason
@@ -33,7 +33,11 @@ from opscope.tools.blame.verdict.judging import Verdict
 def add_followed_culprits(result: Blame, pairing: Pairing, verdict: Verdict, options: BlameOptions) -> None:
     """Search the worst sample, and add all that is found to the result. On a match, only count the pairs."""
     failure = verdict.tally.failure
-    sample = failure.sample if failure else verdict.shown[0].sample if verdict.shown else verdict.first_sample
+    sample = verdict.first_sample
+    if failure:
+        sample = failure.sample
+    elif verdict.shown:
+        sample = verdict.shown[0].sample
     with closing(MemoryBudget(options.memory_bytes)) as budget:
         search = FollowingSearch(pairing, sample, budget, options.progress)
         search.measure_segments()
@@ -68,9 +72,10 @@ def _ranked_culprits(
     if not ranked and search.suspects:
         ranked = sorted(search.suspects, key=lambda suspect: -suspect.local_error)[:1]
     elif not ranked:
-        result.notes.append(
-            "With every tensor observed the two agree, so an optimization in the runtime causes the mismatch."
-        )
+        note = f"No segment differs by more than {EXACT:g} when every tensor is observed."
+        if verdict.tally.error > 100 * EXACT and not verdict.fails_as_written:
+            note += " So an optimization in the runtime causes the mismatch."
+        result.notes.append(note)
     others = [suspect for suspect in search.suspects if suspect not in ranked]
     result.other_segments = len(others)
     if others:
@@ -148,9 +153,8 @@ class _Describer:
         else:
             other_labels = [self._search.pairs[value].option.value.name for value in evidence.cut.outputs]
         place = next((reason.place for reason in reasons if reason.place), None) or self._place(evidence)
-        if place is not None and (
-            place.module or place.frames or evidence.own_part
-        ):  # TorchScript has neither
+        # A ScriptModule shows neither a module nor lines, but its export may.
+        if place is not None and (place.module or place.frames or evidence.own_part):
             module, source = place.module, [str(frame) for frame in place.frames]
         else:
             module, source = self._exported_place(nodes[0], is_from_module=part is not None)
@@ -204,20 +208,14 @@ class _Describer:
 
     def _own_part(self, cut: Cut) -> ProgramPart | None:
         own = self._search.own_recording
-        return (
-            None
-            if own is None
-            else ProgramPart(own, cut.nodes, max((value.position for value in cut.inputs), default=-1), None)
-        )
+        if own is None:
+            return None
+        return ProgramPart(own, cut.nodes, max((value.position for value in cut.inputs), default=-1), None)
 
 
 def _count_alignment(search: FollowingSearch) -> AlignmentCounts:
     side, known = search.stepped.side, search.follower.known
-    computed = [
-        value
-        for value in known
-        if value.producer and side.varies(value.producer) and isinstance(known[value], np.ndarray)
-    ]
+    computed = [value for value in known if value.producer and side.varies(value.producer)]
     by_name = sum(pair.option.value.name == value.name for value, pair in search.pairs.items())
     sizes = [len(search.main_nodes(search.cut(suspect.results))) for suspect in search.suspects]
     return AlignmentCounts(

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from opscope.analysis.cuts import Cut
 from opscope.graph.dtypes import dtype_of
 from opscope.graph.model import Node
-from opscope.runtime.data import Data
-from opscope.runtime.errors import FAILURES
-from opscope.runtime.metrics import Array, is_float_array, overflowing_magnitude
+from opscope.runtime.metrics import is_float_array, overflowing_magnitude
 from opscope.runtime.recording import WRITE
-from opscope.runtime.side import Side
+from opscope.tools.blame.follow.changes import find_changes
+from opscope.tools.blame.follow.evidence import Evidence
 from opscope.tools.blame.follow.index import error_between
 from opscope.tools.blame.follow.program import PlacedReason, ProgramPart, frozen_reasons, skipped_dropout
 from opscope.tools.blame.result import Reason
@@ -24,59 +22,33 @@ _ROUNDING = 0.15
 _MAX_OPS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    """All that there is to find reasons in."""
-
-    side: Side
-    """The stepped one."""
-    cut: Cut
-    main_nodes: list[Node]
-    part: ProgramPart | None
-    """The other side's operators, if it is a module."""
-    own_part: ProgramPart | None
-    """The stepped side's, if that is a module."""
-    computed: Data
-    recorded: Data
-    """With `computed`, the segment's result. Both are None if the segment fails."""
-    narrow_type: str | None
-    """The 16-bit type that the candidate rounds the result to."""
-    is_reference: bool
-    """Whether the stepped side is the reference."""
-
-
 def find_reasons(evidence: Evidence) -> list[PlacedReason]:
     """The reasons, the most telling first."""
     reasons: list[PlacedReason] = []
-    part = evidence.part
     is_rounding = _is_rounding(evidence)
-    if part is not None:
-        is_export = evidence.own_part is None
+    if part := evidence.part:
         reasons += _mode_reasons(evidence, part)
-        reasons += list(_overflow_reasons(evidence, part))[:1]
-        if is_export and not is_rounding:
-            reasons += list(frozen_reasons(part, of_sizes=False))[:1]
-        has_open_sizes = any(
-            not isinstance(dim, int)
-            for value in evidence.side.model.graph.inputs
-            for dim in value.type.shape or [None]
-        )
-        changed = [] if reasons or is_rounding else list(_weight_reasons(evidence, part))
-        if (
-            is_export
-            and has_open_sizes
-            and not reasons
-            and not is_rounding
-            and not any(is_sure for _, is_sure in changed)
-        ):
-            reasons += list(frozen_reasons(part, of_sizes=True))[:1]
-        if not reasons:
-            reasons += [reason for reason, _ in changed]
+        reasons += islice(_overflow_reasons(evidence, part), 1)
         if not reasons and not is_rounding:
-            reasons += _operator_reasons(evidence, part)
+            reasons += _program_reasons(evidence, part)
     if evidence.computed is not None and (reason := _reason_in_result(evidence, is_rounding)):
         reasons.append(PlacedReason(reason))
     return reasons[:_MAX_REASONS]
+
+
+def _program_reasons(evidence: Evidence, part: ProgramPart) -> list[PlacedReason]:
+    """Those of the first kind that has any: frozen values, changed weights, frozen sizes, other operators."""
+    is_export = evidence.own_part is None
+    if is_export and (frozen := list(islice(frozen_reasons(part, of_sizes=False), 1))):
+        return frozen
+    changes = list(find_changes(evidence, part))
+    # Models read sizes all the time. That can only matter if they may differ from the export's.
+    dims = (dim for value in evidence.side.model.graph.inputs for dim in value.type.shape or [None])
+    may_be_size = is_export and not all(isinstance(dim, int) for dim in dims)
+    may_be_size &= not any(change.is_by_name for change in changes)
+    if may_be_size and (frozen := list(islice(frozen_reasons(part, of_sizes=True), 1))):
+        return frozen
+    return [change.reason for change in changes] or list(_operator_reasons(evidence, part))
 
 
 def _is_rounding(evidence: Evidence) -> bool:
@@ -111,11 +83,18 @@ def _mode_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[PlacedReaso
                 )
                 return
     for node in evidence.cut.nodes:
-        if node.op == "Dropout" or node.attributes.get("training_mode"):
+        if _is_in_training_mode(node):
             message = f"{node.op} was exported in training mode. Call eval() before the export"
             dropout = skipped_dropout(part) if node.op == "Dropout" else None
             yield PlacedReason(Reason("training", message), dropout)
             return
+
+
+def _is_in_training_mode(node: Node) -> bool:
+    if node.op != "Dropout":
+        return bool(node.attributes.get("training_mode"))
+    flags = (node.graph.dialect.literal(value) for value in node.inputs[2:] if value)
+    return any(flag is not None and flag.numpy().any() for flag in flags)
 
 
 def _overflow_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[PlacedReason]:
@@ -126,67 +105,6 @@ def _overflow_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[PlacedR
             if magnitude := overflowing_magnitude(part.recording.tensors[value], str(narrow)):
                 message = f"{node.op} reaches {magnitude:.3g}, which {narrow} cannot hold"
                 yield PlacedReason(Reason("overflow", message), part.place_of(node))
-
-
-def _weight_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[tuple[PlacedReason, bool]]:
-    """The weights and numbers that differ, each with whether the two sides have one name for it."""
-    stored = _stored_in(evidence)
-    steps = [part.recording.steps[node] for node in part.nodes]
-    other = "the export's" if evidence.own_part is None else "the candidate's"
-    # A normalization may be folded into a weight, which then differs from the module's for good reason.
-    may_be_folded = sum(bool(step.weights) for step in steps) > 1
-    for step in steps:
-        for name, fetch in step.weights.items():
-            weight = fetch()
-            namesakes = [
-                data for key, data in stored.items() if key.endswith(name) and data.size == weight.size
-            ]
-            alike = namesakes or [data for data in stored.values() if data.size == weight.size]
-            if not alike or may_be_folded or not is_float_array(weight):
-                continue
-            error = min(_weight_error(weight, data) for data in alike)
-            if error > (0.01 if evidence.narrow_type else 1e-5):
-                message = f"{name} differs from {other} by {error:.2g}"
-                place = step.place._replace(module=name.rpartition(".")[0])
-                yield PlacedReason(Reason("weight", message), place), bool(namesakes)
-    scalars = [float(data.item()) for data in stored.values() if data.size == 1]
-    numbers = [(number, step) for step in steps for number in step.numbers]
-    if len(numbers) == len(scalars) == 1 and not np.isclose(numbers[0][0], scalars[0], rtol=1e-3):
-        (number, step), holder = numbers[0], other.removesuffix("'s")
-        ours = "the module" if evidence.own_part is None else "the reference"
-        yield (
-            PlacedReason(
-                Reason("constant", f"{holder} has {scalars[0]:.6g} where {ours} has {number:.6g}"),
-                step.place,
-            ),
-            False,
-        )
-
-
-def _stored_in(evidence: Evidence) -> dict[str, Array]:
-    """The stepped side's float weights and constants in the segment, by name."""
-    if evidence.own_part is not None:
-        steps = [evidence.own_part.recording.steps[node] for node in evidence.own_part.nodes]
-        numbers = {
-            f"number {at}": np.array(number) for at, step in enumerate(steps) for number in step.numbers
-        }
-        return numbers | {name: fetch() for step in steps for name, fetch in step.weights.items()}
-    side = evidence.side
-    operands = [value for node in evidence.cut.nodes if side.varies(node) for value in node.reads()]
-    fixed = [
-        value for value in operands if value.is_stored or (value.producer and not side.varies(value.producer))
-    ]
-    try:
-        arrays = side.evaluate(list(dict.fromkeys(fixed)), {})
-    except FAILURES:
-        return {}
-    return {value.name: data for value, data in arrays.items() if is_float_array(data)}
-
-
-def _weight_error(weight: Array, other: Array) -> float:
-    """A MatMul stores the transpose of a Linear's weight, and a recorded weight may be either."""
-    forms = [weight, weight.T] if weight.ndim == 2 else [weight]
-    return min(error_between(np.ascontiguousarray(form).ravel(), other.ravel()) for form in forms)
 
 
 def _operator_reasons(evidence: Evidence, part: ProgramPart) -> Iterator[PlacedReason]:
