@@ -20,7 +20,7 @@ FLAGS = {
     for action in build_parser(command)._actions[-1].choices[command]._actions
     for flag in action.option_strings
 }
-WRITE_COMMANDS = ("render/terminal.py", "tools/blame/onnx/repro.py")
+WRITE_COMMANDS = ("render/terminal.py", "tools/blame/onnx/repro_command.py")
 """These choose the wording by the caller, or make a command line."""
 
 

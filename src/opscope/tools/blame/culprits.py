@@ -128,7 +128,7 @@ class _Search:
         result.culprits = [_to_culprit(segment, measure, modules) for segment in faulty]
         result.searched_samples = [run.sample.number for run in self._verdict.shown]
         if len(measure.counted) < len(measure.values):
-            result._searched_outputs = [
+            result.searched_outputs = [
                 self._comparison.candidate.outputs[index].name for index in measure.counted
             ]
         if measure.centred:

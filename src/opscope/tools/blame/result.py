@@ -203,8 +203,8 @@ class Blame(Result):
     coverage: Coverage = field(default_factory=Coverage)
     pairs: list[Paired] = field(default_factory=list)
     """Empty for two ONNX models."""
-    _searched_outputs: list[str] = field(default_factory=list, repr=False, compare=False)
-    """The outputs that effects are measured at, for the report. Empty if those are all."""
+    searched_outputs: list[str] = field(default_factory=list)
+    """The outputs that effects are measured at. Empty if those are all."""
 
     def __bool__(self) -> bool:
         """Always true, like any object. That would let `assert opscope.blame(...)` pass unnoticed."""

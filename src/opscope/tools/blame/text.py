@@ -70,7 +70,7 @@ def _what_was_compared(result: Blame, style: Style) -> Iterator[str]:
 
 
 def _culprits(result: Blame, style: Style) -> Iterator[str]:
-    remark = f"by their effect on {listed(result._searched_outputs, 2) or 'the outputs'}"
+    remark = f"by their effect on {listed(result.searched_outputs, 2) or 'the outputs'}"
     if len(result.searched_samples) < result.samples:
         noun = "sample" if len(result.searched_samples) == 1 else "samples"
         remark += f", in {noun} {', '.join(map(str, sorted(result.searched_samples)))}"

@@ -35,7 +35,8 @@ def count_packed_parameters(model: Model) -> None:
 def _parameters_in(codes: Weight, node: Node) -> int | None:
     """None if the weight is not block-quantized, or the node does not tell."""
     if node.op == "DequantizeLinear":
-        return codes.size if BITS.get(codes.dtype, 8) < 8 else None
+        has_blocks = BITS.get(codes.dtype, 8) < 8 and int_attribute(node, "block_size")
+        return codes.size if has_blocks else None
     if node.op == "GatherBlockQuantized":
         bits = int_attribute(node, "bits", 4)
         return codes.size * 8 // bits if codes.dtype == "uint8" and 0 < bits <= 8 else codes.size

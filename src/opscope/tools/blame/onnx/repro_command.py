@@ -54,6 +54,8 @@ def repro_command(paths: ReproPaths, choices: RunChoices, options: BlameOptions)
     for flag, value in flags.items():
         if isinstance(value, list):
             words += [flag, *value] if value else []
+        elif flag in ("--tolerance", "--atol", "--rtol") and value is not None:
+            words += [flag, repr(float(value))]  # the same for 0 and 0.0
         elif value is not None:
             words += [flag, str(value)]
     return shlex.join(words)
