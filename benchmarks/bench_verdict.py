@@ -79,7 +79,8 @@ def printed_by(command: list[object]) -> str:
 def data_set(folder: Path) -> None:
     reference = models.sst2()
     candidate = models.made(
-        "sst2_int8.onnx", lambda path: onnx.save(dynamic_int8(onnx.load(reference), []), path, "protobuf")
+        "sst2_int8.onnx",
+        lambda path: onnx.save(dynamic_int8(onnx.load(reference), [], signed=True), path, "protobuf"),
     )
     for count in (10, 1000):
         write_reviews(folder / str(count), count)

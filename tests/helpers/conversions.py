@@ -1,4 +1,7 @@
-"""Models converted by ONNX Runtime's own tools, as users convert them. The benchmarks use this too."""
+"""Models converted by ONNX Runtime's own tools, as users convert them. The benchmarks use this too.
+
+Weights are uint8 by default, since with int8 ones a model is only healthy on CPUs whose sums do not saturate.
+"""
 
 import logging
 import tempfile
@@ -18,11 +21,10 @@ def float16(model, samples):
     return sorted_nodes(converted)
 
 
-def dynamic_int8(model, samples):
+def dynamic_int8(model, samples, signed=False):
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    has_conv = any(node.op_type == "Conv" for node in model.graph.node)
-    weights = QuantType.QUInt8 if has_conv else QuantType.QInt8
+    weights = QuantType.QInt8 if signed else QuantType.QUInt8
     return _through_files(model, lambda source, target: quantize_dynamic(source, target, weight_type=weights))
 
 
@@ -42,6 +44,7 @@ def qdq(model, samples, layout="QDQ", **changes):
     options = {
         "quant_format": QuantFormat[layout],
         "activation_type": QuantType.QUInt8,
+        "weight_type": QuantType.QUInt8,
         "per_channel": model.opset_import[0].version >= 13,
         "nodes_to_quantize": None if has_conv else products,
     } | changes
@@ -49,7 +52,8 @@ def qdq(model, samples, layout="QDQ", **changes):
 
 
 def qoperator(model, samples):
-    return qdq(model, samples, "QOperator")
+    has_conv = any(node.op_type == "Conv" for node in model.graph.node)  # its weights are always int8
+    return qdq(model, samples, "QOperator", reduce_range=has_conv)
 
 
 def four_bit(model, samples, layout="QOperator"):

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 HUGE_NEGATIVE = -1e8
 """At or below this, a value stands for minus infinity, as in the scores that attention masks out."""
-_CLIPPED_HUGE_NEGATIVE = -9_900
+CLIPPED_HUGE_NEGATIVE = -9_900
 """Converters to float16 clip such values to -10,000 or -65,504."""
 _TINY = 1e-30
 _MAX_EXACT_INTEGER = 2.0**53
@@ -107,7 +107,7 @@ def finite_elements(expected: Data, actual: Data, ignore_huge_negatives: bool = 
         return Elements(np.ones(len(expected)), is_equal, is_equal - 1)
     left_out = ~np.isfinite(expected) & ((expected == actual) | (np.isnan(expected) & np.isnan(actual)))
     if ignore_huge_negatives:
-        left_out |= (expected <= HUGE_NEGATIVE) & (actual <= _CLIPPED_HUGE_NEGATIVE)
+        left_out |= (expected <= HUGE_NEGATIVE) & (actual <= CLIPPED_HUGE_NEGATIVE)
     if left_out.any():
         expected, actual = expected[~left_out], actual[~left_out]
     if not np.isfinite(expected).all() or not np.isfinite(actual).all():

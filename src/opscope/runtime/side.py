@@ -139,6 +139,10 @@ class Side(ABC):
         except FAILURES:
             return None
 
+    def tag_sample(self, inputs: dict[Value, Data], number: int) -> None:
+        """Add to the inputs of the user's sample with this number whatever the side needs to recognize it."""
+        return
+
     def notes(self) -> list[str]:
         """What a report should say of the model or of its runs so far."""
         return []

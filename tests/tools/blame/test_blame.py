@@ -237,6 +237,13 @@ def test_a_fault_that_observation_hides():
         assert result.culprits[0].nodes[0].startswith("d")
         assert result.culprits[0].effect == pytest.approx(result.error, rel=0.2)
         assert "'extended'" in result.culprits[0].reasons[0].message
+        assert "cause the mismatch" in result.notes[0]
+
+    # Where the models are apart unoptimized too, the optimizations are not said to be the cause.
+    scaled = four_bit(with_weights(parse(text, 21), gain=1.02 * gain, **weights), [], "QDQ")
+    note = opscope.blame(model, scaled, reference_optimization="disable").notes[0]
+    assert "a mismatch without them too" in note
+    assert "cause" not in note
 
 
 def test_inside_branches_loops_and_functions():

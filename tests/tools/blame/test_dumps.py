@@ -245,3 +245,11 @@ def test_minilm_without_names_and_with_a_fifth_missing(seed):
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     dump = disguised(dump_of(faulty, inputs), {"last_hidden_state"}, 0.2, shuffle=seed, seed=seed)
     assert found(opscope.blame(minilm(), dump, inputs=inputs), faults) == set(faults)
+
+
+@pytest.mark.parametrize("dump_is_reference", [False, True])
+def test_runs_that_were_saved_for_the_same_inputs_are_each_compared(dump_is_reference):
+    model, x = parse("g (float[4] x) => (float[4] y) { y = Relu(x) }"), np.float32([1, 2, 3, 4])
+    sides = [model, [{"y": x}, {"y": x + 5}, {"y": x}]]
+    result = opscope.blame(*(sides[::-1] if dump_is_reference else sides), inputs=[{"x": x}] * 3)
+    assert [row.match for row in result.outputs] == [True, False, True]

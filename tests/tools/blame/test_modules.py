@@ -321,7 +321,7 @@ def test_a_script_on_the_command_line(script, cli):
     assert (outcome.status, report["outputs"][0]["match"]) == (1, True), "the example alone would match"
     assert report["culprits"][0]["source"][0].endswith("neighbour.py:7 in forward: if x[0, 0] > 0:")
     np.savez("x.npz", x=-np.ones((2, 4), np.float32))
-    assert cli("blame", "export.py:alone", "model.onnx").status == 0
+    assert cli("blame", "export.py:alone", "model.onnx", "--val-range", "[0,1]").status == 0
     assert (
         cli("blame", "export.py:alone", "model.onnx", "--load-inputs", "x.npz", "--report", "r.html").status
         == 1

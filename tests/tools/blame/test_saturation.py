@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from conversions import dynamic_int8, qdq, qoperator
+from conversions import dynamic_int8, qdq
 from make_tiny_transformer import make_model
 from onnxruntime.quantization import QuantType
 from support import named, parse, save, with_weights
@@ -42,15 +42,18 @@ def folder(tmp_path_factory):
         text = "g (float[8,32] x) => (float[8,16] y) { p = MatMul(x, w) y = Neg(p) }"
         return named(with_weights(parse(text), w=weight))
 
+    def signed(original, sample, layout="QDQ", **options):
+        return qdq(original, [sample], layout, weight_type=QuantType.QInt8, **options)
+
     original = model(weight)
     candidates = {
-        "dynamic": dynamic_int8(original, [sample]),
-        "QDQ": qdq(original, [sample]),
-        "QDQ of int8": qdq(original, [sample], activation_type=QuantType.QInt8),
-        "QOperator": qoperator(original, [sample]),
-        "reduced range": qdq(original, [sample], reduce_range=True),
+        "dynamic": dynamic_int8(original, [sample], signed=True),
+        "QDQ": signed(original, sample),
+        "QDQ of int8": signed(original, sample, activation_type=QuantType.QInt8),
+        "QOperator": signed(original, sample, "QOperator"),
+        "reduced range": signed(original, sample, reduce_range=True),
         "uint8 weights": qdq(original, [sample], weight_type=QuantType.QUInt8),
-        "another fault": qdq(model(2 * weight), [sample], "QOperator", reduce_range=True),
+        "another fault": signed(model(2 * weight), sample, "QOperator", reduce_range=True),
     }
     (folder / "candidates").mkdir()
     for name, candidate in candidates.items():
@@ -61,7 +64,7 @@ def folder(tmp_path_factory):
     np.savez(folder / "inputs.npz", **sample)
     ids = np.random.default_rng(1).integers(256, size=(4, 12))
     tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    save(qdq(make_model(3), [tokens]), folder / "transformer.onnx")
+    save(signed(make_model(3), tokens), folder / "transformer.onnx")
     np.savez(folder / "tokens.npz", **tokens)
     return folder
 

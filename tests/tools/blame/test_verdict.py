@@ -151,7 +151,10 @@ def test_sizes_that_the_candidate_or_the_user_fixes_stay():
     candidate = model("(float[2,T,4] x) => (float[2,T,4] y)", "y = Exp(x)")
     result = opscope.blame(reference, candidate)
     assert (result.match, result.coverage.sizes["N"], len(result.coverage.sizes["T"])) == (True, [2], 3)
-    assert opscope.blame(reference, copied(reference), input_shapes="x:5x6x4").samples == 1
+    assert opscope.blame(reference, copied(reference), input_shapes="x:5x6x4").coverage.sizes == {
+        "N": [5],
+        "T": [6],
+    }
 
 
 @pytest.mark.parametrize("dtype", ["bool", "float", "int32"])
@@ -285,11 +288,13 @@ def test_a_fault_that_the_optimizer_fuses_away():
 
 
 def test_outputs_without_numbers_are_no_match():
-    nan = model("(float[4] x) => (float[4] y, float[4] z)", "a = Neg(x) y = Log(a) z = Exp(x)")
+    nan = model(
+        "(float[4] x) => (float[4] y, float[4] z)", "a = Sub(x, one) y = Log(a) z = Exp(x)", one=np.float32(1)
+    )
     for options in ({}, {"atol": 1}, {"metric": "top1"}, {"metric": "cosine"}):
         result = opscope.blame(nan, copied(nan), **options)
         assert (result.match, result.culprits, "all NaN" in result.notes[0]) == (False, [], True)
-    assert opscope.blame(nan, copied(nan), val_range=(-2, -1)).match
+    assert opscope.blame(nan, copied(nan), val_range=(2, 3)).match
 
 
 @pytest.mark.parametrize(("dtype", "start"), [("int64", 2**60), ("int64", -(2**63)), ("uint64", 2**64 - 2)])
@@ -461,3 +466,29 @@ def test_empty_outputs_are_named():
     nothing = model("(float[4] x) => (int64[1,K] y)", "b = IsNaN(x) y = NonZero(b)")
     result = opscope.blame(nothing, copied(nothing))
     assert (result.coverage.empty_outputs, "no values are compared" in result.warnings[0]) == (["y"], True)
+
+
+@pytest.mark.parametrize("op", ["Relu", "Abs"])
+def test_a_fault_that_only_negative_inputs_show(op):
+    reference = model("(float[2,8] x) => (float[2,8] y)", f"a = {op}(x) y = Exp(a)")
+    candidate = model("(float[2,8] x) => (float[2,8] y)", "y = Exp(x)")
+    assert first_culprit(opscope.blame(reference, candidate)) == ["y"]
+
+
+def test_negative_inputs_are_kept_from_models_that_are_not_made_for_them():
+    weight = np.float32(RANDOM.normal(size=(8, 8)))
+    reference = model("(float[4,8] x) => (float[4,8] y)", "y = MatMul(x, w)", w=weight)
+    calibrated = qdq(reference, [{"x": RANDOM.random((4, 8), np.float32)} for _ in range(99)])
+    assert opscope.blame(reference, calibrated, tolerance=0.05).match
+    logarithm = model("(float[4,8] x) => (float[4,8] y)", "y = Log(x)")
+    assert opscope.blame(logarithm, copied(logarithm)).samples == 1
+
+
+@pytest.mark.parametrize("name", ["representation", "object_present", "pasted"])
+def test_a_name_that_only_contains_a_word_for_a_cache(name):
+    def two_outputs(factors):
+        signature = f"(float[32,4] x) => (float[32,4] y, float[32,4] {name})"
+        return model(signature, f"y = Neg(x) {name} = Mul(x, factors)", factors=np.float32(factors))
+
+    result = opscope.blame(two_outputs([600, 600, 1, 1]), two_outputs([600, 600, 0, 0]))
+    assert (result.match, result.totals[1].is_cache) == (False, False)

@@ -14,7 +14,7 @@ from opscope.base.errors import OpscopeError
 from opscope.base.source import Source, decode_text
 from opscope.graph.types import UNKNOWN
 from opscope.runtime.inputs.conform import conform
-from opscope.runtime.inputs.files import reading
+from opscope.runtime.inputs.files import numpy_file_kind, reading
 from opscope.runtime.inputs.from_json import parse_samples
 from opscope.runtime.inputs.npz import Sample, load_samples, read_array
 from opscope.runtime.torch import bridge
@@ -83,14 +83,10 @@ def _read_path(path: str) -> Sequence[Sample]:
         ]
     os.stat(path)  # for its plain error
     source = Source.of_file(path)
-    head = source.read(0, 8)
-    if not head:
-        raise OpscopeError("it is empty")
-    if head.startswith(b"\x80"):
-        raise OpscopeError("it is a Python pickle, which is never loaded. Save the arrays with numpy.savez")
-    if head.startswith(b"PK"):
+    kind = numpy_file_kind(source)
+    if kind == "npz":
         return list(load_samples(path, {}))
-    if head.startswith(b"\x93NUMPY"):
+    if kind == "npy":
         return [{os.path.basename(path).removesuffix(".npy"): _read_npy(path)}]
     if not path.lower().endswith(".json"):
         raise OpscopeError("it is not in numpy's format")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from opscope.graph.model import Model, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import NodeError
@@ -38,7 +40,10 @@ class DumpSide(OpaqueSide):
         )
         self._samples: Sequence[SavedSample] = samples
         self._outputs = outputs
-        self._last = 0
+        self._number = Value("sample number", model.graph)
+
+    def tag_sample(self, inputs: dict[Value, Data], number: int) -> None:
+        inputs[self._number] = np.array(number)  # the same inputs may have been run and saved several times
 
     def run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data]:
         tensors = self._saved_for(inputs)
@@ -56,12 +61,8 @@ class DumpSide(OpaqueSide):
         return recording
 
     def _saved_for(self, inputs: KnownValues) -> Mapping[str, Data]:
-        for step in range(len(self._samples)):
-            number = (self._last + step) % len(self._samples)  # they are asked for in order
-            saved = self._samples[number].inputs
-            if all(
-                identical(saved[value.name], data) for value, data in inputs.items() if value.name in saved
-            ):
-                self._last = number
-                return self._samples[number].tensors
-        raise NodeError("no tensors are saved for these inputs")
+        saved = self._samples[int(inputs.get(self._number, 0))]
+        for value, data in inputs.items():
+            if value.name in saved.inputs and not identical(saved.inputs[value.name], data):
+                raise NodeError("no tensors are saved for these inputs")
+        return saved.tensors

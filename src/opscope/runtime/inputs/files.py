@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
@@ -26,6 +26,20 @@ _NPY_MAGIC = b"\x93NUMPY"
 _PICKLE_MAGIC = b"\x80"
 _TEST_INPUT_PATTERN = r"input_(\d+)\.pb"
 """How ONNX's test data names the file for each of a model's inputs."""
+
+
+def numpy_file_kind(source: Source) -> Literal["npz", "npy"] | None:
+    """Which of numpy's formats a file is in, if any. An empty file and a pickle are refused."""
+    head = source.read(0, 8)
+    if not head:
+        raise OpscopeError("it is empty")
+    if head.startswith(_PICKLE_MAGIC):
+        raise OpscopeError("it is a Python pickle, which is never loaded. Save the arrays with numpy.savez")
+    if head.startswith(_ZIP_MAGIC):
+        return "npz"
+    if head.startswith(_NPY_MAGIC):
+        return "npy"
+    return None
 
 
 def load_inputs(model: Model, arguments: Sequence[str], noun: str = "inputs") -> Iterator[Sample]:
@@ -107,16 +121,10 @@ class _SampleReader:
             yield from self._read_folder(path)
             return
         source = Source.of_file(path)
-        head = source.read(0, 8)
-        if not head:
-            raise OpscopeError("it is empty")
-        if head.startswith(_PICKLE_MAGIC):
-            raise OpscopeError(
-                "it is a Python pickle, which is never loaded. Save the arrays with numpy.savez"
-            )
-        if head.startswith(_ZIP_MAGIC):
+        kind = numpy_file_kind(source)
+        if kind == "npz":
             yield from map(self._name_positional_arrays, load_samples(path, self._types))
-        elif head.startswith(_NPY_MAGIC):
+        elif kind == "npy":
             with source.open() as file:
                 sample = {self._name_for_single_array(path): read_array(file)}
             yield sample

@@ -26,6 +26,7 @@ Range = tuple[float, float]
 
 PADDED = "padded"
 """What an input with padding is said to be generated as."""
+SIGNED = "of both signs"
 
 _WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
 _MAX_ELEMENTS = 1 << 31
@@ -161,6 +162,8 @@ class _InputGenerator:
             if self.guess.scalar != 1:
                 return self.guess.scalar, f"{self.guess.scalar:g}"
             return 1, "one"
+        if self.guess.signed:
+            return self._random_floats(shape, -1, 1)[0], SIGNED
         return self._random_floats(shape, 0, 1)
 
     def _choose_booleans(self, shape: tuple[int, ...]) -> tuple[Any, str]:

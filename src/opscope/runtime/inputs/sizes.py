@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opscope.analysis.shapes.input_shapes import substitute
+from opscope.base.words import words_in
 from opscope.graph.model import Value
 from opscope.graph.types import Dim, Shape
 
 _RGB_CHANNELS = 3
 _IMAGE_STEP = 32
 """Most networks take only images whose sides are multiples of this."""
+_CACHE_WORD = re.compile("(past|present)(s|keys?|values?|keyvalues?|kv)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class Guess:
     """Whether the rows of masks and lengths end at different positions, as in a real batch."""
     scalar: float = 1
     """The value of a float input with one element."""
+    signed: bool = False
+    """Whether the elements of float tensors have both signs."""
     draw: int = 0
     """Selects other random values with the same seed."""
 
@@ -79,7 +83,7 @@ def is_mask(value: Value) -> bool:
 
 def is_cache(value: Value) -> bool:
     """Whether an input or output holds a key-value cache or a like state, to judge by its name."""
-    return bool(re.search("past|cache|present", value.name, re.IGNORECASE))
+    return any("cache" in word or _CACHE_WORD.fullmatch(word) for word in words_in(value.name))
 
 
 class _SizeChooser:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 
 from opscope.analysis.names import resolve
 from opscope.base.errors import OpscopeError, quote_names
+from opscope.base.words import words_in
 from opscope.graph.model import Graph, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.metrics import Array
@@ -34,7 +34,7 @@ class Mask(NamedTuple):
         if output_is_fixed and not _has_fixed_size(self.value, axis):
             return None
         output_is_undeclared = len(output.type.shape or ()) <= axis
-        is_by_position = bool(re.search("start|end", output.name))  # an answer's span
+        is_by_position = not {"start", "end"}.isdisjoint(words_in(output.name))  # an answer's span
         if output_data.ndim == kept.ndim and (output_is_fixed or output_is_undeclared) and not is_by_position:
             return None
 

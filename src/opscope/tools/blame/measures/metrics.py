@@ -12,7 +12,15 @@ import numpy as np
 
 from opscope.base.errors import OpscopeError
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import HUGE_NEGATIVE, Array, flatten, relative_error, shapes_of
+from opscope.runtime.metrics import (
+    CLIPPED_HUGE_NEGATIVE,
+    HUGE_NEGATIVE,
+    Array,
+    flatten,
+    is_float_array,
+    relative_error,
+    shapes_of,
+)
 from opscope.tools.blame.measures.outputs import OutputKind
 
 MetricFunction = Callable[[Any, Any], float]
@@ -20,7 +28,6 @@ MetricFunction = Callable[[Any, Any], float]
 
 NEARLY_ZERO = 0.01
 """Values below this may be anything, where larger ones stand beside them."""
-_MASKED_SCORE = -9_900
 _MIN_PROBABILITY = 1e-12
 _SUM_SLACK = 0.02
 """How far from 1 the probabilities of a row may add up, as they may be rounded to 8 bits."""
@@ -122,21 +129,21 @@ def _l2_loss(pair: OutputPair) -> Loss:
         return Loss(max([error, *(relative_error(*both) for both in tensors)]))
     if pair.kind.is_indices:
         return Loss(max(error, float(np.mean(expected != actual))))
-    if pair.kind.is_float and isinstance(expected, np.ndarray) and float(expected.min()) <= _MASKED_SCORE:
+    if is_float_array(expected) and float(expected.min()) <= CLIPPED_HUGE_NEGATIVE:
         return Loss(_error_beside_masked_scores(_as_floats(expected), _as_floats(actual), error))
     return Loss(error)
 
 
 def _error_beside_masked_scores(expected: Array, actual: Array, whole_error: float) -> float:
     """The error of an output in which large negative values stand for minus infinity, and would hide it."""
-    is_masked = expected <= _MASKED_SCORE
+    is_masked = expected <= CLIPPED_HUGE_NEGATIVE
     masked, others = expected[is_masked], expected[~is_masked]
     if not others.size or 100 * _peak(others) > -float(masked.max()):
         return whole_error  # they are values like the others
     error = relative_error(others, actual[~is_masked])
     # Each precision has its own such value, and converters to float16 replace it.
     is_filler = masked.max() <= HUGE_NEGATIVE and masked.max() == masked.min()
-    if is_filler and (actual[is_masked] <= _MASKED_SCORE).all():
+    if is_filler and (actual[is_masked] <= CLIPPED_HUGE_NEGATIVE).all():
         return error
     return max(error, whole_error)
 

@@ -42,6 +42,8 @@ class OutputKind:
     """Whether it holds integers that select something, so that one that is near is as wrong as any."""
     is_sigmoid: bool = False
     """Whether each element is a probability of its own."""
+    is_rectified: bool = False
+    """Whether one Relu makes all of it."""
     is_probabilities: bool = False
     has_probabilities: bool = False
     """Whether it joins probabilities with other things."""
@@ -70,8 +72,10 @@ def _kind_of(value: Value, data: Data) -> OutputKind:
     ops = _last_ops(value, _PASSING_OPS)
     if not is_float_array(data):
         is_integers = isinstance(data, np.ndarray) and data.dtype.kind in "iu"
-        return OutputKind(is_cache=is_cache(value), is_indices=is_integers and bool(ops & _INDEX_OPS))
+        holds_cache = is_cache(value) and (not isinstance(data, np.ndarray) or data.ndim > 2)
+        return OutputKind(is_cache=holds_cache, is_indices=is_integers and bool(ops & _INDEX_OPS))
     is_scores = bool(_SCORES_NAME.search(value.name))
+    holds_cache = is_cache(value) and data.ndim > 2  # `object_present` is none
     if not is_scores and not _FEATURES_NAME.search(value.name) and ops:
         has_classes = data.ndim in (2, 3) and data.shape[-1] > 1
         is_scores = ops <= _SOFTMAXES or (has_classes and ops <= _PRODUCTS)
@@ -79,9 +83,10 @@ def _kind_of(value: Value, data: Data) -> OutputKind:
     earlier_ops = _last_ops(value, (*_PASSING_OPS, *_SCORE_ARITHMETIC))
     return OutputKind(
         is_float=True,
-        is_cache=is_cache(value),
-        is_scores=is_scores and data.ndim > 0 and not is_cache(value),
+        is_cache=holds_cache,
+        is_scores=is_scores and data.ndim > 0 and not holds_cache,
         is_sigmoid=ops == {"Sigmoid"},
+        is_rectified=ops == {"Relu"} and not _is_joined(value),
         is_probabilities=(bool(ops) and ops <= _PROBABILITY_OPS) or _look_like_probabilities(value, data),
         has_probabilities=_is_joined(value) and not earlier_ops.isdisjoint(_PROBABILITY_OPS),
         class_axis=_class_axis(value, data.shape),

@@ -65,6 +65,8 @@ class _AxisSums:
     squares: Array
     squared_errors: Array
     peaks: Array
+    positives: Array
+    """How many elements are above 0. Only counted after a Relu."""
     elements: int = 0
     """In each slice."""
 
@@ -85,7 +87,7 @@ class SliceErrors:
         self._has_probabilities = pair.kind.has_probabilities
         if self._axes is None:
             sizes = {axis: size for axis, size in enumerate(expected.shape) if size > 1}
-            self._axes = {axis: _AxisSums(*np.zeros((3, size))) for axis, size in sizes.items()}
+            self._axes = {axis: _AxisSums(*np.zeros((4, size))) for axis, size in sizes.items()}
         with np.errstate(all="ignore"):
             magnitudes = np.abs(expected)
             squares, squared_errors = np.square(expected), np.square(actual - expected)
@@ -97,6 +99,8 @@ class SliceErrors:
                 sums.squares += squares.sum(others)
                 sums.squared_errors += squared_errors.sum(others)
                 sums.peaks = np.maximum(sums.peaks, magnitudes.max(others))
+                if pair.kind.is_rectified:
+                    sums.positives += (expected > 0).sum(others)
                 sums.elements += expected.size // expected.shape[axis]
 
     def ruined_part(self, tolerance: float) -> Part | None:
@@ -140,6 +144,10 @@ class _Slices:
             is_small = self._sizes <= sizes[count - 1]
             are_few = count * self._sums.elements < _MANY_ELEMENTS or 10 * count < len(sizes)
             if (are_few and gaps[count - 1] < _WIDE_GAP) or self._sums.peaks[is_small].max() < self._floor:
+                continue
+            # A channel that a Relu nearly always cuts off shows only the few values that just reach past 0.
+            positives = self._sums.positives[is_small].sum()
+            if 0 < positives < min(_MANY_ELEMENTS, self._sums.elements / 4):
                 continue
             limit = self._limit(_APART_FACTOR)
             if gaps[count - 1] >= _WIDE_GAP:  # they are another output in all but name

@@ -1,7 +1,7 @@
 """Generating a few samples that between them show what one sample would hide.
 
-The first has the plainest sizes at which the reference runs. Two more have other sizes and padding. Then
-come samples that set each switch the other way, and that take the branches that no sample has taken yet.
+The first has the plainest sizes at which the reference runs. Two more have other sizes, padding and signs.
+Then come samples that set each switch the other way, and that take the branches that none has taken yet.
 A sample on which the reference fails is dropped, since many models only run at some sizes.
 """
 
@@ -23,6 +23,7 @@ from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.generate import (
     PADDED,
+    SIGNED,
     GenerationOptions,
     Range,
     generate_inputs,
@@ -30,7 +31,8 @@ from opscope.runtime.inputs.generate import (
     ranges_by_input,
 )
 from opscope.runtime.inputs.sizes import Guess, is_cache, is_mask
-from opscope.runtime.metrics import has_no_numbers
+from opscope.runtime.metrics import has_no_numbers, is_float_array
+from opscope.runtime.side import Side
 from opscope.tools.blame.samples.branches import Branches
 from opscope.tools.blame.samples.pairing import Pairing, Sample, rejection
 from opscope.tools.blame.samples.sizes import open_sizes
@@ -111,6 +113,8 @@ class _Generator:
             "image": [first.image + 32],
             "scalar": [0.5],
         }
+        if not any(map(_is_calibrated, (self._reference.side, self._pairing.candidate.side))):
+            shorter["signed"] = [True]
         if any(map(is_cache, self._reference.graph.inputs)):
             shorter |= {"length": [1], "past": [7]}  # one step of decoding
         else:
@@ -198,8 +202,8 @@ class _Generator:
         words = [f"{name} {size}" for name, size in open_sizes(sample.reference).items()]
         for value, (_, generated_as) in zip(self._reference.graph.inputs, signature):
             data = sample.reference.get(value)
-            if generated_as == PADDED:
-                words.append(f"{value.name} padded")
+            if generated_as == PADDED or (generated_as == SIGNED and not is_cache(value)):
+                words.append(f"{value.name} {generated_as}")
             elif _is_single(data) and value.type.shape in ((), (1,)):
                 words.append(f"{value.name} {_single_text(data)}")
             elif value.name in recipe.ranges:
@@ -217,7 +221,9 @@ class _Generator:
         sample, signature = made
         if signature not in self._runs:
             outputs = self._reference.side.try_run(self._reference.outputs, sample.reference)
-            self._runs[signature] = outputs is not None and not any(map(has_no_numbers, outputs))
+            # Negative values that make any NaN, as before a Log, are not what the model is for.
+            is_unusable = _has_nan if recipe.guess.signed else has_no_numbers
+            self._runs[signature] = outputs is not None and not any(map(is_unusable, outputs))
         return self._runs[signature]
 
     def _make(self, recipe: _Recipe) -> tuple[Sample, tuple[tuple[Any, str], ...]] | None:
@@ -271,6 +277,16 @@ def _with_candidates_sizes(pairing: Pairing, options: GenerationOptions) -> Gene
     return replace(
         options, shapes={**given, **{name: shape for name, shape in shapes.items() if name not in given}}
     )
+
+
+def _is_calibrated(side: Side) -> bool:
+    """Whether activations have fixed ranges. They need not fit negative inputs, if real data has none."""
+    values = (value for node in side.model.graph.nodes if side.varies(node) for value in node.writes())
+    return any(map(side.quantization, values))
+
+
+def _has_nan(data: Data) -> bool:
+    return has_no_numbers(data) or (is_float_array(data) and bool(np.isnan(data).any()))
 
 
 def _guesses_around(guess: Guess, constants: Sequence[float]) -> Iterator[Guess]:

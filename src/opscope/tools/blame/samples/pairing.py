@@ -74,6 +74,8 @@ class Pairing:
                 prefix = f"sample {number}: " if len(first_two) > 1 else ""
                 raise OpscopeError(f"{prefix}{error}") from None
             sample.number = number
+            self.reference.side.tag_sample(sample.reference, number)
+            self.candidate.side.tag_sample(sample.candidate, number)
             yield sample
 
     def sample_from(self, named: NamedSample) -> Sample:
