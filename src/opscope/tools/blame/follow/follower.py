@@ -29,7 +29,8 @@ NEAR = 0.3
 """Tensors that are further apart than this are not paired by their values alone."""
 EXACT = 1e-5
 _MIN_THRESHOLD, _MAX_THRESHOLD = 1e-4, 0.1
-_ROUNDING = {"float16": 2e-3, "bfloat16": 2e-2}
+_ROUNDING = {"float16": 2e-3, "bfloat16": 2e-2, "int8": 4e-2, "uint8": 4e-2}
+"""The error that is to be expected of a tensor which holds real numbers in this type."""
 _PATIENCE = 40
 """After so many float tensors without a counterpart, the run is taken to have gone astray."""
 
@@ -70,9 +71,8 @@ class Follower:
         """For a recorded tensor, the error of the nearest computed one."""
         self._changed: set[Value] = set()
         self._errors: list[float] = []
-        self._rounding = max(
-            (_ROUNDING.get(dtype_of(data), 0) for data in index.recording.tensors.values()), default=0
-        )
+        floats = filter(is_float_array, index.recording.tensors.values())
+        self._rounding = max((_ROUNDING.get(dtype_of(data), 0) for data in floats), default=0)
         self._sparseness = max(1, len(stepped.graph.nodes) // max(index.count, 1))
         self._resync = Resync(stepped, index, self.known, self._sparseness)
 
@@ -130,9 +130,8 @@ class Follower:
                 data = as_real(self._side, value, held)
                 pair = self._propose(value, data)
                 if is_float_array(data) and data.size > 1:
-                    self._rounding = max(
-                        self._rounding, _ROUNDING.get(self._side.narrow_type(value, dtype_of(data)) or "", 0)
-                    )
+                    dtype = self._side.narrow_type(value, dtype_of(held)) or dtype_of(held)
+                    self._rounding = max(self._rounding, _ROUNDING.get(dtype, 0))
                     unpaired = 0 if pair and pair.error <= threshold else unpaired + 1
             if unpaired > patience and stage.share_done < 1:
                 return False
