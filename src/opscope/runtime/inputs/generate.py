@@ -162,8 +162,8 @@ class _InputGenerator:
             if self.guess.scalar != 1:
                 return self.guess.scalar, f"{self.guess.scalar:g}"
             return 1, "one"
-        if self.guess.signed:
-            return self._random_floats(shape, -1, 1)[0], SIGNED
+        if self.guess.signed:  # as normalized images and features are
+            return self.rng.standard_normal(shape), SIGNED
         return self._random_floats(shape, 0, 1)
 
     def _choose_booleans(self, shape: tuple[int, ...]) -> tuple[Any, str]:
