@@ -67,9 +67,10 @@ def _decisions_at(source: str, line: int, is_size: bool) -> list[Decision] | Non
             decisions.append(Decision("loop", statement.lineno, statement.end_lineno or 0))
             continue
         parts = [part for head in heads for part in ast.walk(head)]
+        iterated = [part.iter for part in parts if isinstance(part, ast.comprehension)]
         if any(isinstance(part, ast.IfExp) and depends(part.test) for part in parts):
             decisions.append(Decision("branch", statement.lineno, statement.end_lineno or 0))
-        elif any(isinstance(part, ast.comprehension) and depends(part.iter) for part in parts):
+        elif any(depends(items) and not _is_shape(items) for items in iterated):
             decisions.append(Decision("loop", statement.lineno, statement.end_lineno or 0))
         elif not is_size and _spans(statement, line):
             value_line = line
@@ -123,7 +124,19 @@ def _keeps_a_number(statement: ast.Assign | ast.AnnAssign | ast.AugAssign) -> bo
     return not is_own and call.func.attr not in ("expand", "permute", "reshape", "transpose", "view")
 
 
+def _is_shape(expression: ast.expr) -> bool:
+    """Whether it is a tensor's shape or a slice of it. A loop over that takes as many turns for any sizes."""
+    if isinstance(expression, ast.Subscript):
+        expression = expression.value
+    if isinstance(expression, ast.Call):
+        expression = expression.func
+    return isinstance(expression, ast.Attribute) and expression.attr in ("shape", "size")
+
+
 def _converts(part: ast.AST) -> bool:
+    """Whether it makes a plain number of a size. `.data` does, as the tracer does not follow it."""
+    if isinstance(part, ast.Attribute) and part.attr in ("shape", "size"):
+        return isinstance(part.value, ast.Attribute) and part.value.attr == "data"
     if not isinstance(part, ast.Call):
         return False
     if isinstance(part.func, ast.Attribute):

@@ -76,6 +76,8 @@ def part_before(
 
 def _changes_nothing(recording: Recording, node: Node) -> bool:
     """Whether a computing operator's result equals its operand, as where a gain is still 1."""
+    if _is_assignment(recording, node):  # its result equals its source, and yet it changes its target
+        return False
     results = [recording.tensors[value] for value in node.writes()]
     operands = (recording.tensors[value] for value in node.reads())
     return (
@@ -83,6 +85,14 @@ def _changes_nothing(recording: Recording, node: Node) -> bool:
         and len(results) == 1
         and any(np.array_equal(results[0], data) for data in operands)
     )
+
+
+def _is_assignment(recording: Recording, node: Node) -> bool:
+    """Whether it is a copy into a tensor that the user's line asks for. torch's functions make others."""
+    frames = recording.steps[node].place.frames
+    if node.op != "copy_" or not frames:
+        return False
+    return bool(re.search(r"\]\s*=(?!=)|\.copy_\(", frames[0].text))
 
 
 def part_after(recording: Recording, inputs: Sequence[Value], paired: Collection[Value]) -> ProgramPart:
