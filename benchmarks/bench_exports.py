@@ -27,11 +27,14 @@ import opscope
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from conversions import copied
+from reported_exports import REPORTED
 from support import plain_run
 from wrong_exports import CASES, Case, as_proto, build, export, true_error
 
-Named = tuple[str | None, list[int]]
-"""The first culprit's module, or None if the tool finds nothing, and the numbers of its first lines."""
+Line = tuple[str, int]
+"""A file's name without its suffix, and a line's number."""
+Named = tuple[str | None, list[Line]]
+"""The first culprit's module, or None if the tool finds nothing, and its first lines."""
 
 
 def by_opscope(network: torch.nn.Module, exported: object, samples: list[torch.Tensor]) -> Named:
@@ -39,18 +42,19 @@ def by_opscope(network: torch.nn.Module, exported: object, samples: list[torch.T
     if result.match:
         return None, []
     culprit = result.culprits[0] if result.culprits else None
-    return (culprit.module, line_numbers("\n".join(culprit.source[:3]))) if culprit else ("?", [])
+    return (culprit.module, lines_in("\n".join(culprit.source[:3]))) if culprit else ("?", [])
 
 
-def line_numbers(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r'wrong_exports\.py(?::|", line )(\d+)', text)]
+def lines_in(text: str) -> list[Line]:
+    found = re.findall(r'(\w+_exports)\.py(?::|", line )(\d+)', text)
+    return [(file, int(number)) for file, number in found]
 
 
 def place_of_fx_node(program: torch.export.ExportedProgram, name: str) -> Named:
     """The peers name a node of the exported program. Its metadata gives them a module and lines."""
     meta = next((node.meta for node in program.graph.nodes if node.name == name), {})
     modules = [path for path, _ in meta.get("nn_module_stack", {}).values()]
-    return modules[-1] if modules else "?", line_numbers(meta.get("stack_trace", ""))[::-1][:3]
+    return modules[-1] if modules else "?", lines_in(meta.get("stack_trace", ""))[::-1][:3]
 
 
 def by_verification(network: torch.nn.Module, exported: object, samples: list[torch.Tensor]) -> Named:
@@ -99,15 +103,16 @@ def score(counts: Counter[str], case: Case, is_wrong: bool, named: Named | None)
     if not is_wrong:
         counts["blamed"] += module is not None
         return module is None
-    has_line = not set(case.lines()).isdisjoint(lines)
+    has_line = any((case.block.__module__, number) in lines for number in case.lines())
     counts.update(found=module is not None, module=module == case.module, line=has_line)
     return module == case.module and has_line
 
 
 def wrong_exports() -> None:
-    counts = {label: Counter[str]() for label in ("opscope", "opscope, the dynamo exports", *list(TOOLS)[1:])}
-    kinds, misses = set(), []
-    for case in CASES:
+    labels = ("opscope", "opscope, those with a report", "opscope, the dynamo exports", *list(TOOLS)[1:])
+    counts = {label: Counter[str]() for label in labels}
+    kinds, reported_kinds, misses = set(), set(), []
+    for case in [*CASES, *REPORTED]:
         for exporter in case.exporters:
             network, exported, samples = build(case, exporter)
             is_wrong = true_error(network, as_proto(exported), samples) > EXACT
@@ -115,6 +120,10 @@ def wrong_exports() -> None:
             named = quietly(by_opscope, network, exported, samples)
             if not score(counts["opscope"], case, is_wrong, named):
                 misses.append(f"{case.name}, {exporter}: it names {named}")
+            if case.report:
+                score(counts["opscope, those with a report"], case, is_wrong, named)
+                if is_wrong:
+                    reported_kinds.add(case.kind)
             if exporter == "dynamo":  # the peers take no other
                 score(counts["opscope, the dynamo exports"], case, is_wrong, named)
                 worst = max(samples, key=lambda one: true_error(network, as_proto(exported), [one]))
@@ -130,14 +139,18 @@ def wrong_exports() -> None:
         "Errors",
         "Target",
     )
+    reported = counts["opscope, those with a report"]["wrong"]
     for label, count in counts.items():
         wrong, target = count["wrong"], ""
         if label == "opscope":
             met = count["module"] >= 0.9 * wrong and count["line"] >= 0.8 * wrong and not count["blamed"]
-            target = verdict(met and wrong >= 25 and len(kinds) >= 8, "90%, 80%, none")
+            target = verdict(met and reported >= 25 and len(reported_kinds) >= 8, "90%, 80%, none")
         blamed = f"{count['blamed']} of {count['healthy']}"
         row(label, wrong, count["found"], count["module"], count["line"], blamed, count["errors"], target)
-    print(f"\nThe wrong exports are of {len(kinds)} kinds.\n")
+    print(
+        f"\nThe wrong exports are of {len(kinds)} kinds. "
+        f"{reported} of them, of {len(reported_kinds)} kinds, have a report.\n"
+    )
     for miss in misses:
         print(f"- Missed: {miss}")
 

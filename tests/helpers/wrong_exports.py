@@ -1,4 +1,4 @@
-"""Small models that PyTorch's exporters get wrong, of the kinds that its tracker reports, and healthy ones.
+"""Small models that PyTorch's exporters get wrong, and healthy ones. `reported_exports` has more.
 
 Each block sits at `layers.1` of the same network. A comment `# at fault` marks the lines that a user should be shown.
 The benchmarks use this too.
@@ -281,6 +281,8 @@ class Case:
     before: Callable = lambda block: None
     """What is done to the block before the export."""
     after: Callable = lambda block: None
+    report: str = ""
+    """An issue or pull request that shows this fault, if one is known."""
 
     @property
     def name(self):
@@ -305,15 +307,15 @@ CASES = [
     Case("a branch on values", IfWithoutElse, TRACED),
     Case("a branch on values", IfNotWithoutElse, TRACED),
     Case("a branch on values", ChoosesAnExpert, TRACED),
-    Case("a branch on a size", IfOnLength),
-    Case("a size made a number", IntOfLength, TRACED),
+    Case("a branch on a size", IfOnLength, report="pytorch/pytorch#58368"),
+    Case("a size made a number", IntOfLength, TRACED, report="pytorch/pytorch#39323"),
     Case("a size made a number", RootOfLength, TRACED),
-    Case("a size made a number", LenOfBatch, TRACED),
-    Case("a size made a number", IntInView, TRACED),
-    Case("an unrolled loop", LoopOverLength, TRACED),
+    Case("a size made a number", LenOfBatch, TRACED, report="pytorch/pytorch#55151"),
+    Case("a size made a number", IntInView, TRACED, report="pytorch/pytorch#39323"),
+    Case("an unrolled loop", LoopOverLength, TRACED, report="pytorch/pytorch#59870"),
     Case("an unrolled loop", WhileLarge, TRACED),
     Case("a write in place", WritesData, TRACED),
-    Case("a write in place", WritesThroughView),
+    Case("a write in place", WritesThroughView, report="pytorch/pytorch#95050"),
     Case("random numbers", AlwaysDrops),
     Case("random numbers", Noisy),
     Case(
@@ -323,9 +325,19 @@ CASES = [
         before=lambda block: block.drop.train(),
         after=nn.Module.eval,
     ),
-    Case("left in training mode", Block, module="layers.1.drop", after=lambda block: block.drop.train()),
     Case(
-        "left in training mode", Normalized, module="layers.1.batch", after=lambda block: block.batch.train()
+        "left in training mode",
+        Block,
+        module="layers.1.drop",
+        after=lambda block: block.drop.train(),
+        report="pytorch/pytorch#35644",
+    ),
+    Case(
+        "left in training mode",
+        Normalized,
+        module="layers.1.batch",
+        after=lambda block: block.batch.train(),
+        report="pytorch/pytorch#35644",
     ),
     Case(
         "changed after the export",
@@ -334,16 +346,23 @@ CASES = [
         after=lambda block: setattr(block, "down", nn.Linear(WIDTH, WIDTH).eval()),
     ),
     Case("changed after the export", Gained, after=lambda block: setattr(block, "gain", 3.0)),
-    Case("state in Python", Counts, TRACED, after=lambda block: setattr(block, "calls", 3)),
+    Case(
+        "state in Python",
+        Counts,
+        TRACED,
+        after=lambda block: setattr(block, "calls", 3),
+        report="pytorch/pytorch#98727",
+    ),
     Case("code that knows of the export", KnowsOfTheExport),
-    Case("an operator's translation", ResizesToOne),
-    Case("an operator's translation", Antialiased, ("dynamo",)),
+    Case("an operator's translation", ResizesToOne, report="pytorch/pytorch#79361"),
+    Case("an operator's translation", Antialiased, ("dynamo",), report="pytorch/pytorch#157220"),
     Case("an operator's translation", PoolsWithDivisor),
     Case("an operator's translation", ScattersAMean, ("dynamo",)),
-    Case("an operator's translation", AddsAtRepeatedIndices),
-    Case("an operator's translation", DividesIntegers),
-    *(Case("healthy", block) for block in (Block, WritesASlice, Normalized, Gained, AttendsCausally)),
-    Case("a size made a number", Attends, module="layers.1.attention"),
+    Case("an operator's translation", AddsAtRepeatedIndices, report="pytorch/pytorch#111159"),
+    Case("an operator's translation", DividesIntegers, report="pytorch/pytorch#78442"),
+    *(Case("healthy", block) for block in (Block, Normalized, Gained, AttendsCausally)),
+    Case("healthy", WritesASlice, report="pytorch/pytorch#19948"),
+    Case("a size made a number", Attends, module="layers.1.attention", report="pytorch/pytorch#120075"),
     Case("healthy", Recurs, TRACED),
     Case("healthy", ChecksItsInput, TRACED),
 ]
@@ -396,5 +415,7 @@ def true_error(network, model, samples):
             (found,) = plain_run(model, {model.graph.input[0].name: sample.numpy()}).values()
         except Exception:
             return math.inf
-        errors.append(l2_error(expected, found) if found.shape == expected.shape else math.inf)
+        if found.shape != expected.shape or not np.isfinite(found).all():
+            return math.inf
+        errors.append(l2_error(expected, found))
     return max(errors)
