@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import data
 import models
-import numpy as np
 import onnx
-from measure import compare, describe_machine, heading, row, verdict
+from measure import FIRST_RELEASE, compare, describe_machine, heading, opscope_at, printed_by, row, verdict
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from conversions import dynamic_int8
-
-FIRST_RELEASE = "97cbce0"
-"""Its verdict ran one generated sample, once."""
 
 PLAIN_RUNS = """
 import glob, sys
@@ -31,50 +27,6 @@ for path in sys.argv[1:3]:
 print(np.mean(np.not_equal(*labels)))
 """
 
-SUBJECTS = ["the film", "this sequel", "the cast", "her debut", "the script", "the score", "its ending"]
-VERBS = ["is", "seems", "turns out to be", "is not always", "is never quite", "tries hard to be"]
-QUALITIES = [
-    "dull",
-    "charming",
-    "long",
-    "clever",
-    "loud",
-    "familiar",
-    "strange",
-    "honest",
-    "thin",
-    "warm",
-    "modest",
-    "bleak",
-    "slick",
-    "odd",
-]
-JOINS = [", but", ", and", ", although", ", yet somehow", "; still ,"]
-
-
-def write_reviews(folder: Path, count: int) -> None:
-    """Made-up reviews, many of them of mixed opinion, so that some labels are close calls."""
-    from tokenizers import BertWordPieceTokenizer
-
-    tokenizer = BertWordPieceTokenizer(str(models.from_hub(models.SST2, "vocab.txt")))
-    random = np.random.default_rng(0)
-    folder.mkdir()
-    for number in range(count):
-        clauses = [
-            " ".join(random.choice(words) for words in (SUBJECTS, VERBS, QUALITIES))
-            for _ in range(random.integers(2, 5))
-        ]
-        text = clauses[0] + "".join(f"{random.choice(JOINS)} {clause}" for clause in clauses[1:])
-        ids = np.array([tokenizer.encode(f"{text} .").ids])
-        np.savez(folder / f"{number:04}.npz", input_ids=ids, attention_mask=np.ones_like(ids))
-
-
-def printed_by(command: list[object]) -> str:
-    program = Path(sys.executable).with_name(str(command[0]))
-    return subprocess.run(
-        [program, *map(str, command[1:])], capture_output=True, text=True, check=False
-    ).stdout
-
 
 def data_set(folder: Path) -> None:
     reference = models.sst2()
@@ -83,7 +35,7 @@ def data_set(folder: Path) -> None:
         lambda path: onnx.save(dynamic_int8(onnx.load(reference), [], signed=True), path, "protobuf"),
     )
     for count in (10, 1000):
-        write_reviews(folder / str(count), count)
+        data.write(folder / str(count), data.reviews(count))
 
     def blame(count: int, *flags: str) -> list[object]:
         samples = folder / str(count)
@@ -125,14 +77,9 @@ def data_set(folder: Path) -> None:
 
 
 def default_match(folder: Path) -> None:
-    repository = Path(__file__).parent.parent
-    archive = subprocess.check_output(["git", "-C", repository, "archive", FIRST_RELEASE, "src"])
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    start = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); "
-    start += "runpy.run_module('opscope', run_name='__main__')"
     arguments = ["blame", models.minilm(), models.minilm()]
     now, before = compare(
-        *(["python", "-c", start, root / "src", *arguments] for root in (repository, folder))
+        [*opscope_at(None, folder), *arguments], [*opscope_at(FIRST_RELEASE, folder), *arguments]
     )
     ratio = now.seconds / before.seconds
     heading("A default Match", "opscope", f"One sample, one way (at {FIRST_RELEASE})", "Ratio", "Target")

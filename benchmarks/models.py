@@ -68,15 +68,13 @@ def export_decoder(model: object, path: Path) -> None:
         )
 
 
-def gpt2() -> Path:
+def gpt2(repository: str = "openai-community/gpt2") -> Path:
     def make(path: Path) -> None:
         from transformers import GPT2LMHeadModel
 
-        export_decoder(
-            GPT2LMHeadModel.from_pretrained("openai-community/gpt2", attn_implementation="eager"), path
-        )
+        export_decoder(GPT2LMHeadModel.from_pretrained(repository, attn_implementation="eager"), path)
 
-    return made("gpt2.onnx", make)
+    return made(f"{repository.partition('/')[2]}.onnx", make)
 
 
 def resnet50() -> Path:

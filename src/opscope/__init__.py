@@ -64,6 +64,10 @@ if TYPE_CHECKING:
     from opscope.tools.loading import load as load
     from opscope.tools.reduce.api import reduce as reduce
     from opscope.tools.reduce.result import Reduction as Reduction
+    from opscope.tools.repair.api import repair as repair
+    from opscope.tools.repair.result import ModelFigures as ModelFigures
+    from opscope.tools.repair.result import Repair as Repair
+    from opscope.tools.repair.result import RepairChange as RepairChange
     from opscope.tools.run.api import run as run
     from opscope.tools.run.result import InputReport as InputReport
     from opscope.tools.run.result import Origin as Origin
@@ -106,6 +110,8 @@ _NAMES_BY_MODULE = {
     "tools.loading": "load",
     "tools.reduce.api": "reduce",
     "tools.reduce.result": "Reduction",
+    "tools.repair.api": "repair",
+    "tools.repair.result": "ModelFigures Repair RepairChange",
     "tools.run.api": "run",
     "tools.run.result": "InputReport Origin RunReport",
     "tools.run.session": "Session",

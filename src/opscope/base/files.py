@@ -6,7 +6,7 @@ A file is written whole or not at all. An existing file is replaced only on requ
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
@@ -32,6 +32,12 @@ def check_output(path: str, force: bool, inputs: Iterable[str]) -> None:
         raise OpscopeError(f"{path} is one of the inputs, and is never overwritten")
     if not force:
         raise OpscopeError(f"{path} exists. Replace it with `force=True`")
+
+
+def check_model_output(path: str, force: bool, inputs: Collection[str]) -> None:
+    """Like `check_output`, for an ONNX model that may come to have its weights in `PATH.data`."""
+    check_output(path, force, inputs)
+    check_output(f"{path}.data", force, inputs)
 
 
 def check_distinct(outputs: Mapping[str, str | None]) -> None:

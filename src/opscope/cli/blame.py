@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 
 from opscope.base.errors import OpscopeError
 from opscope.cli import console, exit_status
-from opscope.cli.options import common, reading, running, viewing
+from opscope.cli.options import common, matching, reading, running, viewing
 from opscope.cli.options.common import MANY, whole_number
 from opscope.cli.status import status
 from opscope.graph.model import Model
@@ -16,7 +16,6 @@ from opscope.runtime.dumps.reading import is_dump
 from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
 from opscope.runtime.opaque import opaque_model
 from opscope.tools.blame.api import blame
-from opscope.tools.blame.measures.metrics import METRICS
 from opscope.tools.blame.subjects.sides import is_module
 from opscope.tools.blame.text import report_lines
 
@@ -47,7 +46,7 @@ def configure(parser: ArgumentParser) -> None:
         "second_model", nargs="?", metavar="CANDIDATE", help="the converted one, likewise (default: the same)"
     )
     common.add_json(parser)
-    _add_match_flags(parser)
+    matching.add_criterion(parser)
     running.add_inputs(parser)
     _add_backend_flags(parser)
     _add_search_flags(parser)
@@ -78,12 +77,7 @@ def execute(arguments: Namespace) -> int:
         result = blame(
             subjects[0],
             subjects[1] if len(subjects) > 1 else None,
-            outputs=arguments.outputs,
-            metric=arguments.metric,
-            tolerance=arguments.tolerance,
-            atol=arguments.atol,
-            rtol=arguments.rtol,
-            mask=arguments.mask,
+            **matching.criterion_keywords(arguments),
             simulate=arguments.simulate,
             verdict_only=arguments.verdict_only,
             top=arguments.top,
@@ -103,26 +97,6 @@ def execute(arguments: Namespace) -> int:
     console.report(result, report_lines, as_json=arguments.json)
     viewing.show_result(arguments, result)
     return exit_status.OK if result.match else exit_status.FINDING
-
-
-def _add_match_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("what counts as a match")
-    group.add_argument(
-        "--metric",
-        choices=METRICS,
-        default="l2",
-        help="the error: relative L2 of the worst sample (default); or over all samples, "
-        "the share of changed labels, the KL divergence, or 1 - cosine",
-    )
-    group.add_argument(
-        "--tolerance", type=float, metavar="X", help="the error that each output may have (default: 0.01)"
-    )
-    group.add_argument(
-        "--atol", type=float, metavar="X", help="compare each element instead: absolute tolerance"
-    )
-    group.add_argument("--rtol", type=float, metavar="X", help="and relative tolerance")
-    group.add_argument("--outputs", **MANY, metavar="OUTPUT", help="compare only these, by name or glob")
-    group.add_argument("--mask", metavar="INPUT", help="leave out the positions where this input is 0")
 
 
 def _add_backend_flags(parser: ArgumentParser) -> None:
@@ -145,24 +119,20 @@ def _add_search_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--top", type=whole_number, default=8, metavar="N", help="the most culprits to name (default: 8)"
     )
-    group.add_argument(
-        "--memory-budget",
-        type=whole_number,
-        default=1000,
-        metavar="MB",
-        help="activations beyond it go to disk (default: 1000)",
-    )
+    matching.add_memory_budget(group)
 
 
 def _add_fix_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("after the verdict")
-    group.add_argument("--fix", action="store_true", help="restore the fewest segments from the reference")
+    group.add_argument(
+        "--fix", action="store_true", help="repair the candidate for these samples (see also: repair)"
+    )
     group.add_argument("-o", "--output", metavar="FILE", help="where --fix writes the model")
     group.add_argument(
         "--max-restored",
         type=whole_number,
         metavar="N",
-        help=f"the most segments that --fix restores (default: {_DEFAULT_MAX_RESTORED})",
+        help=f"the most changes that --fix makes (default: {_DEFAULT_MAX_RESTORED})",
     )
     group.add_argument(
         "--save-repro", metavar="DIR", help="save the first culprit as two small models and inputs"

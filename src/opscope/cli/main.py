@@ -30,6 +30,7 @@ COMMANDS = {
     "extract": "cut out a part of a model, as a model of its own",
     "run": "run a model and see any tensor's values",
     "blame": "name the nodes that make a converted model wrong",
+    "repair": "make the smallest changes that bring a converted model within a tolerance",
     "diff": "tell what differs between two models",
     "time": "tell where a model's time goes",
     "reduce": "shrink a model to the least part with which a command still fails",

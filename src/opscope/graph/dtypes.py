@@ -37,6 +37,8 @@ BITS = _NUMPY_BITS | _ML_DTYPES_BITS
 
 MAX_FINITE_16_BIT = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
 """The largest finite number of each 16-bit float type."""
+HUGE_NEGATIVE = -1e8
+"""At or below this, a value stands for minus infinity, as in the scores that attention masks out."""
 
 
 def packed_bytes(dtype: str | None, count: int) -> int | None:

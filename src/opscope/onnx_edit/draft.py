@@ -50,6 +50,12 @@ class Draft:
     inline_only: set[int] = field(default_factory=set)
     """The indices of the weights that are in places where tools do not look for external data."""
 
+    def mark(self, tensor: Proto, weight: DenseWeight) -> int:
+        """Let a TensorProto without data stand for a weight. Returns the weight's index."""
+        tensor.external_data.add(key=MARK, value=str(len(self.weights)))
+        self.weights.append(weight)
+        return len(self.weights) - 1
+
 
 def draft_model(
     model: Model,
@@ -251,9 +257,7 @@ class _Copier:
             copy_message(weight.proto, target)
             return
         copy_fields(weight.proto, target, skip=_STORAGE_FIELDS)
-        index = len(self._draft.weights)
-        target.external_data.add(key=MARK, value=str(index))
-        self._draft.weights.append(weight)
+        index = self._draft.mark(target, weight)
         if inline_only:
             self._draft.inline_only.add(index)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -71,16 +71,32 @@ def names_read(node: Proto) -> set[str]:
     return names
 
 
-def new_node(op: str, inputs: Sequence[str], output: str) -> Proto:
-    """An unnamed node with one output and no attributes."""
-    return _NodeProto(op_type=op, input=inputs, output=[output])
+def set_nodes(graph: Proto, nodes: Iterable[Proto]) -> None:
+    """Replace a graph's nodes with copies of these, which may be among them."""
+    copies = type(graph)()
+    copies.node.extend(nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
+def keep_only(field: Any, is_kept: Callable[[Proto], bool]) -> None:
+    """Remove the other messages from a repeated field."""
+    for index in reversed(range(len(field))):
+        if not is_kept(field[index]):
+            del field[index]
+
+
+def new_node(op: str, inputs: Sequence[str], output: str, **attributes: int) -> Proto:
+    """An unnamed node with one output."""
+    node = _NodeProto(op_type=op, input=inputs, output=[output])
+    for name, number in attributes.items():
+        node.attribute.add(name=name, type=INT, i=number)
+    return node
 
 
 def cast_node(source: str, output: str, dtype: str) -> Proto:
     """A Cast node."""
-    node = new_node("Cast", [source], output)
-    node.attribute.add(name="to", type=INT, i=CODES[dtype])
-    return node
+    return new_node("Cast", [source], output, to=CODES[dtype])
 
 
 def scalar_node(number: float, output: str, dtype: str = "float32") -> Proto:

@@ -6,6 +6,7 @@ It does keep a Cast down and up again that the model itself asks for.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Mapping
 
 from opscope.formats.onnx.attributes import FLOAT
@@ -66,7 +67,8 @@ def round_tensors(model: Proto, dtypes: Mapping[str, str], constants: Container[
         dtype = dtypes[target]
         nodes = []
         if target in constants:
-            nodes = _clip_nodes(source, MAX_FINITE_16_BIT[dtype], opset)
+            limit = MAX_FINITE_16_BIT[dtype]
+            nodes = clip_nodes(source, -limit, limit, opset, f"{source}.within")
             source = nodes[-1].output[0]
         if dtype == "bfloat16" and opset < _FIRST_OPSET_WITH_BFLOAT16:
             return nodes + _emulate_bfloat16(source, target, opset)
@@ -110,16 +112,18 @@ def _widen_type(type_proto: Proto) -> None:
         type_proto.tensor_type.elem_type = _FLOAT32_CODE
 
 
-def _clip_nodes(source: str, limit: float, opset: int) -> list[Proto]:
-    """Nodes that clip a tensor to plus or minus `limit`. The last one has the result."""
-    clip = new_node("Clip", [source], f"{source}.within")
+def clip_nodes(source: str, low: float, high: float, opset: int, output: str) -> list[Proto]:
+    """Nodes that clip a float32 tensor. The last one has the result."""
+    if (low, high) == (0, math.inf):
+        return [new_node("Relu", [source], output)]
+    clip = new_node("Clip", [source], output)
     nodes = []
-    for name, bound in (("min", -limit), ("max", limit)):
+    for name, bound in (("min", low), ("max", high)):
         if opset < _FIRST_OPSET_WITH_CLIP_OPERANDS:
             clip.attribute.add(name=name, type=FLOAT, f=bound)
         else:
-            nodes.append(scalar_node(bound, f"{source}.{name}"))
-            clip.input.append(f"{source}.{name}")
+            nodes.append(scalar_node(bound, f"{output}.{name}"))
+            clip.input.append(f"{output}.{name}")
     return [*nodes, clip]
 
 

@@ -11,6 +11,8 @@ from opscope.base.files import check_output, write_together
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors.skeleton import MARK
 from opscope.formats.onnx.tensors.weights import DenseWeight
+from opscope.formats.registry import read_model
+from opscope.graph.model import Model
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.payloads import (
     Piece,
@@ -91,12 +93,17 @@ def save_draft(draft: Draft, path: str, external: bool, force: bool, inputs: Seq
     return SavedFiles(path, size, data_file.path, data_file.size)
 
 
+def saved_size(draft: Draft, path: str, external: bool) -> int:
+    """How many bytes `save_draft` would write, with any external data. Nothing is read or written."""
+    data_file = _DataFile(draft, f"{path}.data")
+    return total_size(_serialize_for_file(draft, data_file, external)) + data_file.size
+
+
 def _serialize_for_file(draft: Draft, data_file: _DataFile, external: bool) -> list[Piece]:
     """Serialize with the weights inline if that is wanted and they fit, and else in `data_file`."""
-    estimated_size = draft.proto.ByteSize() + sum(weight.nbytes for weight in draft.weights)
-    if not external and estimated_size <= MAX_INLINE_BYTES:
+    if not external:
         pieces = serialize(draft, lambda _, weight: inline_fields(weight))
-        if total_size(pieces) <= MAX_INLINE_BYTES:  # typed fields can take more room than raw bytes
+        if total_size(pieces) <= MAX_INLINE_BYTES:
             return pieces
     return serialize(draft, data_file.add_weight)
 
@@ -150,6 +157,15 @@ def to_skeleton(draft: Draft) -> tuple[bytes, str | None] | None:
         return external_fields(location, byte_ranges[index].start, byte_ranges[index].length)
 
     return b"".join(stream(serialize(draft, encode_weight))), folder
+
+
+def to_model(draft: Draft) -> Model:
+    """Read a draft back as a model. Its weights stay in the files that they are in."""
+    skeleton = to_skeleton(draft)
+    if skeleton is None:
+        return read_model(to_model_proto(draft))
+    content, folder = skeleton
+    return read_model(content, "onnx", {"external_data_dir": folder} if folder else {})
 
 
 def marked_tensors(model: Proto) -> Iterator[Proto]:

@@ -23,11 +23,10 @@ from opscope.onnx_edit.editing import (
     opset_of,
     rename_tensors,
     scalar_node,
+    set_nodes,
 )
+from opscope.onnx_edit.rewriter import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from opscope.onnx_edit.saving import marked_tensors, to_model_proto
-
-_MIN_IR_VERSION = 4
-"""Before this version every initializer had to be an input too, and the reference's are not made inputs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +229,7 @@ def _merge_models(candidate: Proto, reference: Proto) -> None:
     candidate.opset_import.extend(
         opset for opset in reference.opset_import if opset.domain not in candidate_domains
     )
-    candidate.ir_version = max(candidate.ir_version, reference.ir_version, _MIN_IR_VERSION)
+    candidate.ir_version = max(candidate.ir_version, reference.ir_version, FIRST_IR_WITH_PLAIN_INITIALIZERS)
 
 
 def _function_id(function: Proto) -> tuple[str, str, str]:
@@ -251,15 +250,14 @@ def _sort_nodes(graph: Proto) -> None:
             consumers[producer].append(index)
 
     ready = [index for index, producers in enumerate(waiting_for) if not producers]
-    sorted_graph = type(graph)()
+    in_order = []
     while ready:
         index = heapq.heappop(ready)
-        sorted_graph.node.append(nodes[index])
+        in_order.append(nodes[index])
         for consumer in consumers[index]:
             waiting_for[consumer].discard(index)
             if not waiting_for[consumer]:
                 heapq.heappush(ready, consumer)
-    if len(sorted_graph.node) < len(nodes):  # there is a cycle
+    if len(in_order) < len(nodes):  # there is a cycle
         raise OpscopeError("the two models are wired too differently to restore these segments")
-    del graph.node[:]
-    graph.node.extend(sorted_graph.node)
+    set_nodes(graph, in_order)

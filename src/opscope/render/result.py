@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from opscope.graph.model import Model, Node, Overlay
+from opscope.render.chart import Chart
 from opscope.render.terminal import Style
 
 
@@ -18,6 +19,7 @@ class Picture(NamedTuple):
     overlays: Sequence[Overlay]
     focus: Collection[Node]
     """The nodes whose groups are open at first. The first is selected."""
+    chart: Chart | None = None
 
 
 class PictureMaker:

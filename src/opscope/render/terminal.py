@@ -82,6 +82,15 @@ class Style:
             return with_flags(message)
         return message
 
+    def paragraph(self, message: str, style: str = "") -> list[str]:
+        """A message that may name options, indented and wrapped."""
+        import textwrap
+
+        wrapper = textwrap.TextWrapper(
+            max(40, self.width), break_on_hyphens=False, initial_indent="  ", subsequent_indent="  "
+        )
+        return [self(line, style) for line in wrapper.wrap(self.spell(message))]
+
     def hint(self, message: str) -> str:
         """A dim line of advice that names options."""
         return self(self.spell(message), "dim")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from opscope.runtime.metrics import HUGE_NEGATIVE, Array
+from opscope.graph.dtypes import HUGE_NEGATIVE
+from opscope.runtime.metrics import Array
 
 _SIZE = 256
 _STRIDE = 1_000_003

@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope.graph.dtypes import MAX_FINITE_16_BIT, dtype_of, is_float
+from opscope.graph.dtypes import HUGE_NEGATIVE, MAX_FINITE_16_BIT, dtype_of, is_float
 from opscope.runtime.data import Data
 
 Array = NDArray[Any]
 
-HUGE_NEGATIVE = -1e8
-"""At or below this, a value stands for minus infinity, as in the scores that attention masks out."""
 CLIPPED_HUGE_NEGATIVE = -9_900
-"""Converters to float16 clip such values to -10,000 or -65,504."""
+"""Converters to float16 clip huge negatives to -10,000 or -65,504."""
 _TINY = 1e-30
 _MAX_EXACT_INTEGER = 2.0**53
 """From here on, float64 drops an integer's last digits."""

@@ -69,10 +69,17 @@ _RULES = (
         requirement="a finite number of 0 or more",
     ),
     _Rule(
+        names=("time_limit",),
+        accepts=lambda number: isinstance(number, Real) and float(number) > 0,
+        requirement="a number of seconds above 0",
+    ),
+    _Rule(
         names=(
             "path",
             "fix",
             "save_repro",
+            "recipe",
+            "save_recipe",
             "save_inputs",
             "save_outputs",
             "external_data_dir",

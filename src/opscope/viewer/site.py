@@ -12,6 +12,7 @@ from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.base.gc_pause import gc_paused
 from opscope.graph.model import Node, Overlay, Types
+from opscope.render.chart import Chart
 from opscope.viewer.drawing.box_text import BoxText, with_types
 from opscope.viewer.overlays import built_in
 from opscope.viewer.page import render_page
@@ -28,6 +29,7 @@ class SiteOptions(NamedTuple):
     """Overlays besides the built-in ones. The page opens on the first."""
     focus: Collection[Node]
     """The nodes that the page opens at."""
+    chart: Chart | None
     save_slice: Callable[[list[int], str], None]
     """Writes the nodes with these ids to a path, as a model."""
 
@@ -126,6 +128,7 @@ class ModelSite:
             "overlays": overlay_names,
             "firstOverlay": 0 if self._extra_overlays else -1,
             "focus": self._focus_ids,
+            "chart": self._options.chart and self._options.chart._asdict(),
         }
 
     def _overlay_names(self, with_run: bool) -> list[str]:

@@ -10,22 +10,21 @@ from typing import Any, Literal, ParamSpec
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.errors import OpscopeError
-from opscope.base.files import check_output
+from opscope.base.files import check_model_output
 from opscope.base.progress import Progress, no_progress
 from opscope.graph.model import Model
 from opscope.graph.model_like import ModelLike
 from opscope.render.terminal import escape_controls
 from opscope.runtime.dumps.reading import is_dump
-from opscope.runtime.metrics import Tolerance
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.opaque import opaque_model
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
-from opscope.tools.blame.measures.metrics import L2, Metric, MetricFunction, as_metric
+from opscope.tools.blame.measures.metrics import MetricFunction, as_metric
 from opscope.tools.blame.method import find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
 from opscope.tools.blame.onnx.sides import RunChoices, make_candidate_side, make_reference_side, make_sides
 from opscope.tools.blame.onnx.support import OnnxSupport
-from opscope.tools.blame.options import BlameOptions, FixOptions
+from opscope.tools.blame.options import BlameOptions, as_tolerance
 from opscope.tools.blame.result import Blame
 from opscope.tools.blame.subjects.sides import Subjects, is_module, make_subjects
 from opscope.tools.inputs import Ranges, Samples, input_source
@@ -104,8 +103,8 @@ def blame(
         verdict_only: Do not search for culprits.
         top: The most culprits to name.
         memory_budget: Megabytes of activations to hold. The rest go to a temporary file.
-        fix: Where to write the candidate with the worst segments restored from the reference.
-        max_restored: The most segments that `fix` may restore.
+        fix: Where to write the candidate, repaired for these samples. `repair` can do more.
+        max_restored: The most changes that `fix` may make.
         save_repro: A folder for the first culprit's two small models and their inputs.
         force: Replace files that exist.
         progress: Called with what is being done, the parts finished, and the parts in all.
@@ -141,11 +140,8 @@ def blame(
 
     # Outputs are checked before the work, so that a refusal comes at once.
     input_files = [*(file for model in filter(None, models) for file in model.dialect.files()), *source.paths]
-    fix_options = None
     if fix is not None:
-        fix_options = FixOptions(os.fspath(fix), max_restored, input_files)
-        check_output(fix_options.path, force, input_files)
-        check_output(f"{fix_options.path}.data", force, input_files)
+        check_model_output(os.fspath(fix), force, input_files)
     repro_folder = None
     if save_repro is not None:
         repro_folder = os.fspath(save_repro)
@@ -173,17 +169,20 @@ def blame(
     options = BlameOptions(
         inputs=subjects.source,
         outputs=as_names(outputs),
-        tolerance=_tolerance(chosen_metric, tolerance, atol, rtol),
+        tolerance=as_tolerance(chosen_metric, tolerance, atol, rtol),
         metric=chosen_metric,
         verdict_only=verdict_only,
         mask=mask,
         max_culprits=top,
         memory_bytes=memory_budget * 10**6,
-        fix=fix_options,
         repro_folder=repro_folder,
         progress=progress or no_progress,
     )
     result = find_blame(subjects.sides[0], subjects.sides[1], options, OnnxSupport(choices))
+    if fix is not None:
+        from opscope.tools.repair.fix import add_fix
+
+        add_fix(result, subjects.sides, options, os.fspath(fix), max_restored, input_files)
     result.pairs = subjects.pairs
     result.warnings = [*subjects.warnings, *result.warnings]
     if subjects.source.is_generated and not isinstance(inputs, tuple):
@@ -236,13 +235,3 @@ def assert_match(*args: Any, **kwargs: Any) -> Blame:
         error.result = result  # type: ignore[attr-defined]
         raise error
     return result
-
-
-def _tolerance(metric: Metric, error: float | None, atol: float | None, rtol: float | None) -> Tolerance:
-    if atol is None and rtol is None:
-        return Tolerance() if error is None else Tolerance(error)
-    if metric is not L2:
-        raise OpscopeError("`atol=` and `rtol=` compare each element, so they do not go with `metric=`")
-    if error is not None:
-        raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
-    return Tolerance(atol=atol, rtol=rtol)

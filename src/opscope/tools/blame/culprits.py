@@ -20,7 +20,7 @@ from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import MemoryBudget
 from opscope.runtime.metrics import relative_error, shapes_of
 from opscope.tools.blame.comparison import ComparedGraph, Comparison
-from opscope.tools.blame.format_support import FormatSupport, Judge
+from opscope.tools.blame.format_support import FormatSupport
 from opscope.tools.blame.measures.measure import Measure
 from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.overlays import blame_overlays
@@ -42,7 +42,6 @@ def add_culprits(
     verdict: Verdict,
     options: BlameOptions,
     support: FormatSupport,
-    judge: Judge,
 ) -> None:
     """Search for what causes the mismatch, and add all that is found to the result."""
     # A larger data set has more samples with a changed label, and is still to need no more memory.
@@ -72,7 +71,7 @@ def add_culprits(
 
         if verdict.shown:
             comparison = comparison_on([run.sample for run in verdict.shown])
-            _Search(result, comparison, verdict, options, support, judge).run()
+            _Search(result, comparison, verdict, options, support).run()
         failure = verdict.tally.failure
         if failure and failure.error.node:
             comparison = comparison_on([failure.sample])
@@ -93,14 +92,12 @@ class _Search:
         verdict: Verdict,
         options: BlameOptions,
         support: FormatSupport,
-        judge: Judge,
     ) -> None:
         self._result = result
         self._comparison = comparison
         self._verdict = verdict
         self._options = options
         self._support = support
-        self._judge = judge
         self._measure = comparison.measure
         has_wrong_shape = shapes_of(verdict.expected) != shapes_of(verdict.actual)
         self._search = CulpritSearch(comparison, support.explain, wrong_output_shape=has_wrong_shape)
@@ -160,22 +157,16 @@ class _Search:
         return _FUSION_FACTOR * unfused < self._measure.smooth_error(verdict.expected, verdict.actual)
 
     def _search_segments(self) -> list[FaultySegment]:
-        """Return the segments with the largest effect. Notes the others in the result, and makes the fix."""
-        result, search, limits, fix = self._result, self._search, self._limits, self._options.fix
+        """Return the segments with the largest effect. Notes the others in the result."""
+        result, search, limits = self._result, self._search, self._limits
         search.measure_segments()
-        # A repair may need more segments than are listed, and ones with less effect.
-        ranked = search.rank(RankLimits(max(limits.top, fix.max_restored), 0) if fix else limits)
-        listed = worth_listing(ranked, limits)
+        listed = worth_listing(search.rank(limits), limits)
         others = [suspect for suspect in search.suspects if suspect not in listed]
         result.other_segments = len(others)
         if others:
             result.other_effect = self._measure.as_error(search.effect_of(others))
         faulty = search.examine_all(listed, limits)
         result.alignment = _count_alignment(search)
-        if fix and ranked:
-            result.fix = self._support.fix(
-                search, self._verdict, ranked[: fix.max_restored], fix, self._judge
-            )
         return faulty
 
     def _search_fusions(self, matches_unfused: bool) -> list[FaultySegment]:

@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-from opscope.runtime.side import Side
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
-from opscope.tools.blame.options import BlameOptions, FixOptions
-from opscope.tools.blame.result import Fix
-from opscope.tools.blame.search.culprits import CulpritSearch
+from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeReason, SegmentRun
-from opscope.tools.blame.search.ranking import RankLimits, Suspect
-from opscope.tools.blame.verdict.judging import Verdict
-
-Judge = Callable[[Side], Verdict]
-"""Gives the verdict on another candidate, with the same reference, samples and options."""
+from opscope.tools.blame.search.ranking import RankLimits
 
 
 class FormatSupport:
@@ -29,17 +20,6 @@ class FormatSupport:
     ) -> list[FaultySegment]:
         """Find the nodes of one graph that deviate from their own `trace` when the runtime optimizes them."""
         return []
-
-    def fix(
-        self,
-        search: CulpritSearch,
-        verdict: Verdict,
-        ranked: Sequence[Suspect],
-        options: FixOptions,
-        judge: Judge,
-    ) -> Fix | None:
-        """Save the candidate with the fewest of the ranked segments taken from the reference."""
-        return None
 
     def save_repro(self, segment: FaultySegment, options: BlameOptions) -> str | None:
         """Save a segment as two small models with their inputs. Returns the command that compares them."""

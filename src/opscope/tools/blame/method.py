@@ -3,7 +3,7 @@
 1. `samples/` gives both models the same inputs, and `verdict/` compares their outputs on all of them.
 2. On a mismatch, `culprits` searches the few samples that show it best. Where a side is a PyTorch module or
    saved tensors, `follow/` does.
-3. On request the candidate is repaired, and the first culprit saved.
+3. On request the first culprit is saved.
 
 Only `FormatSupport` knows the models' format, and only a `Side` how they are run.
 """
@@ -33,14 +33,11 @@ from opscope.tools.blame.verdict.tally import Criterion
 def find_blame(reference: Side, candidate: Side, options: BlameOptions, support: FormatSupport) -> Blame:
     """Compare two sides, and search for the culprits of a mismatch."""
     warnings = [*reference.model.warnings, *candidate.model.warnings]
-    pairing, verdict = _judge(reference, candidate, options, warnings.append)
+    pairing, verdict = judge(reference, candidate, options, warnings.append)
     if options.mask and not verdict.tally.has_masked and len(verdict.tally.failed_samples) < verdict.samples:
         warnings.append(f"no output has the positions of '{options.mask}', so the mask leaves nothing out")
     if len(verdict.coverage.empty_outputs) == len(pairing.reference.outputs):
         warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
-
-    def judge_repaired(repaired: Side) -> Verdict:
-        return _judge(reference, repaired, options, lambda _: None)[1]
 
     result = _verdict_result(pairing, verdict, options)
     is_followed = isinstance(reference, OpaqueSide) or isinstance(candidate, OpaqueSide)
@@ -50,32 +47,35 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
         add_followed_culprits(result, pairing, verdict, options)
     elif not result.match and not options.verdict_only:
         try:
-            add_culprits(result, pairing, verdict, options, support, judge_repaired)
+            add_culprits(result, pairing, verdict, options, support)
         except FAILURES:  # parts of some models only run with more lenient settings
             reference.prepare_retry()
             candidate.prepare_retry()
             result = _verdict_result(pairing, verdict, options)
-            add_culprits(result, pairing, verdict, options, support, judge_repaired)
-    if options.fix and result.fix is None:
-        warnings.append(f"{options.fix.path} was not written, as there is no segment to restore")
+            add_culprits(result, pairing, verdict, options, support)
     if options.repro_folder and result.repro_command is None:
         warnings.append(f"{options.repro_folder} was not written, as there is no culprit")
     result.warnings = list(dict.fromkeys(warnings))
     return result
 
 
-def _judge(reference: Side, candidate: Side, options: BlameOptions, warn: Warn) -> tuple[Pairing, Verdict]:
+def judge(reference: Side, candidate: Side, options: BlameOptions, warn: Warn) -> tuple[Pairing, Verdict]:
+    """Compare two sides' outputs on all samples."""
     pairing = Pairing(reference, candidate, options.outputs, warn)
+    return pairing, find_verdict(pairing, options.inputs, criterion_of(reference, options), options.progress)
+
+
+def criterion_of(reference: Side, options: BlameOptions) -> Criterion:
+    """What the options count as a match."""
     mask = find_mask(reference.model.graph, options.mask) if options.mask else None
-    criterion = Criterion(options.metric, options.tolerance, mask, bool(options.outputs))
-    return pairing, find_verdict(pairing, options.inputs, criterion, options.progress)
+    return Criterion(options.metric, options.tolerance, mask, bool(options.outputs))
 
 
 def _verdict_result(pairing: Pairing, verdict: Verdict, options: BlameOptions) -> Blame:
     """The result as far as the verdict tells it."""
     reference, candidate = pairing.reference.side, pairing.candidate.side
     tally, tolerance = verdict.tally, options.tolerance
-    reference_name, candidate_name = _model_names(reference.model, candidate.model)
+    reference_name, candidate_name = model_names(reference.model, candidate.model)
     totals = [output.total() for output in tally.outputs]
     worst = min(
         totals,
@@ -110,7 +110,7 @@ def _verdict_result(pairing: Pairing, verdict: Verdict, options: BlameOptions) -
     return result
 
 
-def _model_names(reference: Model, candidate: Model) -> tuple[str, str]:
+def model_names(reference: Model, candidate: Model) -> tuple[str, str]:
     """What to call the two. Equal names mean one model, so namesakes in memory are told apart."""
     reference_name = reference.path or reference.graph.name or "model"
     candidate_name = candidate.path or candidate.graph.name or "model"

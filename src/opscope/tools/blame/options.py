@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, no_progress
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import Tolerance
 from opscope.tools.blame.measures.metrics import L2, Metric
-
-
-class FixOptions(NamedTuple):
-    """Where a repaired candidate is written, and how much of it may come from the reference."""
-
-    path: str
-    max_restored: int
-    input_files: Sequence[str]
-    """The files that must not be overwritten."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +24,16 @@ class BlameOptions:
     verdict_only: bool = False
     max_culprits: int = 8
     memory_bytes: int = 10**9
-    fix: FixOptions | None = None
-    """It needs `inputs` that can be read again."""
     repro_folder: str | None = None
     progress: Progress = no_progress
+
+
+def as_tolerance(metric: Metric, error: float | None, atol: float | None, rtol: float | None) -> Tolerance:
+    """Check the arguments that say how large an error may be."""
+    if atol is None and rtol is None:
+        return Tolerance() if error is None else Tolerance(error)
+    if metric is not L2:
+        raise OpscopeError("`atol=` and `rtol=` compare each element, so they do not go with `metric=`")
+    if error is not None:
+        raise OpscopeError("give either a tolerance for the L2 error, or atol and rtol for each element")
+    return Tolerance(atol=atol, rtol=rtol)

@@ -146,16 +146,16 @@ class Fix:
 
     path: str
     restored: list[list[str]]
-    """The candidate's nodes, segment by segment."""
+    """For each change, all the candidate's nodes that it has changed or removed."""
     match: bool
     budget_spent: bool
-    """Whether it is `max_restored` that kept more segments from being restored."""
+    """Whether it is `max_restored` that kept more changes from being made."""
     error: float
     file_size: int
     error_before: float
     file_size_before: int | None
-    _modules: list[str] = field(repr=False, compare=False)
-    """The module of each restored segment, for the report."""
+    _descriptions: list[tuple[str, str]] = field(repr=False, compare=False)
+    """For the report: where each change is, and what it is."""
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 from opscope.render import numbers
@@ -19,11 +18,8 @@ def report_lines(result: Blame, style: Style) -> Iterator[str]:
     yield from _what_was_compared(result, style)
     yield ""
     yield from verdict_lines(result, style)
-    wrapper = textwrap.TextWrapper(
-        max(40, style.width), initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-    )
     for note in result.notes:
-        yield from map(style, wrapper.wrap(style.spell(note)))
+        yield from style.paragraph(note)
     yield ""
     yield from coverage_lines(result, style)
     if result.culprits:
@@ -165,8 +161,8 @@ def _fix(fix: Fix, style: Style) -> Iterator[str]:
         [("error", "dim"), f"{figure(fix.error_before)} → {figure(fix.error)}, {outcome}"],
         [("size", "dim"), " → ".join(sizes)],
     ]
-    label = "restored"
-    for nodes, module in zip(fix.restored, fix._modules):
-        rows.append([(label, "dim"), with_module(nodes[0], module)])
+    label = "changed"
+    for place, description in fix._descriptions:
+        rows += [[(label, "dim"), place], ["", (description, "op")]]
         label = ""
     yield from style.table(rows, "<<")

@@ -19,9 +19,7 @@ def verdict_lines(result: Blame, style: Style) -> Iterator[str]:
     if result.tolerance is None:
         allowed = f"atol {result.atol or 0:g}, rtol {result.rtol or 0:g}"
     else:
-        allowed = f"the tolerance of {result.tolerance:g}"
-    if result.metric != "l2":
-        allowed += f" for {_LOSSES.get(result.metric, result.metric)}"
+        allowed = allowed_error(result.tolerance, result.metric)
     if result.match:
         yield f"{style('Match', 'good')}  {style(f'within {allowed}')}"
     else:
@@ -65,6 +63,12 @@ def coverage_lines(result: Blame, style: Style) -> Iterator[str]:
         )
         rows += [[("" if number else label, "dim"), line] for number, line in enumerate(lines)]
     yield from style.table(rows, "<<")
+
+
+def allowed_error(tolerance: float, metric: str) -> str:
+    """The tolerance in words, with what it is for unless that is the L2 error."""
+    text = f"the tolerance of {tolerance:g}"
+    return text if metric == "l2" else f"{text} for {_LOSSES.get(metric, metric)}"
 
 
 def listed(names: Sequence[str], limit: int = 3) -> str:

@@ -22,6 +22,7 @@ from opscope.base.progress import Warn
 from opscope.base.spelling import with_flags
 from opscope.graph.model import Model, Node, Overlay
 from opscope.graph.model_like import ModelLike
+from opscope.render.chart import Chart
 from opscope.render.result import Picture, Result
 from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
@@ -132,8 +133,8 @@ def view(
     """Draw a model.
 
     Args:
-        model: Whatever `load` takes, or the result of `load`, `extract`, `blame`, `check`, `diff` or
-            `time_model`.
+        model: Whatever `load` takes, or the result of `load`, `extract`, `blame`, `repair`, `check`,
+            `diff` or `time_model`.
         depth: How many levels of groups to show. By default as many as fit a screen.
         input_shapes: Shapes by input name or glob, for the edges' shapes and the MACs.
         overlays: Values to colour the nodes by: JSON or CSV files, or `{title: {node name: value}}`.
@@ -165,6 +166,7 @@ def view(
             input_files=as_paths(load_inputs),
             overlays=[*subject.overlays, *user_overlays, *loaded.overlays],
             focus=subject.focus,
+            chart=subject.chart,
             save_slice=partial(_save_slice, loaded),
         )
         site = ModelSite(scene, texts, open_groups(scene, depth), options)
@@ -191,12 +193,15 @@ class _Subject(NamedTuple):
     cut: Cut | None = None
     overlays: Sequence[Overlay] = ()
     focus: Collection[Node] = ()
+    chart: Chart | None = None
 
 
 def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
     if isinstance(source, Result):
         picture = _picture_of(source)
-        return _Subject(picture.model, picture.model.warnings, overlays=picture.overlays, focus=picture.focus)
+        return _Subject(
+            picture.model, picture.model.warnings, None, picture.overlays, picture.focus, picture.chart
+        )
     if isinstance(source, Slice):
         return _Subject(source._model, source.warnings, cut=source._cut)
     model = as_model(source)

@@ -32,11 +32,18 @@
  * @property {Boxes} boxes
  * @property {Values} values
  *
+ * @typedef {object} Chart A measure against a number of bytes.
+ * @property {string} title
+ * @property {[number, number, string][]} points Each with its label, which may be empty.
+ * @property {number | null} limit A value of the measure at which a line is drawn.
+ * @property {string} limit_label
+ *
  * @typedef {object} PageData
  * @property {Scene} scene
  * @property {string[]} overlays The names of those on offer.
  * @property {number} firstOverlay The index of the one to open on, or -1.
  * @property {number[]} focus The boxes to open at. The first is selected.
+ * @property {Chart | null} chart
  * @property {string} worker The URL of the layout's worker.
  * @property {Record<string, any>} [answers] In a saved page: what the server would answer, by route.
  *

@@ -33,7 +33,7 @@ _FLOAT_FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
 }
 """For each operator, the float operator that it stands for, and the positions of that one's inputs."""
 
-_OUTPUT_SCALE_POSITIONS = {
+OUTPUT_SCALE_POSITIONS = {
     "QGemm": 7,
     "QLinearAdd": 6,
     "QLinearAveragePool": 3,
@@ -50,9 +50,9 @@ _OUTPUT_SCALE_POSITIONS = {
 }
 """Which input is the output's scale. Its zero point is the next."""
 
-_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
+INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 """Their results are int32 sums, which a Cast and a Mul then scale."""
-_DATA_MOVING_OPS = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+DATA_MOVING_OPS = ("Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 """Their output has the scale of their input."""
 _MAX_DATA_MOVES = 16
 """How many of those `activation_scale` looks through. It needs a bound, as the graph may have a cycle."""
@@ -90,15 +90,15 @@ def activation_scale(value: Value) -> ScaleAndZeroPoint | None:
     """The scale and zero point of a quantized activation. None unless they are stored single numbers."""
     node = value.producer
     for _ in range(_MAX_DATA_MOVES):
-        if node is None or node.op not in _DATA_MOVING_OPS:
+        if node is None or node.op not in DATA_MOVING_OPS:
             break
         source = operand(node, 0)
         if source is None:
             break
         node = source.producer
-    if node is None or node.op not in _OUTPUT_SCALE_POSITIONS:
+    if node is None or node.op not in OUTPUT_SCALE_POSITIONS:
         return None
-    position = _OUTPUT_SCALE_POSITIONS[node.op]
+    position = OUTPUT_SCALE_POSITIONS[node.op]
     scale = operand(node, position)
     zero_point = operand(node, position + 1)
     if scale is None or not _is_stored_scalar(scale):
@@ -116,7 +116,7 @@ def weight_scale(node: Node, codes: Value) -> ScaleAndZeroPoint | None:
             return None
         return _scale_and_zero_point(node, position + 1)
     consumers = node.writes()[0].consumers
-    if node.op in _INTEGER_PRODUCTS:
+    if node.op in INTEGER_PRODUCTS:
         for factor in _scale_factors(consumers):
             if factor.is_stored:
                 return factor, operand(node, 3)
@@ -153,7 +153,7 @@ def _is_unscaled_product(value: Value | None) -> bool:
     if value is None or value.producer is None or value.producer.op != "Cast":
         return False
     sums = operand(value.producer, 0)
-    return sums is not None and sums.producer is not None and sums.producer.op in _INTEGER_PRODUCTS
+    return sums is not None and sums.producer is not None and sums.producer.op in INTEGER_PRODUCTS
 
 
 def _adds_convolution_bias(add: Node) -> bool:

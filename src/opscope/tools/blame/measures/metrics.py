@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.base.errors import OpscopeError
+from opscope.graph.dtypes import HUGE_NEGATIVE
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import (
     CLIPPED_HUGE_NEGATIVE,
-    HUGE_NEGATIVE,
     Array,
     flatten,
     is_float_array,
@@ -109,7 +109,7 @@ def as_metric(metric: str | MetricFunction) -> Metric:
 
 def score_error(pair: OutputPair) -> float:
     """The L2 error of logits once each row's mean is taken off, since a softmax ignores that."""
-    rows = _rows(pair, masked=0) if pair.kind.is_float else None
+    rows = score_rows(pair, masked=0) if pair.kind.is_float else None
     if rows is None or rows[0].shape[1] < 2:
         return relative_error(*pair.counted())
     with np.errstate(all="ignore"):
@@ -160,7 +160,7 @@ def _top1_loss(pair: OutputPair) -> Loss:
         if not isinstance(expected, np.ndarray):
             expected, actual = flatten(expected), flatten(actual)
         return Loss(float(np.count_nonzero(expected != actual)), expected.size)
-    rows = _rows(pair, masked=-math.inf)
+    rows = score_rows(pair, masked=-math.inf)
     if rows is None:
         return Loss(math.inf)
     if rows[0].shape[1] == 1:  # a binary classifier has one score
@@ -172,7 +172,7 @@ def _top1_loss(pair: OutputPair) -> Loss:
 
 
 def _kl_loss(pair: OutputPair) -> Loss:
-    rows = _rows(pair, masked=-math.inf)
+    rows = score_rows(pair, masked=-math.inf)
     if rows is None:
         return Loss(math.inf)
     expected, actual = (side.astype(np.float64) for side in rows)
@@ -192,7 +192,7 @@ def _kl_loss(pair: OutputPair) -> Loss:
 
 
 def _cosine_loss(pair: OutputPair) -> Loss:
-    rows = _rows(pair, masked=0)
+    rows = score_rows(pair, masked=0)
     if rows is None or not np.array_equal(np.isinf(rows[0]), np.isinf(rows[1])):
         return Loss(math.inf)
     if rows[0].shape[1] == 1:  # single numbers have no direction but their sign, so take them as one vector
@@ -226,7 +226,7 @@ def _users_loss(function: MetricFunction, pair: OutputPair) -> Loss:
     return Loss(math.inf if math.isnan(loss) else max(loss, 0))
 
 
-def _rows(pair: OutputPair, masked: float) -> tuple[Array, Array] | None:
+def score_rows(pair: OutputPair, masked: float) -> tuple[Array, Array] | None:
     """Both outputs as matrices with a row for each vector. None if they differ in shape or NaN.
 
     Where the mask lies along the vectors, its positions get the value `masked`.

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope.runtime.metrics import HUGE_NEGATIVE, Array, relative_error
+from opscope.graph.dtypes import HUGE_NEGATIVE
+from opscope.runtime.metrics import Array, relative_error
 from opscope.tools.blame.measures.metrics import NEARLY_ZERO, OutputPair
 
 _NEARLY_ZERO_PROBABILITY = 1e-4

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
-from opscope.tools.blame.format_support import FormatSupport, Judge
-from opscope.tools.blame.onnx import fusions, repair, repro
+from opscope.tools.blame.format_support import FormatSupport
+from opscope.tools.blame.onnx import fusions, repro
 from opscope.tools.blame.onnx.reasons.explain import explain
 from opscope.tools.blame.onnx.sides import RunChoices
-from opscope.tools.blame.options import BlameOptions, FixOptions
-from opscope.tools.blame.result import Fix
-from opscope.tools.blame.search.culprits import CulpritSearch
+from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeReason, SegmentRun
-from opscope.tools.blame.search.ranking import RankLimits, Suspect
-from opscope.tools.blame.verdict.judging import Verdict
+from opscope.tools.blame.search.ranking import RankLimits
 
 
 class OnnxSupport(FormatSupport):
-    """Reasons, fusions, repair and repro for a comparison of two `OnnxSide`s."""
+    """Reasons, fusions and repro for a comparison of two `OnnxSide`s."""
 
     def __init__(self, choices: RunChoices) -> None:
         self._choices = choices
@@ -30,16 +25,6 @@ class OnnxSupport(FormatSupport):
         self, comparison: Comparison, compared: ComparedGraph, trace: Trace, sample: int, limits: RankLimits
     ) -> list[FaultySegment]:
         return fusions.FusionSearch(comparison, compared, trace, sample).faulty_segments(limits)
-
-    def fix(
-        self,
-        search: CulpritSearch,
-        verdict: Verdict,
-        ranked: Sequence[Suspect],
-        options: FixOptions,
-        judge: Judge,
-    ) -> Fix:
-        return repair.restore_segments(search, verdict, ranked, options, judge)
 
     def save_repro(self, segment: FaultySegment, options: BlameOptions) -> str:
         return repro.save_segment(segment, self._choices, options)

@@ -93,10 +93,14 @@ class CulpritSearch:
         self.suspects = [suspect for suspect in self.suspects if suspect not in excused]
         return [suspect for suspect in ranked if suspect not in excused]
 
-    def examine_all(self, suspects: Sequence[Suspect], limits: RankLimits) -> list[FaultySegment]:
-        """Examine ranked suspects. One that is a branch, loop or call gives way to the faults inside it."""
+    def release_memory(self) -> None:
+        """Free what has been compiled to test effects."""
         if self._effects is not None:
             self._effects.release_memory()
+
+    def examine_all(self, suspects: Sequence[Suspect], limits: RankLimits) -> list[FaultySegment]:
+        """Examine ranked suspects. One that is a branch, loop or call gives way to the faults inside it."""
+        self.release_memory()
         boundaries = self.segments.reference_boundaries()
         faulty = []
         for done, suspect in enumerate(suspects):

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from opscope.graph.dtypes import dtype_of, is_float
+from opscope.graph.dtypes import HUGE_NEGATIVE, dtype_of, is_float
 from opscope.graph.model import Value
 from opscope.runtime.activations import ActivationCache, MemoryBudget
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import HUGE_NEGATIVE, relative_error
+from opscope.runtime.metrics import relative_error
 from opscope.runtime.side import Offset
 from opscope.tools.blame.comparison import ComparedGraph
 

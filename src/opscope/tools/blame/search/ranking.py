@@ -96,12 +96,12 @@ def rank_by_effect(
             break
         group = heapq.heappop(heap).suspects
         if len(group) > 1 and tests + 2 < max_tests:
-            for half in _halve(group):
+            for half in halve(group):
                 heapq.heappush(heap, test(half))
             continue
         # Once the tests run out, the error is spread thin. So go straight down to one suspect.
         while len(group) > 1:
-            worse, better = sorted(map(test, _halve(group)))
+            worse, better = sorted(map(test, halve(group)))
             heapq.heappush(heap, better)
             group = worse.suspects
         isolated.append(group[0])
@@ -127,7 +127,7 @@ def _is_worth_halving(effect: float, isolated: Sequence[Suspect], enough: float)
     return not has_culprit and len(isolated) < _MIN_LISTED
 
 
-def _halve(group: list[Suspect]) -> tuple[list[Suspect], list[Suspect]]:
+def halve(group: list[Suspect]) -> tuple[list[Suspect], list[Suspect]]:
     """Split a group into parts of equal total local error, so that a large error is soon alone."""
     sums = list(accumulate(min(suspect.local_error, 1) + 1e-9 for suspect in group))
     middle = min(range(1, len(group)), key=lambda index: abs(sums[index - 1] - sums[-1] / 2))

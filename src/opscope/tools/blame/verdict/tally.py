@@ -86,7 +86,7 @@ class Tally:
     def add(self, sample: Sample, expected: list[Data], actual: list[Data] | NodeError) -> Run | None:
         """Add a sample. Returns its run, unless the candidate has failed."""
         self.samples += 1
-        mask = mask_in(sample.reference, self._criterion.mask)
+        mask = self.mask_of(sample)
         if isinstance(actual, NodeError):
             self.failure = self.failure or Failure(sample, actual)
             self.failed_samples.append(sample.number)
@@ -95,7 +95,7 @@ class Tally:
             return None
         run = Run(sample, expected, actual, mask, [])
         for index, output in enumerate(self.outputs):
-            pair = self._pair(run, index)
+            pair = self.pair(run, index)
             self.has_masked |= pair.kept is not None
             run.errors.append(output.add(sample.number, pair))
         self._runs.append(run)
@@ -130,7 +130,7 @@ class Tally:
         columns = [list(output.rows) for output in self.outputs]
         for index, output in enumerate(self.outputs):
             if output.ratio <= 1 and (part := output.ruined_part()):
-                errors = {run.sample.number: part.error_in(self._pair(run, index)) for run in self._runs}
+                errors = {run.sample.number: part.error_in(self.pair(run, index)) for run in self._runs}
                 columns[index] = [
                     replace(row, match=False, error=errors[row.sample])
                     if errors.get(row.sample, 0) > part.limit
@@ -169,20 +169,26 @@ class Tally:
         for run in self._runs:
             ratio, l2 = max(run.errors[index] for index in indices)
             for index, part in parts.items():
-                ratio = max(ratio, part.error_in(self._pair(run, index)) / max(part.limit, 1e-30))
+                ratio = max(ratio, part.error_in(self.pair(run, index)) / max(part.limit, 1e-30))
             scored.append((ratio, l2, run))
         scored.sort(key=lambda entry: (-entry[0], -entry[1]))
         runs = [run for ratio, _, run in scored if ratio > 1] or [run for _, _, run in scored[:1]]
         count = _SHOWN
         if self._criterion.metric.is_pooled:
-            elements = accumulate(_input_elements(run.sample) for run in runs[:_MAX_SHOWN])
+            elements = accumulate(input_elements(run.sample) for run in runs[:_MAX_SHOWN])
             count = max(_SHOWN, sum(total <= _MAX_SHOWN_ELEMENTS for total in elements))
         return runs[:count]
 
-    def _pair(self, run: Run, index: int) -> OutputPair:
+    def mask_of(self, sample: Sample) -> Mask | None:
+        """The positions that count in a sample. None if all do."""
+        return mask_in(sample.reference, self._criterion.mask)
+
+    def pair(self, run: Run, index: int) -> OutputPair:
+        """One output of a run, as the metrics take it."""
         kept = run.mask.positions_in(self._values[index], run.expected[index]) if run.mask else None
         return OutputPair(self._kinds[index], run.expected[index], run.actual[index], kept)
 
 
-def _input_elements(sample: Sample) -> int:
+def input_elements(sample: Sample) -> int:
+    """How large a sample is."""
     return sum(getattr(data, "size", 1) for data in sample.reference.values())

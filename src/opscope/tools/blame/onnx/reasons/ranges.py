@@ -7,16 +7,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from opscope.analysis.roles import Role
-from opscope.graph.dtypes import BITS, MAX_FINITE_16_BIT, is_integer
+from opscope.graph.dtypes import BITS, HUGE_NEGATIVE, MAX_FINITE_16_BIT, is_integer
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data
-from opscope.runtime.metrics import (
-    HUGE_NEGATIVE,
-    Array,
-    is_float_array,
-    overflowing_magnitude,
-    relative_error,
-)
+from opscope.runtime.metrics import Array, is_float_array, overflowing_magnitude, relative_error
 from opscope.runtime.side import Quantization
 from opscope.tools.blame.result import Reason
 from opscope.tools.blame.search.faulty_segment import NodeReason, SegmentRun

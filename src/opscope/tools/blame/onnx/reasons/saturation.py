@@ -31,7 +31,7 @@ def saturation_reason(
     runner: Runner, run: Callable[[Runner], Sequence[Data]], expected: Sequence[Data], actual: Sequence[Data]
 ) -> Reason | None:
     """The reason `saturation`, if that outweighs all else. `run` computes `actual` again with any runner."""
-    if runner.options.backend != "onnxruntime" or not _cpu_saturates():
+    if runner.options.backend != "onnxruntime" or not cpu_saturates():
         return None
     optimized = replace(runner.options, optimization="all")  # it is an optimizer that changes the weights
     try:
@@ -54,7 +54,7 @@ def _error(expected: Sequence[Data], actual: Sequence[Data]) -> float:
 
 
 @cache
-def _cpu_saturates() -> bool:
+def cpu_saturates() -> bool:
     """Whether this CPU gets the largest products wrong. Asking spares other CPUs the two runs."""
     feeds = {"a": np.full((4, 4), 255, np.uint8), "b": np.full((4, 4), 127, np.int8)}
     model = ModelProto(ir_version=7)

@@ -1,0 +1,1 @@
+"""Finding and changing the quantized activations and weights of a model."""

@@ -1,0 +1,299 @@
+"""Giving a quantized model other weights and ranges, and leaving some of its activations as floats."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from opscope.analysis.roles import weight_behind
+from opscope.formats.onnx.operators.operands import operand
+from opscope.formats.onnx.operators.quantized import OUTPUT_SCALE_POSITIONS, float_form
+from opscope.formats.onnx.schema import Proto
+from opscope.formats.onnx.tensors.weights import DenseWeight
+from opscope.formats.onnx.types import CODES
+from opscope.graph.model import Node, Value
+from opscope.onnx_edit.editing import copy_message, keep_only, new_node
+from opscope.onnx_edit.precision import clip_nodes
+from opscope.onnx_edit.quantized.activations import QuantizedActivation, Range, code_positions
+from opscope.onnx_edit.quantized.weights import Array, QuantizedWeight, dynamic_product
+from opscope.onnx_edit.rewriter import Rewriter
+
+_FIRST_OPSET_WITH_AXIS = 13
+_BIAS_POSITIONS = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "QGemm": 6, "QLinearConv": 8}
+
+
+class NewWeight(NamedTuple):
+    """`Codes` whose large part waits in a file."""
+
+    codes: DenseWeight
+    scale: Array
+    zero_point: Array
+    axis: int | None
+
+
+class _Operands(NamedTuple):
+    """The names of some codes, their scale and their zero point, which may be empty."""
+
+    codes: str
+    scale: str
+    zero_point: str
+
+
+class QuantizationRewriter:
+    """Call the `set_` methods first, then `rescale_biases`, and then the `unquantize_` ones."""
+
+    def __init__(self, rewriter: Rewriter, weights: Mapping[Node, QuantizedWeight]) -> None:
+        self._rewriter = rewriter
+        self._weights = weights
+        self._new_weights: dict[Node, NewWeight] = {}
+        self._new_input_scales: dict[Node, float] = {}
+        self._codes_names: dict[DenseWeight, str] = {}
+        self._float_codes: set[Value] = set()
+
+    def set_weight(self, weight: QuantizedWeight, new: NewWeight) -> None:
+        """Give one layer new codes. Other layers that share the old ones keep them."""
+        rewriter, layer = self._rewriter, weight.layer
+        if not rewriter.has(layer) or not rewriter.has(weight.decoder):
+            return
+        self._new_weights[layer] = new
+        wish = f"{weight.codes.name}_repaired"
+        if new.codes not in self._codes_names:
+            self._codes_names[new.codes] = rewriter.add_weight(wish, new.codes)
+        scale = new.scale
+        if layer.op == "ConvInteger" and scale.ndim == 1:  # it is multiplied with the result
+            scale = scale.reshape(-1, *[1] * (len(weight.shape) - 2))
+        names = _Operands(
+            self._codes_names[new.codes],
+            rewriter.add_weight(f"{wish}_scale", scale),
+            rewriter.add_weight(f"{wish}_zero_point", new.zero_point),
+        )
+        if weight.form == "dequantized":
+            nodes = self._dequantize(names, new.axis, len(weight.shape), new.scale.dtype.name)
+            rewriter.insert_before(layer, nodes)
+            rewriter.set_input(layer, weight.position, nodes[-1].output[0])
+            return
+        rewriter.set_input(layer, weight.position, names.codes)
+        if weight.form == "qlinear":
+            self._set_parameters(layer, 4, names.scale, names.zero_point)
+        elif weight.form == "dynamic":
+            rewriter.set_input(layer, 3, names.zero_point)
+            rewriter.set_input(weight.decoder, weight.decoder.inputs.index(weight.scale), names.scale)
+        elif weight.form == "table":
+            rows = rewriter.message(layer).output[0]
+            rewriter.forget_type(rows)
+            nodes = self._dequantize(names._replace(codes=rows), -1, 0, new.scale.dtype.name)
+            nodes[-1].output[0] = rewriter.message(weight.decoder).output[0]
+            rewriter.replace(weight.decoder, nodes)
+        else:
+            self._set_parameters(layer, 2, names.scale, "")
+            message = rewriter.change(layer)
+            keep_only(message.attribute, lambda attribute: attribute.name != "bits")
+            message.attribute.extend(new_node("", [], "", bits=8).attribute)
+
+    def set_range(self, activation: QuantizedActivation, new_range: Range) -> None:
+        """Give an activation another scale and zero point."""
+        rewriter, wish = self._rewriter, activation.codes[0].name
+        scale, zero_point = activation.parameters_for(new_range)
+        names = (
+            rewriter.add_weight(f"{wish}_scale", np.array(scale, np.float32)),
+            rewriter.add_weight(f"{wish}_zero_point", np.array(zero_point, activation.dtype)),
+        )
+        for encoder in filter(rewriter.has, activation.encoders):
+            self._set_parameters(encoder, OUTPUT_SCALE_POSITIONS[encoder.op], *names)
+        for decoder in filter(rewriter.has, activation.decoders):
+            for position in code_positions(decoder):
+                if decoder.inputs[position] in activation.codes:
+                    self._set_parameters(decoder, position + 1, *names)
+            layers = decoder.writes()[0].consumers if decoder.op == "DequantizeLinear" else [decoder]
+            for layer in layers:
+                if layer.inputs[0] in (*activation.codes, *decoder.writes()):
+                    self._new_input_scales[layer] = scale
+
+    def rescale_biases(self) -> None:
+        """Quantize again the int32 biases whose scale, that of the input times the weight's, has changed."""
+        for layer in dict.fromkeys([*self._new_weights, *self._new_input_scales]):
+            if layer.op in _BIAS_POSITIONS and layer in self._weights and self._rewriter.has(layer):
+                self._rescale_bias(self._weights[layer])
+
+    def unquantize_activations(self, clips: Mapping[QuantizedActivation, Range | None]) -> None:
+        """Leave activations as floats. Each comes with the bounds of the Relu or Clip that its range did."""
+        rewriter = self._rewriter
+        self._float_codes = {value for activation in clips for value in activation.codes}
+        for value in self._float_codes.intersection(rewriter.draft.names.read):
+            rewriter.forget_type(rewriter.name_of(value))
+        bounds = {activation.encoders[0]: clip for activation, clip in clips.items()}
+        nodes = [node for activation in clips for node in (*activation.encoders, *activation.decoders)]
+        for node in filter(rewriter.has, dict.fromkeys(nodes)):
+            message = rewriter.message(node)
+            new_nodes = []
+            if node.op not in ("QuantizeLinear", "DequantizeLinear"):
+                new_nodes = self._without_qlinear(node)
+            if clip := bounds.get(node):
+                source = new_nodes[-1].output[0] if new_nodes else message.input[0]
+                new_nodes += clip_nodes(source, *clip, rewriter.opset, rewriter.new_name(f"{source}_clipped"))
+            if new_nodes:
+                new_nodes[-1].output[0] = message.output[0]
+                rewriter.replace(node, new_nodes)
+            else:
+                rewriter.bypass(node, message.input[0])
+
+    def unquantize_dynamic_input(self, weight: QuantizedWeight) -> None:
+        """Let a dynamically quantized layer multiply its float input with the dequantized weight."""
+        rewriter, layer = self._rewriter, weight.layer
+        product = dynamic_product(layer)
+        if product is None or not all(map(rewriter.has, (layer, *product))):
+            return
+        message = rewriter.change(layer)
+        scale_name = rewriter.message(product.scales).input[product.scales.inputs.index(weight.scale)]
+        names = _Operands(message.input[1], scale_name, _input_name(message, 3))
+        scale, axis = self._scale_of(weight), self._axis_of(weight)
+        if layer.op == "ConvInteger" and axis is not None:  # it has its scales in another shape
+            zero_point = self._zero_point_of(weight)
+            names = _Operands(
+                names.codes,
+                rewriter.add_weight(f"{scale_name}_flat", scale.ravel()),
+                rewriter.add_weight(f"{scale_name}_zero_point", np.broadcast_to(zero_point, scale.size)),
+            )
+        nodes = self._dequantize(names, axis, len(weight.shape), scale.dtype.name)
+        inputs = [rewriter.message(product.encoder).input[0], nodes[-1].output[0]]
+        float_layer = _with_attributes_of(message, float_form(layer).op, inputs)
+        float_layer.output[0] = rewriter.message(product.result).output[0]
+        rewriter.replace(product.result, [*nodes, float_layer])
+
+    def _without_qlinear(self, node: Node) -> list[Proto]:
+        """The float operator for a QLinear one, with conversions for the tensors that stay quantized."""
+        rewriter, message = self._rewriter, self._rewriter.message(node)
+        weight = self._weights.get(node)
+        nodes, inputs = [], []
+        for position in code_positions(node):
+            names = _Operands(*(_input_name(message, position + step) for step in range(3)))
+            if node.inputs[position] in self._float_codes:
+                inputs.append(names.codes)
+                continue
+            if weight and position == weight.position:
+                nodes += self._dequantize(names, self._axis_of(weight), len(weight.shape))
+            else:
+                nodes += self._dequantize(names, None, 0)
+            inputs.append(nodes[-1].output[0])
+        if weight and (bias := self._float_bias(weight)) is not None:
+            inputs.append(rewriter.add_weight(f"{node.label}_bias", bias))
+
+        op = "Gemm" if node.op == "QGemm" else float_form(node).op
+        nodes.append(_with_attributes_of(message, op, inputs))
+        nodes[-1].output[0] = rewriter.new_name(f"{message.output[0]}_float")
+        position = OUTPUT_SCALE_POSITIONS[node.op]
+        if node.writes()[0] not in self._float_codes and _input_name(message, position):
+            parameters = filter(None, message.input[position : position + 2])
+            nodes.append(rewriter.new_node("QuantizeLinear", [nodes[-1].output[0], *parameters], "Quantize"))
+        return nodes
+
+    def _dequantize(
+        self, names: _Operands, axis: int | None, rank: int, dtype: str = "float32"
+    ) -> list[Proto]:
+        """Nodes that turn codes into floats. The last has the result."""
+        rewriter, wish = self._rewriter, f"{names.codes}_dequantized"
+        inputs = [name for name in names if name]
+        if axis is None:
+            return [rewriter.new_node("DequantizeLinear", inputs, wish)]
+        if rewriter.opset >= _FIRST_OPSET_WITH_AXIS:
+            return [rewriter.new_node("DequantizeLinear", inputs, wish, axis=axis)]
+
+        nodes: list[Proto] = []
+
+        def add(op: str, *operands: str, **attributes: int) -> str:
+            nodes.append(rewriter.new_node(op, operands, wish, **attributes))
+            return str(nodes[-1].output[0])
+
+        shape = rewriter.add_weight(f"{wish}_shape", np.array([-1] + [1] * (rank - axis - 1), np.int64))
+        result = add("Cast", names.codes, to=CODES[dtype])
+        if names.zero_point:
+            result = add("Sub", result, add("Reshape", add("Cast", names.zero_point, to=CODES[dtype]), shape))
+        add("Mul", result, add("Reshape", names.scale, shape))
+        return nodes
+
+    def _set_parameters(self, node: Node, position: int, scale: str, zero_point: str) -> None:
+        self._rewriter.set_input(node, position, scale)
+        self._rewriter.set_input(node, position + 1, zero_point)
+
+    def _rescale_bias(self, weight: QuantizedWeight) -> None:
+        rewriter, layer = self._rewriter, weight.layer
+        bias, old_scale = self._float_bias(weight), _input_scale(layer)
+        if bias is None or old_scale is None:
+            return
+        scale = np.float32(self._new_input_scales.get(layer, old_scale)) * self._scale_of(weight)
+        scale = scale.ravel() if scale.size > 1 else scale.reshape(())
+        if scale.size > 1 and bias.shape != scale.shape:  # a Gemm's bias may be a matrix, or one number
+            rewriter.set_input(layer, _BIAS_POSITIONS[layer.op], rewriter.add_weight("bias", bias))
+            return
+        codes = np.rint(bias.astype(np.float64) / scale).clip(-(2**31), 2**31 - 1).astype(np.int32)
+        name = rewriter.add_weight(f"{layer.label}_bias", codes)
+        if weight.form == "dequantized":
+            names = _Operands(name, rewriter.add_weight(f"{name}_scale", np.asarray(scale, bias.dtype)), "")
+            nodes = self._dequantize(names, 0 if scale.size > 1 else None, 1, bias.dtype.name)
+            rewriter.insert_before(layer, nodes)
+            name = nodes[-1].output[0]
+        rewriter.set_input(layer, _BIAS_POSITIONS[layer.op], name)
+
+    def _float_bias(self, weight: QuantizedWeight) -> Array | None:
+        """The numbers that a layer's int32 bias stands for in the file. None if it has no such bias."""
+        layer = weight.layer
+        bias = operand(layer, _BIAS_POSITIONS[layer.op]) if layer.op in _BIAS_POSITIONS else None
+        codes = _numbers(bias)
+        if bias is None or codes is None or codes.dtype != np.int32:
+            return None
+        if weight.form == "qlinear":
+            weight_scale = _numbers(weight.scale)
+            assert weight_scale is not None
+            alpha = layer.attributes.get("alpha", 1)
+            assert isinstance(alpha, int | float)
+            return np.asarray(codes * weight_scale * (_input_scale(layer) or 0) * alpha, np.float32)
+        scale = _numbers(operand(bias.producer, 1)) if bias.producer else None
+        return None if scale is None else np.asarray(codes * scale, scale.dtype)
+
+    def _scale_of(self, weight: QuantizedWeight) -> Array:
+        new = self._new_weights.get(weight.layer)
+        return np.asarray(new.scale if new else _numbers(weight.scale))
+
+    def _zero_point_of(self, weight: QuantizedWeight) -> Array:
+        if new := self._new_weights.get(weight.layer):
+            return new.zero_point
+        zero_point = _numbers(weight.zero_point)
+        return np.zeros((), weight.dtype) if zero_point is None else zero_point
+
+    def _axis_of(self, weight: QuantizedWeight) -> int | None:
+        return weight.channel_axis if self._scale_of(weight).size > 1 else None
+
+
+def _input_name(node: Proto, position: int) -> str:
+    return str(node.input[position]) if position < len(node.input) else ""
+
+
+def _numbers(value: Value | None) -> Array | None:
+    stored = weight_behind(value) if value else None
+    return stored.numpy() if stored else None
+
+
+def _input_scale(layer: Node) -> float | None:
+    """The scale of a layer's activation in the file. None unless that is quantized with one."""
+    decoder: Node | None = layer
+    if not layer.op.startswith("Q"):
+        value = operand(layer, 0)
+        decoder = value.producer if value else None
+        if decoder is None or decoder.op != "DequantizeLinear":
+            return None
+    scale = _numbers(operand(decoder, 1)) if decoder else None
+    return float(scale.item()) if scale is not None and scale.size == 1 else None
+
+
+def _with_attributes_of(quantized: Proto, op: str, inputs: list[str]) -> Proto:
+    """A standard operator with the name and the attributes of its quantized form, and an unnamed output."""
+    node = new_node(op, inputs, "")
+    node.name = quantized.name
+    for attribute in quantized.attribute:
+        if attribute.name not in ("channels_last", "opset"):
+            copy_message(attribute, node.attribute.add())
+    for entry in quantized.metadata_props:
+        copy_message(entry, node.metadata_props.add())
+    return node

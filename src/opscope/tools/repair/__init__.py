@@ -1,0 +1,1 @@
+"""`opscope repair`: the least costly changes that bring a converted model within a tolerance."""

@@ -1,0 +1,1 @@
+"""From remedies to the model that has them."""
