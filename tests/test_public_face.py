@@ -21,6 +21,7 @@ RESULTS = {
     "extract": opscope.Extraction,
     "run": opscope.RunReport,
     "blame": opscope.Blame,
+    "repair": opscope.Repair,
     "diff": opscope.Diff,
     "time": opscope.Timing,
     "reduce": opscope.Reduction,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,28 +29,13 @@ class Range(NamedTuple):
     low: float
     high: float
 
-    def parameters(self, dtype: str, is_symmetric: bool = False) -> tuple[float, int]:
-        """The scale and zero point with which an integer type covers this range, and 0."""
-        limits = np.iinfo(dtype)
-        low, high = min(self.low, 0), max(self.high, 0)
-        if is_symmetric:
-            return max(-low, high) / limits.max or 1, 0
-        scale = (high - low) / (limits.max - limits.min) or 1
-        return scale, round(limits.min - low / scale)
 
-
-@dataclass(slots=True, eq=False)
-class QuantizedActivation:
-    """A tensor with a fixed scale, with all that is only moved about from it and keeps that scale."""
+class Encoding(NamedTuple):
+    """How the codes of an activation stand for real numbers."""
 
     scale: float
     zero_point: int
     dtype: str
-    encoders: list[Node] = field(default_factory=list)
-    """QuantizeLinear nodes or operators such as QLinearConv. The first names the activation."""
-    codes: list[Value] = field(default_factory=list)
-    decoders: list[Node] = field(default_factory=list)
-    """DequantizeLinear nodes or operators such as QLinearConv."""
 
     @property
     def range(self) -> Range:
@@ -58,17 +43,46 @@ class QuantizedActivation:
         limits = np.iinfo(self.dtype)
         return Range(*((code - self.zero_point) * self.scale for code in (limits.min, limits.max)))
 
-    def parameters_for(self, new_range: Range) -> tuple[float, int]:
-        """The scale and zero point for another range. A symmetric one stays so, as TensorRT needs that."""
-        return new_range.parameters(self.dtype, self.dtype.startswith("int") and not self.zero_point)
-
-    def rounded(self, array: NDArray[Any], new_range: Range | None = None) -> NDArray[Any]:
-        """Real numbers as they come back from their codes."""
-        scale, zero_point = self.parameters_for(new_range) if new_range else (self.scale, self.zero_point)
+    def covering(self, new_range: Range) -> Encoding:
+        """The encoding of this type for another range. A symmetric one stays so, as TensorRT needs that."""
         limits = np.iinfo(self.dtype)
+        low, high = min(new_range.low, 0), max(new_range.high, 0)
+        if limits.min and not self.zero_point:
+            return Encoding(max(-low, high) / limits.max or 1, 0, self.dtype)
+        scale = (high - low) / (limits.max - limits.min) or 1
+        return Encoding(scale, round(limits.min - low / scale), self.dtype)
+
+    def unsigned(self) -> Encoding:
+        """For int8, the same numbers in uint8."""
+        return Encoding(self.scale, self.zero_point + 128, "uint8")
+
+    def rounded(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Real numbers as they come back from their codes."""
+        limits, scale = np.iinfo(self.dtype), np.float32(self.scale)
         with np.errstate(all="ignore"):
-            codes = (np.rint(array / np.float32(scale)) + zero_point).clip(limits.min, limits.max)
-            return np.asarray((codes - zero_point) * np.float32(scale))
+            codes = (np.rint(array / scale) + self.zero_point).clip(limits.min, limits.max)
+            return np.asarray((codes - self.zero_point) * scale)
+
+
+@dataclass(slots=True, eq=False)
+class QuantizedActivation:
+    """A tensor with a fixed scale, with all that is only moved about from it and keeps that scale."""
+
+    encoding: Encoding
+    encoders: list[Node]
+    """QuantizeLinear nodes or operators such as QLinearConv. The first names the activation."""
+    codes: list[Value]
+    decoders: list[Node]
+    """DequantizeLinear nodes or operators such as QLinearConv."""
+
+    def neighbours(self) -> list[Node]:
+        """The nodes that compute it, and those that compute with it."""
+        nodes: list[Node | None] = []
+        for node in self.encoders:
+            nodes.append(node.reads()[0].producer if node.op == "QuantizeLinear" else node)
+        for node in self.decoders:
+            nodes += node.writes()[0].consumers if node.op == "DequantizeLinear" else [node]
+        return list(filter(None, nodes))
 
 
 def find_activations(graph: Graph) -> list[QuantizedActivation]:
@@ -84,7 +98,7 @@ def find_activations(graph: Graph) -> list[QuantizedActivation]:
             continue
         # Taking out one pair of such a chain would change nothing, as the next rounds in the same way.
         earlier = by_decoder.get(_node_before_moves(node) or node)
-        if earlier and (earlier.scale, earlier.zero_point) == (found.scale, found.zero_point):
+        if earlier and earlier.encoding == found.encoding:
             earlier.encoders += found.encoders
             earlier.codes += found.codes
             earlier.decoders += found.decoders
@@ -135,7 +149,7 @@ def _activation_from(encoder: Node) -> QuantizedActivation | None:
             elif reader.category != "shape":
                 return None
     (step,), (offset,) = stored_numbers(scale) or [0], stored_numbers(zero_point) or [0]
-    return QuantizedActivation(step, offset, dtype, [encoder], codes, decoders) if step else None
+    return QuantizedActivation(Encoding(step, offset, dtype), [encoder], codes, decoders) if step else None
 
 
 def _node_before_moves(encoder: Node) -> Node | None:

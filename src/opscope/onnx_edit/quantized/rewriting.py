@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from opscope.analysis.roles import weight_behind
-from opscope.formats.onnx.operators.operands import operand
+from opscope.formats.onnx.operators.operands import int_attribute, operand
 from opscope.formats.onnx.operators.quantized import OUTPUT_SCALE_POSITIONS, float_form
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors.weights import DenseWeight
@@ -16,7 +16,7 @@ from opscope.formats.onnx.types import CODES
 from opscope.graph.model import Node, Value
 from opscope.onnx_edit.editing import copy_message, keep_only, new_node
 from opscope.onnx_edit.precision import clip_nodes
-from opscope.onnx_edit.quantized.activations import QuantizedActivation, Range, code_positions
+from opscope.onnx_edit.quantized.activations import Encoding, QuantizedActivation, Range, code_positions
 from opscope.onnx_edit.quantized.weights import Array, QuantizedWeight, dynamic_product
 from opscope.onnx_edit.rewriter import Rewriter
 
@@ -51,6 +51,7 @@ class QuantizationRewriter:
         self._new_input_scales: dict[Node, float] = {}
         self._codes_names: dict[DenseWeight, str] = {}
         self._float_codes: set[Value] = set()
+        self._new_names: dict[Node, _Operands] = {}
 
     def set_weight(self, weight: QuantizedWeight, new: NewWeight) -> None:
         """Give one layer new codes. Other layers that share the old ones keep them."""
@@ -69,6 +70,10 @@ class QuantizationRewriter:
             rewriter.add_weight(f"{wish}_scale", scale),
             rewriter.add_weight(f"{wish}_zero_point", new.zero_point),
         )
+        self._new_names[layer] = names
+        if weight.form == "dequantized" and layer.op == "Gather" and not int_attribute(layer, "axis"):
+            self._look_up_codes(weight, names, new.axis)
+            return
         if weight.form == "dequantized":
             nodes = self._dequantize(names, new.axis, len(weight.shape), new.scale.dtype.name)
             rewriter.insert_before(layer, nodes)
@@ -89,17 +94,19 @@ class QuantizationRewriter:
         else:
             self._set_parameters(layer, 2, names.scale, "")
             message = rewriter.change(layer)
-            keep_only(message.attribute, lambda attribute: attribute.name != "bits")
-            message.attribute.extend(new_node("", [], "", bits=8).attribute)
+            # At any other accuracy level, ONNX Runtime's CPU kernel unpacks all the codes in every run.
+            settings = {"bits": 8, "accuracy_level": int_attribute(layer, "accuracy_level") or 4}
+            keep_only(message.attribute, lambda attribute: attribute.name not in settings)
+            message.attribute.extend(new_node("", [], "", **settings).attribute)
 
-    def set_range(self, activation: QuantizedActivation, new_range: Range) -> None:
-        """Give an activation another scale and zero point."""
+    def set_encoding(self, activation: QuantizedActivation, new: Encoding) -> None:
+        """Give an activation another scale, zero point or type."""
         rewriter, wish = self._rewriter, activation.codes[0].name
-        scale, zero_point = activation.parameters_for(new_range)
         names = (
-            rewriter.add_weight(f"{wish}_scale", np.array(scale, np.float32)),
-            rewriter.add_weight(f"{wish}_zero_point", np.array(zero_point, activation.dtype)),
+            rewriter.add_weight(f"{wish}_scale", np.array(new.scale, np.float32)),
+            rewriter.add_weight(f"{wish}_zero_point", np.array(new.zero_point, new.dtype)),
         )
+        self._forget_types(activation.codes)
         for encoder in filter(rewriter.has, activation.encoders):
             self._set_parameters(encoder, OUTPUT_SCALE_POSITIONS[encoder.op], *names)
         for decoder in filter(rewriter.has, activation.decoders):
@@ -107,9 +114,9 @@ class QuantizationRewriter:
                 if decoder.inputs[position] in activation.codes:
                     self._set_parameters(decoder, position + 1, *names)
             layers = decoder.writes()[0].consumers if decoder.op == "DequantizeLinear" else [decoder]
-            for layer in layers:
+            for layer in layers if new.scale != activation.encoding.scale else ():
                 if layer.inputs[0] in (*activation.codes, *decoder.writes()):
-                    self._new_input_scales[layer] = scale
+                    self._new_input_scales[layer] = new.scale
 
     def rescale_biases(self) -> None:
         """Quantize again the int32 biases whose scale, that of the input times the weight's, has changed."""
@@ -121,8 +128,7 @@ class QuantizationRewriter:
         """Leave activations as floats. Each comes with the bounds of the Relu or Clip that its range did."""
         rewriter = self._rewriter
         self._float_codes = {value for activation in clips for value in activation.codes}
-        for value in self._float_codes.intersection(rewriter.draft.names.read):
-            rewriter.forget_type(rewriter.name_of(value))
+        self._forget_types(self._float_codes)
         bounds = {activation.encoders[0]: clip for activation, clip in clips.items()}
         nodes = [node for activation in clips for node in (*activation.encoders, *activation.decoders)]
         for node in filter(rewriter.has, dict.fromkeys(nodes)):
@@ -138,6 +144,40 @@ class QuantizationRewriter:
                 rewriter.replace(node, new_nodes)
             else:
                 rewriter.bypass(node, message.input[0])
+
+    def speed_up_float_layers(self) -> None:
+        """Spare the layers that have lost their integer kernel from dequantizing their weight in every run."""
+        rewriter = self._rewriter
+        for layer, weight in self._weights.items():
+            if weight.form != "dequantized" or weight.block_size or not rewriter.has(layer):
+                continue
+            source = layer.reads()[0].producer
+            has_float_input = source is not None and not self._float_codes.isdisjoint(source.reads()[:1])
+            readers = layer.writes()[0].consumers
+            has_float_result = any(not self._float_codes.isdisjoint(node.writes()) for node in readers)
+            if not has_float_input and not (has_float_result and layer.op not in ("Gemm", "MatMul")):
+                continue
+            names, axis = self._new_names.get(layer), self._axis_of(weight)
+            if names is None:
+                names = _Operands(*(_input_name(rewriter.message(weight.decoder), at) for at in range(3)))
+            if layer.op != "Gather":
+                nodes = self._dequantize_once(
+                    names, axis, len(weight.shape), self._scale_of(weight).dtype.name
+                )
+                rewriter.insert_before(layer, nodes)
+                rewriter.set_input(layer, weight.position, nodes[-1].output[0])
+            elif axis != 0 and not int_attribute(layer, "axis"):
+                self._look_up_codes(weight, names, axis)
+
+    def _look_up_codes(self, weight: QuantizedWeight, names: _Operands, axis: int | None) -> None:
+        """Let a Gather pick rows of codes, so that only those are dequantized."""
+        rewriter, message = self._rewriter, self._rewriter.message(weight.layer)
+        lookup = _with_attributes_of(message, "Gather", [names.codes, message.input[1]])
+        lookup.output[0] = rewriter.new_name(f"{message.output[0]}_codes")
+        dtype = self._scale_of(weight).dtype.name
+        nodes = self._dequantize(names._replace(codes=lookup.output[0]), axis and -1, 0, dtype)
+        nodes[-1].output[0] = message.output[0]
+        rewriter.replace(weight.layer, [lookup, *nodes])
 
     def unquantize_dynamic_input(self, weight: QuantizedWeight) -> None:
         """Let a dynamically quantized layer multiply its float input with the dequantized weight."""
@@ -156,7 +196,7 @@ class QuantizationRewriter:
                 rewriter.add_weight(f"{scale_name}_flat", scale.ravel()),
                 rewriter.add_weight(f"{scale_name}_zero_point", np.broadcast_to(zero_point, scale.size)),
             )
-        nodes = self._dequantize(names, axis, len(weight.shape), scale.dtype.name)
+        nodes = self._dequantize_once(names, axis, len(weight.shape), scale.dtype.name)
         inputs = [rewriter.message(product.encoder).input[0], nodes[-1].output[0]]
         float_layer = _with_attributes_of(message, float_form(layer).op, inputs)
         float_layer.output[0] = rewriter.message(product.result).output[0]
@@ -173,7 +213,9 @@ class QuantizationRewriter:
                 inputs.append(names.codes)
                 continue
             if weight and position == weight.position:
-                nodes += self._dequantize(names, self._axis_of(weight), len(weight.shape))
+                has_kernel = node.op != "QLinearConv" and node.inputs[0] not in self._float_codes
+                dequantize = self._dequantize if has_kernel else self._dequantize_once
+                nodes += dequantize(names, self._axis_of(weight), len(weight.shape), "float32")
             else:
                 nodes += self._dequantize(names, None, 0)
             inputs.append(nodes[-1].output[0])
@@ -199,19 +241,33 @@ class QuantizationRewriter:
             return [rewriter.new_node("DequantizeLinear", inputs, wish)]
         if rewriter.opset >= _FIRST_OPSET_WITH_AXIS:
             return [rewriter.new_node("DequantizeLinear", inputs, wish, axis=axis)]
+        return self._dequantize_once(names, axis, rank, dtype)
 
+    def _dequantize_once(self, names: _Operands, axis: int | None, rank: int, dtype: str) -> list[Proto]:
+        """Like `_dequantize`, in plain arithmetic. A runtime folds that on loading, unlike DequantizeLinear."""
+        rewriter, wish = self._rewriter, f"{names.codes}_dequantized"
         nodes: list[Proto] = []
 
         def add(op: str, *operands: str, **attributes: int) -> str:
             nodes.append(rewriter.new_node(op, operands, wish, **attributes))
             return str(nodes[-1].output[0])
 
-        shape = rewriter.add_weight(f"{wish}_shape", np.array([-1] + [1] * (rank - axis - 1), np.int64))
+        def along_axis(name: str) -> str:
+            if axis is None or axis in (-1, rank - 1):
+                return name
+            shape = np.array([-1] + [1] * (rank - axis - 1), np.int64)
+            return add("Reshape", name, rewriter.add_weight(f"{wish}_shape", shape))
+
         result = add("Cast", names.codes, to=CODES[dtype])
         if names.zero_point:
-            result = add("Sub", result, add("Reshape", add("Cast", names.zero_point, to=CODES[dtype]), shape))
-        add("Mul", result, add("Reshape", names.scale, shape))
+            result = add("Sub", result, along_axis(add("Cast", names.zero_point, to=CODES[dtype])))
+        add("Mul", result, along_axis(names.scale))
         return nodes
+
+    def _forget_types(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self._rewriter.draft.names.read:
+                self._rewriter.forget_type(self._rewriter.name_of(value))
 
     def _set_parameters(self, node: Node, position: int, scale: str, zero_point: str) -> None:
         self._rewriter.set_input(node, position, scale)
@@ -263,7 +319,8 @@ class QuantizationRewriter:
         return np.zeros((), weight.dtype) if zero_point is None else zero_point
 
     def _axis_of(self, weight: QuantizedWeight) -> int | None:
-        return weight.channel_axis if self._scale_of(weight).size > 1 else None
+        new = self._new_weights.get(weight.layer)
+        return new.axis if new else weight.scale_axis
 
 
 def _input_name(node: Proto, position: int) -> str:

@@ -77,9 +77,13 @@ class QuantizedWeight:
         return 1 if op == "ConvTranspose" else len(self.shape) - 1
 
     @property
-    def is_per_channel(self) -> bool:
-        """Whether it has more than one scale."""
-        return _stored(self.scale).size > 1
+    def scale_axis(self) -> int | None:
+        """The axis along which its scale varies. None if it has just one."""
+        if _stored(self.scale).size == 1:
+            return None
+        if self.form == "dequantized":
+            return int_attribute(self.decoder, "axis", 1) % len(self.shape)
+        return self.channel_axis
 
     def unsigned(self) -> Codes:
         """Its int8 codes as uint8 ones that stand for the same numbers."""
@@ -90,10 +94,7 @@ class QuantizedWeight:
         codes, zero_point = (
             array.view(np.uint8) ^ _UINT8_MIDDLE for array in (self.stored.numpy(), zero_point)
         )
-        axis = None
-        if self.is_per_channel:
-            axis = int_attribute(self.decoder, "axis", 1) if self.form == "dequantized" else self.channel_axis
-        return Codes(codes, scale, np.asarray(zero_point, np.uint8), axis)
+        return Codes(codes, scale, np.asarray(zero_point, np.uint8), self.scale_axis)
 
     def requantized(self, floats: Array, unsigned: bool) -> Codes:
         """Codes of 8 bits for these floats, with a scale for each channel, or for each of its blocks."""

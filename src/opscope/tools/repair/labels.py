@@ -47,9 +47,9 @@ class LabelChanges:
         leads, losses = np.concatenate(self._leads), np.concatenate(self._losses)
         order = np.argsort(leads)
         leads = leads[order]
-        losses = losses[order[: len(order) // 2 + 1]]  # the errors of close calls are the ones that matter
-        # The smallest leads are too few to show how they are spread, so they are taken to be spread evenly.
         first = math.isqrt(len(leads))
+        losses = losses[order[:first]]  # close calls have the errors that matter, and far larger ones
+        # The smallest leads are too few to show how they are spread, so they are taken to be spread evenly.
         shares = np.arange(first, len(leads) + 1) / len(leads)
         overtaken = np.interp(losses, np.r_[0, leads[first - 1 :]], np.r_[0, shares])
         return float(overtaken[losses > 0].sum() / len(losses)) / 2  # half the errors widen the lead

@@ -36,10 +36,9 @@ from opscope.tools.repair.job import Job, Request
 from opscope.tools.repair.planning.plan import plan_conversion, plan_repair, required_for_conversion
 from opscope.tools.repair.remedy import Remedy, Step
 from opscope.tools.repair.samples import Split, split_samples
-from opscope.tools.repair.search import SEARCH_TIME_SHARE, Search
+from opscope.tools.repair.search import COSTLY, MARGIN, SEARCH_TIME_SHARE, Search
 from opscope.tools.repair.trials import Trial, Trials
 
-_MARGIN = 0.8
 _MIN_LABEL_MARGIN = 0.5
 _MAX_RETRIES = 2
 _UINT8_WEIGHTS = Remedy("uint8_weights", reason="sums of int8 weights saturate on this CPU, which lacks VNNI")
@@ -92,18 +91,23 @@ def _search(job: Job, split: Split, pairing: Pairing) -> Outcome:
     chosen = first = trials.run([step.remedy for step in given])
     goal = _goal(job, first, split)
     # A candidate that is within the tolerance as it is needs no margin, as nothing was fitted to the samples.
-    is_good = first.risk <= goal or (first.ratio <= 1 and not first.remedies)
+    is_good = first.meets(goal) or (first.ratio <= 1 and not first.remedies)
     search: Search | None = None
     retries = 0
     while True:
         if not is_good:
-            search = search or Search(job, trials, given, _plan(job, trials, first))
+            if search is None:
+                required = [step for step in given if step.is_required]
+                plan = [step for step in given if not step.is_required] + _plan(job, trials, first)
+                search = Search(job, trials, required, plan)
             chosen = search.run(goal)
-            is_good = chosen.risk <= goal
+            is_good = chosen.ratio <= 1
         verdict = _verdict_on_file(job, split, chosen.remedies)
         if verdict.tally.match or not is_good or retries == _MAX_RETRIES or job.has_used(SEARCH_TIME_SHARE):
             break
         retries += 1
+        if search is not None and first.labels_per_sample and _is_by_chance(verdict):
+            search.stop_growing(chosen)
         goal, is_good = min(goal, chosen.risk) / 2, False
 
     outcome = _save(job, split, chosen.remedies, verdict)
@@ -125,7 +129,7 @@ def _given_steps(job: Job, split: Split, trials: Trials) -> list[Step]:
     on_cpu = job.request.backend.backend == "onnxruntime" and not job.request.backend.providers
     may_saturate = plain.ratio > 1 and builder.signed_weights and on_cpu and cpu_saturates()
     if may_saturate and trials.run([_UINT8_WEIGHTS]).noise != plain.noise:  # else the sums are the same
-        return [Step(_UINT8_WEIGHTS)]
+        return [Step(_UINT8_WEIGHTS, cost=COSTLY)]  # TensorRT, for one, takes only int8
     return []
 
 
@@ -143,10 +147,16 @@ def _goal(job: Job, first: Trial, split: Split) -> float:
     if not job.request.is_for_other_samples:
         return 1
     if not first.labels_per_sample:
-        return _MARGIN
+        return MARGIN
     # A count of n varies by its square root. The held-out samples have a third as many labels.
     allowed = first.labels_per_sample * len(split.search) * job.options.tolerance.relative_l2 / 3
     return max(_MIN_LABEL_MARGIN, 1 - 1 / math.sqrt(max(allowed, 1)))
+
+
+def _is_by_chance(verdict: Verdict) -> bool:
+    """Whether the verdict hangs on a single label, which any model that is not exact may change."""
+    totals = [output.total() for output in verdict.tally.outputs]
+    return all(total.match or 0 < total.error * total.labels < 1.5 for total in totals)
 
 
 def _verdict_on_file(job: Job, split: Split, remedies: Sequence[Remedy]) -> Verdict:

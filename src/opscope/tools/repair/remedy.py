@@ -42,5 +42,7 @@ class Step(NamedTuple):
     added_bytes: int = 0
     cost: float = 0
     """In size and speed together. 1 is about as bad as doubling the file."""
+    gain: float = 0
+    """The harm that it is expected to remove."""
     is_required: bool = False
     """Whether it is kept even if the samples do without it, since other inputs may not."""

@@ -32,7 +32,13 @@ _MAX_TIMED_RUNS, _TIMING_SECONDS = 21, 0.4
 _ENOUGH_SAMPLES = 8
 _ENOUGH_ALLOWED_LABELS = 3
 """If none of n labels changes, the true share is below 3/n with a confidence of 95%."""
-_HUES = {"float_activation": 200, "range": 150, "uint8_weights": 260, "restore": 10, "float32": 10}
+_MARKS = {
+    "float_activation": "− unquantized",
+    **dict.fromkeys(("range", "per_channel", "more_bits", "uint8_weights"), "~ requantized"),
+    "restore": "+ restored",
+    "float32": "+ float32",
+}
+_HUES = {"− unquantized": 200, "~ requantized": 42, "+ restored": 140, "+ float32": 140}
 
 
 def to_result(outcome: Outcome, warnings: list[str]) -> Repair:
@@ -174,13 +180,10 @@ def _sample_warnings(outcome: Outcome, result: Repair) -> Iterator[str]:
 def _overlay(outcome: Outcome, changes: list[RepairChange]) -> Overlay:
     marks, remarks = {}, {}
     for nodes, change in zip(outcome.changed.values(), changes):
-        for node in nodes:
-            marks[node] = f"● {change.kind.replace('_', '-')}"
-            remarks[node] = change.description
-    hues = {change.kind.replace("_", "-"): _HUES.get(change.kind, 45) for change in changes}
-    return Overlay(
-        "Changes", {}, note="The nodes that repair has changed.", remarks=remarks, marks=marks, hues=hues
-    )
+        marks |= dict.fromkeys(nodes, _MARKS[change.kind])
+        remarks |= dict.fromkeys(nodes, change.description)
+    hues = {mark: hue for mark, hue in _HUES.items() if mark in marks.values()}
+    return Overlay("Changes", dict.fromkeys(marks, 1), unit="count", remarks=remarks, marks=marks, hues=hues)
 
 
 def _chart(outcome: Outcome, result: Repair) -> Chart:

@@ -40,11 +40,15 @@ class Trial:
     ratio: float
     """The worst error as a multiple of what is allowed. Up to 1 is a match."""
     risk: float
-    """That ratio, or what is to be expected of other samples if that is more."""
+    """That ratio as it is to be expected of other samples. It differs only for a small count of labels."""
     noise: float
     """The L2 error of the worst sample."""
     labels_per_sample: float
     """0 unless the metric counts labels."""
+
+    def meets(self, goal: float) -> bool:
+        """Whether its risk is within the goal. A goal that is within the tolerance also demands a match."""
+        return self.risk <= goal and self.ratio <= max(1, goal)
 
 
 class Trials:
@@ -57,6 +61,7 @@ class Trials:
         self._criterion = criterion_of(job.reference, job.options)
         self._counts_labels = self._criterion.metric is TOP1
         self._first = first
+        self._checks_as_written = False
         self.done: dict[frozenset[Remedy], Trial] = {}
         self._expected = StoredSamples(job.budget)
         self._draws = StoredSamples(job.budget)
@@ -121,14 +126,17 @@ class Trials:
         pairing = self._pair_with(side)
         tally, risk = self._tally(pairing, side, len(self._samples))
         error, ratio = tally.error, tally.tolerance_ratio
-        if risk <= 1 and (written := side.as_written()):
-            # The optimizer may remove a fault. A mean over so few samples only tells one that is gross.
+        is_first = not self.done
+        if (is_first or (risk <= 1 and self._checks_as_written)) and (written := side.as_written()):
             other, _ = self._tally(pairing, written, _SAMPLES_AS_WRITTEN, with_estimate=False)
-            is_gross = _noise(other) > 10 * _noise(tally) and other.tolerance_ratio > 1
-            if other.tolerance_ratio > ratio and (is_gross or not self._criterion.metric.is_pooled):
+            # A mean over so few samples only tells a gross fault, which the optimizer has removed.
+            is_telling = not self._criterion.metric.is_pooled or _noise(other) > 10 * _noise(tally)
+            self._checks_as_written |= is_telling
+            if is_telling and other.tolerance_ratio > ratio:
                 error, ratio = other.error, other.tolerance_ratio
+                risk = max(risk, ratio)
         labels = max(output.total().labels for output in tally.outputs) if self._counts_labels else 0
-        return Trial(remedies, size, error, ratio, max(risk, ratio), _noise(tally), labels / tally.samples)
+        return Trial(remedies, size, error, ratio, risk, _noise(tally), labels / tally.samples)
 
     def _tally(
         self, pairing: Pairing, side: Side, count: int, with_estimate: bool = True
@@ -157,12 +165,14 @@ class Trials:
         return tally, self._risk(tally, changes)
 
     def _risk(self, tally: Tally, changes: dict[int, LabelChanges]) -> float:
-        tolerance = self._criterion.tolerance
-        ratios = [tally.tolerance_ratio]
+        tolerance, risks = self._criterion.tolerance, []
         for index, labels in changes.items():
-            if 0 < tally.outputs[index].total().labels * tolerance.relative_l2 < RELIABLE_COUNT:
-                ratios.append(tolerance.ratio_of(labels.estimate()))
-        return math.inf if any(map(math.isnan, ratios)) else max(ratios)
+            output = tally.outputs[index]
+            if output.kind.is_float and 0 < output.total().labels * tolerance.relative_l2 < RELIABLE_COUNT:
+                risks.append(tolerance.ratio_of(labels.estimate()))
+        if not risks or math.isinf(tally.tolerance_ratio):
+            return tally.tolerance_ratio
+        return max(risks)
 
 
 def _noise(tally: Tally) -> float:

@@ -14,7 +14,7 @@ from opscope.graph.model import Node, Value
 from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.editing import set_output_shapes
 from opscope.onnx_edit.new_weights import WeightFolder
-from opscope.onnx_edit.quantized.activations import QuantizedActivation, Range, find_activations
+from opscope.onnx_edit.quantized.activations import Encoding, QuantizedActivation, Range, find_activations
 from opscope.onnx_edit.quantized.rewriting import NewWeight, QuantizationRewriter
 from opscope.onnx_edit.quantized.weights import Array, Codes, QuantizedWeight, find_weights
 from opscope.onnx_edit.rewriter import Rewriter, draft_whole
@@ -25,6 +25,7 @@ from opscope.tools.repair.building.builder import Builder, Built
 from opscope.tools.repair.remedy import Joint, Remedy
 
 _WEIGHT_KINDS = ("per_channel", "more_bits")
+_NewEncodings = dict[QuantizedActivation, tuple[Encoding, Remedy]]
 
 
 class CandidateBuilder(Builder):
@@ -44,16 +45,12 @@ class CandidateBuilder(Builder):
         self._new_weights: dict[tuple[object, ...], NewWeight] = {}
 
     def build(self, remedies: Sequence[Remedy]) -> Built:
-        floats: dict[QuantizedActivation, Remedy] = {}
-        ranges: dict[QuantizedActivation, Remedy] = {}
-        for remedy in remedies:
-            if remedy.kind in ("float_activation", "range") and self._node_of(remedy) in self.activations:
-                chosen = ranges if remedy.kind == "range" else floats
-                chosen[self.activations[self._node_of(remedy)]] = remedy
-        ranges = {activation: remedy for activation, remedy in ranges.items() if activation not in floats}
-
+        unsigned = next((remedy for remedy in remedies if remedy.kind == "uint8_weights"), None)
+        floats = self._by_activation(remedies, "float_activation")
+        encodings = self._new_encodings(self._by_activation(remedies, "range"), unsigned)
+        encodings = {activation: new for activation, new in encodings.items() if activation not in floats}
         restored = [remedy for remedy in remedies if remedy.kind == "restore"]
-        rewriter = Rewriter(self.base, self._with_segments(restored, floats, ranges))
+        rewriter = Rewriter(self.base, self._with_segments(restored, floats, encodings))
         quantization = QuantizationRewriter(rewriter, self.weights)
         changed: dict[Remedy, list[Node]] = {
             remedy: [node for joint in remedy.outputs if (node := self._values[joint.candidate].producer)]
@@ -64,7 +61,6 @@ class CandidateBuilder(Builder):
             changed.setdefault(remedy, []).extend(rewriter.changed)
             rewriter.changed.clear()
 
-        unsigned = next((remedy for remedy in remedies if remedy.kind == "uint8_weights"), None)
         finer = {self._node_of(remedy): remedy for remedy in remedies if remedy.kind in _WEIGHT_KINDS}
         for layer, remedy in finer.items():
             is_unsigned = unsigned is not None and self.weights[layer] in self.signed_weights
@@ -74,8 +70,8 @@ class CandidateBuilder(Builder):
             if unsigned and weight.layer not in finer:
                 quantization.set_weight(weight, self._unsigned_weight(weight))
                 note(unsigned)
-        for activation, remedy in ranges.items():
-            quantization.set_range(activation, Range(*remedy.bounds or (0, 0)))
+        for activation, (encoding, remedy) in encodings.items():
+            quantization.set_encoding(activation, encoding)
             note(remedy)
         quantization.rescale_biases()
         followers = list(rewriter.changed)
@@ -86,6 +82,9 @@ class CandidateBuilder(Builder):
         for activation, remedy in floats.items():
             nodes = (*activation.encoders, *activation.decoders)
             changed[remedy] = [node for node in nodes if node in rewriter.changed]
+        rewriter.changed.clear()
+        quantization.speed_up_float_layers()
+        followers += rewriter.changed
         rewriter.changed.clear()
         for remedy in remedies:
             if remedy.kind == "float_activation" and remedy not in floats.values():
@@ -135,6 +134,30 @@ class CandidateBuilder(Builder):
     def _node_of(self, remedy: Remedy) -> Node:
         return self.names.node[remedy.nodes[0]]
 
+    def _by_activation(self, remedies: Sequence[Remedy], kind: str) -> dict[QuantizedActivation, Remedy]:
+        nodes = {self._node_of(remedy): remedy for remedy in remedies if remedy.kind == kind}
+        return {self.activations[node]: remedy for node, remedy in nodes.items() if node in self.activations}
+
+    def _new_encodings(
+        self, ranges: dict[QuantizedActivation, Remedy], unsigned: Remedy | None
+    ) -> _NewEncodings:
+        encodings = {
+            activation: (activation.encoding.covering(Range(*remedy.bounds or (0, 0))), remedy)
+            for activation, remedy in ranges.items()
+        }
+        if unsigned is None:
+            return encodings
+        # ONNX Runtime has no integer kernel for uint8 weights between int8 activations.
+        layers = {weight.layer for weight in self.signed_weights}
+        for activation in self.activations.values():
+            encoding, remedy = encodings.get(activation, (activation.encoding, unsigned))
+            is_pair = all(
+                node.category == "quantization" for node in (*activation.encoders, *activation.decoders)
+            )
+            if encoding.dtype == "int8" and is_pair and not layers.isdisjoint(activation.neighbours()):
+                encodings[activation] = encoding.unsigned(), remedy
+        return encodings
+
     def _may_saturate(self, weight: QuantizedWeight) -> bool:
         """Whether it is an int8 weight that ONNX Runtime multiplies with uint8 codes, and may be uint8."""
         if weight.stored.dtype != "int8" or weight.layer.op == "Gather" or weight.block_size:
@@ -167,12 +190,12 @@ class CandidateBuilder(Builder):
         self,
         restored: Sequence[Remedy],
         floats: dict[QuantizedActivation, Remedy],
-        ranges: dict[QuantizedActivation, Remedy],
+        encodings: _NewEncodings,
     ) -> Draft:
         """The candidate, with these segments computed by the reference's nodes."""
         if not restored:
             return draft_whole(self.base)
-        pair_of = partial(self._tensor_pair, floats, ranges)
+        pair_of = partial(self._tensor_pair, floats, encodings)
         results = {joint.candidate: pair_of(joint) for remedy in restored for joint in remedy.outputs}
         inputs = [joint for remedy in restored for joint in remedy.inputs if joint.candidate not in results]
         sources = {pair.reference: pair for pair in map(pair_of, inputs)}
@@ -196,7 +219,7 @@ class CandidateBuilder(Builder):
     def _tensor_pair(
         self,
         floats: dict[QuantizedActivation, Remedy],
-        ranges: dict[QuantizedActivation, Remedy],
+        encodings: _NewEncodings,
         joint: Joint,
     ) -> TensorPair:
         value, original = self._values[joint.candidate], self._reference_values[joint.reference]
@@ -205,9 +228,9 @@ class CandidateBuilder(Builder):
             return pair
         if any(value in activation.codes for activation in floats):
             return replace(pair, candidate_dtype="float32")
-        for activation, remedy in ranges.items():
-            if value in activation.codes and remedy.bounds:
-                return replace(pair, quantization=activation.parameters_for(Range(*remedy.bounds)))
+        for activation, (new, _) in encodings.items():
+            if value in activation.codes:
+                return replace(pair, candidate_dtype=new.dtype, quantization=(new.scale, new.zero_point))
         return replace(pair, quantization=self._candidate.quantization(value))
 
 
@@ -219,7 +242,7 @@ def _contradict(shape: Sequence[object], other: Sequence[object] | None) -> bool
 
 
 def _add_consequences(changed: dict[Remedy, list[Node]], followers: list[Node], dropped: set[Node]) -> None:
-    """Add to each remedy the layers whose bias it has rescaled, and the nodes that it has left unread."""
+    """Add to each remedy the layers that have had to change with it, and the nodes that it has left unread."""
     owners = {node: remedy for remedy, nodes in changed.items() for node in nodes}
 
     def adopt(node: Node, neighbours: Iterator[Node | None]) -> None:
@@ -229,7 +252,7 @@ def _add_consequences(changed: dict[Remedy, list[Node]], followers: list[Node], 
             changed[owner].append(node)
 
     for layer in followers:
-        adopt(layer, (value.producer for value in layer.reads()))
+        adopt(layer, iter([*(value.producer for value in layer.reads()), *layer.writes()[0].consumers]))
     for node in sorted(dropped, key=lambda node: -node.position):
         values: list[Value] = node.writes()
         adopt(node, (reader for value in values for reader in (*value.consumers, *value.capturing_nodes)))

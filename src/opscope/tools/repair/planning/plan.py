@@ -22,7 +22,7 @@ from opscope.tools.repair.trials import Trials
 
 _BASE_COSTS = {"range": 5e-4, "per_channel": 5e-4, "more_bits": 5e-4, "float_activation": 1e-3}
 _RESTORE_COST, _RESTORE_FACTOR = 4e-3, 2
-_ALL_LAYERS_COST = 0.1
+_ALL_LAYERS_COST = 0.3
 """What it costs if every layer computes with floats, as a share of the file's size."""
 _AMPLIFICATION = 5
 """A segment's error may be this many times that of its rounded tensors. More points to another fault."""
@@ -85,8 +85,8 @@ def plan_conversion(
 def _in_order(rated: list[tuple[float, Step]]) -> list[Step]:
     """Sort steps, each given with the harm that it removes. A remedy that stands twice is kept once."""
     steps: dict[Remedy, Step] = {}
-    for _, step in sorted(rated, key=lambda item: (not item[1].is_required, -item[0] / item[1].cost)):
-        steps.setdefault(step.remedy, step)
+    for gain, step in sorted(rated, key=lambda item: (not item[1].is_required, -item[0] / item[1].cost)):
+        steps.setdefault(step.remedy, step._replace(gain=gain))
     return list(steps.values())
 
 

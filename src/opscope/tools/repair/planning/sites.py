@@ -11,7 +11,7 @@ import numpy as np
 
 from opscope.formats.onnx.operators.operands import operand, stored_numbers
 from opscope.graph.model import Node, Value
-from opscope.onnx_edit.quantized.activations import QuantizedActivation, Range
+from opscope.onnx_edit.quantized.activations import Encoding, QuantizedActivation, Range
 from opscope.onnx_edit.quantized.weights import Array, QuantizedWeight, dynamic_product
 from opscope.runtime.metrics import is_float_array, relative_error
 from opscope.runtime.onnx.side import as_onnx
@@ -109,10 +109,11 @@ class SiteFinder:
             (low,) = stored_numbers(operand(node, 1)) or [node.attributes.get("min", -math.inf)]
             (high,) = stored_numbers(operand(node, 2)) or [node.attributes.get("max", math.inf)]
             bounds = Range(low, high)
-        own = activation.range
+        own = activation.encoding.range
         return (
             bounds
-            if own.low >= bounds.low - activation.scale and own.high <= bounds.high + activation.scale
+            if own.low >= bounds.low - activation.encoding.scale
+            and own.high <= bounds.high + activation.encoding.scale
             else None
         )
 
@@ -120,8 +121,9 @@ class SiteFinder:
         return (sample[counterpart] for sample in self._segments.reference_trace)
 
     def _error(self, activation: QuantizedActivation, new_range: Range | None = None) -> float:
+        encoding = activation.encoding.covering(new_range) if new_range else activation.encoding
         return max(
-            min(1, relative_error(array, activation.rounded(array, new_range), ignore_huge_negatives=True))
+            min(1, relative_error(array, encoding.rounded(array), ignore_huge_negatives=True))
             for array in self._arrays(self._counterparts[activation])
         )
 
@@ -129,7 +131,7 @@ class SiteFinder:
         """A range that is clearly better for values of this extent, and its error."""
         if not extent.peak:
             return None
-        own = activation.range
+        own = activation.encoding.range
         low, high = _RANGE_HEADROOM * min(extent.low, 0), _RANGE_HEADROOM * max(extent.high, 0)
         if own.low <= extent.low and extent.high <= own.high and 2 * (high - low) > own.high - own.low:
             return None
@@ -149,7 +151,7 @@ class SiteFinder:
             producers = [node for value in producers[0].reads()[:1] if (node := value.producer)] + producers
         readers = [node for node in counterpart.consumers if node.category != "shape"]
         originals = builder.reference_names.labels([*producers, *readers])
-        old = activation.range
+        old = activation.encoding.range
         if extent and (better := self._better_range(activation, extent)):
             reason = f"it was {old.low:.3g} to {old.high:.3g}"
             site.options.append(
@@ -157,6 +159,7 @@ class SiteFinder:
             )
         reason = f"rounding changed it by {site.error:.2g}"
         layers = sum(node.category == "layer" for node in readers)
+        layers += sum(node.op.startswith("Conv") for node in producers)  # a product may have a float result
         site.options.append(
             Option(Remedy("float_activation", names, originals, clip, reason=reason), 0, 0, layers)
         )
@@ -169,10 +172,8 @@ class SiteFinder:
         errors = []
         for array in self._arrays(value):
             extent = Extent().including(array)
-            scale, zero_point = Range(extent.low, extent.high).parameters("uint8")
-            errors.append(
-                relative_error(array, QuantizedActivation(scale, zero_point, "uint8").rounded(array))
-            )
+            encoding = Encoding(1, 0, "uint8").covering(Range(extent.low, extent.high))
+            errors.append(relative_error(array, encoding.rounded(array)))
         remedy = Remedy(
             "float_activation",
             self._builder.names.labels([weight.layer]),
