@@ -20,11 +20,11 @@ def with_outlier_channel(weight, axis, factor=60):
 
 
 def perceptron(opset=17):
-    """The first layer has a huge channel, which the second hardly reads."""
+    """The first layer has a huge channel, which the second does not read."""
     text = """g (float[N,32] x) => (float[N,8] y) {
         a = Gemm<transB=1>(x, w1, b1) r = Relu(a) m = MatMul(r, w2) t = Tanh(m) y = MatMul(t, w3) }"""
     w2 = floats(2, 64, 64, scale=0.2)
-    w2[0] /= 200
+    w2[0] = 0
     weights = {"w1": with_outlier_channel(floats(0, 64, 32, scale=0.2), 0), "b1": floats(1, 64, scale=0.1)}
     return _standard(with_weights(parse(text, opset), **weights, w2=w2, w3=floats(3, 64, 8, scale=0.2)))
 
@@ -35,7 +35,7 @@ def cnn(opset=17):
         b = Conv<pads=[1,1,1,1]>(p, w2, b2) c = Clip(b, zero, six) d = Conv(c, w3) s = Add(c, d) e = Sigmoid(s)
         j = Concat<axis=1>(e, c) g = GlobalAveragePool(j) f = Flatten(g) y = Gemm(f, w4, b4) }"""
     w2 = floats(2, 16, 16, 3, 3, scale=0.3)
-    w2[:, 0] /= 200
+    w2[:, 0] = 0
     weights = {
         "w1": with_outlier_channel(floats(0, 16, 4, 3, 3, scale=0.3), 0),
         "b1": floats(1, 16, scale=0.1),
@@ -76,7 +76,7 @@ def valid(path):
     """The saved model, once onnx and opscope have both found nothing wrong with it."""
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    assert opscope.check(path).findings == []
+    assert [finding.message for finding in opscope.check(path).findings] == []
     return model
 
 
@@ -84,10 +84,17 @@ def changed_nodes(before, after):
     """The names of the nodes that are gone, or have other attributes or stored operands."""
 
     def described(model):
-        stored = {tensor.name: onnx.numpy_helper.to_array(tensor).tobytes() for tensor in model.graph.initializer}
+        stored = {
+            tensor.name: onnx.numpy_helper.to_array(tensor).tobytes() for tensor in model.graph.initializer
+        }
         return {
-            node.name: (node.op_type, list(node.attribute), [stored[name] for name in node.input if name in stored])
+            node.name: (
+                node.op_type,
+                list(node.attribute),
+                [stored[name] for name in node.input if name in stored],
+            )
             for node in model.graph.node
+            if node.name
         }
 
     new = described(after)

@@ -17,7 +17,9 @@ RMS = """g (float[N,32] x) => (float[N,32] y) {
 
 
 def rms(gain):
-    return with_weights(parse(RMS, 17), w=floats(0, 32, 32, scale=gain), v=floats(1, 32, 32), epsilon=np.float32(1e-5))
+    return with_weights(
+        parse(RMS, 17), w=floats(0, 32, 32, scale=gain), v=floats(1, 32, 32), epsilon=np.float32(1e-5)
+    )
 
 
 def error_in_16_bits(reference, model, samples):
@@ -85,7 +87,10 @@ def test_a_mask_of_the_lowest_float_gives_no_nan(tmp_path):
     constant = [node for node in model.graph.node if node.name.startswith("/mask/Constant")][-1]
     constant.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.finfo(np.float32).min))
     result, converted = convert(model, tmp_path)
-    sample = {"input_ids": np.arange(24).reshape(2, 12), "attention_mask": np.int64([[1] * 12, [1] * 5 + [0] * 7])}
+    sample = {
+        "input_ids": np.arange(24).reshape(2, 12),
+        "attention_mask": np.int64([[1] * 12, [1] * 5 + [0] * 7]),
+    }
     assert (result.match, result.changes) == (True, [])
     assert error_in_16_bits(model, converted, [sample]) < 0.01
 
@@ -93,8 +98,12 @@ def test_a_mask_of_the_lowest_float_gives_no_nan(tmp_path):
 def test_a_difference_of_large_numbers_is_found_by_the_search(tmp_path):
     text = """g (float[N,32] x) => (float[N,32] y) {
         h = MatMul(x, w) up = Add(h, offset) down = Sub(up, offset) y = MatMul(down, v) }"""
-    model = with_weights(parse(text, 17), w=floats(0, 32, 32, scale=0.1), v=floats(1, 32, 32), offset=np.float32(500))
-    result, converted = convert(model, tmp_path, inputs=samples_for(model, 8), save_recipe=tmp_path / "r.json")
+    model = with_weights(
+        parse(text, 17), w=floats(0, 32, 32, scale=0.1), v=floats(1, 32, 32), offset=np.float32(500)
+    )
+    result, converted = convert(
+        model, tmp_path, inputs=samples_for(model, 8), save_recipe=tmp_path / "r.json"
+    )
     assert (result.match, kept(result)) == (True, {"up", "down"})
     assert error_in_16_bits(model, converted, samples_for(model, 4, seed=900)) < 0.003
     opscope.repair(model, path=tmp_path / "again.onnx", recipe=tmp_path / "r.json")
@@ -124,13 +133,13 @@ def test_bfloat16(tmp_path):
 @each_corpus_model
 def test_every_model_of_the_corpus_is_converted_or_refused(path, tmp_path):
     try:
-        opscope.run(path)
+        itself = opscope.blame(path, path, verdict_only=True, seed=1)
     except opscope.OpscopeError:
         with pytest.raises(opscope.OpscopeError):
             opscope.repair(path, path=tmp_path / "out.onnx", to="float16")
         return
     result = opscope.repair(path, path=tmp_path / "out.onnx", to="float16", tolerance=0.05)
-    assert result.match == opscope.blame(path, path, verdict_only=True, seed=1).match
+    assert result.match == itself.match
     assert opscope.check(tmp_path / "out.onnx").ok or not opscope.check(path).ok
 
 

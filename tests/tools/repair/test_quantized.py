@@ -34,7 +34,8 @@ def pair(make, quantizer, opset=17):
 
 
 def repair(reference, candidate, folder, **options):
-    options.setdefault("inputs", samples_for(reference, 16))
+    if "inputs" not in options:
+        options["inputs"] = samples_for(reference, 16)
     result = opscope.repair(reference, candidate, folder / "out.onnx", force=True, **options)
     return result, valid(folder / "out.onnx")
 
@@ -44,12 +45,14 @@ def repair(reference, candidate, folder, **options):
 @pytest.mark.parametrize("make", [perceptron, cnn])
 def test_cheap_remedies_meet_the_budget(make, quantizer, opset, tmp_path):
     reference, candidate = pair(make, quantizer, opset)
-    unseen = samples_for(reference, 8, seed=900)
+    unseen = [{"x": np.concatenate([sample["x"] for sample in samples_for(reference, 16, seed=900)])}]
     assert true_error(reference, candidate, unseen) > 0.05
     result, repaired = repair(reference, candidate, tmp_path, tolerance=0.04)
     assert result.match
     assert true_error(reference, repaired, unseen) < 0.05 > true_error(reference, repaired, unseen, False)
-    assert result.error == pytest.approx(true_error(reference, repaired, samples_for(reference, 16)[1::4]), rel=1e-3)
+    assert result.error == pytest.approx(
+        true_error(reference, repaired, samples_for(reference, 16)[1::4]), rel=1e-3
+    )
     assert {change.kind for change in result.changes} <= CHEAP
     assert result.file_size == (tmp_path / "out.onnx").stat().st_size
     assert changed_nodes(candidate, repaired) <= {name for change in result.changes for name in change.nodes}
@@ -73,7 +76,9 @@ def test_any_mix_of_remedies_makes_a_sound_model(make, quantizer, tmp_path, monk
     for _ in range(8):
         share = random.random()
         remedies = [method._UINT8_WEIGHTS, *(step.remedy for step in plans[0])]
-        (tmp_path / "r.json").write_bytes(Recipe(None, [r for r in remedies if random.random() < share]).to_bytes())
+        (tmp_path / "r.json").write_bytes(
+            Recipe(None, [r for r in remedies if random.random() < share]).to_bytes()
+        )
         result, mixed = repair(reference, candidate, tmp_path, recipe=tmp_path / "r.json", inputs=samples)
         assert true_error(reference, mixed, samples, optimized=False) < 1.5 * before
         assert changed_nodes(candidate, mixed) <= {name for change in result.changes for name in change.nodes}
@@ -83,14 +88,21 @@ def test_any_mix_of_remedies_makes_a_sound_model(make, quantizer, tmp_path, monk
 def test_ranges_from_the_wrong_data_are_replaced(layout, tmp_path):
     """The layers keep their integer kernels, and their biases follow the new scales."""
     text = "g (float[N,4,6,6] x) => (float[N,8,4,4] y) { a = Conv(x, w, b) r = Relu(a) y = Conv(r, v, c) }"
-    weights = {"w": floats(0, 8, 4, 3, 3), "b": floats(1, 8), "v": floats(2, 8, 8, 1, 1), "c": floats(3, 8, scale=9)}
+    weights = {
+        "w": floats(0, 8, 4, 3, 3),
+        "b": floats(1, 8),
+        "v": floats(2, 8, 8, 1, 1),
+        "c": floats(3, 8, scale=9),
+    }
     reference = with_weights(parse(text, 17), **weights)
     calibration = [{"x": sample["x"] * 40} for sample in samples_for(reference, 8)]
     candidate = qdq(reference, calibration, layout, per_channel=False)
     result, repaired = repair(reference, candidate, tmp_path, tolerance=0.06)
     assert {change.kind for change in result.changes} == {"range"}
     assert true_error(reference, repaired, samples_for(reference, 8, seed=900)) < 0.06
-    assert [node.op_type for node in repaired.graph.node].count("QuantizeLinear") == (3 if layout == "QDQ" else 1)
+    assert [node.op_type for node in repaired.graph.node].count("QuantizeLinear") == (
+        3 if layout == "QDQ" else 1
+    )
 
 
 @pytest.mark.parametrize("layout", ["QOperator", "QDQ"])
@@ -129,7 +141,10 @@ def test_a_wrong_weight_stays_quantized_and_a_wrong_attribute_is_restored(tmp_pa
     weight = floats(0, 64, 64, scale=0.1)
     reference, candidate = model(weight, 1), dynamic_int8(model(weight.T.copy(), 0), [])
     result, repaired = repair(reference, candidate, tmp_path, tolerance=0.03)
-    assert {change.kind: change.reference_nodes for change in result.changes} == {"per_channel": ["a"], "restore": ["y"]}
+    assert {change.kind: change.reference_nodes for change in result.changes} == {
+        "per_channel": ["a"],
+        "restore": ["y"],
+    }
     assert true_error(reference, repaired, samples_for(reference, 8, seed=900)) < 0.03
 
 
@@ -143,10 +158,12 @@ def test_the_share_of_labels_holds_on_other_samples(tmp_path):
         labels = (np.concatenate(outputs_of(one, samples[40:])).argmax(1) for one in (reference, model))
         return np.mean(np.not_equal(*labels))
 
-    result, repaired = repair(reference, candidate, tmp_path, inputs=samples[:40], metric="top1", tolerance=0.02)
-    assert changed(candidate) > 0.04
+    result, repaired = repair(
+        reference, candidate, tmp_path, inputs=samples[:40], metric="top1", tolerance=0.01
+    )
+    assert changed(candidate) > 0.02
     assert (result.match, result.samples, result.search_samples) == (True, 10, 30)
-    assert changed(repaired) <= 0.02
+    assert changed(repaired) <= 0.01
     assert "too few to confirm" in result.warnings[0]
 
 
@@ -156,7 +173,9 @@ def test_the_names_are_those_that_the_quantizer_takes(tmp_path):
 
     reference, candidate = pair(perceptron, "dynamic")
     names = repair(reference, candidate, tmp_path, tolerance=0.04)[0].quantizer_nodes
-    anew = _through_files(reference, partial(quantize_dynamic, weight_type=QuantType.QUInt8, nodes_to_exclude=names))
+    anew = _through_files(
+        reference, partial(quantize_dynamic, weight_type=QuantType.QUInt8, nodes_to_exclude=names)
+    )
     assert true_error(reference, anew, samples_for(reference, 8, seed=900)) < 0.04
     assert any(node.op_type == "MatMulInteger" for node in anew.graph.node)
 
@@ -169,7 +188,9 @@ def test_a_recipe_repairs_a_retrained_model(tmp_path):
     for tensor in retrained.graph.initializer:
         array = onnx.numpy_helper.to_array(tensor)
         if array.ndim:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(array * (1 + floats(7, *array.shape) / 4), tensor.name))
+            tensor.CopyFrom(
+                onnx.numpy_helper.from_array(array * (1 + floats(7, *array.shape) / 4), tensor.name)
+            )
     quantized = QUANTIZERS["QDQ"](retrained, samples_for(retrained, 64))
     result, repaired = repair(retrained, quantized, tmp_path, tolerance=0.05, recipe=tmp_path / "recipe.json")
     assert (result.match, result.search_samples) == (True, 0)

@@ -46,14 +46,21 @@ def test_a_sound_candidate_is_saved_as_it_is(folder, cli):
 
 def test_a_size_limit_gives_the_best_model_within_it(folder, cli):
     limit = os.path.getsize("small.onnx") + 3500
-    outcome = cli("repair", "float.onnx", "small.onnx", "-o", "out.onnx", "--tolerance", 1e-4, "--max-size", limit)
+    outcome = cli(
+        "repair", "float.onnx", "small.onnx", "-o", "out.onnx", "--tolerance", 1e-4, "--max-size", limit
+    )
     assert outcome.status == 1
     assert "times what is allowed" in outcome.out
     assert "--max-size" in outcome.out
     assert os.path.getsize("out.onnx") <= limit
     reference, samples = onnx.load("float.onnx"), samples_for(onnx.load("float.onnx"), 4)
-    assert true_error(reference, valid("out.onnx"), samples) < true_error(reference, onnx.load("small.onnx"), samples)
-    assert "does not shrink" in cli("repair", "float.onnx", "small.onnx", "-o", "b.onnx", "--max-size", "1kB").out
+    assert true_error(reference, valid("out.onnx"), samples) < true_error(
+        reference, onnx.load("small.onnx"), samples
+    )
+    assert (
+        "does not shrink"
+        in cli("repair", "float.onnx", "small.onnx", "-o", "b.onnx", "--max-size", "1kB").out
+    )
 
 
 def test_a_time_limit_ends_the_search(folder):
@@ -86,7 +93,9 @@ def test_a_fault_that_the_optimizer_hides_is_repaired(tmp_path):
 
     result = opscope.repair(model(False), model(True), tmp_path / "out.onnx")
     assert result.match
-    assert true_error(model(False), valid(tmp_path / "out.onnx"), [{"x": floats(0, 64)}], optimized=False) == 0
+    assert (
+        true_error(model(False), valid(tmp_path / "out.onnx"), [{"x": floats(0, 64)}], optimized=False) == 0
+    )
 
 
 def test_random_operators_get_the_same_values(tmp_path):
@@ -100,7 +109,9 @@ def test_random_operators_get_the_same_values(tmp_path):
 
 def test_a_candidate_that_fails_is_said_to(tmp_path):
     def model(shape):
-        return with_weights(parse("g (float[N,4] x) => (float[N,4] y) { y = Reshape(x, s) }"), s=np.int64(shape))
+        return with_weights(
+            parse("g (float[N,4] x) => (float[N,4] y) { y = Reshape(x, s) }"), s=np.int64(shape)
+        )
 
     result = opscope.repair(model([-1, 4]), model([1, 4]), tmp_path / "out.onnx")
     assert not result.match
@@ -110,7 +121,10 @@ def test_a_candidate_that_fails_is_said_to(tmp_path):
 def test_external_data_stays_external(folder):
     onnx.save(onnx.load(FAULTY), "faulty.onnx", save_as_external_data=True, location="faulty.data")
     result = opscope.repair(EXAMPLE, "faulty.onnx", "out.onnx", memory_budget=1)
-    assert (result.match, result.file_size) == (True, os.path.getsize("out.onnx") + os.path.getsize("out.onnx.data"))
+    assert (result.match, result.file_size) == (
+        True,
+        os.path.getsize("out.onnx") + os.path.getsize("out.onnx.data"),
+    )
     valid("out.onnx")
 
 
@@ -166,11 +180,16 @@ def test_refusals(words, message, folder, cli):
     ],
 )
 def test_a_damaged_recipe(change, message, folder, cli):
-    (folder / "r.json").write_text(json.dumps({"opscope_recipe": 1, "changes": []} | change), encoding="utf-16")
+    (folder / "r.json").write_text(
+        json.dumps({"opscope_recipe": 1, "changes": []} | change), encoding="utf-16"
+    )
     assert message in cli("repair", "float.onnx", "small.onnx", "-o", "out.onnx", "--recipe", "r.json").error
 
 
 def test_a_candidate_that_does_not_load(folder, cli):
     broken = copied(onnx.load("float.onnx"))
     broken.graph.node[1].op_type = "Rectify"
-    assert "rejects the candidate" in cli("repair", "float.onnx", save(broken, folder / "b.onnx"), "-o", "o.onnx").error
+    assert (
+        "rejects the candidate"
+        in cli("repair", "float.onnx", save(broken, folder / "b.onnx"), "-o", "o.onnx").error
+    )

@@ -31,7 +31,9 @@ def describe_changes(outcome: Outcome) -> list[RepairChange]:
     builder, modules = outcome.job.builder, ModulePaths()
     changes = []
     for remedy, nodes in outcome.changed.items():
-        changed = list(builder.names.labels(sorted(nodes, key=lambda node: (node.category in _AUXILIARY, node.id))))
+        changed = list(
+            builder.names.labels(sorted(nodes, key=lambda node: (node.category in _AUXILIARY, node.id)))
+        )
         if remedy.kind != "restore" or len(remedy.outputs) == 1:  # the one that it is about comes first
             changed.sort(key=lambda name: name not in remedy.nodes)
         changes.append(

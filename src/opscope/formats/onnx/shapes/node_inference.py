@@ -132,7 +132,7 @@ class NodeInference:
         return outputs
 
     def _correct_library_output(self, node: Node, operands: Operands, output: InferredValue) -> InferredValue:
-        """The node's first output, mended for the two operators whose rule gets it wrong."""
+        """The node's first output, mended for the operators whose rule gets it wrong."""
         if node.op == "Slice":
             data = operands[0]
             if data is not None and data.type.shape and output.type.shape:
@@ -142,6 +142,8 @@ class NodeInference:
             scale = operands[2]
             if scale is not None:  # MatMul's rule stands in, and gives the integer inputs' type
                 return self.make_value(replace(output.type, dtype=scale.type.dtype))
+        elif node.op == "QGemm" and len(operands) > 8 and (zero_point := operands[8]):
+            return self.make_value(replace(output.type, dtype=zero_point.type.dtype))
         return output
 
     def _contents(self, value: InferredValue | None) -> integer_values.Contents | None:

@@ -85,10 +85,11 @@ class _Realigner:
             if add is None or add.op != "Add" or not any(operand.is_stored for operand in add.reads()):
                 continue
             for operand in self._segments.aligned_inputs(value):
-                if self._pairs[operand] is counterpart and (_has_bias(counterpart), _has_bias(operand)) == (
-                    True,
-                    False,
-                ):
+                if self._pairs[operand] is not counterpart or not _has_bias(counterpart.producer):
+                    continue
+                # A quantized product is followed by the nodes that scale its result.
+                nodes = self._segments.main_nodes(self._segments.cut([operand]))
+                if nodes and nodes[0].category == "layer" and not _has_bias(nodes[0]):
                     dropped.add(operand)
         return self._unpair(dropped)
 
@@ -193,9 +194,8 @@ class _Realigner:
         return results
 
 
-def _has_bias(value: Value) -> bool | None:
-    """Whether the product or convolution that makes a tensor adds a bias. None if another node makes it."""
-    node = value.producer
+def _has_bias(node: Node | None) -> bool:
+    """Whether the node is a product or convolution that adds a bias."""
     if node is None or node.category != "layer":
-        return None
+        return False
     return any(node.graph.dialect.float_form(node).operands[2:])

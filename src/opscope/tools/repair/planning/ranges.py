@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from opscope.graph.dtypes import HUGE_NEGATIVE
-from opscope.graph.model import Graph, Value
+from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.activations import ActivationCache
 from opscope.runtime.data import Data, KnownValues
+from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import is_float_array
 from opscope.tools.repair.job import Job
 
@@ -83,12 +85,17 @@ def _add_graph(
         if is_float_array(data):
             extents[value] = extents.get(value, Extent()).including(data)
     for node in control_nodes:
-        runs: dict[Graph, list[KnownValues]] = {}
-        for known in kept:
-            for body, inputs in islice(side.body_runs(node, known), _MAX_BODY_RUNS):
-                runs.setdefault(body, []).append(inputs)
-        for body, body_samples in runs.items():
-            if own_outputs := [value for value in body.outputs if value.graph is body]:
-                _add_graph(job, own_outputs, body_samples, extents)
+        with suppress(*FAILURES):  # a body that does not run by itself is like one that is never taken
+            _add_bodies(job, node, kept, extents)
     for cache in (*caches, *kept):
         cache.clear()
+
+
+def _add_bodies(job: Job, node: Node, samples: Sequence[KnownValues], extents: dict[Value, Extent]) -> None:
+    runs: dict[Graph, list[KnownValues]] = {}
+    for known in samples:
+        for body, inputs in islice(job.reference.body_runs(node, known), _MAX_BODY_RUNS):
+            runs.setdefault(body, []).append(inputs)
+    for body, body_samples in runs.items():
+        if own_outputs := [value for value in body.outputs if value.graph is body]:
+            _add_graph(job, own_outputs, body_samples, extents)

@@ -21,7 +21,7 @@ from opscope.tools.repair.building.candidate import CandidateBuilder
 from opscope.tools.repair.planning.ranges import Extent
 from opscope.tools.repair.remedy import Remedy
 
-_RANGE_HEADROOM = 1.1
+_RANGE_HEADROOM = 1.25
 _CLEARLY_BETTER = 3
 """A range is only replaced by one with this many times less error, as few samples may lack its outliers."""
 
