@@ -24,6 +24,26 @@ def test_every_inferred_shape_is_the_one_that_onnx_runtime_makes():
     assert summary.activation_bytes.value == sum(result.nbytes for result in results)
 
 
+@pytest.mark.parametrize(
+    ("call", "is_known"),
+    [
+        ("QLinearGlobalAveragePool(x, s, z, s, z)", True),
+        ("QLinearAveragePool<kernel_shape=[2,2], strides=[2,2]>(x, s, z, s, z)", True),
+        ("QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, z)", False),
+        ("QGemm(m, s, z, m, s, z, , s, z)", True),
+    ],
+)
+def test_onnx_runtimes_quantized_operators(call, is_known):
+    model = parse(
+        f"""g (uint8[2,3,4,6] x, uint8[4,4] m) => (float[] y) <float s = {{0.1}}, uint8 z = {{3}}> {{
+            q = com.microsoft.{call}  y = DequantizeLinear(q, s, z) }}"""
+    )
+    feeds = {"x": np.ones((2, 3, 4, 6), np.uint8), "m": np.ones((4, 4), np.uint8)}
+    result = plain_run(model, feeds, ["q"])["q"]
+    (inferred,) = opscope.summarize(model, show="layers", shape_inference=True).graph.layers[0].outputs
+    assert (inferred.dtype, inferred.shape) == (("uint8", result.shape) if is_known else (None, None))
+
+
 def test_symbolic_macs(cli):
     report = cli("inspect", EXAMPLE, "--shape-inference", "--json").json
     per_token, per_pair = 4 * 8 * 32 * 32, 4 * 2 * 32

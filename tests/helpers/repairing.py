@@ -76,7 +76,8 @@ def valid(path):
     """The saved model, once onnx and opscope have both found nothing wrong with it."""
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    assert [finding.message for finding in opscope.check(path).findings] == []
+    messages = [finding.message for finding in opscope.check(path).findings]
+    assert not messages, messages
     return model
 
 

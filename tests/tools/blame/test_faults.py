@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
-from conversions import CONVERSIONS, copied, float16, qoperator
+from conversions import CONVERSIONS, copied, dynamic_int8, float16, qoperator
 from faults import FAULTS, plant, range_too_small, scramble, varying_floats, weight_scaled, weight_transposed
 from make_tiny_transformer import make_model
+from repairing import perceptron, samples_for
 from support import EXAMPLE, FAULTY, l2_error, named, parse, plain_run, save, with_weights
 
 import opscope
@@ -215,7 +216,7 @@ def test_a_fix_across_opsets(tmp_path):
     theirs = between("axes = Constant<value_ints=[0]>() m = ReduceMax(a, axes) c = Sub(a, m)")
     fix = opscope.blame(ours, theirs, inputs=X, fix=tmp_path / "fixed.onnx").fix
     assert np.array_equal(plain_run(tmp_path / "fixed.onnx", X)["y"], plain_run(ours, X)["y"])
-    assert fix.restored == [["m"]]
+    assert fix.restored == [["m", "axes"]]
 
 
 @pytest.mark.parametrize(
@@ -267,6 +268,14 @@ def test_a_bias_that_a_gemm_has_taken_in():
 
     result = opscope.blame(model("a = MatMul(x, w) b = Add(a, bias)", 0), model("b = Gemm(x, w, bias)", 0.5))
     assert [reason.message for reason in result.culprits[0].reasons] == ["the weight bias is shifted by 0.5"]
+
+
+def test_a_gemm_that_the_dynamic_quantizer_has_split_is_sound():
+    reference = perceptron()
+    samples = samples_for(reference, 2)
+    result = opscope.blame(reference, dynamic_int8(reference, samples), inputs=samples, tolerance=1e-6)
+    assert result.culprits
+    assert "extra" not in {reason.kind for culprit in result.culprits for reason in culprit.reasons}
 
 
 def test_a_fix_restates_an_outputs_shape(tmp_path):

@@ -25,7 +25,8 @@ REASONS = {
 """For the others it is `operator`."""
 WITH_DYNAMO = {"MasksAWholeRow", "UpdatesACache"}
 """That exporter takes seconds, so the benchmark has the rest."""
-MISSES = {"PadsWithAValue": "the recurrent layer is named, and not the padding after it"}
+ONLY_NEARBY = {"PadsWithAValue"}
+"""The block's recurrent layer is named, and not the padding after it. The benchmark counts that as a miss."""
 EXPORTS = [
     pytest.param(case, exporter, id=f"{case.name}, {exporter}")
     for case in REPORTED
@@ -45,9 +46,10 @@ def test_the_module_the_line_and_the_reason(case, exporter):
         assert (result.match, result.notes, result.warnings) == (True, [], [])
     if result.match:
         return
-    if name in MISSES:
-        pytest.xfail(MISSES[name])
     culprit = result.culprits[0]
+    if name in ONLY_NEARBY:
+        assert culprit.module.startswith(case.module)
+        return
     assert culprit.module == case.module
     assert any(f"reported_exports.py:{line} in" in culprit.source[0] for line in case.lines())
     assert culprit.reasons[0].kind == REASONS.get(name, "operator")

@@ -145,17 +145,17 @@ class QuantizationRewriter:
             else:
                 rewriter.bypass(node, message.input[0])
 
-    def speed_up_float_layers(self) -> None:
-        """Spare the layers that have lost their integer kernel from dequantizing their weight in every run."""
-        rewriter = self._rewriter
+    def speed_up_float_layers(self) -> dict[Node, Value]:
+        """Spare the layers that have lost their integer kernel from dequantizing their weight in every run.
+
+        Returns the changed layers, each with the codes whose loss has cost it the kernel.
+        """
+        rewriter, causes = self._rewriter, {}
         for layer, weight in self._weights.items():
             if weight.form != "dequantized" or weight.block_size or not rewriter.has(layer):
                 continue
-            source = layer.reads()[0].producer
-            has_float_input = source is not None and not self._float_codes.isdisjoint(source.reads()[:1])
-            readers = layer.writes()[0].consumers
-            has_float_result = any(not self._float_codes.isdisjoint(node.writes()) for node in readers)
-            if not has_float_input and not (has_float_result and layer.op not in ("Gemm", "MatMul")):
+            cause = next((codes for codes in _codes_of_kernel(layer) if codes in self._float_codes), None)
+            if cause is None:
                 continue
             names, axis = self._new_names.get(layer), self._axis_of(weight)
             if names is None:
@@ -168,6 +168,10 @@ class QuantizationRewriter:
                 rewriter.set_input(layer, weight.position, nodes[-1].output[0])
             elif axis != 0 and not int_attribute(layer, "axis"):
                 self._look_up_codes(weight, names, axis)
+            else:
+                continue
+            causes[layer] = cause
+        return causes
 
     def _look_up_codes(self, weight: QuantizedWeight, names: _Operands, axis: int | None) -> None:
         """Let a Gather pick rows of codes, so that only those are dequantized."""
@@ -321,6 +325,15 @@ class QuantizationRewriter:
     def _axis_of(self, weight: QuantizedWeight) -> int | None:
         new = self._new_weights.get(weight.layer)
         return new.axis if new else weight.scale_axis
+
+
+def _codes_of_kernel(layer: Node) -> list[Value]:
+    """The quantized activations that ONNX Runtime needs to fuse a QDQ layer into an integer kernel."""
+    source = layer.reads()[0].producer
+    codes = source.reads()[:1] if source else []
+    if layer.op not in ("Gemm", "MatMul"):  # these have kernels with a float result
+        codes += [value for reader in layer.writes()[0].consumers for value in reader.writes()]
+    return codes
 
 
 def _input_name(node: Proto, position: int) -> str:

@@ -14,6 +14,8 @@ STANDARD_EQUIVALENTS = {
     "FusedConv": "Conv",
     "FusedGemm": "Gemm",
     "MatMulIntegerToFloat": "MatMul",
+    "QLinearAveragePool": "AveragePool",
+    "QLinearGlobalAveragePool": "GlobalAveragePool",
     "QuantizeLinear": "QuantizeLinear",
 }
 """ONNX Runtime's operators whose results have the shapes of a standard operator's."""
@@ -30,6 +32,10 @@ def is_library_unreliable(node: Node, shapes: Sequence[Shape | None], second_is_
         return bool(shapes) and shapes[0] is not None and len(shapes[0]) != 2
     if node.op == "Concat":  # the rule takes the first operand's sizes without comparing
         return _concat_sizes_differ(node, shapes)
+    if node.op in ("QLinearAveragePool", "QLinearGlobalAveragePool"):  # their equivalents have one layout
+        return bool(int_attribute(node, "channels_last"))
+    if node.op == "QLinearReduceMean":  # the rule keeps the input's shape
+        return True
     return node.op in ("CausalConvWithState", "Unique") and node.domain != "com.microsoft"
 
 

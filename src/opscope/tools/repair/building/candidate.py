@@ -82,9 +82,9 @@ class CandidateBuilder(Builder):
         for activation, remedy in floats.items():
             nodes = (*activation.encoders, *activation.decoders)
             changed[remedy] = [node for node in nodes if node in rewriter.changed]
-        rewriter.changed.clear()
-        quantization.speed_up_float_layers()
-        followers += rewriter.changed
+        for layer, codes in quantization.speed_up_float_layers().items():
+            remedy = next(remedy for activation, remedy in floats.items() if codes in activation.codes)
+            changed[remedy].append(layer)
         rewriter.changed.clear()
         for remedy in remedies:
             if remedy.kind == "float_activation" and remedy not in floats.values():
@@ -93,7 +93,8 @@ class CandidateBuilder(Builder):
 
         draft = rewriter.finish()
         _add_consequences(changed, followers, rewriter.dropped)
-        return Built(draft, {remedy: changed[remedy] for remedy in remedies if changed.get(remedy)})
+        nodes_of = {remedy: list(dict.fromkeys(changed.get(remedy, ()))) for remedy in remedies}
+        return Built(draft, {remedy: nodes for remedy, nodes in nodes_of.items() if nodes})
 
     def missing_in(self, remedy: Remedy) -> Iterator[tuple[str, str]]:
         for joint in (*remedy.inputs, *remedy.outputs):
