@@ -339,6 +339,20 @@ def test_a_blame_report_opens_on_its_first_culprit(page, cli, tmp_path):
     assert page.locator("#legend canvas").is_visible()
 
 
+def test_a_repair_report_plots_error_against_size(page, cli, tmp_path):
+    cli("repair", EXAMPLE, FAULTY, "-o", tmp_path / "out.onnx", "--report", tmp_path / "repair.html")
+    page.goto((tmp_path / "repair.html").as_uri())
+    settle(page)
+    plot = page.get_by_role("img", name="Error (l2) against size")
+    assert plot.is_visible()
+    heights = {
+        dot.text_content().split(":")[0]: float(dot.get_attribute("cy"))
+        for dot in plot.locator("circle.named").all()
+    }
+    assert heights["candidate"] < float(plot.locator(".limit").get_attribute("y1")) < heights["result"]
+    assert len(page.locator("#legend .row").all()) == 2
+
+
 @needs_corpus
 @pytest.mark.parametrize(
     "path", sorted(ENGINES.glob("*.layers.json")) or ["absent"], ids=lambda path: getattr(path, "stem", path)
