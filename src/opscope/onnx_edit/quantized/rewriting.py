@@ -248,7 +248,7 @@ class QuantizationRewriter:
         return self._dequantize_once(names, axis, rank, dtype)
 
     def _dequantize_once(self, names: _Operands, axis: int | None, rank: int, dtype: str) -> list[Proto]:
-        """Like `_dequantize`, in plain arithmetic. A runtime folds that on loading, unlike DequantizeLinear."""
+        """Like `_dequantize`, in plain arithmetic, which a runtime folds on loading."""
         rewriter, wish = self._rewriter, f"{names.codes}_dequantized"
         nodes: list[Proto] = []
 

@@ -243,7 +243,7 @@ def _contradict(shape: Sequence[object], other: Sequence[object] | None) -> bool
 
 
 def _add_consequences(changed: dict[Remedy, list[Node]], followers: list[Node], dropped: set[Node]) -> None:
-    """Add to each remedy the layers that have had to change with it, and the nodes that it has left unread."""
+    """Add to each remedy the layers whose bias it has rescaled, and the nodes that it has left unread."""
     owners = {node: remedy for remedy, nodes in changed.items() for node in nodes}
 
     def adopt(node: Node, neighbours: Iterator[Node | None]) -> None:
