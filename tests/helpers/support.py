@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -168,6 +170,25 @@ def from_hub(repository, file):
         return Path(hf_hub_download(repository, file))
     except Exception as error:
         pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+def installed_apart(requirement, folder):
+    """A package in a folder of its own, as it cannot share an environment with ours."""
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--target",
+        folder,
+        requirement,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        pytest.skip(f"cannot install {requirement}: {done.stderr[-200:]}")
+    return folder
 
 
 def minilm(name="model"):

@@ -87,7 +87,9 @@ def execute(arguments: Namespace) -> int:
             **running.onnxruntime_keywords(arguments),
             **running.input_keywords(arguments, models[0] if models else opaque_model("", {}, {})),
             reference_backend=arguments.reference_backend,
-            reference_providers=running.split_providers(arguments.reference_providers),
+            reference_providers=running.parse_providers(
+                arguments.reference_providers, arguments.reference_provider_option
+            ),
             reference_optimization=arguments.reference_optimization,
             fix=arguments.output,
             save_repro=arguments.save_repro,
@@ -110,6 +112,7 @@ def _add_backend_flags(parser: ArgumentParser) -> None:
     )
     group.add_argument("--reference-backend", choices=BACKENDS)
     group.add_argument("--reference-providers", **MANY, metavar="NAME")
+    group.add_argument("--reference-provider-option", **MANY, metavar="[NAME:]KEY=VALUE")
     group.add_argument("--reference-optimization", choices=OPTIMIZATIONS)
 
 

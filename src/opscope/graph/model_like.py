@@ -28,6 +28,12 @@ class TensorRTEngine(Protocol):
     def create_execution_context(self) -> Any: ...
 
 
+class InferenceSession(Protocol):
+    """ONNX Runtime's. Only `Session` takes it."""
+
+    def get_overridable_initializers(self) -> Any: ...
+
+
 class TvmModule(Protocol):
     """An `IRModule`."""
 

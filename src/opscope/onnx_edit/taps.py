@@ -37,10 +37,13 @@ def offset_type(dtype: str) -> str | None:
     return _OFFSET_TYPES.get(dtype)
 
 
-def add_taps(model: Proto, dtypes: Mapping[str, str]) -> tuple[dict[str, TapInputs], dict[str, NDArray[Any]]]:
+def add_taps(
+    model: Proto, dtypes: Mapping[str, str], ranks: Mapping[str, int]
+) -> tuple[dict[str, TapInputs], dict[str, NDArray[Any]]]:
     """Give each tensor that is named in `dtypes` an offset input, which is added to it.
 
     A float tensor also gets a mask input. Where that is true, the offset replaces the tensor's element.
+    The inputs of a tensor that is in `ranks` have its rank, and the others any.
 
     Returns:
         The names of each tensor's new inputs, and for each of those the value that changes nothing.
@@ -53,16 +56,17 @@ def add_taps(model: Proto, dtypes: Mapping[str, str]) -> tuple[dict[str, TapInpu
     tap_inputs: dict[str, TapInputs] = {}
     neutral_values: dict[str, NDArray[Any]] = {}
 
-    def add_input(name: str, dtype: str) -> str:
-        write_type(ValueType(dtype), model.graph.input.add(name=name).type)
-        neutral_values[name] = np.zeros((), dtype)
+    def add_input(name: str, dtype: str, rank: int | None) -> str:
+        shape = None if rank is None else (None,) * rank
+        write_type(ValueType(dtype, shape), model.graph.input.add(name=name).type)
+        neutral_values[name] = np.zeros((1,) * (rank or 0), dtype)
         return name
 
     for name, dtype in dtypes.items():
-        offset = add_input(f"{name}/opscope.offset", _OFFSET_TYPES[dtype])
+        offset = add_input(f"{name}/opscope.offset", _OFFSET_TYPES[dtype], ranks.get(name))
         mask = None
         if has_where and is_float(dtype):
-            mask = add_input(f"{name}/opscope.mask", "bool")
+            mask = add_input(f"{name}/opscope.mask", "bool", ranks.get(name))
         tap_inputs[name] = (offset, mask)
 
     def make_nodes(source: str, target: str) -> list[Proto]:

@@ -82,6 +82,14 @@ class Side(ABC):
         """How the model is run, in words for a report."""
         return self.runtime
 
+    def provider_nodes(self) -> dict[str, int]:
+        """After a run, how many nodes each execution provider has taken. Empty if there is no choice of them.
+
+        Raises:
+            OpscopeError: The one that the user has asked for has taken none.
+        """
+        return {}
+
     @abstractmethod
     def run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data]:
         """Compute the outputs as the user runs the model, with all its optimizations.
@@ -100,7 +108,7 @@ class Side(ABC):
         Args:
             cut: The part. A value that is both its input and its output is read as given, and returned
                 as computed.
-            examples: For each of its inputs, data of the right element type. The shapes may differ later.
+            examples: For each of its inputs, data of the right element type and rank. The sizes may differ later.
             adjustable: The tensors inside it that may get an `Offset`, with their element types.
 
         Raises:

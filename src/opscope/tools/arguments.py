@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.analysis.shapes.shape_text import parse_shapes
@@ -16,8 +16,14 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_options
 from opscope.graph.model import Model
 
+if TYPE_CHECKING:
+    from opscope.runtime.onnx.backend import Provider
+
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
+_NameOrPair = str | tuple[str, Mapping[str, Any]]
+Providers = _NameOrPair | Iterable[_NameOrPair]
+"""Execution providers as ONNX Runtime takes them: each a name, or a name with its options."""
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -54,7 +60,16 @@ def _is_val_range(argument: Any) -> bool:
 
 _RULES = (
     _Rule(
-        names=("depth", "max_values", "hops", "seed", "warmup", "threads"),
+        names=(
+            "depth",
+            "max_values",
+            "hops",
+            "seed",
+            "warmup",
+            "threads",
+            "log_verbosity_level",
+            "default_shape_value",
+        ),
         accepts=lambda number: isinstance(number, Integral) and int(number) >= 0,
         requirement="a whole number of at least 0",
     ),
@@ -62,6 +77,11 @@ _RULES = (
         names=("top", "runs", "memory_budget", "max_restored"),
         accepts=lambda number: isinstance(number, Integral) and int(number) >= 1,
         requirement="a whole number of at least 1",
+    ),
+    _Rule(
+        names=("log_severity_level",),
+        accepts=lambda level: isinstance(level, Integral) and level in range(5),
+        requirement="from 0, for verbose, to 4",
     ),
     _Rule(
         names=("tolerance", "atol", "rtol"),
@@ -87,6 +107,8 @@ _RULES = (
             "layer_times",
             "combine_tensor_info",
             "load_profile",
+            "optimized_model_filepath",
+            "timing_cache",
         ),
         accepts=_is_path,
         requirement="a path",
@@ -148,6 +170,22 @@ def as_paths(paths: Paths) -> list[str]:
         if not _is_path(item):
             raise OpscopeError(f"expected a path or a list of paths, and got a {type(item).__name__}")
     return [os.fspath(item) for item in items]
+
+
+def as_providers(providers: Providers | None) -> list[Provider]:
+    """One provider, several or None, as a list."""
+    from opscope.runtime.onnx.backend import Provider  # `inspect` does without the runtime's imports
+
+    def is_pair(item: Any) -> bool:
+        return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], Mapping)
+
+    chosen = []
+    for item in _items_of([providers] if is_pair(providers) else providers or ()):
+        name, options = item if is_pair(item) else (item, {})
+        if not isinstance(name, str):
+            raise OpscopeError(f"a provider is a name or a pair (name, options), and not {item!r:.60}")
+        chosen.append(Provider(name, {str(key): setting for key, setting in options.items()}))
+    return chosen
 
 
 def as_shapes(shapes: InputShapes | str | None, model: Model) -> InputShapes | None:

@@ -396,3 +396,25 @@ def test_a_module_takes_along_the_shape_arithmetic_that_layers_share():
     feeds = {"x": np.zeros((4, 6), np.float32), "b": np.ones((4, 2, 3), np.float32)}
     assert plain_run(part.to_onnx(), feeds)["y"].tolist() == (-feeds["b"]).tolist()
     assert opscope.extract(model, nodes="/two/*").inputs == ["b", "target"]
+
+
+def test_a_named_input_that_is_not_needed_is_kept_or_dropped(cli, tmp_path):
+    model = save(
+        parse("g (float[2] x, float[2] z) => (float[2] y) { a = Relu(x) b = Neg(z) y = Add(a, b) }"),
+        tmp_path / "m.onnx",
+    )
+    kept = opscope.extract(model, inputs=["x", "b"], outputs="a")
+    assert (kept.inputs, len(kept.warnings)) == (["x", "b"], 1)
+    outcome = cli(
+        "extract",
+        model,
+        "--inputs",
+        "x",
+        "b",
+        "--outputs",
+        "a",
+        "--drop-unused-inputs",
+        "-o",
+        tmp_path / "o.onnx",
+    )
+    assert ([given.name for given in onnx.load(tmp_path / "o.onnx").graph.input], outcome.err) == (["x"], "")

@@ -28,6 +28,7 @@ class Selection:
     hops: int = 1
     scope: str | None = None
     """The nested graph in which names are looked for first."""
+    drop_unused_inputs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,8 +96,9 @@ def _arrange_inputs(cut: Cut, stops: list[Value], selection: Selection) -> Selec
                 f"input '{value.name}' is inside '{value.graph.path}', so the outputs must be too"
             )
     needed = set(cut.inputs)
-    # A tensor that is named exactly is an input in any case, and one that a glob matches only if needed.
-    named = [value for value in stops if value in needed or value.name in selection.inputs]
+    # A tensor that a glob matches is an input only if it is needed.
+    always = () if selection.drop_unused_inputs else selection.inputs
+    named = [value for value in stops if value in needed or value.name in always]
     unnamed = needed.difference(named)
     others = [value for value in cut.inputs if value in unnamed]
     positions = {value: position for graph in visible_graphs for position, value in enumerate(graph.inputs)}

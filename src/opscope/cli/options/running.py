@@ -13,7 +13,7 @@ from opscope.cli.options.common import MANY, parse_input_shapes, whole_number
 from opscope.graph.model import Model
 from opscope.runtime.inputs.files import paths_in
 from opscope.runtime.inputs.generate import Range
-from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS
+from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, short_name
 
 _RANGE = re.compile(
     r"""
@@ -22,6 +22,7 @@ _RANGE = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+_PROVIDER_OPTION = re.compile(r"(?:(?P<name>\w+):)?(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
 
 
 def add_inputs(parser: ArgumentParser) -> None:
@@ -63,6 +64,12 @@ def add_backend(
         "--providers", **MANY, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
     )
     group.add_argument(
+        "--provider-option",
+        **MANY,
+        metavar="[NAME:]KEY=VALUE",
+        help="for the first provider, or the one named: trt_fp16_enable=1 cuda:device_id=1",
+    )
+    group.add_argument(
         "--optimization",
         choices=OPTIMIZATIONS,
         help=f"graph optimization level (default: {default_optimization})",
@@ -85,7 +92,7 @@ def input_keywords(arguments: Namespace, model: Model) -> dict[str, Any]:
 def onnxruntime_keywords(arguments: Namespace) -> dict[str, Any]:
     """The flags of `add_backend` other than `--backend`, as the public functions take them."""
     return {
-        "providers": split_providers(arguments.providers),
+        "providers": parse_providers(arguments.providers, arguments.provider_option),
         "optimization": arguments.optimization,
         "threads": arguments.threads,
         "custom_ops": arguments.custom_ops,
@@ -97,9 +104,24 @@ def input_paths(arguments: Namespace) -> list[str]:
     return paths_in(arguments.load_inputs)
 
 
-def split_providers(values: list[str]) -> list[str]:
-    """The providers' names, whether spaces or commas separate them."""
-    return [name for value in values for name in value.split(",") if name]
+def parse_providers(values: list[str], options: list[str]) -> list[tuple[str, dict[str, str]]]:
+    """The providers, whether spaces or commas separate their names, each with its options."""
+    providers: list[tuple[str, dict[str, str]]] = [
+        (name, {}) for value in values for name in value.split(",") if name
+    ]
+    for text in options:
+        match = _PROVIDER_OPTION.fullmatch(text)
+        if match is None:
+            raise OpscopeError(f"cannot read the provider option '{text}'. Write KEY=VALUE or NAME:KEY=VALUE")
+        owners = [
+            settings
+            for name, settings in providers
+            if match["name"] is None or short_name(name) == short_name(match["name"])
+        ]
+        if not owners:
+            raise OpscopeError(f"the option '{text}' is for a provider that has not been chosen")
+        owners[0][match["key"]] = match["value"]
+    return providers
 
 
 def _parse_range(text: str) -> tuple[str | None, Range]:

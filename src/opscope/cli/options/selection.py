@@ -24,6 +24,9 @@ def add_selection(parser: ArgumentParser) -> None:
         metavar="TENSOR",
         help="where to cut: NAME or NAME:SHAPE:DTYPE (default: the model's inputs)",
     )
+    group.add_argument(
+        "--drop-unused-inputs", action="store_true", help="leave out those that the outputs do not need"
+    )
     group.add_argument("--nodes", "--node", **MANY, metavar="NODE", help="these nodes")
     group.add_argument("--module", **MANY, metavar="PATH", help="these modules, as inspect shows them")
     group.add_argument("--around", **MANY, metavar="NODE", help="these nodes and their neighbours")
@@ -58,4 +61,5 @@ def extract_part(arguments: Namespace, model: Model) -> Slice:
         hops=1 if arguments.hops is None else arguments.hops,
         scope=arguments.scope,
         load_inputs=arguments.load_inputs,
+        drop_unused_inputs=arguments.drop_unused_inputs,
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Protocol, cast
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, cast
 
 from opscope.base.errors import OpscopeError
 from opscope.onnx_edit.draft import Draft
@@ -16,6 +17,20 @@ BACKENDS = {"onnxruntime": "onnx.ort", "reference": "onnx.reference", "tvm": "tv
 OPTIMIZATIONS = ("disable", "basic", "extended", "all")
 DEFAULT_OPTIMIZATION = "basic"
 """Higher levels fuse nodes into kernels that compute differently, and observing a tensor undoes a fusion."""
+PROVIDER_SUFFIX = "ExecutionProvider"
+
+
+class Provider(NamedTuple):
+    """One of ONNX Runtime's execution providers, as the user has named it."""
+
+    name: str
+    options: Mapping[str, object] = MappingProxyType({})
+
+
+def short_name(provider: str) -> str:
+    """One spelling for all of a provider's: `cuda` for `CUDAExecutionProvider`."""
+    name = provider.lower().removesuffix(PROVIDER_SUFFIX.lower())
+    return "tensorrt" if name == "trt" else name
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +38,7 @@ class BackendOptions:
     """Which back end runs a model, and how. All fields but the first are ONNX Runtime's."""
 
     backend: str = "onnxruntime"
-    providers: Sequence[str] = ()
+    providers: Sequence[Provider] = ()
     optimization: str | None = None
     threads: int | None = None
     custom_ops: Sequence[str] = ()
@@ -38,6 +53,22 @@ class BackendOptions:
     """Turns the profiler on, and names its file."""
     optimized_path: str | None = None
     """Where to save the graph as the runtime has rewritten it."""
+    log_severity: int | None = None
+    """The least severity that is logged, from 0 for verbose to 4 for fatal, which is the default."""
+    log_verbosity: int | None = None
+    session_options: Any = None
+    """The user's own `SessionOptions`. They stand for all the fields after `providers`."""
+
+    @property
+    def is_ort_on_cpu(self) -> bool:
+        """Whether ONNX Runtime runs the model with its CPU provider alone."""
+        names = {short_name(provider.name) for provider in self.providers}
+        return self.backend == "onnxruntime" and names <= {"cpu"}
+
+    @property
+    def needs_ranks(self) -> bool:
+        """Whether inputs must declare their rank. Other providers than the CPU's refuse or avoid the rest."""
+        return self.backend == "onnxruntime" and not self.is_ort_on_cpu
 
 
 class Executable(Protocol):
@@ -68,3 +99,6 @@ def refuse_ort_options(options: BackendOptions) -> None:
     """Raise an error if any option of ONNX Runtime is set. The other back ends call this."""
     if options.providers or options.optimization or options.threads or options.custom_ops:
         raise OpscopeError("providers, optimization, threads and custom operators are for ONNX Runtime only")
+    logs = options.log_severity is not None or options.log_verbosity is not None
+    if options.session_options or options.profile_prefix or options.optimized_path or logs:
+        raise OpscopeError("session options, profiles, optimized models and logs are for ONNX Runtime only")

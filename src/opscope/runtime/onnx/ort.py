@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnxruntime
@@ -16,10 +16,9 @@ from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import save_draft, to_skeleton
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError, RunError
-from opscope.runtime.onnx import ort_values
+from opscope.runtime.onnx import ort_values, providers
 from opscope.runtime.onnx.backend import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
 
-_SUFFIX = "ExecutionProvider"
 _LEVELS = dict(zip(OPTIMIZATIONS, ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")))
 _FATAL_ONLY = 4
 # What a message says of ONNX Runtime's own source: status codes, C++ files and signatures.
@@ -37,10 +36,18 @@ def check(options: BackendOptions) -> str:
         )
     if options.threads is not None and options.threads not in range(4097):
         raise OpscopeError(f"{options.threads} is not a usable number of threads")
-    _session_options(options)  # fails if a library of custom operators cannot be loaded
-    providers = ", ".join(name.removesuffix(_SUFFIX) for name in _providers(options.providers))
-    level = options.optimization or DEFAULT_OPTIMIZATION
-    return f"ONNX Runtime {onnxruntime.__version__} on {providers} (optimization: {level})"
+    if options.session_options is not None and not isinstance(
+        options.session_options, onnxruntime.SessionOptions
+    ):
+        raise OpscopeError("`session_options=` must be an onnxruntime.SessionOptions")
+    # This fails if a library of custom operators cannot be loaded.
+    chosen_level = _session_options(options).graph_optimization_level.name.removeprefix("ORT_")
+    level = next((name for name in OPTIMIZATIONS if _LEVELS[name] == chosen_level), chosen_level)
+    titles = []
+    for name, settings in providers.resolve(options.providers).items():
+        words = [f"{key}={setting}" for key, setting in settings.items()]
+        titles.append(" ".join([providers.title_of(name), *words]))
+    return f"ONNX Runtime {onnxruntime.__version__} on {', '.join(titles)} (optimization: {level})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +55,10 @@ class OrtExecutable:
     """An inference session."""
 
     session: onnxruntime.InferenceSession
-    weights_folder: tempfile.TemporaryDirectory[str] | None
-    """Holds the weights of an in-memory model that is too large to hand over as bytes."""
+    weights_folder: tempfile.TemporaryDirectory[str] | None = None
+    """Holds the weights of a model that cannot be handed over as bytes."""
+    provider_nodes: dict[str, int] = field(default_factory=dict)
+    """How many nodes each provider has taken. Empty on the CPU alone."""
 
     def run(self, feeds: Mapping[str, Data]) -> list[Data]:
         """Return the model's outputs, in order."""
@@ -61,7 +70,7 @@ class OrtExecutable:
     @property
     def uses_gpu(self) -> bool:
         """Whether the session has the CUDA or TensorRT provider."""
-        return bool({f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"} & set(self.session.get_providers()))
+        return providers.uses_gpu(self.session)
 
     def run_on_device(self, feeds: Mapping[str, Any], device: str, index: int) -> list[Any]:
         """Run on tensors that are exchanged through DLPack, so that nothing leaves the device."""
@@ -80,11 +89,14 @@ class OrtExecutable:
 
 def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
     """Make an inference session for a draft."""
-    providers = _providers(options.providers)
+    chosen = providers.resolve(options.providers)
     session_options = _session_options(options)
+    providers.prepare(chosen, session_options)
     weights_folder = None
     model: bytes | str
-    if (skeleton := to_skeleton(draft)) is not None:
+    skeleton = to_skeleton(draft)
+    # The user's options can be neither copied nor rid of an entry again, so they must not get the folder.
+    if skeleton is not None and (skeleton[1] is None or options.session_options is None):
         model, folder = skeleton
         if folder is not None:
             session_options.add_session_config_entry(
@@ -94,8 +106,17 @@ def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
         weights_folder = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
         model = save_draft(draft, os.path.join(weights_folder.name, "model.onnx"), True, False, ()).path
     try:
-        session = onnxruntime.InferenceSession(model, session_options, providers, enable_fallback=0)
+        session = onnxruntime.InferenceSession(
+            model,
+            session_options,
+            list(chosen),
+            [dict(given) for given in chosen.values()],
+            enable_fallback=0,
+        )
     except Exception as error:
+        # What is wrong with a model is raised as one of the runtime's own classes.
+        if type(error) in (RuntimeError, ValueError) and not options.is_ort_on_cpu:
+            raise providers.start_failure(next(iter(chosen)), reason(error)) from None
         # onnx stamps its newest IR version on every model, whether or not it uses anything new.
         newest = re.search(r"max supported IR version: (\d+)", str(error))
         if newest and int(newest[1]) < draft.proto.ir_version:
@@ -103,9 +124,9 @@ def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
             return compile_draft(draft, options)
         raise RejectedError(reason(error)) from None
     session.disable_fallback()
-    if failed := [name for name in providers if name not in session.get_providers()]:
-        raise OpscopeError(f"{failed[0]} is installed but did not start. Check its driver and libraries")
-    return OrtExecutable(session, weights_folder)
+    if failed := [name for name in chosen if name not in session.get_providers()]:
+        raise providers.start_failure(failed[0])
+    return OrtExecutable(session, weights_folder, providers.count_nodes(session, chosen))
 
 
 def reason(error: Exception) -> str:
@@ -114,27 +135,14 @@ def reason(error: Exception) -> str:
     return _NOISE.sub("", whole).strip() or whole
 
 
-def _providers(requested: Sequence[str]) -> list[str]:
-    """The providers' full names, for names as users write them."""
-    available = {_short_name(name): name for name in onnxruntime.get_available_providers()}
-    for name in requested:
-        if _short_name(name) in available:
-            continue
-        message = f"provider '{name}' is not available."
-        if _short_name(name) in ("cuda", "tensorrt"):
-            message += " It comes with the onnxruntime-gpu package."
-        raise OpscopeError(f"{message} Available: {', '.join(available)}")
-    return list(dict.fromkeys(available[_short_name(name)] for name in requested or ["cpu"]))
-
-
-def _short_name(provider: str) -> str:
-    name = provider.lower().removesuffix(_SUFFIX.lower())
-    return "tensorrt" if name == "trt" else name
-
-
 def _session_options(options: BackendOptions) -> onnxruntime.SessionOptions:
+    if options.session_options is not None:
+        return options.session_options
     session_options = onnxruntime.SessionOptions()
     session_options.log_severity_level = _FATAL_ONLY  # errors come back as exceptions
+    if options.log_severity is not None:
+        session_options.log_severity_level = options.log_severity
+    session_options.log_verbosity_level = options.log_verbosity or 0
     level = _LEVELS[options.optimization or DEFAULT_OPTIMIZATION]
     session_options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     session_options.intra_op_num_threads = options.threads or 0
@@ -150,7 +158,8 @@ def _session_options(options: BackendOptions) -> onnxruntime.SessionOptions:
     if options.optimized_path:
         session_options.optimized_model_filepath = options.optimized_path
         session_options.add_session_config_entry(
-            "session.optimized_model_external_initializers_file_name", "weights"
+            "session.optimized_model_external_initializers_file_name",
+            f"{os.path.basename(options.optimized_path)}.data",
         )
     for library in options.custom_ops:
         try:

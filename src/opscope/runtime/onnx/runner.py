@@ -20,6 +20,7 @@ from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.runtime.data import Data, KnownValues, known_or_stored, type_of
 from opscope.runtime.errors import RunError
 from opscope.runtime.onnx.backend import BackendOptions, Executable, backend_for
+from opscope.runtime.onnx.shares import check_first_provider, describe_shares
 
 _MAX_CACHED_PROGRAMS = 8
 _MAX_ITERATIONS = 100_000
@@ -56,8 +57,24 @@ class Runner:
         self.options = options
         self._rewrite = rewrite
         self._backend = backend_for(options)
-        self.description = self._backend.check(options)
+        self._runtime = self._backend.check(options)
+        self._largest_cut = 0
+        self._provider_nodes: dict[str, int] = {}
         self._programs: OrderedDict[object, Program] = OrderedDict()
+
+    @property
+    def description(self) -> str:
+        """What runs the model and, once that has been compiled, each provider's share of it."""
+        return describe_shares(self._runtime, self._provider_nodes)
+
+    def provider_nodes(self) -> dict[str, int]:
+        """How many nodes each provider has taken of the largest part that has been compiled.
+
+        Raises:
+            OpscopeError: The first has taken none. Smaller parts may rightly be left to the others.
+        """
+        check_first_provider(self._provider_nodes)
+        return self._provider_nodes
 
     def with_options(self, options: BackendOptions) -> Runner:
         """A runner for the same model with other options."""
@@ -77,7 +94,8 @@ class Runner:
             raise OpscopeError(f"the model reads {quote_names(missing)}, which nothing defines")
         # Runtimes work out the outputs' types, and a file's own claims are often stale.
         types = dict.fromkeys(cut.outputs, UNKNOWN) | {value: value.type for value in cut.weights}
-        types |= {value: _input_type(self.model, value, known[value]) for value in cut.inputs}
+        for value in cut.inputs:
+            types[value] = _input_type(self.model, value, known[value], self.options.needs_ranks)
         draft = draft_model(self.model, cut, types)
         for value, output in zip(cut.outputs, draft.proto.graph.output):
             output.name = draft.names.written[value]
@@ -85,18 +103,27 @@ class Runner:
             self._rewrite(draft)
         return draft
 
-    def compile(self, cut: Cut, draft: Draft) -> Program:
-        """Hand a cut's model to the back end."""
-        executable = self._backend.compile_draft(draft, self.options)
+    def compile(self, cut: Cut, draft: Draft, options: BackendOptions | None = None) -> Program:
+        """Hand a cut's model to the back end, by default with the runner's options."""
+        executable = self._backend.compile_draft(draft, options or self.options)
+        if len(cut.nodes) > self._largest_cut:
+            self._largest_cut = len(cut.nodes)
+            self._provider_nodes = getattr(executable, "provider_nodes", {})
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
-    def program(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> Program:
+    def program(
+        self,
+        wanted: Sequence[Value],
+        known: KnownValues,
+        keep: bool = True,
+        options: BackendOptions | None = None,
+    ) -> Program:
         """Cut and compile, or take the program from the cache. `keep` puts a new one into the cache."""
         key = (tuple(wanted), frozenset(known))
         if key in self._programs:
             self._programs.move_to_end(key)
             return self._programs[key]
-        program = self.compile(*self.draft(wanted, known))
+        program = self.compile(*self.draft(wanted, known), options)
         if keep:
             self._programs[key] = program
             if len(self._programs) > _MAX_CACHED_PROGRAMS:
@@ -213,13 +240,15 @@ def to_compute(wanted: Sequence[Value], known: KnownValues) -> list[Value]:
     return [value for value in dict.fromkeys(wanted) if value not in known and not value.is_stored]
 
 
-def _input_type(model: Model, value: Value, data: Data) -> ValueType:
-    """The type to declare for a cut's input. An inner tensor gets no shape, so that any sample fits."""
+def _input_type(model: Model, value: Value, data: Data, with_rank: bool) -> ValueType:
+    """The type to declare for a cut's input. An inner tensor gets no sizes, so that any sample fits."""
     if value.producer is None and value.graph is model.graph and value.type.name is not None:
         return value.type  # the model's own input, which the runtime may optimize for
     if value.type.kind == "optional":
         return value.type
-    return fill_unknown(replace(type_of(data), shape=None), replace(value.type, shape=None))
+    given = type_of(data)
+    shape = (None,) * len(given.shape) if with_rank and given.shape is not None else None
+    return fill_unknown(replace(given, shape=shape), replace(value.type, shape=None))
 
 
 def _with_rank_of(value: Value, scalar: Data) -> Data:

@@ -7,6 +7,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Literal, TypeVar
 
+import numpy as np
+
 from opscope.analysis.cuts import Cut
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.operators.operands import stored_numbers
@@ -46,8 +48,7 @@ class OnnxSide(Side):
         require_onnx(model)
         self.precision = precision
         is_ort = options.backend == "onnxruntime"
-        on_cpu = is_ort and all(name.lower().startswith("cpu") for name in options.providers)
-        self.is_widened = (precision != "as stored" or on_cpu) and _has_16_bit_floats(model)
+        self.is_widened = (precision != "as stored" or options.is_ort_on_cpu) and _has_16_bit_floats(model)
         """Whether the file's 16-bit floats are computed in float32."""
         floats = _float_tensors(model) if self.is_widened or precision in MAX_FINITE_16_BIT else {}
         self.widened_from = {value: dtype for value, dtype in floats.items() if dtype in MAX_FINITE_16_BIT}
@@ -67,12 +68,16 @@ class OnnxSide(Side):
 
     @property
     def description(self) -> str:
+        runtime = self.optimized.description
         if self._rounded_to:
             dtypes = " and ".join(sorted(set(self._rounded_to.values())))
-            return f"{self.runtime}, rounded to {dtypes} after each node"
+            return f"{runtime}, rounded to {dtypes} after each node"
         if self.is_widened:
-            return f"{self.runtime}, in float32"
-        return self.runtime
+            return f"{runtime}, in float32"
+        return runtime
+
+    def provider_nodes(self) -> dict[str, int]:
+        return self.optimized.provider_nodes()
 
     def run(self, outputs: Sequence[Value], inputs: KnownValues) -> list[Data]:
         observed = self._leniently(lambda runner: observe_explained(runner, outputs, inputs))
@@ -185,9 +190,11 @@ class _CompiledOnnxCut:
         if adjustable is not None:
             names = draft.names.written
             present = [value for value in adjustable if value in names]
-            inputs, self._no_offsets = add_taps(
-                draft.proto, {names[value]: adjustable[value] for value in present}
-            )
+            dtypes = {names[value]: adjustable[value] for value in present}
+            ranks = {}
+            if runner.options.needs_ranks:
+                ranks = {names[value]: np.ndim(examples[value]) for value in present if value in examples}
+            inputs, self._no_offsets = add_taps(draft.proto, dtypes, ranks)
             self._offset_inputs = {value: inputs[names[value]] for value in present}
         self._program = runner.compile(cut, draft)
 
@@ -197,10 +204,10 @@ class _CompiledOnnxCut:
         extra_feeds = dict(self._no_offsets)
         for value, offset in (offsets or {}).items():
             if value in self._offset_inputs:
-                amount_input, replaces_input = self._offset_inputs[value]
-                extra_feeds[amount_input] = offset.amount
-                if replaces_input is not None:
-                    extra_feeds[replaces_input] = offset.replaces
+                for name, data in zip(self._offset_inputs[value], offset):
+                    if name is not None:
+                        missing_axes = range(self._no_offsets[name].ndim - np.ndim(data))
+                        extra_feeds[name] = np.expand_dims(data, tuple(missing_axes))
         return self._program.run(known, extra_feeds)
 
 

@@ -18,7 +18,7 @@ from opscope.render.terminal import escape_controls
 from opscope.runtime.dumps.reading import is_dump
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.opaque import opaque_model
-from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.blame.measures.metrics import MetricFunction, as_metric
 from opscope.tools.blame.method import find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
@@ -56,10 +56,10 @@ def blame(
     mask: str | None = None,
     simulate: Literal["float16", "bfloat16"] | None = None,
     backend: str = "onnxruntime",
-    providers: str | Iterable[str] = (),
+    providers: Providers = (),
     optimization: str | None = None,
     reference_backend: str | None = None,
-    reference_providers: str | Iterable[str] = (),
+    reference_providers: Providers = (),
     reference_optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
@@ -148,9 +148,11 @@ def blame(
         check_repro_folder(repro_folder, force, input_files)
 
     choices = RunChoices(
-        candidate=BackendOptions(backend, as_names(providers), optimization, threads, as_paths(custom_ops)),
+        candidate=BackendOptions(
+            backend, as_providers(providers), optimization, threads, as_paths(custom_ops)
+        ),
         reference_backend=reference_backend,
-        reference_providers=as_names(reference_providers),
+        reference_providers=as_providers(reference_providers),
         reference_optimization=reference_optimization,
         simulate=simulate,
         is_one_model=candidate is None,

@@ -62,7 +62,10 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
 def judge(reference: Side, candidate: Side, options: BlameOptions, warn: Warn) -> tuple[Pairing, Verdict]:
     """Compare two sides' outputs on all samples."""
     pairing = Pairing(reference, candidate, options.outputs, warn)
-    return pairing, find_verdict(pairing, options.inputs, criterion_of(reference, options), options.progress)
+    verdict = find_verdict(pairing, options.inputs, criterion_of(reference, options), options.progress)
+    for side in (reference, candidate):
+        side.provider_nodes()  # for its check
+    return pairing, verdict
 
 
 def criterion_of(reference: Side, options: BlameOptions) -> Criterion:
@@ -101,6 +104,7 @@ def _verdict_result(pairing: Pairing, verdict: Verdict, options: BlameOptions) -
         worst_samples=worst.worst_samples,
         as_written=verdict.is_as_written,
         coverage=verdict.coverage,
+        provider_nodes=candidate.provider_nodes(),
     )
     for side in (reference, candidate):
         if isinstance(side, OpaqueSide) and side.mismatch:

@@ -205,6 +205,8 @@ class Blame(Result):
     """Empty for two ONNX models."""
     searched_outputs: list[str] = field(default_factory=list)
     """The outputs that effects are measured at. Empty if those are all."""
+    provider_nodes: dict[str, int] = field(default_factory=dict)
+    """How many of the candidate's nodes each execution provider has run. Empty on the CPU alone."""
 
     def __bool__(self) -> bool:
         """Always true, like any object. That would let `assert opscope.blame(...)` pass unnoticed."""

@@ -30,6 +30,7 @@ def extract(
     hops: int = 1,
     scope: str | None = None,
     load_inputs: Paths = (),
+    drop_unused_inputs: bool = False,
 ) -> Slice:
     """Select the smallest part of an ONNX model that computes some tensors from others.
 
@@ -45,6 +46,7 @@ def extract(
         hops: How many steps upstream and downstream those neighbours reach.
         scope: The nested graph to look for names in, such as `"If_0/then_branch"`.
         load_inputs: Files of inputs, in case the model has to be run to find a type.
+        drop_unused_inputs: Leave out those of `inputs` that the outputs do not need.
 
     Raises:
         OpscopeError: A name matches nothing or is ambiguous, or the selection cannot be one model.
@@ -74,6 +76,7 @@ def extract(
         around=around,
         hops=hops,
         scope=scope,
+        drop_unused_inputs=drop_unused_inputs,
     )
 
     files = as_paths(load_inputs)

@@ -54,7 +54,10 @@ class Slice:
             )
         if selected.unused_inputs:
             unused_names = [value.name for value in selected.unused_inputs]
-            self.warnings.append(f"the outputs do not depend on {quote_names(unused_names)}")
+            self.warnings.append(
+                f"the outputs do not depend on {quote_names(unused_names)}. "
+                "`drop_unused_inputs=True` leaves such inputs out"
+            )
 
     @cached_property
     def nodes(self) -> list[str]:

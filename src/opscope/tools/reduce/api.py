@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_output
@@ -16,7 +15,7 @@ from opscope.runtime.inputs.samples import InputSource, load_user_samples
 from opscope.runtime.inputs.sizes import GUESSES
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
-from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
 from opscope.tools.reduce.command import Command
@@ -37,7 +36,7 @@ def reduce(
     val_range: Ranges | None = None,
     seed: int = 0,
     backend: str = "onnxruntime",
-    providers: str | Iterable[str] = (),
+    providers: Providers = (),
     optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
@@ -72,7 +71,7 @@ def reduce(
         optimization = "disable" if backend == "onnxruntime" else None
     options = BackendOptions(
         backend=backend,
-        providers=as_names(providers),
+        providers=as_providers(providers),
         optimization=optimization,
         threads=threads,
         custom_ops=as_paths(custom_ops),

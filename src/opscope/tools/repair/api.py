@@ -16,7 +16,7 @@ from opscope.base.progress import Progress, no_progress
 from opscope.graph.dtypes import MAX_FINITE_16_BIT
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.blame.measures.metrics import MetricFunction, as_metric
 from opscope.tools.blame.onnx.sides import RunChoices, make_sides
 from opscope.tools.blame.options import BlameOptions, as_tolerance
@@ -54,7 +54,7 @@ def repair(
     recipe: Path | None = None,
     save_recipe: Path | None = None,
     backend: str = "onnxruntime",
-    providers: str | Iterable[str] = (),
+    providers: Providers = (),
     optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
@@ -101,7 +101,7 @@ def repair(
         check_output(os.fspath(save_recipe), force, input_files)
 
     backend_options = BackendOptions(
-        backend, as_names(providers), optimization, threads, as_paths(custom_ops)
+        backend, as_providers(providers), optimization, threads, as_paths(custom_ops)
     )
     sides = make_sides(models[0], models[-1], RunChoices(backend_options, None, (), None, None, False))
     chosen_metric = as_metric(metric)

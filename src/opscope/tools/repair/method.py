@@ -126,7 +126,7 @@ def _given_steps(job: Job, split: Split, trials: Trials) -> list[Step]:
     plain = trials.run([])
     if math.isinf(plain.ratio):
         judge_on(job, split, candidate)  # raises if the runtime does not even load it
-    on_cpu = job.request.backend.backend == "onnxruntime" and not job.request.backend.providers
+    on_cpu = job.request.backend.is_ort_on_cpu
     may_saturate = plain.ratio > 1 and builder.signed_weights and on_cpu and cpu_saturates()
     if may_saturate and trials.run([_UINT8_WEIGHTS]).noise != plain.noise:  # else the sums are the same
         return [Step(_UINT8_WEIGHTS, cost=COSTLY)]  # TensorRT, for one, takes only int8

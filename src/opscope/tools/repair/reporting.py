@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from opscope.graph.model import Model, Overlay
+from opscope.graph.model import Model, Node, Overlay
 from opscope.render import numbers
 from opscope.render.chart import Chart, Point
 from opscope.render.result import Picture, PictureMaker
@@ -178,7 +178,8 @@ def _sample_warnings(outcome: Outcome, result: Repair) -> Iterator[str]:
 
 
 def _overlay(outcome: Outcome, changes: list[RepairChange]) -> Overlay:
-    marks, remarks = {}, {}
+    marks: dict[Node, str] = {}
+    remarks: dict[Node, str] = {}
     for nodes, change in zip(outcome.changed.values(), changes):
         marks |= dict.fromkeys(nodes, _MARKS[change.kind])
         remarks |= dict.fromkeys(nodes, change.description)

@@ -125,6 +125,7 @@ class Trials:
     def _measure(self, remedies: tuple[Remedy, ...], size: int, side: OnnxSide) -> Trial:
         pairing = self._pair_with(side)
         tally, risk = self._tally(pairing, side, len(self._samples))
+        side.provider_nodes()  # for its check
         error, ratio = tally.error, tally.tolerance_ratio
         is_first = not self.done
         if (is_first or (risk <= 1 and self._checks_as_written)) and (written := side.as_written()):

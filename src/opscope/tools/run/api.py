@@ -9,7 +9,7 @@ from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_distinct, check_output
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.onnx.backend import BackendOptions
-from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
 from opscope.tools.run.method import run_model
@@ -28,7 +28,7 @@ def run(
     outputs: str | Iterable[str] = (),
     scope: str | None = None,
     backend: str = "onnxruntime",
-    providers: str | Iterable[str] = (),
+    providers: Providers = (),
     optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
@@ -75,7 +75,7 @@ def run(
     return run_model(
         loaded,
         source=source,
-        options=BackendOptions(backend, as_names(providers), optimization, threads, as_paths(custom_ops)),
+        options=BackendOptions(backend, as_providers(providers), optimization, threads, as_paths(custom_ops)),
         outputs=as_names(outputs),
         scope=scope,
         save_inputs=inputs_path,

@@ -73,6 +73,7 @@ def run_model(
     outputs_to_save: list[Sample] = []
     try:
         for run in runs:
+            report.provider_nodes, report.backend = runner.provider_nodes(), runner.description
             _add_sample(report, runner, tensors, run)
             if save_outputs:
                 stacked = {value: stack_iterations(value, run.observed[value]) for value in tensors}

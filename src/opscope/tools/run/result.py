@@ -70,6 +70,7 @@ class RunReport(Result):
         first_nan: Where the first NaN comes from. It is `first_non_finite`, unless an infinity came first.
         non_finite_sample: The sample in which those two were found, from 0.
         warnings: What the command prints on standard error.
+        provider_nodes: How many nodes each execution provider has run. Empty on the CPU alone.
     """
 
     path: str | None
@@ -83,3 +84,4 @@ class RunReport(Result):
     first_nan: Origin | None = None
     non_finite_sample: int | None = None
     warnings: list[str] = field(default_factory=list)
+    provider_nodes: dict[str, int] = field(default_factory=dict)

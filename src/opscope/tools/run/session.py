@@ -8,43 +8,59 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 from opscope.analysis.cuts import needed_in_graph
+from opscope.analysis.names import matching
 from opscope.analysis.select.lookup import Lookup
 from opscope.base.errors import OpscopeError
-from opscope.graph.model import Value
-from opscope.graph.model_like import ModelLike
+from opscope.base.files import check_model_output
+from opscope.graph.model import Model, Types, Value
+from opscope.graph.model_like import InferenceSession, ModelLike
+from opscope.graph.types import Dim, ValueType, fill_unknown
 from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
 from opscope.runtime.inputs.samples import needed_inputs
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx import ort_types
+from opscope.runtime.onnx.backend import BackendOptions, backend_for
 from opscope.runtime.onnx.observing import Observed, observe_explained
 from opscope.runtime.onnx.runner import Program, Runner, to_compute
+from opscope.runtime.onnx.wrapping import WrappedSession, is_inference_session
 from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
-from opscope.tools.arguments import Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.loading import as_model
 
 _NvtxRange = Callable[[str], AbstractContextManager[Any]]
+_PROFILE_PREFIX = "onnxruntime_profile_"
+"""The runtime's own default. It adds the date, and writes to the working folder."""
 
 
 class Session:
     """A model that is ready to run. It takes numpy arrays or torch tensors, and answers in kind.
 
     Args:
-        model: Whatever `load` takes, or its result.
+        model: Whatever `load` takes, or its result, or an `InferenceSession`, which is used as it is.
         outputs: Names or globs of any tensors. By default the model's outputs.
         scope: The nested graph to look for those names in.
         backend: `"onnxruntime"`, `"tvm"`, or `"reference"` for onnx's evaluator.
         providers: ONNX Runtime's providers in order, such as `["cuda", "cpu"]`. By default the CPU.
-            One that is not available is an error.
+            Each may be a pair `(name, options)`. It is an error if one is not available, or the first
+            takes no node.
         optimization: `"disable"`, `"basic"` (the default), `"extended"` or `"all"` (ONNX Runtime's own).
         threads: How many threads one operator may use.
         custom_ops: Paths of libraries with custom operators.
         cpu_outputs: Return torch tensors on the CPU, and not on the inputs' device.
         nvtx: Mark each run as an NVTX range, for NVIDIA's profilers.
+        session_options: An `onnxruntime.SessionOptions`, in place of `optimization`, `threads`, `custom_ops`
+            and the arguments below.
+        enable_profiling: Record the runs, until `end_profiling`.
+        optimized_model_filepath: Where to save the model as ONNX Runtime has rewritten it.
+        log_severity_level: ONNX Runtime logs from this level: 0 is verbose, and 4, the default, fatal.
+        log_verbosity_level: How much it logs at level 0.
 
     Raises:
         OpscopeError: The model cannot be read, or the runtime rejects it.
@@ -58,40 +74,53 @@ class Session:
     @check_arguments
     def __init__(
         self,
-        model: ModelLike,
+        model: ModelLike | InferenceSession,
         *,
         outputs: str | Iterable[str] | None = None,
         scope: str | None = None,
         backend: str = "onnxruntime",
-        providers: str | Iterable[str] = (),
+        providers: Providers = (),
         optimization: str | None = None,
         threads: int | None = None,
         custom_ops: Paths = (),
         cpu_outputs: bool = False,
         nvtx: bool = False,
+        session_options: Any = None,
+        enable_profiling: bool = False,
+        optimized_model_filepath: Path | None = None,
+        log_severity_level: int | None = None,
+        log_verbosity_level: int | None = None,
     ) -> None:
-        loaded = as_model(model)
         options = BackendOptions(
             backend=backend,
-            providers=as_names(providers),
+            providers=tuple(as_providers(providers)),
             optimization=optimization,
             threads=threads,
-            custom_ops=as_paths(custom_ops),
+            custom_ops=tuple(as_paths(custom_ops)),
+            profile_prefix=_PROFILE_PREFIX if enable_profiling else None,
+            optimized_path=None if optimized_model_filepath is None else os.fspath(optimized_model_filepath),
+            log_severity=log_severity_level,
+            log_verbosity=log_verbosity_level,
+            session_options=session_options,
         )
-        self._runner = Runner(loaded, options)
-        lookup = Lookup(loaded, scope)
-        if outputs is None:
-            self._outputs = list(dict.fromkeys(lookup.graph.outputs))
-        else:
-            self._outputs = lookup.values(as_names(outputs))
-        if not self._outputs:
-            raise OpscopeError("a session needs at least one output")
-        if not all(value.name for value in (*loaded.graph.inputs, *self._outputs)):
-            raise OpscopeError("the model has an input or output with an empty name")
-        self._inputs = needed_inputs(loaded, self._outputs)
         self._cpu_outputs = cpu_outputs
         self._nvtx_range = _find_nvtx_range() if nvtx else None
-        self._program = self._compile()
+        self._engine: Runner | WrappedSession
+        self._program: Program | None
+        if is_inference_session(model):
+            if options != BackendOptions() or scope is not None:
+                raise OpscopeError("an InferenceSession is already set up, so its options cannot be changed")
+            self._engine = WrappedSession(model)
+            self._outputs = _outputs_of_session(self._engine.model, outputs)
+            self._inputs, self._program = self._engine.required, self._engine.program
+            return
+
+        loaded = as_model(cast(ModelLike, model))
+        _check_options(options, loaded)
+        self._engine = Runner(loaded, _without_files(options))
+        self._outputs = _outputs_of_model(loaded, outputs, scope)
+        self._inputs = needed_inputs(loaded, self._outputs)
+        self._program = self._compile(self._engine, options)
 
     @property
     def input_names(self) -> list[str]:
@@ -99,9 +128,41 @@ class Session:
         return [value.name for value in self._inputs]
 
     @property
+    def input_shapes(self) -> list[list[Dim] | None]:
+        """Their shapes. A size is a number, a symbol, or None if it is unknown, as a whole shape may be."""
+        return [_shape_of(value.type) for value in self._inputs]
+
+    @property
+    def input_types(self) -> list[str | None]:
+        """Their types as ONNX Runtime spells them, such as `"tensor(float)"`."""
+        return [ort_types.spell(value.type) for value in self._inputs]
+
+    @property
     def output_names(self) -> list[str]:
         """The tensors that `run` returns, in order."""
         return [value.name for value in self._outputs]
+
+    @property
+    def output_shapes(self) -> list[list[Dim] | None]:
+        """Their shapes, as the file states them or else as inferred. None for a tensor of a nested graph."""
+        return list(map(_shape_of, self._output_types))
+
+    @property
+    def output_types(self) -> list[str | None]:
+        """Their types, likewise."""
+        return list(map(ort_types.spell, self._output_types))
+
+    @property
+    def provider_nodes(self) -> dict[str, int]:
+        """How many nodes each provider has taken. Empty on the CPU alone, and for an `InferenceSession`."""
+        return dict(self._engine.provider_nodes()) if isinstance(self._engine, Runner) else {}
+
+    def end_profiling(self) -> str:
+        """Write the profile of the runs so far, and return its path. `time_model` can read it."""
+        session = getattr(self._program and self._program.executable, "session", None)
+        if session is None or not session.get_session_options().enable_profiling:
+            raise OpscopeError("this session records no profile. Make it with `enable_profiling=True`")
+        return str(session.end_profiling())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Compute the outputs, by name: torch tensors if any input is one, else numpy arrays.
@@ -128,9 +189,21 @@ class Session:
         target = "cpu" if self._cpu_outputs else device
         return {name: bridge.from_numpy(data, target) for name, data in results.items()}
 
-    def _compile(self) -> Program | None:
+    @cached_property
+    def _output_types(self) -> list[ValueType]:
+        model = self._engine.model
+        inferred = model.dialect.infer_types(model, {}) if isinstance(self._engine, Runner) else Types()
+        types = []
+        for value in self._outputs:
+            value_type = fill_unknown(value.type, inferred.of(value))
+            if value.graph is not model.graph:  # it is returned once for each iteration
+                value_type = replace(value_type, shape=None)
+            types.append(value_type)
+        return types
+
+    def _compile(self, runner: Runner, options: BackendOptions) -> Program | None:
         """Compile what the outputs need, so that a rejection comes at once. None if nothing is computed."""
-        model = self._runner.model
+        model = runner.model
         inputs: dict[Value, Any] = dict.fromkeys(self._inputs)  # their types do, without any content
         computed = to_compute(needed_in_graph(self._outputs, model.graph), inputs)
         for value in self._inputs:
@@ -139,23 +212,27 @@ class Session:
         if not computed:
             return None
         try:
-            return self._runner.program(computed, inputs)
+            program = runner.program(computed, inputs, options=options)
         except RejectedError as error:
-            message = f"{self._runner.description} rejects the model: {error}"
+            message = f"{runner.description} rejects the model: {error}"
             if model.path is None:  # the user has no file to look into
                 path = os.path.join(tempfile.mkdtemp(prefix="opscope-"), "rejected.onnx")
-                _, draft = self._runner.draft(computed, inputs)
+                _, draft = runner.draft(computed, inputs)
                 save_draft(draft, path, False, False, ())
                 message += f"\nA copy is saved at {path}"
             raise OpscopeError(message) from None
+        runner.provider_nodes()  # for its check
+        return program
 
     def _run_on_host(self, inputs: Mapping[str, Any]) -> Observed:
         """Run by way of numpy arrays, which any back end and any input allows."""
         arrays = {name: bridge.to_numpy(data) for name, data in inputs.items()}
-        known = conform_sample(self._runner.model, arrays, self._inputs, _warn)
+        known = conform_sample(self._engine.model, arrays, self._inputs, _warn)
+        if isinstance(self._engine, WrappedSession):
+            return {value: [data] for value, data in self._engine.run(self._outputs, known).items()}
         # Only what the outputs need, so that the program compiled at the start serves.
         known = {value: data for value, data in known.items() if value.weight or value in self._inputs}
-        return observe_explained(self._runner, self._outputs, known)
+        return observe_explained(self._engine, self._outputs, known)
 
     def _run_on_device(self, inputs: Mapping[str, Any], device: Any) -> dict[str, Any] | None:
         """Run on torch tensors where they are, with no copy to the host.
@@ -167,9 +244,11 @@ class Session:
             return None
         if not getattr(program.executable, "uses_gpu", False):
             return None
-        for name, value in match_names(self._runner.model, inputs, self._inputs).items():
+        for name, value in match_names(self._engine.model, inputs, self._inputs).items():
             tensor = inputs[name]
-            if value.weight or not bridge.is_tensor(tensor) or bridge.dtype_name(tensor) != value.type.dtype:
+            if value not in program.inputs and (value.weight or isinstance(self._engine, WrappedSession)):
+                return None  # a weight is overridden
+            if not bridge.is_tensor(tensor) or bridge.dtype_name(tensor) != value.type.dtype:
                 return None
             check_shape(tuple(tensor.shape), value.type, name)
         if not all(value.type.is_tensor and value.type.dtype != "string" for value in self._outputs):
@@ -188,6 +267,51 @@ class Session:
         if self._nvtx_range is None:
             return nullcontext()
         return self._nvtx_range("opscope.Session.run")
+
+
+def _check_options(options: BackendOptions, model: Model) -> None:
+    backend_for(options).check(options)
+    alone = BackendOptions(options.backend, options.providers, session_options=options.session_options)
+    if options.session_options is not None and options != alone:
+        raise OpscopeError("with `session_options=`, set ONNX Runtime's other options on that object")
+    if options.optimized_path is not None:
+        check_model_output(options.optimized_path, True, model.dialect.files())
+
+
+def _without_files(options: BackendOptions) -> BackendOptions:
+    """The options for further parts of the model, as when a failure is traced. They must write no file."""
+    given = options.session_options
+    if given is not None and (given.enable_profiling or given.optimized_model_filepath):
+        given = None
+    return replace(options, profile_prefix=None, optimized_path=None, session_options=given)
+
+
+def _outputs_of_model(model: Model, names: str | Iterable[str] | None, scope: str | None) -> list[Value]:
+    lookup = Lookup(model, scope)
+    outputs = list(dict.fromkeys(lookup.graph.outputs)) if names is None else lookup.values(as_names(names))
+    if not outputs:
+        raise OpscopeError("a session needs at least one output")
+    if not all(value.name for value in (*model.graph.inputs, *outputs)):
+        raise OpscopeError("the model has an input or output with an empty name")
+    return outputs
+
+
+def _outputs_of_session(model: Model, names: str | Iterable[str] | None) -> list[Value]:
+    if names is None:
+        return model.graph.outputs
+    patterns = as_names(names)
+    by_name = {value.name: value for value in model.graph.outputs}
+    for pattern in patterns or [""]:
+        if not matching(pattern, list(by_name)):
+            raise OpscopeError(
+                f"the InferenceSession has no output '{pattern}'. For inner tensors, give the model itself"
+            )
+    chosen = dict.fromkeys(name for pattern in patterns for name in matching(pattern, list(by_name)))
+    return [by_name[name] for name in chosen]
+
+
+def _shape_of(value_type: ValueType) -> list[Dim] | None:
+    return None if value_type.shape is None else list(value_type.shape)
 
 
 def _holds_torch_tensors(data: Any) -> bool:

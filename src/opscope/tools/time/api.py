@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 
 from opscope.analysis.shapes.input_shapes import InputShapes
@@ -13,7 +12,7 @@ from opscope.graph.model_like import ModelLike
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
-from opscope.tools.arguments import Path, Paths, as_names, as_paths, check_arguments
+from opscope.tools.arguments import Path, Paths, Providers, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
 from opscope.tools.time.method import time_by_running, time_from_profile
@@ -29,7 +28,7 @@ def time_model(
     input_shapes: InputShapes | str | None = None,
     val_range: Ranges | None = None,
     seed: int = 0,
-    providers: str | Iterable[str] = (),
+    providers: Providers = (),
     optimization: str | None = None,
     threads: int | None = None,
     custom_ops: Paths = (),
@@ -68,7 +67,7 @@ def time_model(
     source = input_source(loaded, inputs, load_inputs, input_shapes, val_range, seed)
     options = BackendOptions(
         backend="onnxruntime",
-        providers=as_names(providers),
+        providers=as_providers(providers),
         optimization=optimization,
         threads=threads,
         custom_ops=as_paths(custom_ops),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from opscope.analysis.cuts import Cut, cut_between
 from opscope.base.errors import OpscopeError
-from opscope.base.progress import Progress
+from opscope.base.progress import Progress, Warn
 from opscope.formats.registry import read_model
 from opscope.graph.model import Graph, Model, Node
 from opscope.graph.types import UNKNOWN
@@ -75,16 +75,13 @@ def prepare_model(model: Model) -> PreparedModel:
 
 
 def measure_latency(
-    prepared: PreparedModel,
-    options: BackendOptions,
+    program: Program,
     samples: Sequence[KnownValues],
     warmup: int,
     runs: int | None,
     progress: Progress,
 ) -> Latency:
     """Time whole runs with the profiler off. The samples take turns."""
-    progress("Loading the model", 0, 1)
-    program = prepared.program(ort.compile_draft(prepared.draft, options))
 
     def time_run(index: int) -> float:
         start = time.perf_counter()
@@ -125,6 +122,7 @@ def measure_kernels(
     samples: Sequence[KnownValues],
     runs: int,
     progress: Progress,
+    warn: Warn,
 ) -> list[ProfiledKernel]:
     """Run the model under the profiler, and trace each kernel to its original nodes."""
     progress("Loading it for the profiler", 0, 1)
@@ -144,7 +142,9 @@ def measure_kernels(
             profile = file.read()
         if not profile.rstrip().endswith("]"):  # the runtime says nothing when it cannot write
             raise OpscopeError(f"the profile is too large for the space left in {tempfile.gettempdir()}")
-        kernels = read_ort_profile(profile, "the profile", warmup=len(samples), use_median=len(samples) == 1)
+        kernels = read_ort_profile(
+            profile, "the profile", warn, warmup=len(samples), use_median=len(samples) == 1
+        )
     attribute_kernels(kernels, prepared.model, prepared.nodes_by_name, optimized)
     return kernels
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from opscope.analysis.shapes.input_shapes import apply_input_shapes
 from opscope.analysis.summary.listing import TensorInfo
 from opscope.base.errors import OpscopeError
@@ -25,6 +27,8 @@ from opscope.tools.time.result import Timing
 from opscope.tools.time.tables import build_timing
 from opscope.tools.time.trt_profile import read_trt_profile
 
+_COMPILED_KERNEL = re.compile(r"\w+ExecutionProvider_")
+
 
 def time_by_running(
     runner: Runner, source: InputSource, warmup: int, runs: int | None, progress: Progress
@@ -43,20 +47,31 @@ def time_by_running(
     else:
         samples = load_user_samples(model, source, prepared.cut.inputs, warnings.append)
 
+    progress("Loading the model", 0, 1)
+    program = runner.compile(prepared.cut, prepared.draft)
+    provider_nodes = runner.provider_nodes()
     try:
-        latency = measuring.measure_latency(prepared, runner.options, samples, warmup, runs, progress)
+        latency = measuring.measure_latency(program, samples, warmup, runs, progress)
     except RunError as error:
         for sample in samples:
             observe_explained(runner, model.graph.outputs, sample)  # raises an error that names the node
         raise OpscopeError(f"the run failed: {error}") from None
-    kernels = measuring.measure_kernels(prepared, runner.options, samples, latency.runs, progress)
+    del program  # it holds the weights
+    kernels = measuring.measure_kernels(
+        prepared, runner.options, samples, latency.runs, progress, warnings.append
+    )
+
+    if any(_COMPILED_KERNEL.match(kernel.name) for kernel in kernels):
+        warnings.append(
+            "a provider compiles its nodes into kernels of its own, inside which nothing is timed"
+        )
 
     progress("Counting MACs", 0, 1)
     input_types = _types_of(samples[0])
     if any(_types_of(sample) != input_types for sample in samples[1:]):
         warnings.append("the samples differ in shape. Times are of all of them, and MACs of the first")
     tensor_types = {value: value_type for value, value_type in input_types.items() if value_type.is_tensor}
-    return build_timing(
+    timing = build_timing(
         model,
         kernels,
         model.dialect.infer_types(model, tensor_types),
@@ -68,6 +83,8 @@ def time_by_running(
         latency=latency,
         warnings=list(dict.fromkeys(warnings)),
     )
+    timing.provider_nodes = provider_nodes
+    return timing
 
 
 def time_from_profile(
@@ -110,7 +127,7 @@ def _read_profile(
     if is_layer_times(head_text):
         return read_trt_profile(file, head, model, layer_info), "trtexec"
 
-    kernels = read_ort_profile(decode_text(file.read(0, file.size)), path)
+    kernels = read_ort_profile(decode_text(file.read(0, file.size)), path, warn)
     if kernels:
         prepared = measuring.prepare_model(model)
         optimized = measuring.reproduce_optimized_model(prepared, options, kernels)

@@ -10,9 +10,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
+from opscope.base.progress import Warn
 from opscope.tools.time.kernel import ProfiledKernel
 
 _KERNEL_SUFFIX = "_kernel_time"
+_GPU_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider")
 
 _KernelKey = tuple[str, str]
 """A kernel's name and operator."""
@@ -28,16 +30,21 @@ class _Event:
     end: float
     self_time: float
     """The duration without that of the kernels that ran inside it."""
+    is_on_gpu: bool = False
+    """Then the host only launches the work, and its time says little."""
+    device_time: float = 0
+    """Of what it has launched, if the profile has that."""
 
 
 def read_ort_profile(
-    text: str, file_name: str, warmup: int = 1, use_median: bool = False
+    text: str, file_name: str, warn: Warn, warmup: int = 1, use_median: bool = False
 ) -> list[ProfiledKernel]:
     """Each kernel's time in one run, not yet traced to nodes.
 
     Args:
         text: The profile.
         file_name: What to call it in an error.
+        warn: Is told if the profile lacks a GPU's times.
         warmup: How many runs to leave out at the start, provided that any are left.
         use_median: Take the median over the runs, and not the mean. It suits runs of one and the same sample.
     """
@@ -48,6 +55,15 @@ def read_ort_profile(
             f"{file_name} is neither ONNX Runtime's profile nor trtexec's: {describe_malformed(error)}"
         ) from None
     _subtract_nested_times(events)
+    if any(event.device_time for event in events):
+        for event in events:
+            if event.is_on_gpu:
+                event.self_time = event.device_time
+    elif any(event.is_on_gpu for event in events):
+        warn(
+            "the profile has no times from the GPU, so a node's time is only that of launching it. "
+            "They take an ONNX Runtime that is built with --enable_cuda_profiling, and CUPTI's library"
+        )
 
     skipped_runs = warmup if len(run_starts) > warmup else 0
     run_count = max(1, len(run_starts) - skipped_runs)
@@ -75,13 +91,20 @@ def _parse_trace(text: str) -> tuple[list[float], list[_Event]]:
     if isinstance(entries, dict):
         entries = entries["traceEvents"]
     run_starts = sorted(float(entry["ts"]) for entry in entries if entry.get("name") == "model_run")
-    events = []
+    events: list[_Event] = []
+    latest_by_name: dict[str, _Event] = {}
     for entry in entries:
         if entry.get("cat") == "Node" and entry["name"].endswith(_KERNEL_SUFFIX):
             start, duration = float(entry["ts"]), float(entry["dur"])
             kernel = (entry["name"].removesuffix(_KERNEL_SUFFIX), str(entry["args"]["op_name"]))
-            events.append(_Event(kernel, str(entry.get("tid")), start, start + duration, self_time=duration))
-    if not all(math.isfinite(event.end) for event in events):
+            is_on_gpu = entry["args"].get("provider") in _GPU_PROVIDERS
+            events.append(_Event(kernel, str(entry.get("tid")), start, start + duration, duration, is_on_gpu))
+            latest_by_name[entry["name"]] = events[-1]
+        elif entry.get("cat") == "Kernel" and events:
+            # It is written after the call that has launched it, whenever the device got round to it.
+            parent = latest_by_name.get(entry.get("args", {}).get("parent_name", ""), events[-1])
+            parent.device_time += float(entry["dur"])
+    if not all(math.isfinite(event.end + event.device_time) for event in events):
         raise ValueError("a time is not finite")
     return run_starts, events
 

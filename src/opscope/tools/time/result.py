@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opscope.analysis.summary.listing import TensorInfo
 from opscope.render.result import Result
@@ -136,6 +136,7 @@ class Timing(Result):
         operators: The time by operator, slowest first.
         modules: The time by module, as a tree whose root is the whole model.
         warnings: What the command prints on standard error.
+        provider_nodes: How many nodes each execution provider has run. Empty on the CPU alone.
     """
 
     path: str | None
@@ -150,3 +151,4 @@ class Timing(Result):
     operators: list[OperatorTime]
     modules: ModuleTime
     warnings: list[str]
+    provider_nodes: dict[str, int] = field(default_factory=dict)

@@ -31,12 +31,10 @@ def report_lines(timing: Timing, style: Style) -> Iterator[str]:
     yield ""
     yield from _total_lines(timing, style)
     # The sections are one table, so that their columns line up.
-    rows = [
-        *_node_rows(timing, style),
-        *_operator_rows(timing, style),
-        *_module_rows(timing, style),
-        *_unattributed_rows(timing, style),
-    ]
+    rows: list[_Row] = []
+    if timing.nodes:
+        rows += [*_node_rows(timing, style), *_operator_rows(timing, style), *_module_rows(timing, style)]
+    rows += _unattributed_rows(timing, style)
     yield from style.table(rows, ">>><")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import Tolerance
+from opscope.runtime.onnx.backend import Provider
 from opscope.tools.blame.format_support import FormatSupport
 from opscope.tools.blame.measures.metrics import L2, METRICS
 from opscope.tools.blame.method import find_blame
@@ -42,12 +43,14 @@ def repro_command(paths: ReproPaths, choices: RunChoices, options: BlameOptions)
         "--mask": options.mask,
         "--simulate": choices.simulate,
         "--backend": None if candidate.backend == "onnxruntime" else candidate.backend,
-        "--providers": list(candidate.providers),
+        "--providers": [provider.name for provider in candidate.providers],
+        "--provider-option": _provider_options(candidate.providers),
         "--optimization": candidate.optimization,
         "--threads": candidate.threads,
         "--custom-ops": list(candidate.custom_ops),
         "--reference-backend": choices.reference_backend,
-        "--reference-providers": list(choices.reference_providers),
+        "--reference-providers": [provider.name for provider in choices.reference_providers],
+        "--reference-provider-option": _provider_options(choices.reference_providers),
         "--reference-optimization": choices.reference_optimization,
     }
     words = ["opscope", "blame", paths.reference, paths.candidate]
@@ -61,6 +64,10 @@ def repro_command(paths: ReproPaths, choices: RunChoices, options: BlameOptions)
     return shlex.join(words)
 
 
+def _provider_options(providers: Sequence[Provider]) -> list[str]:
+    return [f"{name}:{key}={setting}" for name, options in providers for key, setting in options.items()]
+
+
 def _for_two_files(choices: RunChoices) -> RunChoices:
     """The same choices spelt out, as a reference in a second file is by default run like the candidate."""
     if not choices.is_one_model:
@@ -70,7 +77,7 @@ def _for_two_files(choices: RunChoices) -> RunChoices:
     if backend in (None, "onnxruntime"):
         optimization = optimization or "disable"
         if choices.candidate.providers:
-            providers = providers or ["cpu"]
+            providers = providers or [Provider("cpu")]
     if choices.candidate.backend != "onnxruntime":
         backend = backend or "onnxruntime"
     return replace(

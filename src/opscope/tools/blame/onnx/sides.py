@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from opscope.graph.model import Model
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.backend import BackendOptions, Provider
 from opscope.runtime.onnx.side import OnnxSide
 
 
@@ -17,7 +17,7 @@ class RunChoices:
 
     candidate: BackendOptions
     reference_backend: str | None
-    reference_providers: Sequence[str]
+    reference_providers: Sequence[Provider]
     reference_optimization: str | None
     simulate: Literal["float16", "bfloat16"] | None
     is_one_model: bool

@@ -38,6 +38,7 @@ class CandidateRun:
         """Whether an output has the wrong shape. Only then may counterparts differ in shape."""
         self.dtypes: dict[Value, str] = {}
         """The type that each tensor is computed in."""
+        self.ranks: dict[Value, int] = {}
         self.quantization: dict[Value, Quantization] = {}
         """For the integer tensors that stand for floats of the reference."""
         self.errors: dict[Value, dict[Value, float]] = {}
@@ -78,6 +79,7 @@ class CandidateRun:
                     inputs_and_outputs[stage.sample][value] = data
                 if isinstance(data, np.ndarray):
                     self.dtypes[value] = dtype_of(data)
+                    self.ranks[value] = data.ndim
                 # A counterpart must be usable in every sample.
                 if value in self._alignment.tensors and (stage.sample == 0 or value in self.errors):
                     self._compare(value, data, stage.sample, value in graph_outputs)

@@ -104,13 +104,13 @@ class LocalErrors:
     def _type_examples(self, cut: Cut, without: Collection[Value]) -> dict[Value, Data]:
         """Data with the types of a cut's inputs. Empty arrays will do, and spare fetching the real ones."""
         inputs = self.segments.inputs(0, without)
-        dtypes = self.segments.candidate_run.dtypes
+        run = self.segments.candidate_run
         examples = {}
         for value in cut.inputs:
-            if value in inputs:
-                examples[value] = (
-                    np.empty(0, numpy_dtype(dtypes[value])) if value in dtypes else inputs[value]
-                )
+            if value in inputs and value in run.dtypes:
+                examples[value] = np.empty((0,) * run.ranks[value], numpy_dtype(run.dtypes[value]))
+            elif value in inputs:
+                examples[value] = inputs[value]
         return examples
 
     def _compare(
