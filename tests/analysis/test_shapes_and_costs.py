@@ -288,3 +288,8 @@ def test_costs_outside_all_modules_have_a_row(cli, tmp_path):
         node.name = name
     rows = cli("inspect", save(model, tmp_path / "m.onnx"), "--shape-inference").out.splitlines()
     assert [row.split()[2:] for row in rows if "(own nodes)" in row] == [["1", "-", "-", "-", "800", "B"]]
+
+
+def test_a_reshape_to_an_unknown_rank_keeps_its_type():
+    summary = inferred("g (float[6] x, int64[K] s) => (float[] y) { a = Reshape(x, s) y = Relu(a) }")
+    assert summary.graph.layers[0].outputs[0].dtype == "float32"

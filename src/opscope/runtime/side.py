@@ -108,7 +108,7 @@ class Side(ABC):
         Args:
             cut: The part. A value that is both its input and its output is read as given, and returned
                 as computed.
-            examples: For each of its inputs, data of the right element type and rank. The sizes may differ later.
+            examples: For each of its inputs, data of the right element type and rank. Sizes may differ.
             adjustable: The tensors inside it that may get an `Offset`, with their element types.
 
         Raises:

@@ -198,3 +198,11 @@ def test_a_recipe_repairs_a_retrained_model(tmp_path):
     assert true_error(retrained, repaired, samples_for(retrained, 8, seed=900)) < 0.05
     with pytest.raises(opscope.OpscopeError, match="does not fit: the candidate lacks the node '"):
         repair(*pair(perceptron, "dynamic"), tmp_path, recipe=tmp_path / "recipe.json")
+
+
+def test_a_tolerance_of_no_changed_label_still_has_a_margin(tmp_path):
+    reference, candidate = pair(perceptron, "QDQ")
+    _, repaired = repair(reference, candidate, tmp_path, metric="top1", tolerance=0)
+    unseen = samples_for(reference, 100, seed=900)
+    labels = (np.concatenate(outputs_of(one, unseen)).argmax(1) for one in (reference, repaired))
+    assert np.mean(np.not_equal(*labels)) <= 0.01

@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from conversions import copied, four_bit
 from repairing import floats, perceptron, samples_for, true_error, valid
@@ -155,6 +156,7 @@ def test_the_first_recipe_format_still_applies(tmp_path):
         (["float.onnx", "small.onnx", "--max-size", "big"], "have a unit"),
         (["float.onnx", "small.onnx", "--time-limit", "0"], "seconds above 0"),
         (["float.onnx", "small.onnx", "--save-recipe", "out.onnx"], "both name"),
+        (["float.onnx", "small.onnx", "--save-recipe", "out.onnx.data"], "both name"),
         (["float.onnx", "small.onnx", "--save-recipe", "small.onnx", "--force"], "never overwritten"),
         (["float.onnx", "small.onnx", "--recipe", "float.onnx"], "cannot read the recipe"),
         (["float.onnx", "--recipe", DATA / "recipe_v1.json"], "needs two models"),
@@ -171,6 +173,8 @@ def test_refusals(words, message, folder, cli):
     ("change", "message"),
     [
         ({"opscope_recipe": 2}, "version 2"),
+        ({"changes": [{"kind": "float_activation", "nodes": ["a"], "bound": [0, 1]}]}, "'bound' is unknown"),
+        ({"changes": [{"kind": "float_activation", "nodes": ["a", "m"]}]}, "about one node"),
         ({"changes": {}}, "'changes' must hold"),
         ({"changes": [{"kind": "melt"}]}, "in change 1, the kind 'melt'"),
         ({"changes": [{"kind": "range", "nodes": ["a"]}]}, "'bounds' is missing"),
@@ -193,3 +197,29 @@ def test_a_candidate_that_does_not_load(folder, cli):
         "rejects the candidate"
         in cli("repair", "float.onnx", save(broken, folder / "b.onnx"), "-o", "o.onnx").error
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_warned"), [([1, 1, 1, 1], True), ([0, 1, 1, 1], False), ([1, 0, 1, 1], False)]
+)
+def test_a_branch_that_no_sample_runs_is_named(flags, is_warned, tmp_path):
+    model = parse("""g (float[4] x, bool c) => (float[4] y) { [choice] y = If(c)
+        <then_branch = a () => (float[4] p) { p = Neg(x) }, else_branch = b () => (float[4] q) { q = Relu(x) }> }""")
+    samples = [{"x": floats(0, 4), "c": np.array(bool(flag))} for flag in flags]
+    result = opscope.repair(model, copied(model), tmp_path / "o.onnx", inputs=samples)
+    assert any("no sample has run 'choice/else_branch'" in text for text in result.warnings) == is_warned
+
+
+def test_a_sample_with_nan_is_named(folder):
+    samples = samples_for(perceptron(), 8)
+    samples[6]["x"][:] = np.nan
+    result = opscope.repair("float.onnx", "small.onnx", "o.onnx", inputs=samples)
+    assert not result.match
+    assert "NaN or inf for sample 6" in result.notes[0]
+
+
+def test_a_file_that_the_runtime_cannot_run_is_said_to_be(folder):
+    result = opscope.repair("float.onnx", path="o.onnx", to="bfloat16", tolerance=0.1)
+    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        onnxruntime.InferenceSession("o.onnx")
+    assert "no kernels for the saved file's types" in result.notes[0]

@@ -97,7 +97,8 @@ def repair(
     input_files += as_paths(recipe or ())
     check_model_output(os.fspath(path), force, input_files)
     if save_recipe is not None:
-        check_distinct({"`save_recipe=`": os.fspath(save_recipe), "the result": os.fspath(path)})
+        files = {"the result": os.fspath(path), "its weights": f"{os.fspath(path)}.data"}
+        check_distinct({"`save_recipe=`": os.fspath(save_recipe), **files})
         check_output(os.fspath(save_recipe), force, input_files)
 
     backend_options = BackendOptions(

@@ -85,10 +85,12 @@ def _place(remedy: Remedy, changed: list[str], builder: Builder, modules: Module
     """The node that a reader knows best, and how many others are changed with it."""
     if remedy.kind == "uint8_weights":
         return f"the int8 weights, at {numbers.plural(len(changed), 'node')}"
-    node = builder.names.node[changed[0]]
+    is_about_activation = remedy.kind in ("float_activation", "range")
+    name = remedy.nodes[0] if is_about_activation else changed[0]
+    node = builder.names.node[name]
     original = builder.reference_names.node.get(remedy.reference_nodes[0]) if remedy.reference_nodes else None
-    place = with_module(changed[0], modules.if_recorded(original or node))
-    if remedy.kind in ("float_activation", "range"):
+    place = with_module(name, modules.if_recorded(original or node))
+    if is_about_activation:
         if node.op == "QuantizeLinear" and node.inputs[0]:
             return with_module(node.inputs[0].name, modules.if_recorded(original or node))
         return f"the {'input' if node.op.endswith('Integer') else 'result'} of {place}"

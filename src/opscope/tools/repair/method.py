@@ -24,6 +24,7 @@ from opscope.graph.model import Model, Node
 from opscope.onnx_edit.new_weights import WeightFolder
 from opscope.onnx_edit.saving import save_draft, to_model
 from opscope.runtime.activations import MemoryBudget
+from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.onnx.side import OnnxSide
 from opscope.tools.blame.method import judge
 from opscope.tools.blame.onnx.reasons.saturation import cpu_saturates
@@ -35,7 +36,7 @@ from opscope.tools.repair.building.conversion import ConversionBuilder
 from opscope.tools.repair.job import Job, Request
 from opscope.tools.repair.planning.plan import plan_conversion, plan_repair, required_for_conversion
 from opscope.tools.repair.remedy import Remedy, Step
-from opscope.tools.repair.samples import Split, split_samples
+from opscope.tools.repair.samples import Split, split_samples, user_number
 from opscope.tools.repair.search import COSTLY, MARGIN, SEARCH_TIME_SHARE, Search
 from opscope.tools.repair.trials import Trial, Trials
 
@@ -62,6 +63,8 @@ class Outcome:
     """`max_size`, `max_changes` or `time_limit`, if that has cut the search short."""
     retries: int = 0
     """How often the held-out samples have sent the search back."""
+    non_finite_sample: int | None = None
+    """The first of the search's for which the reference's outputs hold NaN or inf, by the user's count."""
 
 
 @contextmanager
@@ -112,6 +115,9 @@ def _search(job: Job, split: Split, pairing: Pairing) -> Outcome:
 
     outcome = _save(job, split, chosen.remedies, verdict)
     outcome.chosen, outcome.trials, outcome.retries = chosen, list(trials.done.values()), retries
+    outcome.non_finite_sample = trials.first_non_finite
+    if trials.first_non_finite is not None and split.is_held_out and not job.options.inputs.is_generated:
+        outcome.non_finite_sample = user_number(trials.first_non_finite)
     if search is not None:
         outcome.limited_by = "time_limit" if job.has_used(SEARCH_TIME_SHARE) else search.limited_by
     return outcome
@@ -125,7 +131,7 @@ def _given_steps(job: Job, split: Split, trials: Trials) -> list[Step]:
     assert isinstance(builder, CandidateBuilder) and candidate is not None
     plain = trials.run([])
     if math.isinf(plain.ratio):
-        judge_on(job, split, candidate)  # raises if the runtime does not even load it
+        judge_on(job, split.final, candidate)  # raises if the runtime does not even load it
     on_cpu = job.request.backend.is_ort_on_cpu
     may_saturate = plain.ratio > 1 and builder.signed_weights and on_cpu and cpu_saturates()
     if may_saturate and trials.run([_UINT8_WEIGHTS]).noise != plain.noise:  # else the sums are the same
@@ -164,12 +170,12 @@ def _verdict_on_file(job: Job, split: Split, remedies: Sequence[Remedy]) -> Verd
     with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, os.path.basename(job.path))
         save_draft(job.builder.build(remedies).draft, path, job.has_external_data, False, ())
-        return judge_on(job, split, job.side_of(read_model(path)))
+        return judge_on(job, split.final, job.side_of(read_model(path)))
 
 
-def judge_on(job: Job, split: Split, side: OnnxSide) -> Verdict:
-    """Blame's verdict on a model, for the samples that the result is judged on."""
-    return judge(job.reference, side, replace(job.options, inputs=split.final), lambda _: None)[1]
+def judge_on(job: Job, samples: InputSource, side: OnnxSide) -> Verdict:
+    """Blame's verdict on a model."""
+    return judge(job.reference, side, replace(job.options, inputs=samples), lambda _: None)[1]
 
 
 def _save(job: Job, split: Split, remedies: Sequence[Remedy], verdict: Verdict) -> Outcome:

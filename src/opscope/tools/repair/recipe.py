@@ -14,6 +14,7 @@ from opscope.tools.repair.remedy import Joint, Kind, Remedy
 
 VERSION_KEY, VERSION = "opscope_recipe", 1
 
+_KEYS = {"kind", "nodes", "reference_nodes", "bounds", "inputs", "outputs"}
 _REQUIRED_FIELDS = {
     "float_activation": ("nodes",),
     "range": ("nodes", "bounds"),
@@ -74,6 +75,10 @@ def _read_remedy(change: dict[str, Any], number: int, to: str | None) -> Remedy:
         for name in _REQUIRED_FIELDS[kind]:
             if not change.get(name):
                 raise KeyError(name)
+        if unknown := change.keys() - _KEYS:
+            raise ValueError(f"the key {min(unknown)!r} is unknown")
+        if "nodes" in _REQUIRED_FIELDS[kind] and len(_list_of(str, change["nodes"], "nodes")) > 1:
+            raise ValueError(f"{kind!r} is about one node. Give each a change of its own")
         return Remedy(
             kind,
             tuple(_list_of(str, change.get("nodes", []), "nodes")),

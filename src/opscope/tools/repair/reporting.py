@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from opscope.base.errors import quote_names
 from opscope.graph.model import Model, Node, Overlay
 from opscope.render import numbers
 from opscope.render.chart import Chart, Point
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
+from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.side import OnnxSide
 from opscope.tools.blame.measures.metrics import TOP1
@@ -50,7 +52,7 @@ def to_result(outcome: Outcome, warnings: list[str]) -> Repair:
     latency = partial(_latency_ms, job, next(iter(outcome.split.search)))
     candidate = None
     if request.candidate is not None:
-        error = judge_on(job, outcome.split, request.candidate).tally.error
+        error = judge_on(job, outcome.split.final, request.candidate).tally.error
         size = size_on_disk(request.candidate.model)
         candidate = ModelFigures(candidate_name, error, size, latency(request.candidate))
     side = job.side_of(outcome.model)
@@ -79,7 +81,9 @@ def to_result(outcome: Outcome, warnings: list[str]) -> Repair:
         warnings=[],
     )
     result.notes = list(_notes(outcome, result))
-    result.warnings = list(dict.fromkeys([*warnings, *_sample_warnings(outcome, result)]))
+    result.warnings = list(
+        dict.fromkeys([*warnings, *_branch_warnings(outcome, side), *_sample_warnings(outcome, result)])
+    )
     overlay = _overlay(outcome, result.changes)
     result._picture = PictureMaker(partial(Picture, job.builder.base, [overlay], [], _chart(outcome, result)))
     return result
@@ -116,6 +120,15 @@ def _notes(outcome: Outcome, result: Repair) -> Iterator[str]:
             f"The held-out samples rejected {numbers.plural(outcome.retries, 'earlier result')}, and "
             "the search went on with a wider margin. So their figure may be a little too good."
         )
+    if result.match and result.changes and result.candidate and result.held_out and outcome.trials:
+        before = outcome.trials[0]
+        if result.candidate.error <= (result.tolerance or 0) and before.ratio > 1:
+            yield f"Only the search's samples show the fault. There the error was {figure(before.error)}."
+    if result.match and result.latency_ms is None:
+        yield (
+            "The runtime here has no kernels for the saved file's types, so it was judged in float32, with "
+            "rounding after each node. Try it where it is to run."
+        )
     builder = outcome.job.builder
     if isinstance(builder, ConversionBuilder):
         precision = builder.precision
@@ -128,7 +141,7 @@ def _notes(outcome: Outcome, result: Repair) -> Iterator[str]:
         )
         if others:
             listed = ", ".join(f"{count:,} {op}" for op, count in others.most_common(6))
-            yield f"These have no {result.to} form here, and stay in float32: {listed}."
+            yield f"These have no {result.to} form, or an unknown type, and stay in float32: {listed}."
         if result.latency_ms and result.reference.latency_ms and "rounded" in result.backend:
             yield f"A CPU computes {result.to} in float32, so the latency says nothing of a GPU's."
 
@@ -147,9 +160,15 @@ def _how_far_off(outcome: Outcome, result: Repair) -> str:
 
 
 def _why(outcome: Outcome) -> str:
+    is_too_large = outcome.file_size > outcome.job.request.max_size
+    if outcome.chosen is None and is_too_large:
+        return "Without `recipe=`, a search may find a smaller one."
     if outcome.chosen is None:
         return "The recipe is not enough for these models. Without `recipe=`, a search may find more."
-    if outcome.file_size > outcome.job.request.max_size:
+    if math.isinf(outcome.chosen.ratio) and outcome.non_finite_sample is not None:
+        sample = outcome.non_finite_sample
+        return f"The reference's own outputs hold NaN or inf for sample {sample}. Leave that out."
+    if is_too_large:
         return "That is the smallest form of it: repair does not shrink a model."
     if outcome.limited_by == "time_limit":
         return "The search ran out of time. Raise `time_limit=`."
@@ -158,6 +177,16 @@ def _why(outcome: Outcome) -> str:
     if outcome.chosen.ratio <= 1:
         return "It passes on the search's samples, which lack something that the others have. Give more."
     return "No remedy that is left helps."
+
+
+def _branch_warnings(outcome: Outcome, side: OnnxSide) -> Iterator[str]:
+    """A conversion needs none, as it leaves such branches as they are."""
+    job, split, unseen = outcome.job, outcome.split, outcome.verdict.coverage.branches_not_run
+    if unseen and job.request.candidate and split.is_held_out:
+        others = judge_on(job, InputSource(split.search), side).coverage.branches_not_run
+        unseen = [branch for branch in unseen if branch in others]
+    if unseen and job.request.candidate:
+        yield f"no sample has run {quote_names(unseen)}, so a fault there is neither seen nor repaired"
 
 
 def _sample_warnings(outcome: Outcome, result: Repair) -> Iterator[str]:

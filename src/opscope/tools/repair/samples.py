@@ -16,6 +16,11 @@ from opscope.tools.blame.samples.pairing import Pairing
 _HELD_OUT_EVERY = 4
 
 
+def user_number(index: int) -> int:
+    """Which of the user's samples is at this place among those of the search, if some are held out."""
+    return index + (index + _HELD_OUT_EVERY - 2) // (_HELD_OUT_EVERY - 1)
+
+
 class StoredSamples:
     """Samples by name that can be read again and again. What the memory budget does not hold is on disk."""
 

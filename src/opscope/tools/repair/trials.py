@@ -8,10 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from opscope.onnx_edit.saving import saved_size, to_model
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import FAILURES, NodeError, RejectedError
 from opscope.runtime.inputs.samples import InputSource
+from opscope.runtime.metrics import is_float_array
 from opscope.runtime.onnx.side import OnnxSide
 from opscope.runtime.side import Side
 from opscope.tools.blame.measures.metrics import TOP1
@@ -27,6 +30,8 @@ from opscope.tools.repair.samples import StoredSamples
 _FIRST_LOOK, _HOPELESS = 24, 4
 """A model that is this many times beyond the tolerance after so many samples is not run on the rest."""
 _SAMPLES_AS_WRITTEN = 4
+_ALMOST_NO_LABEL = 0.1
+"""How many labels may be expected to change where none is allowed to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +68,8 @@ class Trials:
         self._first = first
         self._checks_as_written = False
         self.done: dict[frozenset[Remedy], Trial] = {}
+        self.first_non_finite: int | None = None
+        """The first sample for which the reference's outputs hold NaN or inf."""
         self._expected = StoredSamples(job.budget)
         self._draws = StoredSamples(job.budget)
         self._run_reference(first)
@@ -113,6 +120,9 @@ class Trials:
                 raise rejection(reference.side, "reference", error) from None
             except NodeError as error:
                 raise NodeError(f"in the reference, {error}") from None
+            floats = [data for data in outputs if is_float_array(data)]
+            if self.first_non_finite is None and not all(np.isfinite(data).all() for data in floats):
+                self.first_non_finite = sample.number
             self._expected.append({value.name: data for value, data in zip(reference.outputs, outputs)})
             drawn = [value for value in random_pairs.values() if value in sample.reference]
             self._draws.append({value.name: sample.reference[value] for value in drawn})
@@ -169,8 +179,9 @@ class Trials:
         tolerance, risks = self._criterion.tolerance, []
         for index, labels in changes.items():
             output = tally.outputs[index]
-            if output.kind.is_float and 0 < output.total().labels * tolerance.relative_l2 < RELIABLE_COUNT:
-                risks.append(tolerance.ratio_of(labels.estimate()))
+            count = output.total().labels
+            if output.kind.is_float and count and count * tolerance.relative_l2 < RELIABLE_COUNT:
+                risks.append(labels.estimate() / (tolerance.relative_l2 or _ALMOST_NO_LABEL / count))
         if not risks or math.isinf(tally.tolerance_ratio):
             return tally.tolerance_ratio
         return max(risks)

@@ -101,6 +101,9 @@ class NodeInference:
             onnx_types = _infer_with_onnx(node, domain, version, operands)
             if not outputs or onnx_types[0].shape is not None:
                 return [self.make_value(value_type) for value_type in onnx_types]
+            for index, (output, onnx_type) in enumerate(zip(outputs, onnx_types)):
+                if output.type == UNKNOWN and onnx_type.is_tensor:  # a rule that gives up drops the type too
+                    outputs[index] = self.make_value(ValueType(onnx_type.dtype), output.ir_value)
 
         outputs[0] = self._correct_library_output(node, operands, outputs[0])
         for index, output in enumerate(outputs):
