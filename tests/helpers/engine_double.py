@@ -104,3 +104,24 @@ class Runtime:
     def deserialize_cuda_engine(self, plan):
         assert plan.startswith(b"ftrt")
         return Engine()
+
+
+class VersionCompatibleRuntime(Runtime):
+    """For an engine that needs a lean runtime: the one inside it, or one from a file."""
+
+    engine_host_code_allowed = False
+
+    def __init__(self, logger):
+        self._logger = logger
+
+    def load_runtime(self, path):
+        return Runtime(self._logger)
+
+    def deserialize_cuda_engine(self, plan):
+        if self.engine_host_code_allowed:
+            return Engine()
+        message = (
+            "Cannot deserialize engine with lean runtime since IRuntime::getEngineHostCodeAllowed() is false."
+        )
+        self._logger.log(trt.ILogger.ERROR, message)
+        return None

@@ -130,3 +130,28 @@ def test_a_profile_takes_names_as_the_summary_folds_them():
 def test_a_range_is_three_shapes():
     with pytest.raises(OpscopeError, match="three shapes"):
         Profile({"x": [(1, 2), (3, 4)]})
+
+
+def test_filling_leaves_an_entry_as_it_is_and_only_to_trt_refuses_it():
+    builder, network = parsed(identities(X="1,2,h,w"))
+    bounds = (1, 1, 1, 1), (1, 1, 2, 2), (1, 1, 3, 3)
+    profile = Profile().add("X", *bounds)
+    assert (profile.fill_defaults(network) is profile, profile["X"]) == (True, bounds)
+    with pytest.raises(OpscopeError, match="axis 1: it is fixed at 2, not 1"):
+        profile.to_trt(builder, network)
+
+
+@pytest.mark.filterwarnings("ignore:input")
+@pytest.mark.parametrize("default", [None, 4])
+def test_defaults_are_polygraphys(default, monkeypatch):
+    import tensorrt_rtx
+    from polygraphy import config
+    from polygraphy.backend.trt import profile as theirs
+
+    monkeypatch.setattr(config, "USE_TENSORRT_RTX", True)
+    monkeypatch.setattr(theirs.trt_util, "trt", tensorrt_rtx)
+    _, network = parsed(SHAPED)
+    expected = theirs.Profile().fill_defaults(network, default)
+    assert dict(Profile().fill_defaults(network, default)) == {
+        name: tuple(map(tuple, bounds)) for name, bounds in expected.items()
+    }

@@ -33,12 +33,19 @@ def configure(parser: ArgumentParser) -> None:
         help="GPUs to build for with TensorRT-RTX, such as 8.9 (default: all)",
     )
     group.add_argument("--fp16", action="store_true", help="let TensorRT 10 or older choose float16")
+    group.add_argument(
+        "--timing-cache",
+        "--timingCacheFile",
+        metavar="FILE",
+        help="read and update it, to build faster next time",
+    )
     group.add_argument("-o", "--output", metavar="ENGINE", required=True, help="the engine to write")
     common.add_force(group)
 
 
 def execute(arguments: Namespace) -> int:
     """Build the engine, and print what was built."""
+    reading.model_path(arguments)
     if arguments.model_type == "trt-network-script":  # reading runs the script, which needs the plugins
         arguments.load_keywords += ("plugins",)
     model = reading.load_model(arguments)
@@ -48,6 +55,8 @@ def execute(arguments: Namespace) -> int:
         profiles=profiles.parse_profiles(arguments, model),
         compute_capability=arguments.compute_capability,
         fp16=arguments.fp16,
+        strongly_typed=arguments.strongly_typed,
+        timing_cache=arguments.timing_cache,
         plugins=arguments.plugins,
         onnx_flags=arguments.onnx_flags,
         force=arguments.force,

@@ -35,6 +35,7 @@ def execute(arguments: Namespace) -> int:
         target=arguments.target,
         plugins=arguments.plugins,
         onnx_flags=arguments.onnx_flags,
+        strongly_typed=arguments.strongly_typed,
         progress=status.update,
     )
     # The warnings would only repeat the findings.

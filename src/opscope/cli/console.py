@@ -43,9 +43,20 @@ class _Stdout:
 _stdout = _Stdout()
 
 
+class Settings:
+    """What flags have changed about the output."""
+
+    has_colour = True
+    shows_warnings = True
+
+
+settings = Settings()
+
+
 def prepare_streams() -> None:
     """Make stdout and stderr write ASCII in place of a character that they cannot encode, and not crash."""
     _stdout.is_used = False
+    settings.has_colour = settings.shows_warnings = True
     codecs.register_error("opscope", _replace_with_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -86,7 +97,8 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_warning(message: str) -> None:
     """Write a warning to stderr, with the options in it spelled as flags."""
-    _print_message("warning:", "op", message)
+    if settings.shows_warnings:
+        _print_message("warning:", "op", message)
 
 
 def print_error(message: str, as_json: bool = False) -> None:
@@ -110,7 +122,7 @@ def _print_message(label: str, label_style: str, message: str) -> None:
 
 
 def _uses_colour(stream: TextIO) -> bool:
-    if os.environ.get("NO_COLOR"):
+    if os.environ.get("NO_COLOR") or not settings.has_colour:
         return False
     if os.environ.get("FORCE_COLOR"):
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from opscope.cli import console, exit_status
-from opscope.cli.options import common, reading, viewing
+from opscope.cli.options import common, polygraphy, reading, viewing
 from opscope.cli.options.common import MANY, whole_number
 from opscope.tools.inspect.api import summarize
 from opscope.tools.inspect.text import report_lines
@@ -62,10 +62,13 @@ def configure(parser: ArgumentParser) -> None:
     viewing.add_serving(group, port_aliases=["--visual-port"])
     group.add_argument("--report", "--save-visual", metavar="FILE", help="save the view as one file")
     common.add_force(group)
+    polygraphy.add_flags(parser)
 
 
 def execute(arguments: Namespace) -> int:
     """Print the model's summary, and draw the model if that is asked for."""
+    reading.model_path(arguments)
+    polygraphy.apply_flags(arguments)
     model = reading.load_model(arguments)
     viewing.check_flags(arguments, model.dialect.files(), has_overlays=False)
     input_shapes = common.parse_input_shapes(arguments, model)
@@ -81,7 +84,8 @@ def execute(arguments: Namespace) -> int:
         list_unbounded_dds=arguments.list_unbounded_dds,
         combine_tensor_info=arguments.combine_tensor_info,
     )
-    console.report(summary, report_lines, as_json=arguments.json)
+    if not arguments.silent:
+        console.report(summary, report_lines, as_json=arguments.json)
     viewing.show_result(
         arguments, model, input_shapes=input_shapes, combine_tensor_info=arguments.combine_tensor_info
     )

@@ -31,6 +31,8 @@ class ReadOption(NamedTuple):
     """Whether it names a file that belongs to one model. A command that reads two does not offer it."""
     warn_if_unused: bool = True
     """Whether giving it for a model of another format is worth a warning."""
+    is_rare: bool = False
+    """Then only the manual has it, and not the help."""
 
 
 class Format(NamedTuple):
@@ -45,6 +47,8 @@ class Format(NamedTuple):
     """Given any path, returns the main file if the path is a folder or prefix of this format, else None."""
     conversion_advice: str = "Use the ONNX file that it was made from, if there is one"
     """How to get an ONNX model, for the commands that need one."""
+    aliases: Sequence[str] = ()
+    """The model types that other tools have for it."""
 
 
 class Reader(Protocol):

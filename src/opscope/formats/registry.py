@@ -44,14 +44,26 @@ def read_options(model_types: Iterable[str] = FORMATS) -> dict[str, ReadOption]:
     return {option.name: option for name in model_types for option in format_named(name).options}
 
 
+def own_model_type(name: str) -> str:
+    """The key in `FORMATS` for a model type, as we or other tools call it."""
+    for model_type in FORMATS:
+        if name == model_type or name in format_named(model_type).aliases:
+            return model_type
+    if name in ("caffe", "uff"):
+        raise OpscopeError(
+            f"{name} models cannot be read. Convert it to ONNX, or use the model that it was made from"
+        )
+    raise OpscopeError(f"unknown model type '{name}'. Known types: {', '.join(FORMATS)}")
+
+
 def read_model(given: object, model_type: str | None = None, options: ReadOptions | None = None) -> Model:
     """Read a path, bytes or a framework's object. A model that is already read is returned as it is."""
     if isinstance(given, public.Model):
         return public.unwrap(given)
     if isinstance(given, Model):
         return given
-    if model_type is not None and model_type not in FORMATS:
-        raise OpscopeError(f"unknown model type '{model_type}'. Known types: {', '.join(FORMATS)}")
+    if model_type is not None:
+        model_type = own_model_type(model_type)
     options = options or {}
     with gc_paused():
         source = source_of(given)

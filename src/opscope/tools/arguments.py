@@ -68,7 +68,6 @@ _RULES = (
             "warmup",
             "threads",
             "log_verbosity_level",
-            "default_shape_value",
         ),
         accepts=lambda number: isinstance(number, Integral) and int(number) >= 0,
         requirement="a whole number of at least 0",

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from opscope.base.errors import OpscopeError
+from opscope.base.scripts import split_script
+from opscope.formats import trt_script
 from opscope.formats.format import ReadOptions
 from opscope.formats.registry import read_model, read_options
+from opscope.formats.tensorrt import NETWORK_EDITS, PARSER_OPTIONS
 from opscope.graph import model as internal
 from opscope.graph.model_like import ModelLike
 from opscope.graph.public import Model
@@ -49,7 +52,7 @@ def load(
         signature: The signature of a SavedModel to show, if not `serving_default`.
         tags: The tags of its graph, if not `serve`.
         params: A TVM module's parameters by name, or its `.params` file if that is not found beside it.
-        other_options: Any other option that `opscope inspect --help` lists for a format.
+        other_options: Any other option that `opscope inspect` has for a format.
 
     Raises:
         OpscopeError: The model cannot be read. The message says why.
@@ -75,13 +78,26 @@ def load(
     )
     if isinstance(model, Model) and display_as is None:
         return model
+    if model_type == trt_script.MODEL_TYPE and isinstance(model, str | os.PathLike):
+        model, function = split_script(os.fspath(model))
+        if function is not None:
+            options = {**options, "function": function}
     loaded = read_model(model, model_type, options)
     if display_as is not None:
         from opscope.runtime.tensorrt.parsing import ParserOptions, to_network_model
 
-        return Model(to_network_model(loaded, ParserOptions(libraries, parser_flags)))
+        parsing = ParserOptions(
+            libraries, parser_flags, "strongly_typed" in options, "plugin_instancenorm" in options
+        )
+        return Model(to_network_model(loaded, parsing, options))
     if (libraries or parser_flags) and not loaded.format.startswith("tensorrt"):
         loaded.warnings.append("`plugins=` and `onnx_flags=` are ignored without `display_as='tensorrt'`")
+    unused = [] if loaded.format == "tensorrt-network" else NETWORK_EDITS
+    for option in (*PARSER_OPTIONS, *unused):
+        if option.name in options:
+            loaded.warnings.append(
+                f"`{option.name}=` is ignored, as it is for ONNX with `display_as='tensorrt'`"
+            )
     return Model(loaded)
 
 

@@ -39,6 +39,7 @@ def test_the_doubles_have_only_what_the_real_bindings_have():
         (double.Engine, trt.ICudaEngine),
         (double.Inspector, trt.EngineInspector),
         (double.Runtime, trt.Runtime),
+        (double.VersionCompatibleRuntime, trt.Runtime),
     ):
         assert {name for name in vars(fake) if not name.startswith("_")} <= set(dir(real))
     # These two take the name and the profile in opposite orders.
@@ -312,3 +313,14 @@ def test_saved_tensors_join_the_layers(cli, tmp_path, capsys):
     assert "saved float32" in cli("inspect", layers, "--combine-tensor-info", tmp_path / "t.npz").out
     np.savez(tmp_path / "other.npz", stranger=array)
     assert "no tensor in" in cli("inspect", EXAMPLE, "--combine-tensor-info", tmp_path / "other.npz").error
+
+
+@needs_tensorrt
+def test_host_code_runs_only_if_the_user_allows_it(cli, tmp_path, fake_tensorrt):
+    fake_tensorrt("from engine_double import VersionCompatibleRuntime as Runtime")
+    words = ("inspect", "model", written(tmp_path / "e", PLAN), "--model-type", "engine")
+    assert "give --allow-host-code" in cli(*words).err
+    assert cli(*words, "--allow-host-code", "--json").json["facts"]["source"] == "the live engine"
+    lean = written(tmp_path / "lean.so", b"code")
+    assert cli(*words, "--load-runtime", lean, "--json").json["facts"]["source"] == "the live engine"
+    assert "absent.so" in cli(*words, "--load-runtime", "absent.so").error

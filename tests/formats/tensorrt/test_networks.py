@@ -1,11 +1,17 @@
 """Parsed networks and built engines, with real TensorRT-RTX."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
+from classic_tensorrt import compile_library
 from support import (
     DATA,
     EXAMPLE,
@@ -107,7 +113,7 @@ def test_a_script_runs_only_when_its_type_is_named(cli, tmp_path):
         3,
     ]
     script.write_text("raise ValueError('no luck')")
-    assert "ValueError: no luck" in cli("inspect", *named).error
+    assert "net.py:1: no luck" in cli("inspect", *named).error
 
 
 def test_parser_flags_and_plugins(cli):
@@ -261,3 +267,76 @@ def test_minilm_builds_and_inspects(cli, tmp_path):
     report = cli("inspect", tmp_path / "minilm.engine", "--json").json
     assert [row["max"] for row in report["tables"]["profiles"]] == [[8, 128]] * 3
     assert (report["outputs"][0]["shape"], report["op_counts"]["SOFTMAX"]) == ([None, None, 384], 6)
+
+
+def test_a_real_ctrl_c_is_not_swallowed_wherever_it_lands(tmp_path):
+    """It comes while the progress function is not running, so only the handler can keep it."""
+    tasks = []
+
+    def progress(task, done, total):
+        tasks.append(task)
+        if len(tasks) == 3:
+            with suppress(KeyboardInterrupt):  # as TensorRT does, in a callback of its own
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        opscope.build_engine(CONVOLUTION, tmp_path / "e", progress=progress)
+    assert (list(tmp_path.iterdir()), signal.getsignal(signal.SIGINT)) == ([], signal.default_int_handler)
+
+
+def test_a_timing_cache(cli, tmp_path, monkeypatch):
+    words = (
+        "build",
+        save(CONVOLUTION, tmp_path / "m.onnx"),
+        "-o",
+        tmp_path / "e",
+        "--force",
+        "--strongly-typed",
+    )
+    cache = tmp_path / "cache"
+    assert "has timed nothing" in cli(*words, "--timing-cache", cache).err  # RTX times at run time
+    assert "never overwritten" in cli(*words, "--timing-cache", tmp_path / "m.onnx").error
+    cache.write_text("my notes")
+    assert "is not a timing cache" in cli(*words, "--timing-cache", cache).error
+
+    import tensorrt_rtx as trt
+
+    contents, given = iter([b"ptrt", b"ptrt one", b"ptrt", b"ptrt one two"]), []
+    create = trt.IBuilderConfig.create_timing_cache
+    monkeypatch.setattr(trt.ITimingCache, "serialize", lambda _: next(contents))
+    monkeypatch.setattr(
+        trt.IBuilderConfig,
+        "create_timing_cache",
+        lambda config, old: given.append(old) or create(config, b""),
+    )
+    cache.unlink()
+    assert [cli(*words, "--timing-cache", cache).status for _ in range(2)] == [0, 0]
+    assert (given[-1], cache.read_bytes()) == (b"ptrt one", b"ptrt one two")
+
+
+def test_the_header_of_an_rtx_engine_is_labelled_so(cli, tmp_path):
+    import tensorrt_rtx
+
+    os.remove(opscope.build_engine(CONVOLUTION, tmp_path / "e").description_path)
+    assert (
+        cli("inspect", tmp_path / "e", "--json")
+        .json["producer"]
+        .startswith(f"TensorRT-RTX {tensorrt_rtx.__version__},")
+    )
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_plugin_library_that_tensorrt_refuses(cli, tmp_path):
+    library = compile_library("void setLoggerFinder(void *finder) {}", tmp_path / "empty.so")
+    assert (
+        "TensorRT refuses the plugin library"
+        in cli("inspect", EXAMPLE, "--display-as", "trt", "--plugins", library).error
+    )
+
+
+@pytest.mark.parametrize("file", ["notes.txt", "__init__.py"])
+def test_a_folder_named_tensorrt_is_not_the_package(file, tmp_path):
+    (tmp_path / "tensorrt").mkdir()
+    (tmp_path / "tensorrt" / file).write_text("raise SystemExit(9)")
+    command = [sys.executable, "-m", "opscope", "check", EXAMPLE, "--target", "tensorrt"]
+    assert "TensorRT parses all" in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from argparse import ArgumentParser, Namespace, _ArgumentGroup
+from argparse import SUPPRESS, ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from opscope.base.errors import OpscopeError
+from opscope.base.scripts import split_script
 from opscope.base.spelling import flag_of
 from opscope.cli.options.common import MANY
 from opscope.cli.status import status
+from opscope.formats import trt_script
 from opscope.formats.format import ReadOption
-from opscope.formats.registry import FORMATS, read_options
-from opscope.formats.tensorrt import PLUGINS
+from opscope.formats.registry import FORMATS, own_model_type, read_options
+from opscope.formats.tensorrt import PLUGINS, STRONGLY_TYPED
 from opscope.graph.model import Model
 from opscope.graph.public import unwrap
 from opscope.tools.loading import load
@@ -32,15 +34,18 @@ def add_model(
     group = parser.add_argument_group("reading the model")
     group.add_argument(
         "--model-type",
+        type=own_model_type,
         choices=types,
         metavar="TYPE",
         help=f"{', '.join(types)} (default: told from the content)",
     )
     onnx_options = read_options(["onnx"])
     add_read_options(group, onnx_options.values())
-    parser.set_defaults(load_keywords=("model_type", *onnx_options))
+    parser.set_defaults(
+        load_keywords=("model_type", *onnx_options), takes_scripts=trt_script.MODEL_TYPE in types
+    )
     if for_tensorrt:
-        add_read_options(group, [PLUGINS])
+        add_read_options(group, [PLUGINS, STRONGLY_TYPED])
         group.add_argument(
             "--onnx-flags", **MANY, metavar="FLAG", help="for TensorRT's parser: native_instancenorm"
         )
@@ -67,7 +72,7 @@ def add_model_of_any_format(parser: ArgumentParser) -> None:
 
 def add_options_for_both_models(parser: ArgumentParser) -> None:
     """Add the formats' options that can hold for two models at once. Call `add_model` first."""
-    options = [option for option in _further_options() if not option.per_model]
+    options = [option for option in _further_options() if not option.per_model and not option.is_rare]
     add_read_options(parser.add_argument_group("for both models"), options)
     names = [option.name for option in options]
     parser.set_defaults(load_keywords=(*parser.get_default("load_keywords"), *names))
@@ -83,12 +88,26 @@ def add_read_options(group: _ArgumentGroup, options: Iterable[ReadOption]) -> No
             settings = {**MANY, "metavar": option.metavar}
         else:
             settings = {"metavar": option.metavar}
-        group.add_argument(flag_of(option.name), *option.aliases, **settings, help=option.help)
+        group.add_argument(
+            flag_of(option.name),
+            *option.aliases,
+            **settings,
+            help=SUPPRESS if option.is_rare else option.help,
+        )
 
 
 def load_model(arguments: Namespace) -> Model:
     """Read the command's one model."""
-    return load_path(arguments.model or _take_model_from_option(arguments), arguments)
+    return load_path(model_path(arguments), arguments)
+
+
+def model_path(arguments: Namespace) -> str:
+    """The command's one model argument. As `script.py:function`, it names a network script."""
+    arguments.model = arguments.model or _take_model_from_option(arguments)
+    names_function = split_script(arguments.model)[1] is not None and not os.path.lexists(arguments.model)
+    if names_function and arguments.takes_scripts and arguments.model_type is None:
+        arguments.model_type = trt_script.MODEL_TYPE
+    return str(arguments.model)
 
 
 def load_models(arguments: Namespace) -> tuple[Model, Model | None]:
@@ -112,7 +131,7 @@ def model_paths(arguments: Namespace) -> list[str]:
 
 def _further_options() -> list[ReadOption]:
     """The formats' options that `add_model` does not offer."""
-    offered = {*read_options(["onnx"]), PLUGINS.name}
+    offered = {*read_options(["onnx"]), PLUGINS.name, STRONGLY_TYPED.name}
     return [option for name, option in read_options().items() if name not in offered]
 
 
@@ -131,6 +150,6 @@ def _list_options(arguments: Namespace) -> list[list[Any]]:
 def _take_model_from_option(arguments: Namespace) -> str:
     """Take back the model from an option that took it as one more value, as in `--show layers a.onnx`."""
     for values in _list_options(arguments):
-        if len(values) > 1 and (os.path.isfile(values[-1]) or values[-1].endswith(".onnx")):
+        if len(values) > 1 and (os.path.exists(values[-1]) or re.search(r"\.onnx$|\.py:\w+$", values[-1])):
             return str(values.pop())
     raise OpscopeError(f"name a model: opscope {arguments.command} MODEL")

@@ -9,6 +9,7 @@ FORMAT = Format(
         ReadOption("signature", "NAME", "of a SavedModel (default: serving_default)"),
         ReadOption("tags", "TAG", "of its graph (default: serve)", many=True),
     ],
+    aliases=["frozen", "ckpt"],
     locate=find_graph_file,
     conversion_advice="Convert it with: python -m tf2onnx.convert --saved-model DIR --output model.onnx "
     "(or --graphdef, --checkpoint)",

@@ -1,6 +1,7 @@
-"""TensorRT's Python bindings, and all that differs between 8.6, 10, 11 and TensorRT-RTX.
+"""TensorRT's Python bindings, and what differs between 8.6, 10, 11 and TensorRT-RTX.
 
-Features are probed, not derived from the version, as RTX counts from 1 again.
+`builder_bindings` and `engine_bindings` have the rest. Features are probed where they can be, as RTX
+counts its versions from 1 again.
 """
 
 from __future__ import annotations
@@ -9,14 +10,14 @@ import ctypes
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from opscope.base.errors import OpscopeError
-from opscope.formats.tensorrt.records import ProfileRow, TensorRecord
 
 Trt = Any
 """The module `tensorrt` or `tensorrt_rtx`."""
@@ -48,6 +49,18 @@ _MESSAGE_CLUTTER = (
 _MAX_REPORTED_ERRORS = 3
 
 _loggers: dict[str, Any] = {}
+_loaded_plugins: set[tuple[str, str]] = set()
+
+
+@dataclass(slots=True)
+class LogSettings:
+    """What of TensorRT's log is printed."""
+
+    verbosity: int = 0
+    """At 1, all but its verbose messages, and at 2, all."""
+
+
+log_settings = LogSettings()
 
 
 def installed() -> str | None:
@@ -60,12 +73,25 @@ def installed() -> str | None:
             raise OpscopeError(f"${_MODULE_VARIABLE} must be one of: {', '.join(_MODULES)}")
         return chosen
     for name in _MODULES:
-        if sys.modules.get(name):
+        if hasattr(sys.modules.get(name), "Builder"):
             return name
-    for name in _MODULES:
-        if find_spec(name):
-            return name
+    with _without_working_folder():
+        for name in _MODULES:
+            spec = None if name in sys.modules else find_spec(name)
+            if spec is not None and spec.origin is not None:  # a plain folder of that name has none
+                return name
     return None
+
+
+@contextmanager
+def _without_working_folder() -> Iterator[None]:
+    """Keep a user's own `tensorrt` folder or file from being imported for the package."""
+    path = sys.path
+    sys.path = [entry for entry in path if entry not in ("", os.getcwd())]
+    try:
+        yield
+    finally:
+        sys.path = path
 
 
 def load_tensorrt() -> Trt:
@@ -74,9 +100,13 @@ def load_tensorrt() -> Trt:
     if name is None:
         raise OpscopeError("this needs TensorRT: pip install tensorrt-rtx (which needs no GPU), or tensorrt")
     try:
-        return import_module(name)
+        with _without_working_folder():
+            trt = import_module(name)
     except (ImportError, OSError) as error:
         raise OpscopeError(f"{name} cannot be imported: {error}") from None
+    if not hasattr(trt, "Builder"):
+        raise OpscopeError(f"what is imported as {name} is not TensorRT: {trt!r}")
+    return trt
 
 
 def module_of(live: object) -> Trt:
@@ -105,7 +135,7 @@ def logger_of(trt: Trt) -> Any:
     if trt.__name__ not in _loggers:
 
         class Logger(trt.ILogger):  # type: ignore[misc]
-            """Keeps errors, and drops all other messages."""
+            """Keeps errors, and prints what `log_settings` asks for."""
 
             def __init__(self) -> None:
                 trt.ILogger.__init__(self)
@@ -114,6 +144,9 @@ def logger_of(trt: Trt) -> Any:
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(trt.ILogger.Severity.ERROR):
                     self.errors.append(message)
+                is_verbose = severity == trt.ILogger.Severity.VERBOSE
+                if log_settings.verbosity > is_verbose:
+                    print(f"TensorRT: {message!r}", file=sys.stderr)  # it may hold a model's names
 
         _loggers[trt.__name__] = Logger()
         trt.init_libnvinfer_plugins(_loggers[trt.__name__], "")
@@ -146,16 +179,29 @@ def load_plugins(trt: Trt, paths: Iterable[str]) -> None:
     """Load plugin libraries. Older ones register themselves, and newer ones go through the registry."""
     logger_of(trt)
     for path in map(os.path.abspath, paths):
+        if (trt.__name__, path) in _loaded_plugins:
+            continue
+        registry = trt.get_plugin_registry()
+        count_before = _count_plugins(registry)
         try:
             library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise OpscopeError(f"cannot load the plugin library: {error}") from None
-        if hasattr(library, "setLoggerFinder"):
-            trt.get_plugin_registry().load_library(path)
+        # The registry also refuses a library whose plugins have just registered themselves.
+        is_refused = hasattr(library, "setLoggerFinder") and registry.load_library(path) is None
+        if is_refused and _count_plugins(registry) == count_before:
+            raise OpscopeError(f"TensorRT refuses the plugin library {path}: {take_errors(trt)}")
+        _loaded_plugins.add((trt.__name__, path))
 
 
-def create_network(trt: Trt) -> tuple[Any, Any]:
-    """Create a builder, and an empty network with the flags that trtexec uses by default."""
+def _count_plugins(registry: Any) -> int:
+    creators = registry.all_creators if hasattr(registry, "all_creators") else registry.plugin_creator_list
+    return len(creators or ())
+
+
+def create_network(trt: Trt, strongly_typed: bool) -> tuple[Any, Any]:
+    """Create a builder, and an empty network."""
+    flags = network_flags(trt, strongly_typed)
     try:
         builder = trt.Builder(logger_of(trt))
     except (TypeError, RuntimeError):  # what pybind11 makes of a null pointer
@@ -163,14 +209,29 @@ def create_network(trt: Trt) -> tuple[Any, Any]:
             f"{version_of(trt)} did not start: {take_errors(trt)}. "
             f"With no GPU, install tensorrt-rtx and set {_MODULE_VARIABLE}=tensorrt_rtx"
         ) from None
-    creation_flag = trt.NetworkDefinitionCreationFlag
-    if not _can_choose_precision(trt):
-        flags = 1 << int(creation_flag.STRONGLY_TYPED)
-    elif hasattr(creation_flag, "STRONGLY_TYPED"):
-        flags = 0
-    else:
-        flags = 1 << int(creation_flag.EXPLICIT_BATCH)
     return builder, builder.create_network(flags)
+
+
+def network_flags(trt: Trt, strongly_typed: bool) -> int:
+    """The flags for a new network. Unless `strongly_typed` is set, they are trtexec's defaults."""
+    available = trt.NetworkDefinitionCreationFlag.__members__
+    flags = 0
+    if "EXPLICIT_BATCH" in available:  # 8 and 9 need it, and 10 ignores it
+        flags |= 1 << int(available["EXPLICIT_BATCH"])
+    if strongly_typed or not _can_choose_precision(trt):
+        if "STRONGLY_TYPED" not in available:
+            raise OpscopeError(f"{version_of(trt)} is too old for `strongly_typed=True`")
+        flags |= 1 << int(available["STRONGLY_TYPED"])
+    return flags
+
+
+def require_choice_of_precision(trt: Trt) -> None:
+    """Raise an error if this version takes the types only from the model."""
+    if not _can_choose_precision(trt):
+        raise OpscopeError(
+            f"{version_of(trt)} keeps the model's own types, so convert the model to float16 instead: "
+            "opscope repair MODEL --to float16 -o half.onnx"
+        )
 
 
 def _can_choose_precision(trt: Trt) -> bool:
@@ -178,7 +239,7 @@ def _can_choose_precision(trt: Trt) -> bool:
     return hasattr(trt.BuilderFlag, "FP16")
 
 
-def create_parser(trt: Trt, network: Any, flags: Iterable[str]) -> Any:
+def create_parser(trt: Trt, network: Any, flags: Iterable[str], plugin_instancenorm: bool) -> Any:
     """Create an ONNX parser. `flags` are names from OnnxParserFlag, in either case."""
     parser = trt.OnnxParser(network, logger_of(trt))
     available = getattr(getattr(trt, "OnnxParserFlag", None), "__members__", {})
@@ -188,6 +249,8 @@ def create_parser(trt: Trt, network: Any, flags: Iterable[str]) -> Any:
                 f"unknown parser flag '{flag}'. {version_of(trt)} has: {', '.join(available) or 'none'}"
             )
         parser.set_flag(available[flag.upper()])
+    if plugin_instancenorm:
+        parser.clear_flag(trt.OnnxParserFlag.NATIVE_INSTANCENORM)
     return parser
 
 
@@ -227,33 +290,6 @@ def _call_if_present(error: Any, method: str) -> Any:
     return ""
 
 
-def enable_fp16(trt: Trt, config: Any) -> None:
-    """Let the builder choose float16."""
-    if not _can_choose_precision(trt):
-        raise OpscopeError(
-            f"{version_of(trt)} keeps the model's own types, so convert the model to float16 instead"
-        )
-    config.set_flag(trt.BuilderFlag.FP16)
-
-
-def set_compute_capabilities(trt: Trt, config: Any, capabilities: list[str]) -> None:
-    """Choose the GPUs to build for, each spelled as `8.9`, `89`, `sm_89` or a name in ComputeCapability."""
-    if not hasattr(config, "set_compute_capability"):
-        raise OpscopeError(
-            f"{version_of(trt)} builds only for the GPU at hand. TensorRT-RTX can target others"
-        )
-    available = {name: member for name, member in trt.ComputeCapability.__members__.items() if name != "NONE"}
-    for index, capability in enumerate(capabilities):
-        name = re.sub(r"^(SM_?)?(\d+)\.?(\d)$", r"SM\2\3", capability.upper())
-        if name not in available:
-            raise OpscopeError(
-                f"unknown compute capability '{capability}'. Choose from: {', '.join(available).lower()}"
-            )
-        config.num_compute_capabilities = len(capabilities)
-        if not config.set_compute_capability(available[name], index):
-            raise OpscopeError(f"cannot target '{capability}': {take_errors(trt)}")
-
-
 def dtype_name(dtype: Any) -> str:
     """opscope's name for a DataType, which is given as such or by its name."""
     name = str(getattr(dtype, "name", dtype)).upper()
@@ -266,93 +302,3 @@ def dims_of(dims: Any) -> tuple[int, ...] | None:
     if dims is None or dims.__len__() < 0:
         return None
     return tuple(map(int, dims))
-
-
-def device_memory(engine: Any) -> int:
-    """The bytes of device memory that an execution context needs."""
-    if hasattr(engine, "device_memory_size_v2"):
-        return int(engine.device_memory_size_v2)
-    return int(engine.device_memory_size)
-
-
-def implicit_batch(engine: Any) -> int | None:
-    """The largest batch of an engine with an implicit batch dimension. None for any other engine."""
-    # 8.x also reports a `max_batch_size`, of 1, for engines whose shapes include the batch.
-    if hasattr(engine, "max_batch_size") and getattr(engine, "has_implicit_batch_dimension", True):
-        return int(engine.max_batch_size)
-    return None
-
-
-def engine_tensors(engine: Any) -> tuple[list[TensorRecord], list[TensorRecord], list[ProfileRow]]:
-    """An engine's inputs, outputs and optimization profiles."""
-    profile_count = max(1, getattr(engine, "num_optimization_profiles", 1))
-    api = _BindingApi(engine, profile_count) if hasattr(engine, "num_bindings") else _TensorNameApi(engine)
-    inputs, outputs, rows = [], [], []
-    for index in range(api.tensor_count):
-        tensor, is_input = api.read_tensor(index)
-        if not is_input:
-            outputs.append(tensor)
-            continue
-        inputs.append(tensor)
-        if tensor.needs_range:
-            for profile in range(profile_count):
-                bounds = [tuple(map(int, bound)) for bound in api.read_range(index, tensor, profile)]
-                rows.append(ProfileRow(profile, tensor.name, *bounds))
-    return inputs, outputs, sorted(rows, key=lambda row: row.profile)
-
-
-class _BindingApi:
-    """How 8.x reaches inputs and outputs: by the index of a binding. Each profile repeats all bindings."""
-
-    def __init__(self, engine: Any, profile_count: int) -> None:
-        self._engine = engine
-        self.tensor_count = engine.num_bindings // profile_count
-
-    def read_tensor(self, index: int) -> tuple[TensorRecord, bool]:
-        """The tensor, and whether it is an input."""
-        engine = self._engine
-        is_input = engine.binding_is_input(index)
-        tensor = TensorRecord(
-            name=engine.get_binding_name(index),
-            shape=dims_of(engine.get_binding_shape(index)),
-            dtype=dtype_name(engine.get_binding_dtype(index)),
-            format=engine.get_binding_format(index).name,
-            is_shape_tensor=is_input and engine.is_shape_binding(index),
-        )
-        return tensor, is_input
-
-    def read_range(self, index: int, tensor: TensorRecord, profile: int) -> Any:
-        """An input's min, opt and max in one profile."""
-        binding = index + profile * self.tensor_count
-        if tensor.is_shape_tensor:
-            return self._engine.get_profile_shape_input(profile, binding)
-        return self._engine.get_profile_shape(profile, binding)
-
-
-class _TensorNameApi:
-    """How TensorRT 10 and later reach inputs and outputs: by name."""
-
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-        self.tensor_count = engine.num_io_tensors
-
-    def read_tensor(self, index: int) -> tuple[TensorRecord, bool]:
-        """The tensor, and whether it is an input."""
-        engine = self._engine
-        name = engine.get_tensor_name(index)
-        is_input = engine.get_tensor_mode(name).name == "INPUT"
-        tensor = TensorRecord(
-            name=name,
-            shape=dims_of(engine.get_tensor_shape(name)),
-            dtype=dtype_name(engine.get_tensor_dtype(name)),
-            format=engine.get_tensor_format(name).name,
-            is_shape_tensor=is_input and engine.is_shape_inference_io(name),
-        )
-        return tensor, is_input
-
-    def read_range(self, index: int, tensor: TensorRecord, profile: int) -> Any:
-        """An input's min, opt and max in one profile."""
-        # The two methods take their arguments in opposite orders.
-        if tensor.is_shape_tensor:
-            return self._engine.get_tensor_profile_values(profile, tensor.name)
-        return self._engine.get_tensor_profile_shape(tensor.name, profile)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 
 from opscope.base.errors import OpscopeError
@@ -17,9 +17,10 @@ from opscope.formats.tensorrt import bindings, layer_info, sidecar
 from opscope.formats.tensorrt.plan import Header, plan_start, read_header
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord
 
-Loader = Callable[[Source, int, Sequence[str]], EngineRecord]
-"""Loads an engine with TensorRT, given its file, where the plan starts in it, and plugin libraries."""
+Loader = Callable[[Source, int, ReadOptions], EngineRecord]
+"""Loads an engine with TensorRT, given its file, where the plan starts in it, and the user's options."""
 
+NEEDS_HOST_CODE = "it is version-compatible, and holds code that would run on this machine"
 _LAYER_INFO_ENDING = r"([._-]?(layers?|layer_?info|graph))?\.json"
 """How the name of a file of layer information ends: `.layers.json`, `_graph.json`, or just `.json`."""
 _TIMES_ENDING = r"[._-]?(profile|times)\.json"
@@ -108,9 +109,13 @@ def _read_plan(
         engine.load_error = "TensorRT is not installed"
     else:
         try:
-            records.append(load_live(source, start, options.get("plugins", ())))
+            records.append(load_live(source, start, options))
         except OpscopeError as error:
             engine.load_error = str(error)
+    if engine.load_error == NEEDS_HOST_CODE:
+        engine.warnings.append("to load this engine, which runs its code, give `allow_host_code=True`")
+    if path := options.get("load_runtime"):
+        Source.of_file(path)  # a wrong path is an error, and not one more reason why it was not loaded
     if layer_file := _find_layer_info(engine, source, options):
         records.append(layer_info.read_layer_info(layer_file))
         if layer_file.modified_ns < source.modified_ns - _STALE_AFTER_NS:

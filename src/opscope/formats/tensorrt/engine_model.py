@@ -35,7 +35,7 @@ def engine_model(engine: Engine) -> Model:
         model.metadata = header.metadata
         model.format_version = f"magic {header.magic}"
         if record.version is None and header.version:
-            model.producer = f"TensorRT {header.version}, as observed in the undocumented header"
+            model.producer = f"{header.product} {header.version}, as observed in the undocumented header"
     _add_facts(model, engine)
     _add_tables(model, record)
     if engine.times:

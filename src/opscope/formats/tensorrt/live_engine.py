@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
-from opscope.formats.tensorrt import bindings
+from opscope.formats.format import ReadOptions
+from opscope.formats.tensorrt import bindings, engine_bindings
+from opscope.formats.tensorrt.engine import NEEDS_HOST_CODE
 from opscope.formats.tensorrt.layer_info import parse_layer_info
 from opscope.formats.tensorrt.records import EngineRecord
 from opscope.formats.tensorrt.sidecar import row_from, tensor_from
@@ -20,8 +22,10 @@ _PLAIN_REASONS = {
     "CUDA driver": "there is no usable GPU",
     "CUDA init": "there is no usable GPU",
     "incompatible serialization version": "it was built by another version of TensorRT",
+    "getEngineHostCodeAllowed": NEEDS_HOST_CODE,
 }
 """What to say in place of TensorRT's errors, by a phrase that they contain."""
+_LOAD_OPTIONS = ("plugins", "load_runtime", "allow_host_code")
 _TIMEOUT_SECONDS = 300
 _ANSWER_PREFIX = "opscope answer: "
 """Sets the child's line of JSON apart from whatever TensorRT or a plugin prints."""
@@ -37,17 +41,18 @@ def read_engine(engine: Any, with_layers: bool = True) -> EngineRecord:
     return _to_record(_query(engine, with_layers))
 
 
-def load_in_process(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
+def load_in_process(source: Source, start: int, options: ReadOptions) -> EngineRecord:
     """Load the plan at `start` into this process, read it, and free it again."""
-    return _to_record(_load_and_query(source, start, plugins))
+    return _to_record(_load_and_query(source, start, options))
 
 
-def load_in_child(source: Source, start: int, plugins: Sequence[str]) -> EngineRecord:
+def load_in_child(source: Source, start: int, options: ReadOptions) -> EngineRecord:
     """Load and read the plan at `start` in a child process, as a bad plan can crash TensorRT."""
     if source.path is None:
         raise OpscopeError("it is not in a file")
     # With -P, no module in the current folder can pass for TensorRT.
-    command = [sys.executable, "-P", "-m", __name__, source.path, str(start), *plugins]
+    settings = json.dumps({name: options[name] for name in _LOAD_OPTIONS if name in options})
+    command = [sys.executable, "-P", "-m", __name__, source.path, str(start), settings]
     try:
         child = subprocess.run(
             command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_SECONDS, check=False
@@ -64,11 +69,17 @@ def load_in_child(source: Source, start: int, plugins: Sequence[str]) -> EngineR
     return _to_record(answer)
 
 
-def _load_and_query(source: Source, start: int, plugins: Sequence[str]) -> dict[str, Any]:
+def _load_and_query(source: Source, start: int, options: ReadOptions) -> dict[str, Any]:
     trt = bindings.load_tensorrt()
-    bindings.load_plugins(trt, plugins)
+    bindings.load_plugins(trt, options.get("plugins", ()))
     try:
         runtime = trt.Runtime(bindings.logger_of(trt))
+        if path := options.get("load_runtime"):
+            _parent, runtime = runtime, runtime.load_runtime(os.path.abspath(path))  # the first must live on
+            if runtime is None:
+                raise OpscopeError(f"it cannot load the runtime {path}: {bindings.take_errors(trt)}")
+        if options.get("allow_host_code"):
+            runtime.engine_host_code_allowed = True
         engine = runtime.deserialize_cuda_engine(source.read(start, source.size - start))
     except (TypeError, RuntimeError):  # what pybind11 makes of a null pointer
         engine = None
@@ -90,7 +101,7 @@ def _explain_failure(errors: str) -> str:
 
 def _query(engine: Any, with_layers: bool) -> dict[str, Any]:
     """What an engine says of itself, as plain data that a child process can send as JSON."""
-    inputs, outputs, profiles = bindings.engine_tensors(engine)
+    inputs, outputs, profiles = engine_bindings.engine_tensors(engine)
     layer_json = None
     if with_layers and hasattr(engine, "create_engine_inspector"):
         json_format = bindings.module_of(engine).LayerInformationFormat.JSON
@@ -100,8 +111,8 @@ def _query(engine: Any, with_layers: bool) -> dict[str, Any]:
         "outputs": outputs,
         "profiles": profiles,
         "layers": layer_json,
-        "device_memory": bindings.device_memory(engine),
-        "implicit_batch": bindings.implicit_batch(engine),
+        "device_memory": engine_bindings.device_memory(engine),
+        "implicit_batch": engine_bindings.implicit_batch(engine),
     }
 
 
@@ -121,10 +132,10 @@ def _to_record(answer: dict[str, Any]) -> EngineRecord:
     )
 
 
-def _run_as_child(path: str, start: str, *plugins: str) -> None:
+def _run_as_child(path: str, start: str, options: str) -> None:
     """Print the answer that `load_in_child` waits for."""
     try:
-        answer = _load_and_query(Source.of_file(path), int(start), plugins)
+        answer = _load_and_query(Source.of_file(path), int(start), json.loads(options))
     except OpscopeError as error:
         answer = {"error": str(error)}
     print(f"\n{_ANSWER_PREFIX}{json.dumps(answer)}", flush=True)

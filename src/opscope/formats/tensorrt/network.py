@@ -72,7 +72,28 @@ def read_network(network: Any, owners: object, files: list[str]) -> Model:
     model = Model("tensorrt-network", graph, producer=producer, origin=owners)
     if shape_inputs := [tensor.name for tensor in inputs if tensor.is_shape_tensor]:
         model.facts["shape_inputs"] = ", ".join(shape_inputs)
+    _add_settings(model, network)
     return model
+
+
+def _add_settings(model: Model, network: Any) -> None:
+    """Add the formats that inputs and outputs may have, unless that is only linear, and the debug tensors."""
+    formats = bindings.module_of(network).TensorFormat.__members__
+    inputs = list(map(network.get_input, range(network.num_inputs)))
+    rows = []
+    for tensor in (*inputs, *map(network.get_output, range(network.num_outputs))):
+        allowed = [name for name, member in formats.items() if tensor.allowed_formats >> int(member) & 1]
+        if allowed not in ([], ["LINEAR"], list(formats)):
+            rows.append({"tensor": tensor.name, "format": ", ".join(allowed)})
+    if rows:
+        model.tables["formats"] = rows
+    if hasattr(network, "is_debug_tensor"):
+        layers = map(network.get_layer, range(network.num_layers))
+        results = [layer.get_output(index) for layer in layers for index in range(layer.num_outputs)]
+        if names := [
+            tensor.name for tensor in (*inputs, *results) if tensor and network.is_debug_tensor(tensor)
+        ]:
+            model.facts["debug_tensors"] = ", ".join(names)
 
 
 def network_inputs(network: Any) -> list[TensorRecord]:
@@ -129,6 +150,8 @@ def _read_layer(trt: bindings.Trt, layer: Any, owners: object) -> LayerRecord:
             _read_properties(trt, layer, record, owners)
         finally:
             layer.__class__ = original_class
+    if getattr(layer, "precision_is_set", False):
+        record.attributes["precision"] = bindings.dtype_name(layer.precision)
     if outputs and all(tensor.is_shape_tensor for tensor in outputs):
         record.attributes["is_shape_tensor"] = True
     return record
@@ -162,6 +185,8 @@ def _read_properties(trt: bindings.Trt, layer: Any, record: LayerRecord, owners:
             record.attributes[name] = list(value)[: len(permuted_shape or ())]
         elif name == "axes" and isinstance(value, int):  # one bit for each axis
             record.attributes[name] = [axis for axis in range(_AXES_MASK_BITS) if value >> axis & 1]
+        elif name == "attention":
+            record.attributes["decomposable"] = value.decomposable
         elif (attribute := _to_attribute(trt, value)) is not None:
             record.attributes[name] = attribute
 

@@ -14,6 +14,8 @@ from opscope.base.source import Source
 
 _MAGICS = (b"ptrt", b"ftrt", b"vtrt")
 _MAGIC_BYTES = 4
+_OLDEST_CLASSIC = 8
+"""The first classic version whose header has this layout."""
 _SIZE_FIELD = slice(0x10, 0x18)
 _VERSION_FIELD = slice(0x18, 0x1C)
 """One byte for each of the four numbers in TensorRT's version."""
@@ -30,6 +32,12 @@ class Header:
     version: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
     """The entries of Ultralytics' prefix."""
+
+    @property
+    def product(self) -> str:
+        """What has built it. RTX has a magic of its own, and counts its versions from 1 again."""
+        major = int((self.version or "0").partition(".")[0])
+        return "TensorRT-RTX" if self.magic == "vtrt" and major < _OLDEST_CLASSIC else "TensorRT"
 
 
 def plan_start(source: Source, head: bytes) -> int | None:

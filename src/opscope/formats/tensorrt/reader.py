@@ -38,10 +38,12 @@ def read_object(live: object, options: ReadOptions) -> Model | None:
     """Read an engine, or a network, alone or in a tuple with its builder and parser. None for all else."""
     from opscope.formats.tensorrt.live_engine import is_engine, read_engine
     from opscope.formats.tensorrt.network import is_network, read_network
+    from opscope.formats.tensorrt.network_edits import edit_network
 
     candidates = live if isinstance(live, tuple) else (live,)
     network = next(filter(is_network, candidates), None)
     if network:
+        edit_network(network, options)
         return read_network(network, owners=live, files=[])
     if is_engine(live):
         return engine_model(Engine(read_engine(live)))

@@ -3,4 +3,5 @@
 from opscope.formats.format import Format
 from opscope.formats.tensorrt import PLUGINS
 
+MODEL_TYPE = "trt-network-script"
 FORMAT = Format(titles={"tensorrt-network": "TensorRT network"}, options=[PLUGINS])

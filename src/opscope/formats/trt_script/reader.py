@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import runpy
-
 from opscope.base.errors import OpscopeError
+from opscope.base.scripts import as_script, function_in
 from opscope.base.source import Source
 from opscope.formats.format import ReadOptions
 from opscope.formats.tensorrt import bindings, reader
@@ -29,18 +28,15 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
         raise OpscopeError("a network script must be a file")
     if "plugins" in options:
         bindings.load_plugins(bindings.load_tensorrt(), options["plugins"])
-    result = None
-    try:
-        load_network = runpy.run_path(source.path).get(_ENTRY_POINT)
-        if callable(load_network):
-            result = load_network()
-    except (Exception, SystemExit) as error:  # whatever the user's code raises
-        raise OpscopeError(f"{source.name} failed: {type(error).__name__}: {error}") from None
+    name = options.get("function", _ENTRY_POINT)
+    load_network = function_in(source.name, name)
+    with as_script(source.name):
+        result = load_network()
     if isinstance(result, list):
         result = tuple(result)
     model = reader.read_object(result, options)
     if model is None:
-        raise OpscopeError(f"{source.name} must define {_ENTRY_POINT}(), which returns (builder, network)")
+        raise OpscopeError(f"{source.name} must define {name}(), which returns (builder, network)")
     model.path = source.name
     model.dialect.files().append(source.path)
     return model

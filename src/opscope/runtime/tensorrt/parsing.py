@@ -10,9 +10,12 @@ from typing import Any
 
 from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
+from opscope.base.interrupts import deferred_errors
+from opscope.formats.format import ReadOptions
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
+from opscope.formats.tensorrt.network_edits import edit_network
 from opscope.graph.model import Model
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import save_draft, to_skeleton
@@ -26,6 +29,8 @@ class ParserOptions:
     """The paths of plugin libraries to load."""
     flags: Sequence[str] = ()
     """Names from TensorRT's OnnxParserFlag."""
+    strongly_typed: bool = False
+    plugin_instancenorm: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +59,10 @@ def parse_draft(draft: Draft, options: ParserOptions) -> ParsedNetwork:
     """Parse a draft into a new network. What the parser rejects is in the result, and is not raised."""
     trt = bindings.load_tensorrt()
     bindings.load_plugins(trt, options.plugins)
-    builder, network = bindings.create_network(trt)
-    parser = bindings.create_parser(trt, network, options.flags)
-    is_accepted = _run_parser(parser, draft)
+    builder, network = bindings.create_network(trt, options.strongly_typed)
+    parser = bindings.create_parser(trt, network, options.flags, options.plugin_instancenorm)
+    with deferred_errors():
+        is_accepted = _run_parser(parser, draft)
     errors = bindings.parser_errors(parser)
     logged_errors = bindings.take_errors(trt)
     if is_accepted:
@@ -105,11 +111,12 @@ def _original_network(model: Model) -> ParsedNetwork:
     return ParsedNetwork(builder or network.builder, network, parser=owners, errors=[])
 
 
-def to_network_model(model: Model, options: ParserOptions) -> Model:
+def to_network_model(model: Model, options: ParserOptions, edits: ReadOptions) -> Model:
     """The model as TensorRT's layers. A network or an engine is returned as it is."""
     if model.format.startswith("tensorrt"):
         return model
     parsed = to_live_network(model, options)
+    edit_network(parsed.network, edits)
     owners = (parsed.builder, parsed.network, parsed.parser)
     network_model = read_network(parsed.network, owners, model.dialect.files())
     network_model.path = model.path

@@ -6,6 +6,7 @@ import math
 import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from opscope.analysis.names import matching, resolve_input_patterns
@@ -17,8 +18,6 @@ from opscope.runtime.tensorrt.profile_inputs import read_inputs
 
 _AxisRange = tuple[int, ...]
 """The min, opt and max of one dimension, or of one element of a shape tensor."""
-
-_FIXED_AT_ONE: _AxisRange = (1, 1, 1)
 
 
 class ShapeRange(NamedTuple):
@@ -69,24 +68,34 @@ class Profile(Mapping[str, ShapeRange]):
         self._ranges[name] = bounds
         return self
 
-    def fill_defaults(self, network: ModelLike) -> Profile:
+    def fill_defaults(self, network: ModelLike, default_shape_value: int | None = None) -> Profile:
         """Add the inputs that have no entry. Returns this profile.
 
-        A dynamic dimension takes the range that its name has in another input, or else 1, with a warning.
+        A dynamic dimension takes the range that its name has in another input, or else the default, with a
+        warning. Entries that exist are left as they are.
 
         Args:
             network: A TensorRT network, or an ONNX model as `load` takes it, which needs no TensorRT.
+            default_shape_value: For those dimensions, and for the values of shape tensors. By default 1.
         """
+        default = 1 if default_shape_value is None else default_shape_value
+        if not isinstance(default, Integral) or default < 0:
+            raise OpscopeError(
+                f"`default_shape_value=` must be a whole number of at least 0, not {default!r:.60}"
+            )
 
         def warn(message: str) -> None:
             warnings.warn(message, stacklevel=4)  # past `_fill_missing` and this method, to the caller
 
-        return self._fill_missing(read_inputs(network), warn)
+        return self._fill_missing(read_inputs(network), warn, int(default))
 
     def to_trt(self, builder: Any, network: Any) -> Any:
         """Create the `IOptimizationProfile`. Every dynamic input and shape tensor needs an entry."""
         inputs = read_inputs(network)
         ranges = self._match_inputs(inputs)
+        for tensor in inputs:
+            if tensor.name in ranges and not tensor.is_shape_tensor:
+                _check_fixed_sizes(tensor, ranges[tensor.name])
         if missing := [tensor.name for tensor in inputs if tensor.name not in ranges and tensor.needs_range]:
             raise OpscopeError(
                 f"the profile has no range for input {quote_names(missing)}. Add one, or call fill_defaults"
@@ -101,23 +110,24 @@ class Profile(Mapping[str, ShapeRange]):
                 profile.set_shape(tensor.name, *ranges[tensor.name])
         return profile
 
-    def _fill_missing(self, inputs: Sequence[TensorRecord], warn: Warn) -> Profile:
+    def _fill_missing(self, inputs: Sequence[TensorRecord], warn: Warn, default: int = 1) -> Profile:
         """Do what `fill_defaults` does, for inputs that are already read."""
         ranges = self._match_inputs(inputs)
         symbol_ranges = _collect_symbol_ranges(inputs, ranges)
+        fixed: _AxisRange = (default, default, default)
         for tensor in inputs:
             if tensor.name in ranges:
                 continue
             if tensor.is_shape_tensor:
                 element_count = math.prod(max(size, 1) for size in tensor.shape or ())
-                axes = [_FIXED_AT_ONE] * element_count
-                warn(f"input '{tensor.name}' is a shape tensor with no range, so its values are fixed at 1")
+                axes = [fixed] * element_count
+                warn(f"input '{tensor.name}' is a shape tensor with no range, so its values become {default}")
             else:
                 implied = _implied_axis_ranges(tensor, symbol_ranges)
-                axes = [axis_range or _FIXED_AT_ONE for axis_range in implied]
+                axes = [axis_range or fixed for axis_range in implied]
                 if None in implied:
                     shape = [high for _, _, high in axes]
-                    warn(f"input '{tensor.name}' has no range, so its dynamic dimensions become 1: {shape}")
+                    warn(f"input '{tensor.name}' has no range, so its open sizes become {default}: {shape}")
             self.add(
                 tensor.name,
                 min=[low for low, _, _ in axes],
@@ -181,7 +191,7 @@ def _implied_axis_ranges(
 
 
 def _check_range(tensor: TensorRecord, bounds: ShapeRange) -> None:
-    """Raise if a range does not fit the input's rank and fixed dimensions, or a shape tensor's length."""
+    """Raise if a range does not fit the input's rank, or a shape tensor's length."""
     name = tensor.name
     shape = tensor.shape or ()
     if tensor.is_shape_tensor:
@@ -195,14 +205,18 @@ def _check_range(tensor: TensorRecord, bounds: ShapeRange) -> None:
         raise OpscopeError(
             f"input '{name}' has rank {len(shape)}, {list(shape)}, but its range has rank {len(bounds.min)}"
         )
-    for axis, (size, low, high) in enumerate(zip(shape, bounds.min, bounds.max)):
-        for bound in (low, high):
-            if size >= 0 and bound != size:
-                raise OpscopeError(f"input '{name}', axis {axis}: it is fixed at {size}, not {bound}")
+    for axis, (low, high) in enumerate(zip(bounds.min, bounds.max)):
         if low < 0:
             raise OpscopeError(f"input '{name}', axis {axis}: {low} is not a size")
         if high >= 2**63:  # TensorRT's dimensions are int64
             raise OpscopeError(f"input '{name}', axis {axis}: {high} is not a size")
+
+
+def _check_fixed_sizes(tensor: TensorRecord, bounds: ShapeRange) -> None:
+    for axis, (size, low, high) in enumerate(zip(tensor.shape or (), bounds.min, bounds.max)):
+        for bound in (low, high):
+            if size >= 0 and bound != size:
+                raise OpscopeError(f"input '{tensor.name}', axis {axis}: it is fixed at {size}, not {bound}")
 
 
 def _collect_symbol_ranges(

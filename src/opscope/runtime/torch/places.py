@@ -9,8 +9,8 @@ from types import FrameType
 
 import torch
 
+from opscope.base.user_code import OPSCOPE_FOLDER, is_users_file
 from opscope.runtime.recording import Frame, Place
-from opscope.runtime.torch.user_code import OPSCOPE_FOLDER, is_users_file
 
 
 class PlaceFinder:

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from opscope.base.user_code import is_users_file
 from opscope.graph.categories import Category
 from opscope.graph.dtypes import BITS
 from opscope.graph.linking import link
@@ -23,7 +24,6 @@ from opscope.runtime.torch import bridge
 from opscope.runtime.torch.places import PlaceFinder
 from opscope.runtime.torch.replay import Replay, ReplaySide
 from opscope.runtime.torch.state import ModuleState, storage_of, written_tensors
-from opscope.runtime.torch.user_code import is_users_file
 
 _READS: dict[str, ReadKind] = {
     **dict.fromkeys(("__bool__", "is_nonzero", "equal", "allclose"), "truth"),

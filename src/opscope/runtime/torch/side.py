@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from opscope.base.errors import OpscopeError
+from opscope.base.user_code import describe_exception
 from opscope.graph.model import Model, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import NodeError
@@ -21,7 +22,6 @@ from opscope.runtime.torch.calls import Call
 from opscope.runtime.torch.recorder import record
 from opscope.runtime.torch.state import ModuleState, modules_in
 from opscope.runtime.torch.structures import ListIndex, Path, is_array, leaves
-from opscope.runtime.torch.user_code import describe_exception
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from opscope.base.errors import OpscopeError
-from opscope.base.files import check_output
+from opscope.base.files import check_distinct, check_output
 from opscope.base.progress import Progress, no_progress
 from opscope.formats.tensorrt import sidecar
 from opscope.graph.model_like import ModelLike
@@ -26,6 +26,8 @@ def build_engine(
     profiles: Profile | Iterable[Profile] = (),
     compute_capability: str | float | Iterable[str | float] = (),
     fp16: bool = False,
+    strongly_typed: bool = False,
+    timing_cache: Path | None = None,
     plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
     force: bool = False,
@@ -39,6 +41,8 @@ def build_engine(
         profiles: One or several. What they leave out is filled as `Profile.fill_defaults` does.
         compute_capability: The GPUs to build for, such as `"8.9"`. TensorRT-RTX only; by default all.
         fp16: Let TensorRT 10 or older choose float16.
+        strongly_typed: Have TensorRT 9 or 10 keep the model's own types, as later ones always do.
+        timing_cache: A file with the times of earlier builds. It is read if it exists, and then updated.
         plugins: Plugin libraries to load.
         onnx_flags: Flags for TensorRT's parser, by name.
         force: Replace files that exist.
@@ -58,10 +62,16 @@ def build_engine(
     progress = progress or no_progress
     for output_path in (path, path + sidecar.SUFFIX):
         check_output(output_path, force, loaded.dialect.files())
+    cache_path = None if timing_cache is None else os.fspath(timing_cache)
+    if cache_path is not None:
+        check_distinct(
+            {"`timing_cache=`": cache_path, "the engine": path, "its description": path + sidecar.SUFFIX}
+        )
+        check_output(cache_path, True, loaded.dialect.files())
     profile_list = _as_profiles(profiles)
     progress("Parsing with TensorRT", 0, 1)
-    parsed = to_live_network(loaded, ParserOptions(as_paths(plugins), as_names(onnx_flags)))
-    options = BuildOptions(profile_list, _as_capabilities(compute_capability), fp16)
+    parsed = to_live_network(loaded, ParserOptions(as_paths(plugins), as_names(onnx_flags), strongly_typed))
+    options = BuildOptions(profile_list, _as_capabilities(compute_capability), fp16, cache_path)
     build = build_and_save(parsed, path, options, progress)
     build.warnings[:0] = loaded.warnings
     return build

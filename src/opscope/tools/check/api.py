@@ -22,6 +22,7 @@ def check(
     target: Literal["tensorrt"] | None = None,
     plugins: Paths = (),
     onnx_flags: str | Iterable[str] = (),
+    strongly_typed: bool = False,
     progress: Progress | None = None,
 ) -> Check:
     """List all that is wrong with an ONNX model.
@@ -31,6 +32,7 @@ def check(
         target: `"tensorrt"` adds every node that its parser rejects, and unbounded sizes.
         plugins: TensorRT plugin libraries to load.
         onnx_flags: Flags for TensorRT's parser, by name.
+        strongly_typed: Parse as for `build_engine` with this option.
         progress: Called with what is being done, the parts finished, and the parts in all.
 
     Raises:
@@ -45,7 +47,9 @@ def check(
         raise OpscopeError(f"unknown target '{target}'. Choose from: tensorrt")
     parser_options = None
     if target is not None:
-        parser_options = ParserOptions(as_paths(plugins), as_names(onnx_flags))
+        parser_options = ParserOptions(as_paths(plugins), as_names(onnx_flags), strongly_typed)
     elif as_paths(plugins) or as_names(onnx_flags):
         raise OpscopeError("`plugins=` and `onnx_flags=` go with `target='tensorrt'`")
+    elif strongly_typed:
+        raise OpscopeError("`strongly_typed=True` goes with `target='tensorrt'`")
     return check_model(as_model(model), parser_options, progress or no_progress)

@@ -48,7 +48,9 @@ class EngineInfo(NamedTuple):
     outputs: list[EngineTensor] | None
 
 
-def inspect_engine(engine: Path | bytes | TensorRTEngine, verbose: bool = False) -> EngineInfo:
+def inspect_engine(
+    engine: Path | bytes | TensorRTEngine, verbose: bool = False, *, allow_host_code: bool = False
+) -> EngineInfo:
     """An engine's device memory, largest batch, inputs and outputs, from the best source at hand.
 
     A file is loaded into this process if TensorRT can, and freed again. A live engine is left as it is.
@@ -56,6 +58,7 @@ def inspect_engine(engine: Path | bytes | TensorRTEngine, verbose: bool = False)
     Args:
         engine: The path of an engine or of trtexec's layer information, a plan's bytes, or an `ICudaEngine`.
         verbose: Also print the summary, as `opscope inspect` does.
+        allow_host_code: Let a version-compatible engine run the code that it holds. Only if you trust it.
 
     Raises:
         OpscopeError: It is not an engine, or is damaged.
@@ -75,7 +78,9 @@ def inspect_engine(engine: Path | bytes | TensorRTEngine, verbose: bool = False)
         head = source.read(0, HEAD_BYTES)
         if not sniff(source, head):
             raise OpscopeError(f"{source.name} is not a TensorRT engine")
-        gathered = gather_engine(source, head, {}, live_engine.load_in_process)
+        gathered = gather_engine(
+            source, head, {"allow_host_code": allow_host_code}, live_engine.load_in_process
+        )
     if verbose:
         _print_summary(gathered, source.name if source else None)
     return EngineInfo(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opscope.base.errors import OpscopeError
+from opscope.base.scripts import SCRIPT_PATTERN
 from opscope.graph.model import Model
 from opscope.graph.types import UNKNOWN
 from opscope.runtime.data import Data
@@ -21,7 +22,7 @@ from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import is_float_array
 from opscope.runtime.opaque import opaque_model
 from opscope.runtime.side import Side
-from opscope.runtime.torch.script import SCRIPT_PATTERN, load_from_script
+from opscope.runtime.torch.script import load_from_script
 from opscope.tools.blame.result import Paired
 from opscope.tools.blame.subjects.dumps import DumpSubject
 

@@ -7,7 +7,7 @@ import sys
 import traceback
 from functools import cache
 
-OPSCOPE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+OPSCOPE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def is_users_file(path: str) -> bool:
