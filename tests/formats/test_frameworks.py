@@ -102,6 +102,61 @@ def test_keras_layers_have_their_own_weights(tensorflow, name):
         assert "not run" in nodes["doubled"].attributes["function"]
 
 
+def test_odd_keras_files_have_the_parameters_that_keras_counts(tensorflow, cli):
+    folder, facts = tensorflow
+    found = {}
+    for name in facts["odd"]:
+        weights = [value.weight for graph in load_internal(folder / name).graphs() for value in graph.weights]
+        total = sum(weight.numpy().astype(np.float64).sum() for weight in weights)
+        report = cli("inspect", folder / name, "--show", "weights", "--json").json
+        found[name] = [report["parameters"], pytest.approx(total)]
+    assert found == facts["odd"]
+    assert load_internal(folder / "custom.keras").graph.nodes[-1].attributes["layers"] == 3
+    assert load_internal(folder / "repeated.keras").graph.nodes[1].attributes["calls"] == 2
+
+
+@pytest.mark.parametrize(("name", "path"), [("no_signatures", ""), ("nested", "inner.")])
+def test_a_saved_model_without_signatures_shows_its_functions(tensorflow, name, path):
+    folder, facts = tensorflow
+    model = load_internal(folder / name)
+    steps = [node for node in model.graph.nodes if node.category not in ("constant", "conversion")]
+    assert [node.op for node in steps] == ["MatMul", "AddV2", "Relu"]
+    kernel, bias = (node.inputs[1].producer.inputs[0].weight.numpy() for node in steps[:2])
+    assert np.allclose(kernel, facts["kernel"], atol=1e-6) and bias.tolist() == facts["bias"]
+    assert [str(value.type) for value in (*model.graph.inputs, *model.graph.outputs)] == [
+        "float32[2, 4]",
+        "float32[2, 3]",
+    ]
+    assert [row["signature"] for row in model.tables["other_functions"]] == [
+        f"{path}__call__:1",
+        f"{path}look_up",
+    ]
+    other = opscope.summarize(opscope.load(folder / name, signature=f"{path}look_up"))
+    assert {tensor.name: tensor.shape for tensor in other.outputs} == {"count": (), "scores": (None, 100)}
+    assert ([tensor.name for tensor in other.inputs], other.parameters) == (["shift", "x"], 300)
+
+
+def test_a_saved_model_without_functions_shows_its_variables(tensorflow):
+    summary = opscope.summarize(tensorflow[0] / "no_functions")
+    assert (summary.parameters, summary.op_counts) == (12, None)
+
+
+@pytest.mark.parametrize(
+    "name", ["checkpoint2", "checkpoint2/ckpt-2", "checkpoint2/ckpt-2.data-00000-of-00001"]
+)
+def test_a_checkpoint_of_tensorflow_2(tensorflow, name):
+    folder, facts = tensorflow
+    weights = opscope.load(folder / name).graph.weights
+    assert {f"{value.name}/.ATTRIBUTES/VARIABLE_VALUE": value.numpy().tolist() for value in weights} == facts[
+        "checkpoint2"
+    ]
+
+
+def test_polygraphys_way_to_name_a_checkpoint(tensorflow, cli):
+    words = ("inspect", "model", tensorflow[0] / "checkpoint2", "--model-type", "ckpt", "--ckpt", "ckpt-1")
+    assert cli(*words, "--json").json["path"].endswith("ckpt-1")
+
+
 def test_a_saved_model_with_a_loop(tensorflow):
     folder, facts = tensorflow
     graph = load_internal(folder / "looping").graph
@@ -156,6 +211,15 @@ def test_a_live_module_with_its_parameters(tvm):
     live = tvm[1]["live"]
     assert (live["inputs"], live["weights"]) == (["x"], {"w": [1, 2, 3, 4, 5, 6], "m": [7, 8, 9, 10]})
     assert "relax.nn.conv2d" in live["picture"]
+
+
+@pytest.mark.parametrize("mode", ["plain", "packed"])
+def test_the_parameters_of_export_tvm_are_weights(tvm, mode):
+    folder, facts = tvm
+    live = facts["exported"][mode]
+    assert (live["weights"], live["inputs"], live["last"]) == (live["expected"], ["x"], [5, 6])
+    summary = opscope.summarize(folder / f"exported_{mode}.py")
+    assert (summary.parameters, [tensor.name for tensor in summary.inputs]) == (58, ["x"])
 
 
 def test_the_tvm_back_end(tvm, cli):

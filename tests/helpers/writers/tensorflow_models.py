@@ -36,6 +36,93 @@ def keras_models():
     yield "open_sizes", keras.Model(image, head(pooled))
 
 
+@keras.saving.register_keras_serializable()
+class Stack(keras.layers.Layer):
+    def __init__(self, layers, **settings):
+        super().__init__(**settings)
+        self.parts = [keras.layers.Dense(4) for _ in range(layers)]
+
+    def build(self, shape):
+        for part in self.parts:
+            part.build(shape)
+
+    def call(self, x):
+        for part in self.parts:
+            x = part(x)
+        return x
+
+    def get_config(self):
+        return super().get_config() | {"layers": len(self.parts)}
+
+
+def odd_keras_models():
+    """Each file's name, with Keras's count of its parameters and the sum of their values."""
+    L, x = keras.layers, keras.Input((4,))
+    shared = L.Dense(4, name="shared")
+
+    def around(name, *layers):
+        return keras.Sequential([keras.Input((4,)), *layers], name=name)
+
+    def twin(name):
+        return around(name, L.Dense(4, name="same_name"), L.BatchNormalization(name="norm"))
+
+    models = {
+        "bfloat16": keras.Model(x, L.Dense(3, dtype="bfloat16")(x)),
+        "custom": keras.Model(x, Stack(3, name="stack")(x)),
+        "inside_and_outside": keras.Model(x, L.Dense(2)(shared(around("inner", shared, L.ReLU())(x)))),
+        "in_two_models": keras.Model(x, around("second", shared)(around("first", shared)(x))),
+        "only_namesakes": keras.Model(x, twin("second")(twin("first")(x))),
+        "repeated": around("repeated", shared, L.ReLU(), shared, L.Dense(2)),
+    }
+    for name, model in models.items():
+        total = sum(float(weight.numpy().astype(np.float64).sum()) for weight in model.weights)
+        for file in (f"{name}.keras", f"{name}_unzipped", *[f"{name}.h5"] * (name != "repeated")):
+            model.save(file, zipped=not file.endswith("unzipped"))
+            yield file, [model.count_params(), total]
+
+
+class WithoutSignatures(tf.Module):
+    def __init__(self):
+        self.first = tf.Variable(tf.random.normal((4, 3)), name="w")
+        self.parts = {"a.b/c": tf.Variable(tf.random.normal((3,)), name="w")}
+        self.table = tf.random.normal((3, 100))
+
+    @tf.function
+    def __call__(self, x, training=False):
+        y = tf.nn.relu(x @ self.first + self.parts["a.b/c"])
+        return tf.nn.dropout(y, 0.5) if training else y
+
+    @tf.function(input_signature=[tf.TensorSpec((None, 3)), tf.TensorSpec((), "int32")])
+    def look_up(self, x, shift):
+        return {"scores": x @ self.table, "count": shift + 1}
+
+
+def without_signatures():
+    module, outer = WithoutSignatures(), tf.Module()
+    module(tf.zeros((2, 4)), training=True)
+    module(tf.zeros((2, 4)))
+    outer.inner = module
+    tf.saved_model.save(module, "no_signatures", signatures={})
+    tf.saved_model.save(outer, "nested", signatures={})
+    bare = tf.Module()
+    bare.weight = module.first
+    tf.saved_model.save(bare, "no_functions")
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(net=module), "checkpoint2", 3)
+    manager.save()
+    module.first.assign_add(tf.ones((4, 3)))
+    manager.save()
+    reader = tf.train.load_checkpoint("checkpoint2")
+    return {
+        "kernel": (module.first.numpy() - 1).tolist(),
+        "bias": module.parts["a.b/c"].numpy().tolist(),
+        "checkpoint2": {
+            key: reader.get_tensor(key).tolist()
+            for key, _ in tf.train.list_variables("checkpoint2")
+            if not key.startswith("_")
+        },
+    }
+
+
 def single_layers():
     """Each with open sizes, and the shape that Keras computes for one input."""
     L = keras.layers
@@ -130,7 +217,7 @@ def constants():
 
 
 def main():
-    facts = {"single_layers": dict(single_layers())}
+    facts = {"single_layers": dict(single_layers()), "odd": dict(odd_keras_models()), **without_signatures()}
     for name, model in keras_models():
         for suffix in ("keras", "h5"):
             model.save(f"{name}.{suffix}")

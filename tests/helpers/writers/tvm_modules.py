@@ -5,9 +5,11 @@ import os
 import sys
 from collections import Counter
 
+import numpy as np
 import onnx
 import tvm
 from tvm import relax
+from tvm.relax.frontend import nn
 from tvm.relax.frontend.onnx import from_onnx
 
 import opscope
@@ -33,6 +35,42 @@ def operators(function):
     return found
 
 
+class Perceptron(nn.Module):
+    def __init__(self):
+        self.first, self.second = nn.Linear(4, 8), nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.second(nn.op.relu(self.first(x)))
+
+
+def exported():
+    """Our reading of what `export_tvm` returns, in each way of passing the parameters."""
+    for mode in ("plain", "packed"):
+        module = Perceptron()
+        module.second.bias.data = np.float32([5, 6])
+        spec = {
+            "forward": {
+                "x": nn.spec.Tensor((1, 4), "float32"),
+                "$": {"param_mode": mode, "effect_mode": "none"},
+            }
+        }
+        result = module.export_tvm(spec, allow_extern=mode == "packed")
+        with open(f"exported_{mode}.py", "w") as script:
+            script.write(result[0].script())
+        graph = opscope.load(result).graph
+        yield (
+            mode,
+            {
+                "expected": {
+                    name.replace(".", "_"): list(map(int, parameter.shape)) for name, parameter in result[1]
+                },
+                "weights": {value.name.replace(".", "_"): value.shape for value in graph.weights},
+                "inputs": [value.name for value in graph.inputs],
+                "last": graph.weights[-1].numpy().tolist(),
+            },
+        )
+
+
 def main():
     model = onnx.parser.parse_model(GRAPH)
     plain = from_onnx(model)
@@ -54,6 +92,7 @@ def main():
         "weights": {value.name: value.numpy().ravel().tolist() for value in live.graph.weights},
         "picture": str(opscope.view(pair)),
     }
+    facts["exported"] = dict(exported())
     with open("facts.json", "w") as file:
         json.dump(facts, file)
 

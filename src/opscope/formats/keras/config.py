@@ -7,23 +7,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 from opscope.formats.graph_builder import window_labels
 from opscope.graph.model import AttributeValue
 from opscope.graph.types import UNKNOWN, ValueType
 
-_HIDDEN_KEY_SUFFIXES = (
-    "_initializer",
-    "_regularizer",
-    "_constraint",
-    "name",
-    "layers",
-    "input_layers",
-    "output_layers",
-)
-"""The settings that are no attributes: those for training, and those that the graph itself shows."""
+_TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
+_WIRING_KEYS = ("layers", "input_layers", "output_layers")
 
 
 class TensorReference(NamedTuple):
@@ -52,6 +44,14 @@ def layer_name(layer: Any) -> str:
     return str(layer.get("name") or layer["config"].get("name") or layer["class_name"])
 
 
+def has_layers(config: Any) -> bool:
+    """Whether it is a model's, with its layers. A custom layer may have any setting by that name."""
+    layers = config.get("layers")
+    if not isinstance(layers, list) or not all(isinstance(layer, dict) for layer in layers):
+        return False
+    return all("class_name" in layer and "config" in layer for layer in layers)
+
+
 def is_operation(layer: Any) -> bool:
     """Whether it is a function of `keras.ops` that was applied to tensors, and no real layer."""
     return ".ops." in str(layer.get("module"))
@@ -60,7 +60,7 @@ def is_operation(layer: Any) -> bool:
 def read_connections(config: Any, layers: Mapping[str, Any]) -> Connections:
     """Read the wiring of a functional or Sequential model, whose `layers` are given by name."""
     if "output_layers" not in config:
-        return _connect_in_sequence(layers)
+        return _connect_in_sequence([layer_name(layer) for layer in config["layers"]])
     calls = {
         name: [list(_find_operands(call)) for call in layer.get("inbound_nodes", ())]
         for name, layer in layers.items()
@@ -82,11 +82,12 @@ def read_input_type(layer: Any, model: Any) -> ValueType:
 
 
 def read_attributes(config: Any) -> dict[str, AttributeValue]:
-    """The settings of a layer that are shown as its node's attributes."""
+    """A layer's settings as its node's attributes: all but those for its name, wiring and training."""
+    hidden = ("name", *(_WIRING_KEYS if has_layers(config) else ()))
     return {
         key: _attribute_value(key, setting)
         for key, setting in config.items()
-        if not key.endswith(_HIDDEN_KEY_SUFFIXES) and setting is not None
+        if key not in hidden and not key.endswith(_TRAINING_SUFFIXES) and setting is not None
     }
 
 
@@ -99,9 +100,11 @@ def format_key_attributes(config: Any) -> str:
     return ", ".join(words)
 
 
-def _connect_in_sequence(layers: Mapping[str, Any]) -> Connections:
-    results = [TensorReference(name, 0, 0) for name in layers]
-    calls: dict[str, list[list[Operand]]] = {name: [] for name in layers}
+def _connect_in_sequence(names: list[str]) -> Connections:
+    """One layer may stand in several places."""
+    call_numbers = {name: count() for name in names}
+    results = [TensorReference(name, next(call_numbers[name]), 0) for name in names]
+    calls: dict[str, list[list[Operand]]] = {name: [] for name in names}
     for previous, current in pairwise(results):
         calls[current.layer_name].append([(previous, UNKNOWN)])
     return Connections(calls, inputs=results[:1], outputs=results[-1:])

@@ -15,6 +15,7 @@ from opscope.formats.keras.config import (
     Connections,
     TensorReference,
     format_key_attributes,
+    has_layers,
     is_operation,
     layer_name,
     read_attributes,
@@ -42,8 +43,8 @@ class LayerBuilder:
     def fill(self, graph: Graph, model: Any, weight_group: str) -> None:
         """Fill an empty graph from a model's configuration. `weight_group` is its path in the HDF5 file."""
         config = model["config"]
-        if "layers" not in config:  # a subclassed model is one node
-            self._attach_weights(self._add_node(graph, model), weight_group)
+        if not has_layers(config):  # a subclassed model is one node
+            self._attach_weights(self._add_node(graph, model), model, weight_group)
             return
 
         layers = {layer_name(layer): layer for layer in config["layers"]}
@@ -53,17 +54,18 @@ class LayerBuilder:
         wiring.add_inputs(model, layers)
         wiring.connect()
 
-        for (name, node), group in zip(nodes.items(), self._weights.layer_groups(weight_group, layers)):
-            layer = layers[name]
+        groups = self._weights.layer_groups(weight_group, config["layers"])
+        for name, node in nodes.items():
+            layer, group = layers[name], groups[name]
             first_results = wiring.first_results(name)
             call_count = len(first_results)
             if call_count > 1:
                 _label_shared_layer(node, call_count)
-            if "layers" in layer["config"]:
+            if has_layers(layer["config"]):
                 self._add_nested_model(node, layer, group, call_count)
             else:
                 operands = node.reads()  # before the weights join them
-                self._attach_weights(node, group)
+                self._attach_weights(node, layer, group)
                 self._record_calls(node, layer, operands, first_results)
 
     def _add_node(self, graph: Graph, layer: Any) -> Node:
@@ -72,7 +74,7 @@ class LayerBuilder:
         category: Category
         if class_name == "InputLayer":
             category = "constant"
-        elif "layers" in config:
+        elif has_layers(config):
             category = "call"
         else:
             category = guess_category(class_name)
@@ -87,8 +89,8 @@ class LayerBuilder:
         for value, body_output in zip(node.writes(), body.outputs * call_count):
             value.type = fill_unknown(value.type, body_output.type)
 
-    def _attach_weights(self, node: Node, weight_group: str) -> None:
-        weights = self._weights.claim(weight_group, node.name)
+    def _attach_weights(self, node: Node, layer: Any, weight_group: str) -> None:
+        weights = self._weights.claim(weight_group, node.name, layer["config"])
         node.inputs = [*node.inputs, *(add_weight(node.graph, weight) for weight in weights)]
 
     def _record_calls(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,10 +16,12 @@ from opscope.base.limits import check_expansion
 from opscope.base.source import CHUNK_BYTES, Source, decode_text
 from opscope.formats.format import ReadOptions
 from opscope.formats.graph_builder import link_graph
+from opscope.formats.keras import CONFIG, METADATA, WEIGHTS, find_config
+from opscope.formats.keras.config import has_layers
 from opscope.formats.keras.dialect import KerasDialect
 from opscope.formats.keras.layers import LayerBuilder
 from opscope.formats.keras.weight_index import WeightIndex
-from opscope.formats.lazy_weights import LazyWeight
+from opscope.formats.lazy_weights import LazyWeight, missing_weight
 from opscope.formats.unsupported import zip_names
 from opscope.graph.model import Graph, Model
 from opscope.graph.weights import Weight
@@ -30,7 +33,9 @@ _DAMAGE_ERRORS = (*UNREADABLE_ERRORS, zipfile.BadZipFile, zlib.error)
 
 
 def sniff(source: Source, head: bytes) -> bool:
-    """Whether the file is a `.keras` archive, or any HDF5 file."""
+    """Whether the file is a `.keras` archive, the configuration of an unzipped one, or any HDF5 file."""
+    if _is_unzipped(source, head):
+        return True
     if head.startswith(_ZIP_MAGIC):
         names = zip_names(source, head)
         return b"config.json" in names and b"metadata.json" in names and b"/data.pkl" not in names
@@ -44,7 +49,7 @@ def read_object(live: object, options: ReadOptions) -> Model | None:
 
 def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     """Read a `.keras` archive or an `.h5` file, and leave its weights where they are."""
-    is_archive = head.startswith(_ZIP_MAGIC)
+    is_archive, is_unzipped = head.startswith(_ZIP_MAGIC), _is_unzipped(source, head)
     dialect = KerasDialect(source.path)
     graph = Graph("", dialect, None)
     model = Model("keras", graph, file_size=source.size)
@@ -52,28 +57,33 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
         model.path = source.name
 
     try:
+        weight_group = ""
         if is_archive:
             model.format_version = ".keras"
             model_config, version = _read_archive_config(source)
-            weight_group = ""
+        elif is_unzipped:
+            model.format_version, model.path = ".keras, unzipped", os.path.dirname(source.name) or os.curdir
+            model_config, version = _read_folder_config(source)
         else:
             model.format_version = "HDF5"
             model_config, version = _read_hdf5_config(source)
             weight_group = "model_weights"
         try:
-            weights = _list_weights(source, is_archive)
+            weights = _list_weights(_weights_beside(source, model) if is_unzipped else source, is_archive)
         except KeyError:
             weights = {}
             model.unknown = frozenset({"weights"})
             model.warnings.append("the archive has no model.weights.h5, so its weights are unknown")
         graph.name = str(model_config["config"].get("name", ""))
-        LayerBuilder(dialect, WeightIndex(weights, is_archive)).fill(graph, model_config, weight_group)
+        LayerBuilder(dialect, WeightIndex(weights, is_archive or is_unzipped)).fill(
+            graph, model_config, weight_group
+        )
     except _DAMAGE_ERRORS as error:
         raise OpscopeError(
             f"{source.name} is damaged or not a Keras model: {type(error).__name__}: {error}"
         ) from None
 
-    if "layers" not in model_config["config"]:
+    if not has_layers(model_config["config"]):
         model.unknown |= {"inputs_and_outputs"}
         class_name = model_config["class_name"]
         model.warnings.append(f"{class_name} is a subclassed model, whose wiring is in its code")
@@ -82,17 +92,44 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     return model
 
 
+def _is_unzipped(source: Source, head: bytes) -> bool:
+    folder, name = os.path.split(source.name)
+    return (
+        source.path is not None and name == CONFIG and b'"class_name"' in head and bool(find_config(folder))
+    )
+
+
+def _read_folder_config(config: Source) -> tuple[Any, Any]:
+    """Like `_read_archive_config`."""
+    metadata = Source.of_file(os.path.join(os.path.dirname(config.name), METADATA))
+    _check_config_size(config, max(config.size, metadata.size))
+    contents = [json.loads(decode_text(file.read(0, file.size))) for file in (config, metadata)]
+    return contents[0], contents[1].get("keras_version")
+
+
+def _weights_beside(config: Source, model: Model) -> Source:
+    """The weights of an unzipped archive, which become one of the model's files. Raises KeyError for none."""
+    path = os.path.join(os.path.dirname(config.name), WEIGHTS)
+    if not os.path.isfile(path):
+        raise KeyError(WEIGHTS)
+    weights = Source.of_file(path)
+    model.dialect.files().append(weights.path or path)
+    model.file_size = config.size + weights.size
+    return weights
+
+
+def _check_config_size(source: Source, size: int) -> None:
+    if size > _MAX_CONFIG_BYTES:
+        raise OpscopeError(f"the configuration in {source.name} is above 64 MiB, which is opscope's limit")
+
+
 def _read_archive_config(source: Source) -> tuple[Any, Any]:
     """The model's configuration in a `.keras` archive, and the version of Keras that wrote it."""
     with source.open() as file, zipfile.ZipFile(file) as archive:
         check_expansion(source.name, source.size, sum(member.file_size for member in archive.infolist()))
-        for name in ("config.json", "metadata.json"):
-            if archive.getinfo(name).file_size > _MAX_CONFIG_BYTES:
-                raise OpscopeError(
-                    f"the configuration in {source.name} is above 64 MiB, which is opscope's limit"
-                )
-        model_config = json.loads(archive.read("config.json"))
-        metadata = json.loads(archive.read("metadata.json"))
+        _check_config_size(source, max(archive.getinfo(name).file_size for name in (CONFIG, METADATA)))
+        model_config = json.loads(archive.read(CONFIG))
+        metadata = json.loads(archive.read(METADATA))
         return model_config, metadata.get("keras_version")
 
 
@@ -126,7 +163,7 @@ def _open_hdf5(source: Source, is_archive: bool) -> Iterator[Any]:
         file: Any = stack.enter_context(source.open())
         if is_archive:
             archive = stack.enter_context(zipfile.ZipFile(file))
-            file = stack.enter_context(archive.open("model.weights.h5"))
+            file = stack.enter_context(archive.open(WEIGHTS))
         yield stack.enter_context(h5py.File(file, "r"))
 
 
@@ -137,10 +174,15 @@ def _list_weights(source: Source, is_archive: bool) -> dict[str, Weight]:
     def add_if_dataset(path: str, item: Any) -> None:
         if not hasattr(item, "dtype") or item.shape is None or item.external or item.is_virtual:
             return
-        # HDF5 has no bfloat16, so Keras names it in an attribute.
-        dtype = "bfloat16" if item.attrs.get("dtype") == "bfloat16" else item.dtype.name
-        fetch = partial(_read_chunks, source, is_archive, path, dtype)
-        weights[path] = LazyWeight(path, dtype, item.shape, fetch)
+        # HDF5 has no bfloat16, so Keras stores two opaque bytes. Only an archive names the type.
+        is_bfloat16 = item.attrs.get("dtype") == "bfloat16" or item.dtype.str == "|V2"
+        dtype = "bfloat16" if is_bfloat16 else item.dtype.name
+        if is_bfloat16 or item.dtype.kind in "biufc":
+            weights[path] = LazyWeight(
+                path, dtype, item.shape, partial(_read_chunks, source, is_archive, path, dtype)
+            )
+        else:
+            weights[path] = missing_weight(path, "unknown", item.shape, f"it is stored as {item.dtype.str}")
 
     with _open_hdf5(source, is_archive) as root:
         root.visititems(add_if_dataset)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from opscope.formats.keras.config import is_operation
+from opscope.formats.keras.config import is_operation, layer_name
 from opscope.graph.weights import Weight
 
 _WORD_BOUNDARY = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
@@ -22,31 +22,46 @@ class WeightIndex:
         self._unclaimed = dict(weights)
         self._paths = sorted(weights)
         self._is_archive = is_archive
+        self._claimed: dict[str, list[tuple[Any, list[Weight]]]] = {}
+        """The configuration and the weights of the layers of each name."""
 
-    def layer_groups(self, model_group: str, layers: Mapping[str, Any]) -> Iterator[str]:
-        """The group of each of a model's layers, in order.
+    def layer_groups(self, model_group: str, layers: Sequence[Any]) -> dict[str, str]:
+        """The group of each of a model's layers, by its name. A Sequential may list a layer twice.
 
         A `.keras` archive names the groups by class and count, and an `.h5` file by the layers' names.
         """
-        if self._is_archive:
-            return self._archive_groups(model_group, layers)
-        return (self._legacy_group(model_group, name) for name in layers)
+        names = list(map(layer_name, layers))
+        if not self._is_archive:
+            return {name: self._legacy_group(model_group, name) for name in names}
+        groups: dict[str, str] = {}
+        for name, group in zip(names, self._archive_groups(model_group, layers)):
+            groups.setdefault(name, group)
+        return groups
 
-    def claim(self, group: str, layer_name: str) -> list[Weight]:
-        """Take the weights in a group, and name them for their layer. Those of the highest rank are first."""
+    def claim(self, group: str, name: str, config: Any) -> list[Weight]:
+        """Take the weights in a group, and name them for their layer. Those of the highest rank are first.
+
+        A layer that several nested models share gets them only in the first, as an archive has it.
+        """
         weights = [self._unclaimed.pop(path) for path in self._paths_in(group) if path in self._unclaimed]
         for weight in weights:
             relative_path = weight.name.removeprefix(group).replace("vars/", "").strip("/")
             if self._is_archive:
-                weight.name = f"{layer_name}/{relative_path}"
+                weight.name = f"{name}/{relative_path}"
             else:
                 weight.name = relative_path.removesuffix(":0")
         weights.sort(key=lambda weight: -len(weight.shape))
+        namesakes = self._claimed.setdefault(name, [])
+        if not self._is_archive and any(
+            config == other and _are_copies(weights, earlier) for other, earlier in namesakes
+        ):
+            return []
+        namesakes.append((config, weights))
         return weights
 
-    def _archive_groups(self, model_group: str, layers: Mapping[str, Any]) -> Iterator[str]:
+    def _archive_groups(self, model_group: str, layers: Sequence[Any]) -> Iterator[str]:
         counts: Counter[str] = Counter()
-        for layer in layers.values():
+        for layer in layers:
             stem = _group_stem(layer)
             name = f"{stem}_{counts[stem]}" if counts[stem] else stem
             counts[stem] += 1
@@ -76,6 +91,22 @@ class WeightIndex:
         start = bisect_left(self._paths, f"{group}/")
         end = bisect_left(self._paths, f"{group}0")  # "0" is the character after "/"
         return self._paths[start:end]
+
+
+def _are_copies(weights: list[Weight], others: list[Weight]) -> bool:
+    """Whether two layers are one. An `.h5` file stores its weights for each model, and does not say so.
+
+    Weights that are constant tell nothing, as two new normalization layers have the same.
+    """
+    if [weight.type for weight in weights] != [other.type for other in others]:
+        return False
+    varies = False
+    for weight, other in zip(weights, others):
+        for chunk, other_chunk in zip(weight.chunks(), other.chunks()):
+            if chunk.tobytes() != other_chunk.tobytes():
+                return False
+            varies = varies or bool((chunk != chunk[:1]).any())
+    return varies
 
 
 def _group_stem(layer: Any) -> str:

@@ -22,6 +22,8 @@ from opscope.graph.weights import Weight
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+"""Follows the path of attributes to a variable, in TensorFlow 2's keys."""
 _HEADER_KEY = b""
 _OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _CHECKSUM_BYTES = 4

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from opscope.base.limits import check_expansion
 
-_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _SNAPPY_COMPRESSION = 1
 _MAX_SNAPPY_RATIO = 22
@@ -21,7 +21,7 @@ _MAX_VARINT_BYTES = 10
 
 def read_table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each key with its value."""
-    if len(content) < _FOOTER_BYTES or not content.endswith(_MAGIC):
+    if len(content) < _FOOTER_BYTES or not content.endswith(MAGIC):
         raise ValueError("it does not end as a table does")
     # The footer has the start and length of the metaindex block, then those of the index block.
     footer, _ = read_varints(content, len(content) - _FOOTER_BYTES, 4)

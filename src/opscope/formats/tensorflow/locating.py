@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from opscope.base.errors import OpscopeError
-
 
 def find_graph_file(path: str) -> str | None:
-    """The file that holds the graph. None if the path is neither a SavedModel nor a checkpoint."""
+    """The graph's file, or the index of a checkpoint that has no graph. None for any other kind of path."""
     if os.path.isdir(path):
         return _find_in_folder(path)
     # `model.index` and `model.data-00000-of-00001` both stand for the checkpoint `model`.
@@ -18,30 +16,32 @@ def find_graph_file(path: str) -> str | None:
     if is_other_file or not os.path.isfile(f"{prefix}.index"):
         return None
     if not os.path.isfile(f"{prefix}.meta"):
-        raise OpscopeError(f"the checkpoint {prefix} has no .meta file, so it holds variables but no graph")
+        return f"{prefix}.index"
     return f"{prefix}.meta"
 
 
 def _find_in_folder(folder: str) -> str | None:
-    """A SavedModel's file, else the latest checkpoint's MetaGraph, else the folder's only MetaGraph."""
+    """A SavedModel's file, else that of the latest checkpoint, or of the folder's only one."""
     try:
         names = os.listdir(folder)
     except OSError:
         return None
     candidates = ["saved_model.pb", "saved_model.pbtxt"]
-    if latest := _latest_meta_file(folder):
-        candidates.append(latest)
-    meta_files = [name for name in names if name.endswith(".meta")]
-    if len(meta_files) == 1:
-        candidates += meta_files
+    latest = _latest_checkpoint(folder)
+    for suffix in (".meta", ".index"):
+        if latest:
+            candidates.append(latest + suffix)
+        files = [name for name in names if name.endswith(suffix)]
+        if len(files) == 1:
+            candidates += files
     for name in candidates:
         if name in names:
             return os.path.join(folder, name)
     return None
 
 
-def _latest_meta_file(folder: str) -> str | None:
-    """The name of the MetaGraph that the folder's `checkpoint` file points to."""
+def _latest_checkpoint(folder: str) -> str | None:
+    """The prefix that the folder's `checkpoint` file points to."""
     try:
         with open(os.path.join(folder, "checkpoint"), encoding="utf-8", errors="replace") as file:
             text = file.read(8192)
@@ -51,4 +51,4 @@ def _latest_meta_file(folder: str) -> str | None:
     match = re.search(r'^model_checkpoint_path: "(?:.*[/\\])?(.*)"', text, re.MULTILINE)
     if match is None:
         return None
-    return f"{match[1]}.meta"
+    return match[1]

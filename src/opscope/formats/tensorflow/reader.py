@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from opscope.base.errors import OpscopeError
 from opscope.base.source import Source
 from opscope.formats.format import ReadOptions
-from opscope.formats.graph_builder import link_graph
+from opscope.formats.graph_builder import add_weight, link_graph
 from opscope.formats.tensorflow import parsing
 from opscope.formats.tensorflow.builder import Builder, Scope, TensorFlowDialect
-from opscope.formats.tensorflow.bundle import Bundle, read_bundle, variable_keys
+from opscope.formats.tensorflow.bundle import VALUE_SUFFIX, Bundle, read_bundle, variable_keys
+from opscope.formats.tensorflow.functions import Signature, function_signatures
+from opscope.formats.tensorflow.leveldb import MAGIC
 from opscope.formats.tensorflow.schema import Proto, message_class
 from opscope.formats.tensorflow.serving import build_signature_graph
 from opscope.graph.model import Graph, Model, Value
@@ -20,11 +22,17 @@ from opscope.graph.weights import Weight
 
 def sniff(source: Source, head: bytes) -> bool:
     """Whether the file is one of TensorFlow's, in text or binary."""
-    return parsing.text_kind(head) is not None or parsing.binary_kind(source) is not None
+    return (
+        _is_checkpoint_index(source)
+        or parsing.text_kind(head) is not None
+        or parsing.binary_kind(source) is not None
+    )
 
 
 def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     """Read a file, with the checkpoint that belongs to it."""
+    if _is_checkpoint_index(source):
+        return _model_from_checkpoint(source)
     if kind := parsing.text_kind(head):
         proto = parsing.parse_text(source, kind)
     elif kind := parsing.binary_kind(source):
@@ -48,6 +56,26 @@ def read_object(live: object, options: ReadOptions) -> Model | None:
     if package != "tensorflow" or kind not in parsing.KINDS:
         return None
     return _build_model(live, kind, Source.of_bytes(b""), options)
+
+
+def _is_checkpoint_index(source: Source) -> bool:
+    is_named_so = source.path is not None and source.name.endswith(".index")
+    return is_named_so and source.read(max(0, source.size - len(MAGIC)), len(MAGIC)) == MAGIC
+
+
+def _model_from_checkpoint(index: Source) -> Model:
+    """A model that has only weights, as TensorFlow 2 saves no graph with a checkpoint."""
+    prefix = index.name.removesuffix(".index")
+    bundle = read_bundle(prefix)
+    graph = Graph("", TensorFlowDialect([index.path, *bundle.files()]), None)
+    for key in bundle.entries:
+        add_weight(graph, bundle.weight(key, key.removesuffix(VALUE_SUFFIX)))
+    model = Model("tensorflow", graph, path=prefix, format_version="checkpoint")
+    model.file_size = sum(map(os.path.getsize, graph.dialect.files()))
+    model.unknown = frozenset({"inputs_and_outputs", "nodes"})
+    model.warnings.append("the checkpoint has no graph, so only its variables are shown")
+    model.warnings += [shard for shard in bundle.shards.values() if isinstance(shard, str)]
+    return model
 
 
 class _Variables:
@@ -89,12 +117,22 @@ def _build_model(proto: Proto, kind: str, source: Source, options: ReadOptions) 
     variables = _Variables(bundle, keys_by_name)
     builder.claim_variable = variables.claim
 
-    signature = _choose_signature(meta_graph, options.get("signature"))
-    _add_serving_facts(model, meta_graph, signature)
+    signatures = _stored_signatures(meta_graph) or function_signatures(meta_graph, keys_by_name)
+    signature = _choose_signature(signatures, options.get("signature"))
+    _add_serving_facts(model, meta_graph, signatures, signature)
     top_level = model.graph
-    if signature:
-        signature_def = meta_graph.signature_def[signature]
-        model.graph = link_graph(build_signature_graph(builder, graph_def, signature, signature_def))
+    # TensorFlow 2 has nothing in its top-level graph but the variables, and what saves and restores them.
+    if signature or meta_graph.HasField("object_graph_def"):
+        if signature:
+            definition, more_nodes = signatures[signature]
+            nodes = [*graph_def.node, *more_nodes]
+            model.graph = link_graph(build_signature_graph(builder, nodes, signature, definition))
+        else:
+            for name in keys_by_name:
+                if weight := variables.claim(name):
+                    add_weight(model.graph, weight)
+            model.unknown |= {"inputs_and_outputs", "nodes"}
+            model.warnings.append("it was saved with no signature and no tf.function that has been called")
         top_level = Graph("top-level graph", dialect, None, is_listed_only=True)
         model.functions.append(top_level)
     builder.add_nodes(Scope(top_level), graph_def.node)
@@ -148,40 +186,40 @@ def _read_checkpoint(kind: str, source: Source, graph_def: Proto, model: Model) 
     return bundle
 
 
-def _signature_names(meta_graph: Proto) -> list[str]:
-    """The signatures' names in order, without TensorFlow's internal ones."""
-    return sorted(name for name in meta_graph.signature_def if not name.startswith("__saved_model"))
+def _stored_signatures(meta_graph: Proto) -> dict[str, Signature]:
+    """The signatures in order of name, without TensorFlow's internal ones."""
+    names = sorted(name for name in meta_graph.signature_def if not name.startswith("__saved_model"))
+    return {name: Signature(meta_graph.signature_def[name], []) for name in names}
 
 
-def _choose_signature(meta_graph: Proto, requested: str | None) -> str | None:
+def _choose_signature(names: Collection[str], requested: str | None) -> str | None:
     """The requested signature's name, else `serving_default`, else the first. None if there is none."""
-    names = _signature_names(meta_graph)
     if requested is not None and requested not in names:
         raise OpscopeError(f"there is no signature '{requested}'. There are: {', '.join(names) or 'none'}")
-    if not names:
-        return None
     if requested:
         return requested
     if "serving_default" in names:
         return "serving_default"
-    return names[0]
+    return next(iter(names), None)
 
 
-def _add_serving_facts(model: Model, meta_graph: Proto, signature: str | None) -> None:
+def _add_serving_facts(
+    model: Model, meta_graph: Proto, signatures: Mapping[str, Signature], signature: str | None
+) -> None:
     """Record the graph's tags, the chosen signature, and a table of the other signatures."""
     if tags := meta_graph.meta_info_def.tags:
         model.facts["tags"] = ", ".join(tags)
     if signature is None:
         return
-    model.facts["signature"] = signature
+    is_stored = signature in meta_graph.signature_def
+    model.facts["signature" if is_stored else "function"] = signature
     rows = []
-    for name in _signature_names(meta_graph):
+    for name, (definition, _) in signatures.items():
         if name != signature:
-            signature_def = meta_graph.signature_def[name]
-            inputs = ", ".join(sorted(signature_def.inputs))
-            outputs = ", ".join(sorted(signature_def.outputs))
+            inputs = ", ".join(sorted(definition.inputs))
+            outputs = ", ".join(sorted(definition.outputs))
             rows.append({"signature": name, "inputs": inputs, "outputs": outputs})
-    model.tables["other_signatures"] = rows
+    model.tables["other_signatures" if is_stored else "other_functions"] = rows
 
 
 def _infer_outputs(graph: Graph) -> None:

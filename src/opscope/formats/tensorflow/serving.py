@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from opscope.formats.tensorflow import tensors
@@ -23,8 +23,8 @@ class _SignatureTensor(NamedTuple):
     type: ValueType
 
 
-def build_signature_graph(builder: Builder, graph_def: Proto, name: str, signature: Proto) -> Graph:
-    """Build the graph that computes a SignatureDef's outputs from its inputs."""
+def build_signature_graph(builder: Builder, nodes: Sequence[Proto], name: str, signature: Proto) -> Graph:
+    """Build the graph that computes a SignatureDef's outputs from its inputs, by top-level nodes."""
     graph = Graph(name, builder.dialect, None)
     scope = Scope(graph)
     for tensor in _signature_tensors(signature.inputs):
@@ -33,7 +33,7 @@ def build_signature_graph(builder: Builder, graph_def: Proto, name: str, signatu
 
     outputs = _signature_tensors(signature.outputs)
     references = [tensor.reference for tensor in outputs]
-    builder.add_nodes(scope, _needed_nodes(graph_def, references, scope.bound_values))
+    builder.add_nodes(scope, _needed_nodes(nodes, references, scope.bound_values))
     results = [builder.resolve(scope, reference) for reference in references]
     replacements = _inline_calls(graph)
 
@@ -70,9 +70,9 @@ def _declared_type(info: Proto) -> ValueType:
     return ValueType(tensors.dtype_name(info.dtype), tensors.shape_of(info.tensor_shape))
 
 
-def _needed_nodes(graph_def: Proto, outputs: list[str], inputs: Container[str]) -> list[Proto]:
+def _needed_nodes(all_nodes: Sequence[Proto], outputs: list[str], inputs: Container[str]) -> list[Proto]:
     """The nodes that the outputs depend on once the inputs are fed, in the file's order."""
-    nodes = {node.name: node for node in graph_def.node}
+    nodes = {node.name: node for node in all_nodes}
     seen = set()
     pending = list(outputs)
     while pending:
@@ -81,7 +81,7 @@ def _needed_nodes(graph_def: Proto, outputs: list[str], inputs: Container[str]) 
         if reference not in inputs and name not in seen and name in nodes:
             seen.add(name)
             pending += nodes[name].input
-    return [node for node in graph_def.node if node.name in seen]
+    return [node for node in all_nodes if node.name in seen]
 
 
 def _inline_calls(root: Graph) -> dict[Value, Value]:

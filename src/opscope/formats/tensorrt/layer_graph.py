@@ -108,7 +108,7 @@ def _category(layer_type: str) -> Category:
         return "shape"
     if _CONTROL_LAYER_TYPE.search(lowercase):
         return "control"
-    return guess_category(lowercase)
+    return guess_category(layer_type)
 
 
 def onnx_origins(metadata: str) -> list[list[str]]:

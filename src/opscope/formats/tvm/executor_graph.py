@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opscope.formats.graph_builder import DescribedDialect, Description, link_graph
-from opscope.formats.op_categories import guess_category
+from opscope.formats.op_categories import guess_kernel_category
 from opscope.formats.tvm.arrays import weight_without_values
 from opscope.formats.tvm.expressions import dtype_name
 from opscope.graph.model import Graph, Node, Value
@@ -33,7 +33,7 @@ def read_executor_graph(document: Any, dialect: DescribedDialect, parameters: Ma
         op = str(entry["op"])
         attributes = dict(entry.get("attrs", {}))
         kernel = _KERNEL_PREFIX.sub("", str(attributes.get("func_name", "")))
-        category = "constant" if op == "null" else guess_category(kernel)
+        category = "constant" if op == "null" else guess_kernel_category(kernel)
         node = dialect.add_node(graph, name, op, category, Description(attributes, kernel))
         node.inputs = [results[producer][index] for producer, index, *_ in entry["inputs"]]
 

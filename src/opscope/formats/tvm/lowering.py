@@ -11,7 +11,7 @@ from typing import Any
 
 from opscope.base.limits import MAX_CALL_DEPTH
 from opscope.formats.graph_builder import DescribedDialect, Description, set_constant
-from opscope.formats.op_categories import guess_category
+from opscope.formats.op_categories import guess_category, guess_kernel_category
 from opscope.formats.tvm.arrays import weight_without_values
 from opscope.formats.tvm.expressions import FUNCTION_TYPE, Expression, Module
 from opscope.formats.tvm.operators import format_key_attributes, macs_per_output_element
@@ -39,6 +39,9 @@ class FunctionLowering:
         self._values: dict[Expression, Value] = {}
         self._composites: dict[Expression, Expression] = {}
         """The composite or fused function that a variable is bound to. It is expanded at each call."""
+        self._packed: set[Expression] = set()
+        """The variables that are tuples of weights. Each item becomes a weight where a let takes it out."""
+        self._parameters: Mapping[str, Weight] = {}
         self._nodes: list[Node] = []
         self._constants: list[tuple[Value, Expression]] = []
         self._depths = {root: 0}
@@ -46,7 +49,11 @@ class FunctionLowering:
     def run(self, function: Expression, parameters: Mapping[str, Weight], *, is_main: bool) -> None:
         """Add the function's inputs, weights, nodes and outputs to the root graph."""
         input_count = function.attributes.get("num_input") if is_main else None
-        self._add_inputs(function.variables, parameters, input_count)
+        # Where `export_tvm` unpacks a parameter, its variable has underscores for the dots in its name.
+        self._parameters = {name.replace(".", "_"): weight for name, weight in parameters.items()} | dict(
+            parameters
+        )
+        self._add_inputs(function.variables, input_count)
         self._root.outputs = [run_steps(self._lower(function.children[0], self._root))]
         self._place_nodes()
         self._attach_constants()
@@ -56,21 +63,27 @@ class FunctionLowering:
         if is_main:
             self._unpack_output_tuple()
 
-    def _add_inputs(
-        self, variables: list[Expression], parameters: Mapping[str, Weight], input_count: object
-    ) -> None:
+    def _add_inputs(self, variables: list[Expression], input_count: object) -> None:
         """Make each variable an input or a weight. In Relax, all after the first `num_input` are weights."""
         for position, variable in enumerate(variables):
-            weight = parameters.get(variable.name)
-            if weight is None and isinstance(input_count, int) and position >= input_count:
-                weight = weight_without_values(variable.name, variable.type, "no .params file holds it")
-            if weight is None:
-                value = Value(variable.name, self._root, None, variable.type)
-                self._root.inputs.append(value)
+            is_weight = isinstance(input_count, int) and position >= input_count
+            if is_weight and variable.type.kind == "tuple":
+                self._packed.add(variable)
             else:
-                value = Value(variable.name, self._root, None, weight.type, weight)
-                self._root.weights.append(value)
-            self._values[variable] = value
+                self._add_variable(variable, is_weight)
+
+    def _add_variable(self, variable: Expression, is_weight: bool) -> Value:
+        weight = self._parameters.get(variable.name)
+        if weight is None and is_weight:
+            weight = weight_without_values(variable.name, variable.type, "no .params file holds it")
+        if weight is None:
+            value = Value(variable.name, self._root, None, variable.type)
+            self._root.inputs.append(value)
+        else:
+            value = Value(variable.name, self._root, None, weight.type, weight)
+            self._root.weights.append(value)
+        self._values[variable] = value
+        return value
 
     def _place_nodes(self) -> None:
         """List each node in the graph that it was hoisted to, and number the results that have no name."""
@@ -150,6 +163,8 @@ class FunctionLowering:
                 yield self._bind(variable, bound, graph)
             result: Value = yield self._lower(expression.children[-1], graph)
             return result
+        if expression in self._packed:  # it is also used whole
+            return self._add_variable(expression, is_weight=False)
         if kind == "var" and expression not in self._composites:
             undefined = Value(expression.name, self._root, None, expression.type)
             self._root.dangling.append(undefined)
@@ -172,6 +187,9 @@ class FunctionLowering:
         """Lower one let. The variable gives its name to the value and its node, unless they have one."""
         if bound.kind == "function" and ("Composite" in bound.attributes or "Primitive" in bound.attributes):
             self._composites[variable] = bound
+            return
+        if bound.kind == "builtin" and bound.name == "TupleGetItem" and bound.children[0] in self._packed:
+            self._add_variable(variable, is_weight=True)
             return
         if bound.kind == "function" and bound not in self._values:
             node = yield self._lower_closure(bound, graph, variable)
@@ -318,7 +336,7 @@ class FunctionLowering:
                 return node
             if function.kind == "prim_func" and (is_global or "function" in attributes):
                 # Kernels are named for their operators, and numbered: `fused_conv2d_relu1`.
-                category = guess_category(function_name.removeprefix("fused_").rstrip("0123456789"))
+                category = guess_kernel_category(function_name)
                 description = Description(attributes, function_name, source=function.attributes["text"])
                 return self._add_node(graph, op, category, operands, description)
 

@@ -31,6 +31,7 @@ def load_parameters(params: Any) -> tuple[dict[str, Weight], list[str | None]]:
     """Load a path or a mapping of tensors. Returns the weights by name, and the files that were read.
 
     Relax's `detach_params` gives `{"main": [tensors]}`. Those are named by their positions: "0", "1".
+    `export_tvm` gives a list of names and `Parameter`s, which may have no values yet.
     """
     if isinstance(params, str | os.PathLike):
         source = Source.of_file(os.fspath(params))
@@ -38,6 +39,8 @@ def load_parameters(params: Any) -> tuple[dict[str, Weight], list[str | None]]:
         for weight in weights.values():
             weight.location = os.path.basename(source.name)
         return weights, [source.path]
+    if isinstance(params, list) and all(_is_named_parameter(item) for item in params):
+        params = {name: item.data for name, item in params if item.data is not None}
     if not isinstance(params, Mapping | None):
         raise OpscopeError(f"params must be a path or a mapping by name, not {type(params).__name__}")
 
@@ -55,6 +58,10 @@ def name_positional_parameters(parameters: dict[str, Weight], function: Expressi
     first = max(0, len(function.variables) - len(parameters))
     trailing = function.variables[first:]
     return {variable.name: parameters[str(position)] for position, variable in enumerate(trailing)}
+
+
+def _is_named_parameter(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2 and type(item[1]).__name__ == "Parameter"
 
 
 def _wrap_tensor(name: str, tensor: Any) -> Weight:

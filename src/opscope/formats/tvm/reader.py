@@ -69,8 +69,8 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
 def read_object(live: object, options: ReadOptions) -> Model | None:
     """Read an IRModule, alone or in a pair with its parameters. TVM writes its JSON, and that is read."""
     module, params = live, None
-    if isinstance(live, tuple) and len(live) == 2:
-        module, params = live
+    if isinstance(live, tuple) and len(live) in (2, 3):  # `export_tvm` may add its external modules
+        module, params = live[:2]
     if type(module).__name__ not in ("IRModule", "Function") or not type(module).__module__.startswith("tvm"):
         return None
     parameters, params_files = load_parameters(params or options.get("params"))
@@ -151,7 +151,7 @@ def _main_function_name(module: Module) -> str:
     if "main" in module.functions:
         return "main"
     for name, function in reversed(module.functions.items()):
-        if function.kind == "function":
+        if function.kind == "function" and name != "_initialize_effect":  # `export_tvm` adds that
             return name
     return list(module.functions)[-1]
 
@@ -163,7 +163,7 @@ def _has_unknown_constants(model: Model) -> bool:
 
 def _warn_of_unused_parameters(model: Model, parameters: Mapping[str, Weight]) -> None:
     used = {value.name for value in model.graph.weights}
-    unused = [name for name in parameters if name not in used]
+    unused = [name for name in parameters if used.isdisjoint([name, name.replace(".", "_")])]
     if unused:
         model.warnings.append(
             f"{len(unused):,} of the parameters are not the module's, such as '{unused[0]}'"
