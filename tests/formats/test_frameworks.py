@@ -109,10 +109,11 @@ def test_odd_keras_files_have_the_parameters_that_keras_counts(tensorflow, cli):
         weights = [value.weight for graph in load_internal(folder / name).graphs() for value in graph.weights]
         total = sum(weight.numpy().astype(np.float64).sum() for weight in weights)
         report = cli("inspect", folder / name, "--show", "weights", "--json").json
+        assert report["warnings"] == []
         found[name] = [report["parameters"], pytest.approx(total)]
     assert found == facts["odd"]
     assert load_internal(folder / "custom.keras").graph.nodes[-1].attributes["layers"] == 3
-    assert load_internal(folder / "repeated.keras").graph.nodes[1].attributes["calls"] == 2
+    assert "'layers/dense_2' belong to no layer" in load_internal(folder / "repeated.keras").warnings[0]
 
 
 @pytest.mark.parametrize(("name", "path"), [("no_signatures", ""), ("nested", "inner.")])

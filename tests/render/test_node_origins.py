@@ -26,7 +26,7 @@ def test_diff_and_a_repair_name_the_module(cli, original, tmp_path):
     edited = exported("a = Mul(x, w)  y = Sigmoid(a)", tmp_path / "b.onnx")
     assert "at node_1  in encoder/block.1\n" in cli("diff", original, edited).out
     repaired = cli("blame", original, edited, "--fix", "-o", tmp_path / "fixed.onnx").out
-    assert "restored  node_1  in encoder/block.1\n" in repaired
+    assert "changed  node_1  in encoder/block.1\n" in repaired
 
 
 def test_the_origin_of_a_nan_names_the_module(cli, tmp_path):

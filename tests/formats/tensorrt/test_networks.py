@@ -269,8 +269,10 @@ def test_minilm_builds_and_inspects(cli, tmp_path):
     assert (report["outputs"][0]["shape"], report["op_counts"]["SOFTMAX"]) == ([None, None, 384], 6)
 
 
-def test_a_real_ctrl_c_is_not_swallowed_wherever_it_lands(tmp_path):
+def test_a_real_ctrl_c_is_not_swallowed_wherever_it_lands(tmp_path, request):
     """It comes while the progress function is not running, so only the handler can keep it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     tasks = []
 
     def progress(task, done, total):

@@ -72,11 +72,11 @@ def odd_keras_models():
         "inside_and_outside": keras.Model(x, L.Dense(2)(shared(around("inner", shared, L.ReLU())(x)))),
         "in_two_models": keras.Model(x, around("second", shared)(around("first", shared)(x))),
         "only_namesakes": keras.Model(x, twin("second")(twin("first")(x))),
-        "repeated": around("repeated", shared, L.ReLU(), shared, L.Dense(2)),
     }
+    around("repeated", shared, L.ReLU(), shared, L.Dense(2)).save("repeated.keras")  # which Keras cannot load
     for name, model in models.items():
         total = sum(float(weight.numpy().astype(np.float64).sum()) for weight in model.weights)
-        for file in (f"{name}.keras", f"{name}_unzipped", *[f"{name}.h5"] * (name != "repeated")):
+        for file in (f"{name}.keras", f"{name}_unzipped", f"{name}.h5"):
             model.save(file, zipped=not file.endswith("unzipped"))
             yield file, [model.count_params(), total]
 

@@ -75,9 +75,14 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
             model.unknown = frozenset({"weights"})
             model.warnings.append("the archive has no model.weights.h5, so its weights are unknown")
         graph.name = str(model_config["config"].get("name", ""))
-        LayerBuilder(dialect, WeightIndex(weights, is_archive or is_unzipped)).fill(
-            graph, model_config, weight_group
-        )
+        index = WeightIndex(weights, is_archive or is_unzipped)
+        LayerBuilder(dialect, index).fill(graph, model_config, weight_group)
+        if left_over := index.left_over():
+            model.warnings.append(
+                f"the weights in '{left_over[0].rpartition('/vars/')[0]}' belong to no layer of its "
+                "configuration, and are not counted. Keras saves such a file of a Sequential that lists "
+                "a layer twice, and cannot load it"
+            )
     except _DAMAGE_ERRORS as error:
         raise OpscopeError(
             f"{source.name} is damaged or not a Keras model: {type(error).__name__}: {error}"

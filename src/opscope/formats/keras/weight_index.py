@@ -59,6 +59,12 @@ class WeightIndex:
         namesakes.append((config, weights))
         return weights
 
+    def left_over(self) -> list[str]:
+        """The paths of the weights of an archive's layers that no layer has claimed."""
+        if not self._is_archive:
+            return []
+        return [path for path in self._paths_in("layers") if path in self._unclaimed]
+
     def _archive_groups(self, model_group: str, layers: Sequence[Any]) -> Iterator[str]:
         counts: Counter[str] = Counter()
         for layer in layers:

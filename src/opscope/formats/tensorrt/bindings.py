@@ -230,7 +230,7 @@ def require_choice_of_precision(trt: Trt) -> None:
     if not _can_choose_precision(trt):
         raise OpscopeError(
             f"{version_of(trt)} keeps the model's own types, so convert the model to float16 instead: "
-            "opscope repair MODEL --to float16 -o half.onnx"
+            "`opscope repair MODEL --to float16 -o half.onnx`"
         )
 
 

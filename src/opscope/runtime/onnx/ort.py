@@ -39,7 +39,7 @@ def check(options: BackendOptions) -> str:
     if options.session_options is not None and not isinstance(
         options.session_options, onnxruntime.SessionOptions
     ):
-        raise OpscopeError("`session_options=` must be an onnxruntime.SessionOptions")
+        raise OpscopeError("session_options must be an onnxruntime.SessionOptions")
     # This fails if a library of custom operators cannot be loaded.
     chosen_level = _session_options(options).graph_optimization_level.name.removeprefix("ORT_")
     level = next((name for name in OPTIMIZATIONS if _LEVELS[name] == chosen_level), chosen_level)

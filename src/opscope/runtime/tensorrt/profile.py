@@ -81,7 +81,7 @@ class Profile(Mapping[str, ShapeRange]):
         default = 1 if default_shape_value is None else default_shape_value
         if not isinstance(default, Integral) or default < 0:
             raise OpscopeError(
-                f"`default_shape_value=` must be a whole number of at least 0, not {default!r:.60}"
+                f"default_shape_value must be a whole number of at least 0, not {default!r:.60}"
             )
 
         def warn(message: str) -> None:

@@ -161,7 +161,7 @@ class Session:
         """Write the profile of the runs so far, and return its path. `time_model` can read it."""
         session = getattr(self._program and self._program.executable, "session", None)
         if session is None or not session.get_session_options().enable_profiling:
-            raise OpscopeError("this session records no profile. Make it with `enable_profiling=True`")
+            raise OpscopeError("this session records no profile. Make it with enable_profiling=True")
         return str(session.end_profiling())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -273,7 +273,7 @@ def _check_options(options: BackendOptions, model: Model) -> None:
     backend_for(options).check(options)
     alone = BackendOptions(options.backend, options.providers, session_options=options.session_options)
     if options.session_options is not None and options != alone:
-        raise OpscopeError("with `session_options=`, set ONNX Runtime's other options on that object")
+        raise OpscopeError("with session_options, set ONNX Runtime's other options on that object")
     if options.optimized_path is not None:
         check_model_output(options.optimized_path, True, model.dialect.files())
 
