@@ -24,6 +24,10 @@ def kokoro() -> Path:
     return from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
 
+def piper() -> Path:
+    return from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
 def minilm() -> Path:
     return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 

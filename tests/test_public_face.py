@@ -27,6 +27,7 @@ RESULTS = {
     "reduce": opscope.Reduction,
     "check": opscope.Check,
     "build": opscope.Build,
+    "edit": opscope.Edit,
 }
 
 

@@ -47,6 +47,9 @@ if TYPE_CHECKING:
     from opscope.tools.diff.result import Diff as Diff
     from opscope.tools.diff.result import EditGroup as EditGroup
     from opscope.tools.diff.result import NodeName as NodeName
+    from opscope.tools.edit.api import edit as edit
+    from opscope.tools.edit.result import Edit as Edit
+    from opscope.tools.edit.result import EditChange as EditChange
     from opscope.tools.extract.api import extract as extract
     from opscope.tools.extract.method import Slice as Slice
     from opscope.tools.extract.result import BoundaryTensor as BoundaryTensor
@@ -101,6 +104,8 @@ _NAMES_BY_MODULE = {
     "tools.check.result": "Check Finding",
     "tools.diff.api": "diff",
     "tools.diff.result": "Change ChangedNode Diff EditGroup NodeName",
+    "tools.edit.api": "edit",
+    "tools.edit.result": "Edit EditChange",
     "tools.extract.api": "extract",
     "tools.extract.method": "Slice",
     "tools.extract.result": "BoundaryTensor Extraction",

@@ -76,7 +76,7 @@ def valid(path):
     """The saved model, once onnx and opscope have both found nothing wrong with it."""
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    messages = [finding.message for finding in opscope.check(path).findings]
+    messages = [finding.message for finding in opscope.check(path, run=False).findings]
     assert not messages, messages
     return model
 

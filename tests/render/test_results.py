@@ -33,6 +33,7 @@ CALLS = {
     ),
     "diff MODEL OTHER": lambda: opscope.diff(MODEL, OTHER),
     "check MODEL": lambda: opscope.check(MODEL),
+    "edit MODEL --fix -o out.onnx --force": lambda: opscope.edit(MODEL, "out.onnx", fix=True, force=True),
     "time MODEL --runs 2": lambda: opscope.time_model(MODEL, runs=2),
     "build MODEL -o out.engine --force": lambda: opscope.build_engine(MODEL, "out.engine", force=True),
 }

@@ -35,6 +35,7 @@ COMMANDS = {
     "time": "tell where a model's time goes",
     "reduce": "shrink a model to the least part with which a command still fails",
     "check": "list what is wrong with a model, and what TensorRT would reject",
+    "edit": "fold, rename, reshape or mend a model, with proof that its results stay",
     "build": "build a TensorRT engine",
 }
 """Each subcommand's name, which is also its module's, and its line in `opscope --help`."""

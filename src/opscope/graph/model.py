@@ -239,6 +239,10 @@ class Types:
     """The branch that runs, where the shapes decide it."""
     conflicts: list[tuple[Node, str]] = field(default_factory=list)
     """Nodes whose operands do not fit together, or whose result is not what the file declares."""
+    stale: list[Value] = field(default_factory=list)
+    """Tensors that the file declares with a fixed size where they have one of the inputs' open sizes."""
+    contents: dict[Value, list[int]] = field(default_factory=dict)
+    """The elements of the computed shape tensors that are the same in every run."""
 
     def of(self, value: Value) -> ValueType:
         """The value's inferred type, or else the one that the file declares."""
@@ -278,6 +282,8 @@ class Flaw(NamedTuple):
     node: Node | None
     message: str
     remedy: str
+    edit_flags: tuple[str, ...] = ()
+    """The words after `opscope edit MODEL` that carry out the remedy, if it can."""
 
 
 class Dialect:

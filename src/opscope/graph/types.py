@@ -53,7 +53,16 @@ _MAX_NESTED_PARTS = 256
 
 def format_shape(shape: Shape) -> str:
     """Write a shape as reports do: `[batch, 3, ?]`."""
-    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+    return "[" + ", ".join(map(format_dim, shape)) + "]"
+
+
+def format_dim(dim: Dim) -> str:
+    """Write one size. A symbol that would pass for a number is in quotes."""
+    if dim is None:
+        return "?"
+    if isinstance(dim, str) and dim.strip().isdecimal():
+        return f'"{dim}"'
+    return str(dim)
 
 
 def common_type(first: ValueType, second: ValueType) -> ValueType:

@@ -76,7 +76,8 @@ class _BoundaryFinder:
     def _fill_from_inference(self) -> None:
         # What a nested graph declares is often loose, as nothing checks it there.
         nested = [value for value in self._values if value.graph.owner is not None and not value.is_stored]
-        wanted = list(dict.fromkeys([*self._incomplete_values(), *nested, *self._user_types]))
+        doubtful = self._doubtful_values()
+        wanted = list(dict.fromkeys([*self._incomplete_values(), *nested, *doubtful, *self._user_types]))
         if not wanted:
             return
         # Symbols such as `unk__12` are not worth an inference by themselves, but gain from this one.
@@ -92,6 +93,11 @@ class _BoundaryFinder:
             if improved != self._types[value]:
                 self._types[value] = improved
                 self._origins[value] = "inference"
+        if inferred.stale:  # then the file's other declarations are left out as well
+            self._inputs_changed = True
+            for value in doubtful:
+                self._types[value] = fill_unknown(inferred.of(value), _dtype_and_rank(value.type))
+                self._origins[value] = "inference"
         for value in nested:
             if is_complete(inferred.of(value)):
                 self._types[value] = self._with_user_type(value, inferred.of(value))
@@ -99,6 +105,24 @@ class _BoundaryFinder:
             {value: inferred.of(value) for value in wanted if value in self._types}, origin="inference"
         )
         self._warn_of_changed_dtypes(inferred)
+
+    def _doubtful_values(self) -> list[Value]:
+        """Those whose declared sizes may date from before the model's inputs got open ones.
+
+        They have a fixed size first, where a batch would be. Inference is too slow to check all others too.
+        """
+        shapes = [value.type.shape or () for value in self._model.graph.inputs]
+        if all(isinstance(dim, int) for shape in shapes for dim in shape):
+            return []
+        doubtful = []
+        for value in self._values:
+            shape = value.type.shape or ()
+            is_inner = value.producer is not None and not value.is_stored and value not in self._user_types
+            has_batch = any(given and not isinstance(given[0], int) for given in shapes)
+            is_fixed = [isinstance(dim, int) for dim in shape]
+            if is_inner and shape and (all(is_fixed) or (has_batch and is_fixed[0])):
+                doubtful.append(value)
+        return doubtful
 
     def _warn_of_changed_dtypes(self, inferred: Types) -> None:
         """Warn where the user states another element type than the model computes."""

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing_graphs
+from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
@@ -70,7 +71,7 @@ def draft_model(
         model: The model that the cut is from.
         cut: The nodes, inputs, outputs and weights to keep.
         types: The types of the cut's inputs and outputs.
-        describe_inner: Keep the types that the file declares for the other tensors.
+        keep_value_info: Keep the types that the file declares for the other tensors.
         names: The object that names the values and nodes, if some nodes are to have certain names.
     """
     draft = Draft(ModelProto(), names or Names())
@@ -83,6 +84,17 @@ def draft_model(
         copier.copy_function(function)
     copier.copy_opset_imports()
     return draft
+
+
+def draft_everything(model: Model, names: Names | None = None) -> Draft:
+    """A draft of the whole model. It keeps dead nodes and unused weights, as the file has those too."""
+    graph = model.graph
+    weights = [value for value in graph.weights if value.producer is None]
+    cut = Cut(graph.nodes, [*graph.inputs], list(dict.fromkeys(graph.outputs)), weights)
+    if undefined := [value for inner in model.graphs() for value in inner.dangling]:
+        raise OpscopeError(f"the model reads '{undefined[0].name}', which nothing defines")
+    types = {value: value.type for value in (*cut.inputs, *cut.outputs, *weights)}
+    return draft_model(model, cut, types, names=names)
 
 
 def _reachable_functions(model: Model, called: set[Graph]) -> list[Graph]:
@@ -129,15 +141,21 @@ class _Copier:
         for value in cut.outputs:
             self._declare(value, types[value], target.output.add())
         self._copy_nodes(cut.nodes, target, already_declared={*cut.inputs, *cut.outputs})
-        kept_names = {value.name for value in self._names.read if value.graph.owner is None}
+        kept_names = {
+            value.name: name for value, name in self._names.read.items() if value.graph.owner is None
+        }
         for annotation in origin.quantization_annotation:
             if annotation.tensor_name in kept_names:
                 copy_message(annotation, target.quantization_annotation.add())
+                target.quantization_annotation[-1].tensor_name = kept_names[annotation.tensor_name]
 
     def copy_function(self, function: Graph) -> None:
         """Add one of the model's functions to the draft."""
         target = self._draft.proto.functions.add()
-        copy_fields(function.origin, target, skip=("node", "output", "attribute_proto", "value_info"))
+        copy_fields(
+            function.origin, target, skip=("node", "input", "output", "attribute_proto", "value_info")
+        )
+        target.input.extend(self._names.read[value] for value in function.inputs)
         for attribute in function.origin.attribute_proto:
             self._copy_attribute(attribute, target.attribute_proto.add(), subgraphs={}, inline_only=True)
         target.output.extend(self._names.read[value] for value in function.outputs)

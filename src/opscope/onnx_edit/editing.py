@@ -53,6 +53,11 @@ def initializers_of(graph: Proto) -> list[Proto]:
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
 
 
+def output_names(graph: Proto) -> list[str]:
+    """The names that a graph or a function returns."""
+    return list(graph.output) if is_function(graph) else [info.name for info in graph.output]
+
+
 def opset_of(model: Proto) -> int:
     """The version of the standard operator set that the model imports, or 0 if it imports none."""
     for opset in model.opset_import:
@@ -109,10 +114,14 @@ def scalar_node(number: float, output: str, dtype: str = "float32") -> Proto:
 
 
 def add_initializer(graph: Proto, name: str, array: NDArray[Any]) -> None:
-    """Add an array to the graph as an initializer. Its elements must be whole bytes."""
-    graph.initializer.add(
-        name=name, data_type=CODES[dtype_of(array)], dims=array.shape, raw_data=array.tobytes()
-    )
+    """Add an array to the graph as an initializer."""
+    fill_tensor(graph.initializer.add(name=name), array)
+
+
+def fill_tensor(tensor: Proto, array: NDArray[Any]) -> None:
+    """Put an array into an empty TensorProto. Its elements must be whole bytes."""
+    tensor.data_type, tensor.raw_data = CODES[dtype_of(array)], array.tobytes()
+    tensor.dims.extend(array.shape)
 
 
 def copy_message(source: Proto, target: Proto) -> None:
@@ -189,7 +198,14 @@ def insert_nodes_after(
 def rename_tensors(graph: Proto, name_for: Callable[[str], str]) -> None:
     """Rename every tensor in the graph and in all that is nested in it."""
     for inner in _walk_graphs([graph]):
-        for item in (*inner.input, *inner.output, *inner.value_info, *initializers_of(inner)):
+        ends = [*inner.input, *inner.output]
+        if is_function(inner):
+            inner.input[:], inner.output[:], ends = (
+                list(map(name_for, inner.input)),
+                list(map(name_for, inner.output)),
+                [],
+            )
+        for item in (*ends, *inner.value_info, *initializers_of(inner)):
             item.name = name_for(item.name)
         for node in inner.node:
             # An empty name stands for an omitted input or output.

@@ -15,8 +15,10 @@ class Names:
     nested graph's nodes into the main graph.
     """
 
-    def __init__(self, chosen: Mapping[Node, str] | None = None) -> None:
-        """`chosen` overrides the names of some nodes."""
+    def __init__(
+        self, chosen: Mapping[Node, str] | None = None, renamed: Mapping[Value, str] | None = None
+    ) -> None:
+        """`chosen` overrides the names of some nodes, and `renamed` those of some values."""
         self.read: dict[Value, str] = {}
         """The name by which nodes read each value."""
         self.written: dict[Value, str] = {}
@@ -26,6 +28,7 @@ class Names:
         """
         self.nodes: dict[Node, str] = {}
         self._node_overrides = chosen or {}
+        self._value_overrides = renamed or {}
         self._original_names: set[str] = set()
         self._last_suffixes: dict[str, int] = {}
 
@@ -62,7 +65,7 @@ class Names:
         for value in values:
             if value in self.read:
                 continue
-            name = value.name
+            name = self._value_overrides.get(value, value.name)
             if name in scope:
                 name = self._add_suffix(name, scope)
             self.read[value] = self.written[value] = name

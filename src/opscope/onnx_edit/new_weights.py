@@ -15,7 +15,8 @@ from opscope.formats.onnx.tensors.external import ExternalFiles
 from opscope.formats.onnx.tensors.weights import EXTERNAL, DenseWeight, Storage
 from opscope.formats.onnx.types import CODES
 from opscope.formats.packing import to_raw
-from opscope.graph.dtypes import dtype_of
+from opscope.graph.dtypes import BITS, dtype_of
+from opscope.onnx_edit.draft import MIN_EXTERNAL_BYTES
 
 
 class WeightFolder:
@@ -28,6 +29,11 @@ class WeightFolder:
     def add(self, array: NDArray[Any]) -> DenseWeight:
         """Store an array of numbers."""
         return self.add_chunks([array], dtype_of(array), array.shape)
+
+    def add_if_large(self, array: NDArray[Any]) -> NDArray[Any] | DenseWeight:
+        """Store an array, unless it can as well go straight into a model's message."""
+        is_plain = BITS[dtype_of(array)] >= 8
+        return array if array.nbytes < MIN_EXTERNAL_BYTES and is_plain else self.add(array)
 
     def add_chunks(self, chunks: Iterable[NDArray[Any]], dtype: str, shape: tuple[int, ...]) -> DenseWeight:
         """Store a tensor whose elements come in pieces, in row-major order."""

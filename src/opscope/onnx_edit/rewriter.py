@@ -7,24 +7,28 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opscope.analysis.cuts import Cut, cut_between
-from opscope.formats.onnx.attributes import graphs_in
+from opscope.analysis.cuts import Cut, cut_between, enclosing_graphs
+from opscope.formats.onnx.attributes import TENSOR, graphs_in
 from opscope.formats.onnx.schema import Proto
-from opscope.formats.onnx.tensors.weights import DenseWeight
-from opscope.formats.onnx.types import CODES
+from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight
+from opscope.formats.onnx.types import CODES, write_type
 from opscope.graph.model import Graph, Model, Node, Value
+from opscope.graph.types import ValueType
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import (
-    add_initializer,
+    fill_tensor,
     graphs_of,
     initializers_of,
     keep_only,
     names_read,
     new_node,
     opset_of,
+    output_names,
     rename_tensors,
     set_nodes,
 )
+
+Content = NDArray[Any] | DenseWeight
 
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 """Before this version every initializer had to be an input too."""
@@ -39,7 +43,7 @@ def draft_whole(model: Model) -> Draft:
 
 
 class Rewriter:
-    """Collects changes to a draft, and applies them in `finish`. Functions' bodies cannot be changed."""
+    """Collects changes to a draft, and applies them in `finish`."""
 
     def __init__(self, model: Model, draft: Draft) -> None:
         """`draft` is of the whole model. It may lack some of the model's nodes, and have others."""
@@ -48,12 +52,19 @@ class Rewriter:
         self._nodes: dict[Node, Proto] = {}
         self._graphs: dict[Graph, Proto] = {}
         self._find_messages(model.graph, draft.proto.graph)
+        functions = {(proto.domain, proto.name, proto.overload): proto for proto in draft.proto.functions}
+        for function in model.functions:
+            origin = function.origin
+            if (proto := functions.get((origin.domain, origin.name, origin.overload))) is not None:
+                self._find_messages(function, proto)
         self._taken = _tensor_names(draft.proto)
         self._before: dict[Node, list[Proto]] = {}
         self._after: dict[Node, list[Proto]] = {}
         self._removed: set[Node] = set()
         self._copies: set[str] = set()
         self._retyped: set[str] = set()
+        self._inlined: set[object] = set()
+        """The names of the tensors, and with their graph those of the nodes, that branches have brought."""
         self.changed: dict[Node, None] = {}
         """The nodes that have been changed or replaced, in that order."""
         self.dropped: set[Node] = set()
@@ -92,18 +103,117 @@ class Rewriter:
         self._taken.add(name)
         return name
 
-    def add_weight(self, wish: str, content: NDArray[Any] | DenseWeight) -> str:
+    def add_weight(self, wish: str, content: Content) -> str:
         """Add an initializer, and return its name. It is in the main graph, where every graph can read it."""
-        name, proto = self.new_name(wish), self.draft.proto
-        proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_PLAIN_INITIALIZERS)
-        if isinstance(content, DenseWeight):
-            tensor = proto.graph.initializer.add(
-                name=name, data_type=CODES[content.dtype], dims=content.shape
-            )
-            self.draft.mark(tensor, content)
-        else:
-            add_initializer(proto.graph, name, content)
+        name = self.new_name(wish)
+        self._fill(self._new_initializer(self._model.graph, name), content)
         return name
+
+    def add_constant(self, reader: Node, wish: str, content: Content) -> str:
+        """Like `add_weight`, also for a node in a function, which sees no initializers."""
+        if not self._is_in_function(reader.graph):
+            return self.add_weight(wish, content)
+        name = self.new_name(wish)
+        self.insert_before(reader, [self._constant_node(name, content)])
+        return name
+
+    def store(self, value: Value, content: Content) -> None:
+        """Make a tensor a constant, or give a stored one other values. Its name stays.
+
+        Its node is removed, so its other outputs must be stored too.
+        """
+        name, node = self.name_of(value), value.producer
+        if node is None:
+            graph = self._graphs[value.graph]
+            keep_only(graph.initializer, lambda tensor: tensor.name != name)
+            keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name != name)
+            self._fill(graph.initializer.add(name=name), content)
+            for info in graph.input:
+                if info.name == name:
+                    info.ClearField("type")
+                    write_type(ValueType(value.type.dtype, tuple(content.shape)), info.type)
+        elif self._is_in_function(node.graph) or value in node.graph.outputs:
+            self.replace(node, [self._constant_node(name, content)])
+        else:
+            self.replace(node, [])
+            self._fill(self._new_initializer(node.graph, name), content)
+        self.forget_type(name)
+
+    def lower_constant(self, node: Node) -> None:
+        """Turn a Constant node into an initializer, where it can be one."""
+        message, value = self._nodes[node], node.writes()[0]
+        stored = value.graph.dialect.literal(value)
+        if stored is None or self._is_in_function(node.graph) or value in node.graph.outputs:
+            return
+        if message.attribute[0].type == TENSOR:
+            tensor = self._new_initializer(node.graph, "")
+            tensor.CopyFrom(message.attribute[0].t)
+            tensor.name = self.name_of(value)
+            self.replace(node, [])
+        elif stored.dtype != "string" and not isinstance(stored, SparseWeight):
+            self.store(value, stored.numpy())
+
+    def inline_branch(self, node: Node, branch: Graph) -> None:
+        """Put the nodes of one of an If's branches in its place. Nothing in it may be changed as well."""
+        body = type(self._graphs[branch])()
+        body.CopyFrom(self._graphs[branch])
+        if self._is_in_function(node.graph) and initializers_of(body):
+            return
+        own = [
+            *(name for inner in body.node for name in inner.output),
+            *(tensor.name for tensor in initializers_of(body)),
+        ]
+        # The other branch, or a later node, may have the same names.
+        outside = {
+            value.name for graph in self._model.graphs() if graph is not branch for value in graph.values()
+        }
+        new_names = {
+            name: self.new_name(name) for name in own if name and (name in outside or name in self._inlined)
+        }
+        self._inlined.update(own)
+        rename_tensors(body, lambda name: new_names.get(name, name))
+        node_names = {other.name for other in node.graph.nodes}
+        for inner in body.node:
+            if inner.name and (inner.name in node_names or (node.graph, inner.name) in self._inlined):
+                inner.name = self.new_name(inner.name)
+            self._inlined.add((node.graph, inner.name))
+        for tensor in body.initializer:
+            self._new_initializer(node.graph, "").CopyFrom(tensor)
+        if body.sparse_initializer:
+            self._graphs[node.graph].sparse_initializer.extend(body.sparse_initializer)
+        results = [
+            (source, name) for source, name in zip(output_names(body), self._nodes[node].output) if name
+        ]
+        self._copies.update(name for _, name in results)
+        self.replace(node, [*body.node, *(new_node("Identity", [source], name) for source, name in results)])
+
+    def _is_in_function(self, graph: Graph) -> bool:
+        return enclosing_graphs(graph)[-1] is not self._model.graph
+
+    def _new_initializer(self, graph: Graph, name: str) -> Proto:
+        proto = self.draft.proto
+        if proto.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS:
+            proto.ir_version = FIRST_IR_WITH_PLAIN_INITIALIZERS
+            # As inputs they could now be overridden, and no runtime would treat them as constants.
+            weights = {tensor.name for tensor in proto.graph.initializer}
+            keep_only(proto.graph.input, lambda info: info.name not in weights)
+        return self._graphs[graph].initializer.add(name=name)
+
+    def _constant_node(self, name: str, content: Content) -> Proto:
+        node = new_node("Constant", [], name)
+        index = self._fill(node.attribute.add(name="value", type=TENSOR).t, content)
+        if index is not None:
+            self.draft.inline_only.add(index)
+        return node
+
+    def _fill(self, tensor: Proto, content: Content) -> int | None:
+        """Put content into an empty TensorProto. Returns a weight's index in the draft."""
+        if not isinstance(content, DenseWeight):
+            fill_tensor(tensor, content)
+            return None
+        tensor.data_type = CODES[content.dtype]
+        tensor.dims.extend(content.shape)
+        return self.draft.mark(tensor, content)
 
     def new_node(self, op: str, inputs: Sequence[str], wish: str, **attributes: int) -> Proto:
         """A node with one new output, after which it is named. It still has to be inserted."""
@@ -136,19 +246,33 @@ class Rewriter:
         """Drop what the file declares of an inner tensor, as it has another type now."""
         self._retyped.add(name)
 
-    def finish(self) -> Draft:
-        """Apply the changes, and remove the nodes and weights that nothing reads any more."""
+    def finish(self, keep_unread: bool = False) -> Draft:
+        """Apply the changes, and remove the nodes and weights that nothing reads.
+
+        With `keep_unread`, those stay that nothing read before either.
+        """
         by_graph: dict[Graph, dict[str, Node]] = {graph: {} for graph in self._graphs}
         for node, message in self._nodes.items():
             by_graph[node.graph][_first_output(message)] = node
         alive: set[Node] = set()
         # Setting a graph's nodes copies them with their subgraphs, so the inner graphs come first.
         for graph, proto in reversed(self._graphs.items()):
-            alive |= self._finish_graph(proto, by_graph[graph])
+            unread = self._unread_names(graph) if keep_unread else set()
+            alive |= self._finish_graph(proto, by_graph[graph], unread)
         self.dropped = {node for graph in self._model.graph.walk() for node in graph.nodes} - alive
         return self.draft
 
-    def _finish_graph(self, graph: Proto, nodes_by_output: dict[str, Node]) -> set[Node]:
+    def _unread_names(self, graph: Graph) -> set[str]:
+        """The unused weights, and the results of the nodes that are the last of a dead part."""
+        unread = {value for value in graph.values() if not value.consumers and not value.capturing_nodes}
+        ends = [
+            value for value in unread if value.producer is None or unread.issuperset(value.producer.writes())
+        ]
+        return {self.draft.names.written[value] for value in ends if value in self.draft.names.written}
+
+    def _finish_graph(
+        self, graph: Proto, nodes_by_output: dict[str, Node], also_needed: set[str]
+    ) -> set[Node]:
         """Rewrite one graph. Returns those of the model's nodes that it still has."""
         entries: list[tuple[Node | None, Proto]] = []
         for message in graph.node:
@@ -161,7 +285,7 @@ class Rewriter:
                 entries.append((node, message))
             entries += [(None, new) for new in self._after.get(node, ())]
 
-        needed = {info.name for info in graph.output}
+        needed = {*output_names(graph), *also_needed}
         kept = []
         for node, message in reversed(entries):
             if not needed.isdisjoint(filter(None, message.output)):
@@ -171,8 +295,9 @@ class Rewriter:
         set_nodes(graph, messages)
 
         unused = {tensor.name for tensor in initializers_of(graph)} - needed
-        keep_only(graph.initializer, lambda tensor: tensor.name not in unused)
-        keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name not in unused)
+        if unused:
+            keep_only(graph.initializer, lambda tensor: tensor.name not in unused)
+            keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name not in unused)
         if graph is self.draft.proto.graph:
             keep_only(graph.input, lambda info: info.name not in unused)
         stale = self._retyped | renamed.keys()
@@ -183,10 +308,10 @@ class Rewriter:
 
     def _without_copies(self, nodes: list[Proto], graph: Proto) -> tuple[list[Proto], dict[str, str]]:
         """The nodes without the Identities of `bypass`, and the renaming that makes up for those."""
-        outputs = {info.name for info in graph.output}
+        outputs = set(output_names(graph))
         renamable = {name for node in nodes for name in node.output} - outputs
         sources: dict[str, str] = {}
-        output_names: dict[str, str] = {}
+        as_outputs: dict[str, str] = {}
         kept = []
         for node in nodes:
             output = _first_output(node)
@@ -196,13 +321,11 @@ class Rewriter:
             source = sources.get(node.input[0], node.input[0])
             if output not in outputs:
                 sources[output] = source
-            elif source in renamable and source not in output_names:  # an output keeps its name
-                output_names[source] = output
+            elif source in renamable and source not in as_outputs:  # an output keeps its name
+                as_outputs[source] = output
             else:
                 kept.append(node)
-        return kept, {
-            name: output_names.get(source, source) for name, source in sources.items()
-        } | output_names
+        return kept, {name: as_outputs.get(source, source) for name, source in sources.items()} | as_outputs
 
     def _find_messages(self, graph: Graph, proto: Proto) -> None:
         self._graphs[graph] = proto

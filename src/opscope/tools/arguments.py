@@ -73,7 +73,7 @@ _RULES = (
         requirement="a whole number of at least 0",
     ),
     _Rule(
-        names=("top", "runs", "memory_budget", "max_restored"),
+        names=("top", "runs", "memory_budget", "max_restored", "opset"),
         accepts=lambda number: isinstance(number, Integral) and int(number) >= 1,
         requirement="a whole number of at least 1",
     ),
@@ -131,7 +131,8 @@ _RULE_BY_NAME = {name: rule for rule in _RULES for name in rule.names}
 def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Decorate a public function, so that a wrong argument is named at once and does not fail deep inside.
 
-    Each argument is checked by the rule for its name, if there is one. Its default is always accepted.
+    Each argument is checked by the rule for its name, if there is one. Its default is always accepted,
+    and a switch is not checked: `fix` is one for `edit`, and a path for `blame`.
     """
 
     @wraps(function)
@@ -141,8 +142,8 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
             if name in read_options() and "other_options" not in signature.parameters:
                 raise TypeError(f"{function.__qualname__}() takes no `{name}=`. Give that to opscope.load")
         for name, argument in signature.bind(*args, **kwargs).arguments.items():
-            rule = _RULE_BY_NAME.get(name)
-            if rule is None or argument is signature.parameters[name].default:
+            rule, default = _RULE_BY_NAME.get(name), signature.parameters[name].default
+            if rule is None or argument is default or default is False:
                 continue
             if not rule.accepts(argument):
                 raise OpscopeError(f"`{name}=` must be {rule.requirement}, not {argument!r:.60}")

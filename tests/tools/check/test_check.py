@@ -18,6 +18,7 @@ from support import (
 )
 
 import opscope
+from opscope.tools.check import rejections
 
 BRANCH = (
     "If<then_branch = t () => (float[2] r) {{ {} }}, else_branch = e () => (float[2] s) {{ s = Neg(x) }}>(c)"
@@ -99,23 +100,6 @@ def test_warnings_alone_exit_with_0(cli, tmp_path):
     assert cli("check", save(model("y = Neg(x) dead = Neg(x)"), tmp_path / "m.onnx")).status == 0
 
 
-@pytest.mark.parametrize(
-    "faulty",
-    [
-        model("y = Neg(a) a = Relu(x) dead = Neg(x)"),
-        model("a = Relu(x) a = Neg(a) y = Neg(a)"),
-        model(
-            f"a = Relu(x) b = {BRANCH.format('a = Exp(x) r = Neg(a)')} y = Add(a, b)", "float[2] x, bool c"
-        ),
-        model("y = Neg(x)", "float[2] x, float[2] idle", "float[] y"),
-    ],
-)
-def test_extract_mends_what_the_remedies_say_it_does(faulty):
-    assert all("`opscope extract" in finding.remedy for finding in opscope.check(faulty).findings)
-    assert found(faulty) != []
-    assert found(opscope.extract(faulty).to_onnx()) == []
-
-
 def test_missing_data(tmp_path):
     onnx.save(onnx.load(EXAMPLE), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
     (tmp_path / "m.data").unlink()
@@ -125,7 +109,10 @@ def test_missing_data(tmp_path):
 def test_onnxs_own_operator_cases_have_no_errors():
     cases = [case for case in operator_cases() if "_expanded" not in case.name]
     wrong = {
-        case.name: f for case in cases for f in opscope.check(case.model).findings if f.severity == "error"
+        case.name: f
+        for case in cases
+        for f in opscope.check(case.model, run=False).findings
+        if f.severity == "error"
     }
     assert (wrong, len(cases) > 1000) == ({}, True)
 
@@ -177,3 +164,13 @@ def test_without_tensorrt_the_message_says_what_to_install(cli, monkeypatch):
 
     monkeypatch.setattr(bindings, "installed", lambda: None)
     assert "pip install tensorrt-rtx" in cli("check", EXAMPLE, "--target", "tensorrt").error
+
+
+@needs_tensorrt
+def test_no_error_is_about_an_input_that_only_our_own_cut_has(monkeypatch):
+    monkeypatch.setattr(rejections, "_CONTEXT_NODES", 10)
+    chain = " ".join(f"h{i + 1} = Neg(h{i})" for i in range(80))
+    body = f"""d = Det(m) h0 = Cast<to=1>(count) {chain} total = ReduceSum<keepdims=0>(h80) n = Cast<to=7>(total)
+        zero = Constant<value=int64{{0}}>() one = Constant<value=int64{{1}}>() y = Range(zero, n, one)"""
+    faulty = model(body, "int64[1] count, float[2,2] m", "int64[N] y, float d")
+    assert found(faulty, "rejected", target="tensorrt", run=False) == ["d"]

@@ -26,7 +26,7 @@ def apply_input_shapes(inputs: Sequence[Value], shapes: InputShapes) -> dict[Val
     A size that is given for a symbol also holds for the other inputs that use the symbol.
     """
     by_name = {value.name: value for value in inputs}
-    by_pattern = {pattern: _normalize_shape(pattern, shape) for pattern, shape in shapes.items()}
+    by_pattern = {pattern: normalize_shape(pattern, shape) for pattern, shape in shapes.items()}
     user_shapes = {
         by_name[name]: shape for name, shape in resolve_input_patterns(by_pattern, by_name).items()
     }
@@ -83,6 +83,8 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
         return dim
     if dim in sizes:
         return sizes[dim]
+    if _NUMBER.fullmatch(dim):  # a symbol that only looks like a size
+        return dim
     total = 0
     for sign, term in _SIGNED_TERM.findall(dim):
         size = int(term) if _NUMBER.fullmatch(term) else sizes.get(term.strip())
@@ -97,7 +99,7 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     return total
 
 
-def _normalize_shape(name: str, shape: Sequence[Dim]) -> Shape:
+def normalize_shape(name: str, shape: Sequence[Dim]) -> Shape:
     """Check that a user's shape is a list of sizes, and make it a `Shape`."""
     try:
         if isinstance(shape, str):

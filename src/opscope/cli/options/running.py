@@ -25,8 +25,8 @@ _RANGE = re.compile(
 _PROVIDER_OPTION = re.compile(r"(?:(?P<name>\w+):)?(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
 
 
-def add_inputs(parser: ArgumentParser) -> None:
-    """Add the flags that load or generate inputs."""
+def add_inputs(parser: ArgumentParser, with_shapes: bool = True) -> None:
+    """Add the flags that load or generate inputs. Without `with_shapes`, the command has that flag itself."""
     group = parser.add_argument_group("inputs (generated, unless loaded)")
     group.add_argument(
         "--load-inputs",
@@ -34,9 +34,10 @@ def add_inputs(parser: ArgumentParser) -> None:
         metavar="FILE",
         help=".npz, .npy, NAME=FILE.npy, JSON (also Polygraphy's) or a test_data_set folder",
     )
-    group.add_argument(
-        "--input-shapes", **MANY, metavar="NAME:SHAPE", help="generate these shapes: x:1x3x224x224"
-    )
+    if with_shapes:
+        group.add_argument(
+            "--input-shapes", **MANY, metavar="NAME:SHAPE", help="generate these shapes: x:1x3x224x224"
+        )
     group.add_argument(
         "--val-range", **MANY, metavar="RANGE", help="generate values in '[LOW,HIGH]' or 'NAME:[LOW,HIGH]'"
     )

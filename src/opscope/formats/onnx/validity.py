@@ -18,7 +18,7 @@ _OPSET_REMEDY = "Add the opset that it was exported for."
 _SCHEMA_REMEDY = "Export the model again, or correct the node to fit its operator in this opset."
 _TYPE_REMEDY = "Insert a Cast, or convert the weight."
 _NONSTANDARD_NODE_REMEDY = "ONNX Runtime accepts it, and other runtimes may not."
-_OMISSION_REMEDY = "onnx's checker refuses this; `opscope extract` mends it."
+_OMISSION_REMEDY = "onnx's checker refuses this."
 
 
 def find_flaws(model: Model, types: Types) -> Iterator[Flaw]:
@@ -30,7 +30,12 @@ def find_flaws(model: Model, types: Types) -> Iterator[Flaw]:
         if value.type.name is None:
             yield Flaw("error", "invalid", None, f"the input '{value.name}' has no type", "Declare its type.")
     for message in _tolerated_omissions(model):
-        yield Flaw("warning", "not_standard", None, message, _OMISSION_REMEDY)
+        yield Flaw("warning", "not_standard", None, message, _OMISSION_REMEDY, ("--fix",))
+    if model.origin.ir_version > onnx.IR_VERSION:
+        message = f"its IR version, {model.origin.ir_version}, is newer than onnx's, {onnx.IR_VERSION}"
+        yield Flaw(
+            "warning", "newer_ir", None, message, "Runtimes refuse that. State an older one.", ("--fix",)
+        )
 
     for root in (model.graph, *model.functions):
         importer = model.origin if root is model.graph else root.origin

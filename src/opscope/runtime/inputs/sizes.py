@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opscope.analysis.shapes.input_shapes import substitute
 from opscope.base.words import words_in
@@ -53,6 +53,11 @@ GUESSES = (
     Guess(length=3000, image=384),  # spectrogram frames, or raw audio
 )
 """Tried in turn until the model runs."""
+
+
+def larger(guess: Guess) -> Guess:
+    """A second choice of sizes, which differs in all of them."""
+    return replace(guess, batch=guess.batch + 2, length=2 * guess.length, image=guess.image + 2 * _IMAGE_STEP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +223,8 @@ def sequence_axis(cache_shape: Shape) -> int:
 def _typical_size(value: Value, axis: int, shape: Shape, guess: Guess) -> int:
     """A size for an open axis, to judge by its symbol, its position and the nodes that read the input."""
     symbol = str(shape[axis] or "").lower()
+    if symbol.isascii() and symbol.isdecimal() and len(symbol) < 8:  # an exporter has meant that size
+        return int(symbol)
     if "batch" in symbol:
         return guess.batch
     if re.search("seq|len|token|time|frame|sample", symbol):

@@ -71,11 +71,12 @@ def explain_node_failure(runner: Runner, node: Node, known: KnownValues, error: 
         pass  # the control node itself is what fails
     location = graph_location(node.graph, runner.model.graph)
     where = f" in '{location}'" if location else ""
-    operands = ", ".join(_describe_operand(value, known) for value in node.inputs if value is not None)
+    operands = ", ".join(_describe_operand(value, known) for value in dict.fromkeys(node.inputs) if value)
     return NodeError(
         f"the run failed at {node.op} '{node.label}'{where}, "
         f"given {operands or 'nothing'}: {str(error).rstrip('.')}",
         node,
+        {value: known[value] for value in node.reads() if value in known},
     )
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
 from opscope.base.interrupts import deferred_errors
 from opscope.formats.format import ReadOptions
@@ -17,7 +16,7 @@ from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
 from opscope.formats.tensorrt.network_edits import edit_network
 from opscope.graph.model import Model
-from opscope.onnx_edit.draft import Draft, draft_model
+from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.saving import save_draft, to_skeleton
 
 
@@ -42,17 +41,6 @@ class ParsedNetwork:
     parser: Any
     errors: list[bindings.ParserError]
     """Empty if the parser accepted the model."""
-
-
-def draft_whole_model(model: Model) -> Draft:
-    """A draft of the whole model. It keeps dead nodes and unused weights, as the file has those too."""
-    graph = model.graph
-    weights = [value for value in graph.weights if value.producer is None]
-    cut = Cut(graph.nodes, [*graph.inputs], list(dict.fromkeys(graph.outputs)), weights)
-    if undefined := [value for inner in model.graphs() for value in inner.dangling]:
-        raise OpscopeError(f"the model reads '{undefined[0].name}', which nothing defines")
-    types = {value: value.type for value in (*cut.inputs, *cut.outputs, *weights)}
-    return draft_model(model, cut, types)
 
 
 def parse_draft(draft: Draft, options: ParserOptions) -> ParsedNetwork:
@@ -89,7 +77,7 @@ def to_live_network(model: Model, options: ParserOptions) -> ParsedNetwork:
     if model.format == "tensorrt-network":
         return _original_network(model)
     require_onnx(model)
-    parsed = parse_draft(draft_whole_model(model), options)
+    parsed = parse_draft(draft_everything(model), options)
     if parsed.errors:
         error = parsed.errors[0]
         subject = f"{error.op} '{error.node}'" if error.op else "the model"

@@ -62,7 +62,8 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
 def judge(reference: Side, candidate: Side, options: BlameOptions, warn: Warn) -> tuple[Pairing, Verdict]:
     """Compare two sides' outputs on all samples."""
     pairing = Pairing(reference, candidate, options.outputs, warn)
-    verdict = find_verdict(pairing, options.inputs, criterion_of(reference, options), options.progress)
+    criterion = criterion_of(reference, options)
+    verdict = find_verdict(pairing, options.inputs, criterion, options.progress, options.is_brief)
     for side in (reference, candidate):
         side.provider_nodes()  # for its check
     return pairing, verdict

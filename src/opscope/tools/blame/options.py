@@ -22,6 +22,8 @@ class BlameOptions:
     metric: Metric = L2
     mask: str | None = None
     verdict_only: bool = False
+    is_brief: bool = False
+    """For models that should agree exactly: smaller samples, and no runs that only serve the report."""
     max_culprits: int = 8
     memory_bytes: int = 10**9
     repro_folder: str | None = None

@@ -29,10 +29,18 @@ class BuildOptions(NamedTuple):
     timing_cache: str | None
 
 
-def build_and_save(parsed: ParsedNetwork, path: str, options: BuildOptions, progress: Progress) -> Build:
-    """Build a network's engine, and write it to `path` with a sidecar that describes the network."""
+class Plan(NamedTuple):
+    """A built engine, and what goes with it."""
+
+    content: memoryview
+    record: EngineRecord
+    timing_cache: bytes | None
+    warnings: list[str]
+
+
+def build_plan(parsed: ParsedNetwork, options: BuildOptions, progress: Progress) -> Plan:
+    """Build a network's engine."""
     trt = bindings.module_of(parsed.network)
-    start_time = time.perf_counter()
     layers = network_layers(parsed.network, owners=parsed)
     config = _create_config(trt, parsed, layers, options)
     cache = None
@@ -54,22 +62,28 @@ def build_and_save(parsed: ParsedNetwork, path: str, options: BuildOptions, prog
         layers=layers,
         version=version,
     )
-    plan = memoryview(_build_plan(trt, parsed, config, progress))
+    content = memoryview(_run_builder(trt, parsed, config, progress))
+    return Plan(content, record, cache.content() if cache else None, warnings)
+
+
+def build_and_save(parsed: ParsedNetwork, path: str, options: BuildOptions, progress: Progress) -> Build:
+    """Build a network's engine, and write it to `path` with a sidecar that describes the network."""
+    start_time = time.perf_counter()
+    content, record, cache, warnings = build_plan(parsed, options, progress)
     sidecar_path = path + sidecar.SUFFIX
-    sidecar_content = sidecar.serialize_sidecar(record, sidecar.sha256_of([plan]))
-    write_together([(path, [plan]), (sidecar_path, [sidecar_content])])
-    if cache is not None and options.timing_cache is not None:
-        if content := cache.content():
-            write_together([(options.timing_cache, [content])])
-        else:
-            warnings.append(f"{options.timing_cache} is not written, as {version} has timed nothing")
+    sidecar_content = sidecar.serialize_sidecar(record, sidecar.sha256_of([content]))
+    write_together([(path, [content]), (sidecar_path, [sidecar_content])])
+    if options.timing_cache is not None and cache is not None:
+        write_together([(options.timing_cache, [cache])])
+    elif options.timing_cache is not None:
+        warnings.append(f"{options.timing_cache} is not written, as {record.version} has timed nothing")
     return Build(
         path=path,
-        file_size=plan.nbytes,
+        file_size=content.nbytes,
         description_path=sidecar_path,
-        tensorrt=version,
+        tensorrt=str(record.version),
         seconds=time.perf_counter() - start_time,
-        profiles=[row._asdict() for row in profile_rows],
+        profiles=[row._asdict() for row in record.profiles or ()],
         warnings=warnings,
     )
 
@@ -122,7 +136,7 @@ def _add_profiles(
     return rows, warnings
 
 
-def _build_plan(trt: bindings.Trt, parsed: ParsedNetwork, config: Any, progress: Progress) -> Any:
+def _run_builder(trt: bindings.Trt, parsed: ParsedNetwork, config: Any, progress: Progress) -> Any:
     """Run TensorRT's builder, and return the serialized engine."""
     bindings.take_errors(trt)  # earlier errors are not this build's
     progress("Building the engine", 0, 1)

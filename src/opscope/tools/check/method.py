@@ -2,36 +2,59 @@
 
 1. Infer the types of the model's values.
 2. Collect flaws: by the rules for any graph (`rules.py`), and by ONNX's own, which its dialect knows.
-3. If TensorRT is the target, add unbounded sizes and every node that its parser rejects (`rejections.py`).
-4. Turn each `Flaw`, which refers to a node of the model, into a `Finding`, which is plain data.
+3. Unless those already stop it, load and run the model (`trial/`).
+4. If TensorRT is the target, add unbounded sizes and every node that its parser rejects (`rejections.py`).
+   On request, build it (`building.py`).
+5. Turn each `Flaw`, which refers to a node of the model, into a `Finding`, which is plain data.
 
 `text.py` words the result.
 """
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
+from opscope.base.limits import MAX_COPIED_NODES
 from opscope.base.progress import Progress
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
-from opscope.graph.model import Flaw, Model, Node, Overlay, Types
+from opscope.graph.model import Flaw, Graph, Model, Node, Overlay, Types
 from opscope.render.result import Picture, PictureMaker
+from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.check import rules
 from opscope.tools.check.result import Check, Finding
+from opscope.tools.check.trial.parent import try_in_child
 
-_UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data")
+_UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 """With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
+_UNRUNNABLE_KINDS = (*_UNPARSABLE_KINDS, "invalid", "shape_conflict")
 
 
-def check_model(model: Model, parser_options: ParserOptions | None, progress: Progress) -> Check:
-    """Find all that is wrong with an ONNX model. With `parser_options`, also ask TensorRT's parser."""
+class CheckOptions(NamedTuple):
+    """What `check` is asked to do, besides applying its rules."""
+
+    run: bool
+    inputs: InputSource
+    custom_ops: Sequence[str]
+    parser: ParserOptions | None
+    """None unless TensorRT is the target."""
+    build: bool
+    strict: bool
+
+
+def check_model(model: Model, options: CheckOptions, progress: Progress) -> Check:
+    """Find all that is wrong with an ONNX model."""
+    parser_options = options.parser
     # A model of another format, or a missing TensorRT, is an error before any work is done.
     storage = require_onnx(model)
     target = tensorrt_version = None
@@ -43,11 +66,31 @@ def check_model(model: Model, parser_options: ParserOptions | None, progress: Pr
     flaws = [
         *rules.order_flaws(model),
         *rules.name_flaws(model),
+        *rules.recursive_calls(model),
         *model.dialect.flaws(model, types),
         *rules.usage_flaws(model),
         *rules.shape_conflicts(types),
         *rules.weight_flaws(model, progress),
     ]
+
+    tried: list[str] = []
+    not_tried = None
+    if not options.run:
+        not_tried = "that was left out"
+    elif any(flaw.severity == "error" and flaw.kind in _UNRUNNABLE_KINDS for flaw in flaws):
+        not_tried = "its weights are not at hand" if storage.external.ignored else "the errors would stop it"
+    elif _expanded_size(model) > MAX_COPIED_NODES:
+        not_tried = f"its functions expand to more than {MAX_COPIED_NODES:,} nodes"
+    else:
+        progress("Loading and running it", 0, 1)
+        trial = try_in_child(model, options.inputs, options.custom_ops)
+        known = {
+            (flaw.kind, flaw.node)
+            for flaw in flaws
+            if flaw.kind in ("newer_ir", "stale_shape", "not_standard")
+        }
+        flaws += [flaw for flaw in trial.flaws if (flaw.kind, flaw.node) not in known]
+        tried = trial.tried
 
     partitions = None
     if parser_options is not None:
@@ -58,6 +101,13 @@ def check_model(model: Model, parser_options: ParserOptions | None, progress: Pr
         else:
             rejections, partitions = _ask_tensorrt(model, types, parser_options, progress)
             flaws += rejections
+            if options.build and not rejections:
+                from opscope.tools.check.building import build_flaws
+
+                failures = build_flaws(model, types, parser_options, options.inputs, progress)
+                flaws += failures
+                if not failures:
+                    tried.append("TensorRT builds it")
 
     if storage.external.ignored:
         flaws = _excuse_missing_data(flaws)
@@ -65,16 +115,31 @@ def check_model(model: Model, parser_options: ParserOptions | None, progress: Pr
 
     result = Check(
         path=model.path,
-        ok=all(flaw.severity != "error" for flaw in flaws),
+        ok=not any(flaw.severity == "error" or options.strict for flaw in flaws),
         findings=_to_findings(model, flaws),
         target=target,
         tensorrt=tensorrt_version,
         partitions=partitions,
         warnings=list(model.warnings),
+        tried=tried,
+        not_tried=not_tried,
     )
     flawed_nodes = [flaw.node for flaw in flaws if flaw.node]
     result._picture = PictureMaker(partial(Picture, model, _make_overlays(flaws), focus=flawed_nodes[:1]))
     return result
+
+
+def _expanded_size(model: Model) -> int:
+    """How many nodes calls add, once a runtime has inlined them. No function may be recursive."""
+    calls = {
+        root: [node.callee for graph in root.walk() for node in graph.nodes if node.callee]
+        for root in (model.graph, *model.functions)
+    }
+    sizes: dict[Graph, int] = {}
+    for root in TopologicalSorter(calls).static_order():
+        own = 0 if root is model.graph else sum(len(graph.nodes) for graph in root.walk())
+        sizes[root] = own + sum(sizes[callee] for callee in calls.get(root, ()))
+    return sizes[model.graph]
 
 
 def _ask_tensorrt(
@@ -120,10 +185,21 @@ def _to_findings(model: Model, flaws: list[Flaw]) -> list[Finding]:
             op = flaw.node.op
             graph = graph_location(flaw.node.graph, model.graph)
             module = modules.if_recorded(flaw.node)
+        command = _edit_command(model, flaw.edit_flags) if flaw.edit_flags else None
         findings.append(
-            Finding(flaw.severity, label, flaw.message, flaw.remedy, flaw.kind, op, graph, _module=module)
+            Finding(
+                flaw.severity, label, flaw.message, flaw.remedy, flaw.kind, op, graph, command, _module=module
+            )
         )
     return list(dict.fromkeys(findings))
+
+
+def _edit_command(model: Model, flags: Sequence[str]) -> str:
+    path = model.path or "model.onnx"
+    if path.startswith("-"):
+        path = f"./{path}"
+    output = f"{os.path.splitext(os.path.basename(path))[0].lstrip('-')}_edited.onnx"
+    return shlex.join(["opscope", "edit", path, *flags, "-o", output])
 
 
 def _make_overlays(flaws: list[Flaw]) -> list[Overlay]:

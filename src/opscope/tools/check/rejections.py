@@ -17,8 +17,8 @@ from opscope.base.progress import Progress
 from opscope.formats.tensorrt.bindings import ParserError
 from opscope.graph.model import Flaw, Graph, Model, Node, Types, Value
 from opscope.graph.types import ValueType
-from opscope.onnx_edit.draft import draft_model
-from opscope.runtime.tensorrt.parsing import ParserOptions, draft_whole_model, parse_draft
+from opscope.onnx_edit.draft import draft_everything, draft_model
+from opscope.runtime.tensorrt.parsing import ParserOptions, parse_draft
 
 _FIRST_SEGMENT_LENGTH = 32
 """In nodes. The length doubles after each segment that parses."""
@@ -57,7 +57,7 @@ _INTEGER_OPERATORS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "
 def find_rejections(model: Model, types: Types, options: ParserOptions, progress: Progress) -> list[Flaw]:
     """An error for each rejected node, input or output, and a warning if some nodes went unchecked."""
     progress("Parsing with TensorRT", 0, 1)
-    whole_model_errors = parse_draft(draft_whole_model(model), options).errors
+    whole_model_errors = parse_draft(draft_everything(model), options).errors
     if not whole_model_errors:
         return []
 
@@ -112,6 +112,8 @@ class _SegmentScanner:
         self._roles = find_roles(model.graph)
         self._excluded: set[Node] = set()
         """The nodes that no later segment includes: the rejected ones, and those that cannot be parsed."""
+        self._never_cut: set[Value] = set()
+        """The tensors that the parser refuses as inputs, such as floats that come to set a size."""
         self._operator_errors: dict[tuple[str, str], str | None] = {}
         """By domain and operator, the parser's message that it has no such operator, or None if it has."""
         self.unchecked: list[Node] = []
@@ -137,6 +139,11 @@ class _SegmentScanner:
                 length *= 2
                 continue
 
+            made_up = _made_up_input(cut, errors[0])
+            if made_up is not None and made_up.producer not in self._excluded:
+                self._never_cut.add(made_up)
+                continue
+
             rejected = _node_of_error(cut, errors[0])
             if rejected is None or rejected not in segment:
                 # The error is about a weight or an input. Halve the segment until one node is left.
@@ -144,7 +151,10 @@ class _SegmentScanner:
                     length = len(segment) // 2
                     continue
                 rejected = segment[0]
-            yield from self._reject(rejected, errors[0].message)
+            if made_up is None:
+                yield from self._reject(rejected, errors[0].message)
+            else:
+                yield from self._check_operator_only(rejected)
             start += segment.index(rejected) + 1
             length = _FIRST_SEGMENT_LENGTH
 
@@ -205,6 +215,8 @@ class _SegmentScanner:
             return False
         if producer in self._excluded:
             return True
+        if value in self._never_cut:
+            return False
         if producer.graph is first_node.graph and producer.position >= first_node.position - _CONTEXT_NODES:
             return False
         # Further back, cut only at an ordinary activation, which the parser takes as an input just the same.
@@ -220,6 +232,12 @@ class _SegmentScanner:
         for index, node in enumerate(draft.proto.graph.node):
             node.name = f"#{index}"
         return parse_draft(draft, self._options).errors
+
+
+def _made_up_input(cut: Cut, error: ParserError) -> Value | None:
+    """The tensor that an error is about, if that is an input only of the cut, and not of the model."""
+    named = (value for value in cut.inputs if f"Network input {value.name} " in error.message)
+    return next((value for value in named if value.producer is not None), None)
 
 
 def _node_of_error(cut: Cut, error: ParserError) -> Node | None:
@@ -259,7 +277,21 @@ def _rejection(node: Node | None, parser_message: str) -> Flaw:
         message = f"TensorRT rejects it: {parser_message}"
         if "initializer" in parser_message:
             message += _unsupported_initializers_text(node)
-    return Flaw("error", "rejected", node, message, _choose_remedy(node, parser_message))
+    flags = ("--fold-constants",) if node is not None and _has_foldable_operand(node) else ()
+    return Flaw("error", "rejected", node, message, _choose_remedy(node, parser_message), flags)
+
+
+def _has_foldable_operand(node: Node) -> bool:
+    """Whether an operand is computed from constants alone. The parser often needs such a one stored."""
+    for value in node.reads():
+        cut = cut_between((), [value])
+        if (
+            not value.is_stored
+            and not cut.inputs
+            and all(other.category != "quantization" for other in cut.nodes)
+        ):
+            return True
+    return False
 
 
 def _unsupported_initializers_text(node: Node) -> str:

@@ -20,6 +20,7 @@ class Finding:
         kind: A fixed word to filter by, such as `shape_conflict`, `dead_node` or `rejected`.
         op: The node's operator. None if there is no node.
         graph: The nested graph or function that the node is in. Empty for the main graph.
+        command: The `opscope edit` command that carries out the remedy. None if there is none.
     """
 
     severity: str
@@ -29,6 +30,7 @@ class Finding:
     kind: str
     op: str | None
     graph: str
+    command: str | None = None
     _module: str = field(default="", kw_only=True, repr=False, compare=False)
 
 
@@ -38,13 +40,15 @@ class Check(Result):
 
     Attributes:
         path: The model's path. None for a model in memory.
-        ok: Whether no finding is an error. There may still be warnings among them.
+        ok: Whether no finding is an error. There may still be warnings among them, unless `strict` is set.
         findings: All that was found, errors first.
         target: `"tensorrt"` if the model was checked for it, and else None.
         tensorrt: The edition and version of TensorRT that was asked. None without that target.
         partitions: The names in each run of nodes that the target supports. None without a target, or if the
             model is too broken to be given to its parser.
         warnings: Problems in reading the file, as in every result. The findings tell the same.
+        tried: A few words on each trial that the model has passed, such as a run at some sizes.
+        not_tried: Why the model was not loaded and run. None if it was.
     """
 
     path: str | None
@@ -54,3 +58,5 @@ class Check(Result):
     tensorrt: str | None
     partitions: list[list[str]] | None
     warnings: list[str]
+    tried: list[str] = field(default_factory=list)
+    not_tried: str | None = None

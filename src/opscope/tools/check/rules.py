@@ -16,6 +16,8 @@ from opscope.graph.order import dependency_order
 
 _SCALAR_OR_ONE_ELEMENT = re.compile(r"(\w+)\[1?\] but works out as \1\[1?\]$")
 """The end of a conflict between shapes `[]` and `[1]` of one type. Runtimes take one for the other."""
+FIX = ("--fix",)
+_RESTATE = "Declare the type that it has, unless the node is what is wrong."
 
 
 def order_flaws(model: Model) -> Iterator[Flaw]:
@@ -31,7 +33,7 @@ def order_flaws(model: Model) -> Iterator[Flaw]:
                 # `graph.nodes` is already sorted, but the ids follow the file.
                 if value.graph is graph and value.producer and value.producer.id > node.id:
                     message = f"it is stored before the node that makes '{value.name}'"
-                    yield Flaw("error", "unsorted", node, message, "Sort the nodes; `opscope extract` does.")
+                    yield Flaw("error", "unsorted", node, message, "Sort the nodes.", FIX)
                     break
 
 
@@ -50,7 +52,7 @@ def _duplicate_node_names(graph: Graph) -> Iterator[Flaw]:
     for node in graph.nodes:
         if node.name in seen:
             message = f"{counts[node.name]} nodes are called '{node.name}'"
-            yield Flaw("error", "duplicate_name", node, message, "Rename them; `opscope extract` does.")
+            yield Flaw("error", "duplicate_name", node, message, "Rename them.", FIX)
         elif counts[node.name] > 1:
             seen.add(node.name)
 
@@ -62,15 +64,16 @@ def _value_name_flaws(root: Graph) -> Iterator[Flaw]:
         for value in graph.values():
             if scope.setdefault(value.name, value) is not value:
                 message = f"the tensor '{value.name}' is defined more than once"
-                remedy = "Give each its own name; `opscope extract` does."
-                yield Flaw("error", "duplicate_name", _node_to_report(value), message, remedy)
+                remedy = "Give each its own name."
+                yield Flaw("error", "duplicate_name", _node_to_report(value), message, remedy, FIX)
             if _shadows_outer_value(value, scopes):
                 yield Flaw(
                     "error" if value.producer else "warning",
                     "shadowed_name",
                     _node_to_report(value),
                     message=f"'{value.name}' in {value.graph.path} hides the outer tensor of that name",
-                    remedy="Rename the inner one; `opscope extract` does.",
+                    remedy="Rename the inner one.",
+                    edit_flags=FIX,
                 )
 
 
@@ -115,11 +118,11 @@ def _undefined_values(graph: Graph) -> Iterator[Flaw]:
 
 
 def _unused_parts(graph: Graph, model: Model) -> Iterator[Flaw]:
-    remedy = "`opscope extract MODEL -o OUT` leaves out what no output needs."
+    remedy = "Remove it."
     needed = _needed_nodes(graph)
     for node in graph.nodes:
         if node not in needed:
-            yield Flaw("warning", "dead_node", node, "no output depends on it", remedy)
+            yield Flaw("warning", "dead_node", node, "no output depends on it", remedy, FIX)
 
     unread = {
         value for value in graph.values() if not (value.consumers or value.capturing_nodes or value.producer)
@@ -131,11 +134,14 @@ def _unused_parts(graph: Graph, model: Model) -> Iterator[Flaw]:
             message = f"no node reads the weight '{value.name}'"
             if location:
                 message += f" in {location}"
-            yield Flaw("warning", "unused_weight", None, message, remedy)
+            yield Flaw("warning", "unused_weight", None, message, remedy, FIX)
     if graph is model.graph:  # the inputs of other graphs are set by their operator or their callers
         for value in graph.inputs:
             if value in unread:
-                yield Flaw("warning", "unused_input", None, f"no node reads the input '{value.name}'", remedy)
+                message, flags = f"no node reads the input '{value.name}'", (f"--remove-inputs={value.name}",)
+                yield Flaw(
+                    "warning", "unused_input", None, message, "Remove it, unless callers give it.", flags
+                )
 
 
 def _needed_nodes(graph: Graph) -> set[Node]:
@@ -147,13 +153,36 @@ def _needed_nodes(graph: Graph) -> set[Node]:
 
 
 def shape_conflicts(types: Types) -> Iterator[Flaw]:
-    """The conflicts that shape inference met."""
-    remedy = "Correct the shapes, or remove the stale ones that the file declares."
+    """The conflicts that shape inference met, and the declared sizes that it has overruled."""
     for node, message in types.conflicts:
-        if _SCALAR_OR_ONE_ELEMENT.search(message):
-            yield Flaw("warning", "shape_conflict", node, message, remedy)
+        if " is declared " not in message:
+            yield Flaw("error", "shape_conflict", node, message, "Correct the node or its operands.")
+        elif _SCALAR_OR_ONE_ELEMENT.search(message):
+            yield Flaw("warning", "shape_conflict", node, message, _RESTATE, FIX)
         else:
-            yield Flaw("error", "shape_conflict", node, message, remedy)
+            yield Flaw("error", "shape_conflict", node, message, _RESTATE, FIX)
+    for value in types.stale:
+        message = f"'{value.name}' is declared {value.type} but works out as {types.of(value)}"
+        yield Flaw("warning", "stale_shape", value.producer, message, _RESTATE, FIX)
+
+
+def recursive_calls(model: Model) -> Iterator[Flaw]:
+    """For each function that comes to call itself, the call that leads there."""
+    calls = {
+        function: [node for graph in function.walk() for node in graph.nodes if node.callee]
+        for function in model.functions
+    }
+    for function, own_calls in calls.items():
+        first_call = {node.callee: node for node in reversed(own_calls)}
+        pending = list(first_call)
+        for callee in pending:  # grows
+            for node in calls.get(callee, ()) if callee else ():
+                if node.callee not in first_call:
+                    first_call[node.callee] = first_call[callee]
+                    pending.append(node.callee)
+        if function in first_call:
+            message = f"the function '{function.name}' calls itself, which ONNX forbids"
+            yield Flaw("error", "recursion", first_call[function], message, "Write it as a Loop.")
 
 
 def weight_flaws(model: Model, progress: Progress) -> Iterator[Flaw]:
@@ -179,9 +208,14 @@ def _weight_flaw(value: Value) -> Flaw | None:
         remedy = "Copy the model again with its data files, or name their folder with `external_data_dir=`."
         return Flaw("error", "missing_data", node, f"'{value.name}' has no values: {error}", remedy)
 
-    # In a tensor of one element, such as the fill value of a mask, NaN or inf is taken to be meant.
-    if statistics.nan and literal.size > 1:
-        message = f"the weight '{value.name}' holds {statistics.nan:,} NaN"
+    # In a tensor of one element, such as the fill value of a mask, NaN or inf is taken to be meant, unless
+    # it is computed with.
+    is_computed_with = any(
+        reader.category in ("layer", "math", "normalization") for reader in value.consumers
+    )
+    if statistics.nan and (literal.size > 1 or is_computed_with):
+        noun = "weight" if value.producer is None else "constant"
+        message = f"the {noun} '{value.name}' holds {statistics.nan:,} NaN"
         return Flaw("error", "non_finite", node, message, "Export again, from a checkpoint that is sound.")
     if statistics.inf and literal.size > 1:
         message = f"the weight '{value.name}' holds {statistics.inf:,} inf"
@@ -195,5 +229,9 @@ def unbounded_sizes(model: Model) -> Iterator[Flaw]:
     for size in model.dialect.data_dependent_sizes(model):
         if not size.bounded:
             message = f"its {size.argument}, '{size.cause.name}', depends on the data and has no upper bound"
-            remedy = "Bound it with Min or Clip. If it is an input, give its values a range in the profile."
-            yield Flaw("warning", "unbounded_size", size.node, message, remedy)
+            remedy = (
+                "Choose its largest value, MAX. If it is an input, give it a range in the profile instead."
+            )
+            yield Flaw(
+                "warning", "unbounded_size", size.node, message, remedy, (f"--bound={size.cause.name}=MAX",)
+            )

@@ -30,6 +30,7 @@ def report_lines(result: Check, style: Style) -> Iterator[str]:
     for group in _group_findings(result.findings):
         yield ""
         yield from _group_lines(group, style)
+    yield from _trial_lines(result, style)
     if result.partitions is not None:
         yield ""
         yield from _partition_lines(result.partitions, result.findings, style)
@@ -48,7 +49,10 @@ def notebook_lines(result: Check, style: Style) -> Iterator[str]:
             where += f" and {len(others):,} more"
         rows.append([(first.severity, colour), (first.op or "", "type"), where, (first.message, "heading")])
         rows.append(["", "", "", (first.remedy, "dim")])
+        if first.command:
+            rows.append(["", "", "", first.command])
     yield from style.table(rows, "<<<<")
+    yield from _trial_lines(result, style)
     if result.partitions is not None:
         yield ""
         yield from _partition_lines(result.partitions, result.findings, style)
@@ -103,6 +107,17 @@ def _group_lines(group: list[Finding], style: Style) -> Iterator[str]:
     if len(shown) < len(group):
         yield style(f"{_NODE_INDENT}and {len(group) - len(shown):,} more; {style.all_rows} names them", "dim")
     yield style(_MESSAGE_INDENT + style.spell(first.remedy), "dim")
+    for command in dict.fromkeys(finding.command for finding in shown if finding.command):
+        yield _MESSAGE_INDENT + style(f"$ {command}", "op")
+
+
+def _trial_lines(result: Check, style: Style) -> Iterator[str]:
+    if result.findings and (result.tried or result.not_tried):
+        yield ""
+    if result.not_tried:
+        yield from style.paragraph(f"It was not loaded and run, as {result.not_tried}.", "dim")
+    if result.tried:
+        yield from style.paragraph(f"Tried: {'; '.join(result.tried)}.", "dim")
 
 
 def _wrap_message(message: str, style: Style) -> list[str]:

@@ -22,10 +22,25 @@ _MAX_LOOP_DEPTH = 4
 Finding them may take several passes over the body, so the cost multiplies with nesting.
 """
 
+Overrule = Callable[[Node, ValueType], ValueType | None]
+"""Given a node and the type of its first input, returns the type of its first output, or None to infer it."""
 
-def infer_types(model: Model, fixed: Mapping[Value, ValueType], only: Container[Node] | None) -> Types:
-    """Infer every value's type. See `Dialect.infer_types`."""
-    inference = _ModelInference(model, fixed)
+
+def infer_types(
+    model: Model,
+    fixed: Mapping[Value, ValueType],
+    only: Container[Node] | None = None,
+    *,
+    trusts_file: bool = True,
+    overrule: Overrule | None = None,
+) -> Types:
+    """Infer every value's type. See `Dialect.infer_types`.
+
+    Args:
+        trusts_file: Take the sizes that the file declares for computed tensors, where none can be inferred.
+        overrule: Is asked first about each node.
+    """
+    inference = _ModelInference(model, fixed, trusts_file, overrule)
     inference.infer_graph(model.graph, only)
     return inference.collect_types()
 
@@ -33,8 +48,13 @@ def infer_types(model: Model, fixed: Mapping[Value, ValueType], only: Container[
 class _ModelInference:
     """The state of one run of inference. Until `collect_types`, all symbols in it are aliases."""
 
-    def __init__(self, model: Model, fixed: Mapping[Value, ValueType]) -> None:
+    def __init__(
+        self, model: Model, fixed: Mapping[Value, ValueType], trusts_file: bool, overrule: Overrule | None
+    ) -> None:
         self._model = model
+        self._trusts_file = trusts_file
+        self._overrule = overrule
+        self._stale: list[Value] = []
         self._node_inference = NodeInference(_all_opsets(model))
         self._aliases = SymbolAliases()
         self._values: dict[Value, InferredValue] = {}
@@ -46,14 +66,15 @@ class _ModelInference:
         self._instances: list[tuple[Graph, Graph]] = []
         """For each call: the function, and the copy of its body that was inferred."""
         self._loop_depth = 0
-        self._declared_sizes_are_stale = False
-        """Whether a fixed type overrules a declared size, so that no declared size can be trusted."""
+        self._declared_sizes_are_stale = not trusts_file
+        """Whether a declared size has been overruled, so that no other can be trusted."""
 
         for value, value_type in fixed.items():
             self._set_starting_type(value, value_type)
         for value in model.graph.inputs:
             if value not in fixed:
                 self._set_starting_type(value, value.type)
+        self._open_input_sizes = {dim for dim in self._input_symbols.values() if isinstance(dim, str)}
         self._fixed = {value: self._values[value] for value in fixed}
 
     def infer_graph(self, graph: Graph, only: Container[Node] | None = None) -> None:
@@ -92,10 +113,18 @@ class _ModelInference:
             types[value] = restored[inferred.type]
         # A name that the file gives to an output's size says more than "unknown".
         for value in dict.fromkeys(self._model.graph.outputs):
-            types[value] = fill_unknown(types.get(value, UNKNOWN), value.type)
+            declared = value.type if self._trusts_file else _map_dims(value.type, self._only_own_name)
+            types[value] = fill_unknown(types.get(value, UNKNOWN), declared)
         self._add_function_types(types)
         trips = {node: self._aliases.restore(count) for node, count in self._trip_counts.items()}
-        return Types(types, trips, self._taken_branches, list(self._conflicts.items()))
+        contents = {}
+        for value, inferred in self._values.items():
+            if value.producer is not None and not value.is_stored:
+                elements = self._node_inference.fixed_contents(inferred)
+                if elements is not None:
+                    contents[value] = elements
+        stale = list(dict.fromkeys(self._stale))
+        return Types(types, trips, self._taken_branches, list(self._conflicts.items()), stale, contents)
 
     def _set_starting_type(self, value: Value, value_type: ValueType) -> None:
         """Type an input or a fixed value, and learn what its declared symbols stand for."""
@@ -148,6 +177,10 @@ class _ModelInference:
             if node.op == "If" and len(node.subgraphs) == 2:
                 return self._infer_if(node)
         operands = [self._look_up(value) if value else None for value in node.inputs]
+        if self._overrule is not None and operands and operands[0] is not None:
+            given = self._overrule(node, _map_dims(operands[0].type, self._aliases.restore))
+            if given is not None:
+                return [self._node_inference.make_value(_map_dims(given, self._aliases.alias))]
         return self._node_inference.infer_outputs(node, operands)
 
     def _infer_call(self, node: Node, function: Graph) -> list[InferredValue]:
@@ -266,6 +299,10 @@ class _ModelInference:
         """
         return _map_dims(value.type, self._resolve_declared_dim)
 
+    def _only_own_name(self, dim: Dim) -> Dim:
+        """The size if it is a name that claims nothing, as no input has it."""
+        return dim if isinstance(dim, str) and dim not in self._input_symbols else None
+
     def _resolve_declared_dim(self, dim: Dim) -> Dim:
         if isinstance(dim, str):
             return self._input_symbols.get(dim)
@@ -282,9 +319,13 @@ class _ModelInference:
         if value.type is UNKNOWN or value.producer is None:
             return inferred
         declared_type = self._declared_type(value)
+        known_type = _map_dims(inferred.type, self._drop_unnamed_dim)
+        sizes = zip(known_type.shape or (), declared_type.shape or ())
+        if any(isinstance(size, int) and dim in self._open_input_sizes for dim, size in sizes):
+            self._stale.append(value)  # as after a tool has freed the batch, and left the rest
+            self._declared_sizes_are_stale = True
         if self._declared_sizes_are_stale and declared_type.shape is not None:
             declared_type = replace(declared_type, shape=(None,) * len(declared_type.shape))
-        known_type = _map_dims(inferred.type, self._drop_unnamed_dim)
         if _contradicts(known_type, declared_type):
             shown_type = _map_dims(known_type, self._aliases.restore)
             message = f"'{value.name}' is declared {value.type} but works out as {shown_type}"

@@ -86,6 +86,17 @@ class NodeInference:
             return elements[0]
         return None
 
+    def fixed_contents(self, value: InferredValue) -> list[int] | None:
+        """The elements of an integer or boolean tensor of rank 0 or 1, if all are known as numbers."""
+        shape = value.type.shape
+        if value.type.dtype not in ("bool", "int32", "int64") or shape is None or len(shape) > 1:
+            return None
+        elements = self._context.get_symbolic_value(value.ir_value)
+        if elements is None or len(elements) != (shape[0] if shape else 1):
+            return None
+        numbers = [element for element in elements if isinstance(element, int)]
+        return numbers if len(numbers) == len(elements) else None
+
     def infer_outputs(self, node: Node, operands: Operands) -> list[InferredValue]:
         """The node's outputs, as far as they can be inferred. Raises `ConflictError` for unfit operands."""
         domain = plain_domain(node.domain)
@@ -106,6 +117,8 @@ class NodeInference:
                     outputs[index] = self.make_value(ValueType(onnx_type.dtype), output.ir_value)
 
         outputs[0] = self._correct_library_output(node, operands, outputs[0])
+        if node.op == "MaxPool" and len(outputs) > 1:  # the indices
+            outputs[1] = self.make_value(replace(outputs[1].type, shape=outputs[0].type.shape))
         for index, output in enumerate(outputs):
             if output.type.shape is not None and None in output.type.shape:
                 outputs[index] = self.make_value(output.type, output.ir_value)
@@ -145,6 +158,12 @@ class NodeInference:
             scale = operands[2]
             if scale is not None:  # MatMul's rule stands in, and gives the integer inputs' type
                 return self.make_value(replace(output.type, dtype=scale.type.dtype))
+        elif node.op in rule_gaps.SIZE_CORRECTIONS and operands[0] is not None:
+            found, given = output.type.shape, operands[0].type.shape
+            if found is not None and given is not None and len(found) == len(given):
+                corrected = rule_gaps.SIZE_CORRECTIONS[node.op](node, given, found)
+                if corrected != found:
+                    return self.make_value(replace(output.type, shape=corrected))
         elif node.op == "QGemm" and len(operands) > 8 and (zero_point := operands[8]):
             return self.make_value(replace(output.type, dtype=zero_point.type.dtype))
         return output

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opscope.formats.onnx.operators.operands import int_attribute, operand, stored_numbers
+import numpy as np
+import onnx_ir as ir
+
+from opscope.formats.onnx.operators.operands import int_attribute, ints_attribute, operand, stored_numbers
 from opscope.graph.model import Node
 from opscope.graph.types import Dim, Shape
 
@@ -68,3 +71,50 @@ def clamp_slice(node: Node, input_shape: Shape, output_shape: Shape) -> Shape:
         return None
 
     return tuple(map(clamp, input_shape, output_shape))
+
+
+def _scaled_sizes(node: Node, input_shape: Shape, output_shape: Shape) -> Shape:
+    """Runtimes multiply sizes with a Resize's scales in float32, where 10 × 0.7 is 7, and not 6.9999."""
+    scales = stored_numbers(operand(node, 2 if len(node.inputs) > 2 else 1))
+    axes = ints_attribute(node, "axes") or list(range(len(input_shape)))
+    if not scales or len(scales) != len(axes) or operand(node, 3) is not None:
+        return output_shape
+    shape = list(output_shape)
+    for axis, scale in zip(axes, scales):
+        if not -len(shape) <= axis < len(shape) or not 0 <= scale < 2**24:
+            return output_shape
+        size = input_shape[axis]
+        if isinstance(size, int):
+            shape[axis] = int(np.float32(size) * np.float32(scale))
+        elif not float(scale * 1024).is_integer():  # no formula rounds as float32 does
+            shape[axis] = None
+    return tuple(shape)
+
+
+def _pooled_sizes(node: Node, input_shape: Shape, output_shape: Shape) -> Shape:
+    """With `ceil_mode`, a last window that would start in the padding is dropped."""
+    kernel = ints_attribute(node, "kernel_shape")
+    rank = len(kernel)
+    is_padded_as_given = node.attributes.get("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+    if not int_attribute(node, "ceil_mode") or not is_padded_as_given or rank != len(input_shape) - 2:
+        return output_shape
+    strides = ints_attribute(node, "strides") or [1] * rank
+    dilations = ints_attribute(node, "dilations") or [1] * rank
+    pads = ints_attribute(node, "pads") or [0] * 2 * rank
+    shape = list(output_shape)
+    windows = zip(kernel, strides, dilations, pads, pads[rank:])
+    for axis, (length, stride, dilation, before, after) in enumerate(windows, 2):
+        size = input_shape[axis]
+        if stride > 0 and after + stride > dilation * (length - 1) + 1:  # then the starts alone decide
+            if isinstance(size, int):
+                shape[axis] = (size + before + stride - 1) // stride
+            elif size is not None:
+                shape[axis] = ((ir.SymbolicDim(size) + before + stride - 1) // stride).value
+    return tuple(shape)
+
+
+SIZE_CORRECTIONS = {
+    **dict.fromkeys(("Resize", "Upsample"), _scaled_sizes),
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pooled_sizes),
+}
+"""By operator: given the node, its input's shape and the library's result, the right result."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from opscope.graph.types import Dim
+from opscope.graph.types import Dim, format_dim
 
 _ALIAS = re.compile(r"\bv(\d+)_")
 """An alias, such as `v3_`, and its index."""
@@ -34,7 +34,7 @@ class SymbolAliases:
             return dim
         # `past + sequence` stays a sum, so that it can equal a Concat's result.
         if _SIMPLE_ARITHMETIC.fullmatch(dim):
-            return re.sub(r"\w+", lambda word: self._alias_name(word[0]), dim)
+            return re.sub(r"\w+", lambda word: self._alias_term(word[0]), dim)
         return self._alias_name(dim)
 
     def restore(self, dim: Dim) -> Dim:
@@ -55,9 +55,12 @@ class SymbolAliases:
         """An expression or a message in the model's own names, with `?` for each unnamed symbol."""
         return _ALIAS.sub(self._name_as_factor, _UNNAMED.sub("?", text))
 
+    def _alias_term(self, term: str) -> str:
+        if term.isascii() and term.isdecimal() and len(term) <= _MAX_DIGITS:
+            return term
+        return self._alias_name(term)
+
     def _alias_name(self, name: str) -> str:
-        if name.isascii() and name.isdecimal() and len(name) <= _MAX_DIGITS:
-            return name
         if name not in self._indices:
             self._indices[name] = len(self._names)
             self._names.append(name)
@@ -68,4 +71,4 @@ class SymbolAliases:
         name = self._names[int(alias[1])]
         if name.isidentifier():
             return name
-        return f"({name})"
+        return f"({format_dim(name)})"

@@ -53,16 +53,17 @@ class _Recipe(NamedTuple):
     """For inputs that get other values than usual, by name."""
 
 
-def generate_samples(pairing: Pairing, options: GenerationOptions) -> list[Sample]:
+def generate_samples(pairing: Pairing, options: GenerationOptions, is_brief: bool = False) -> list[Sample]:
     """Generate the samples. The reference runs on all of them."""
-    return _Generator(pairing, _with_candidates_sizes(pairing, options)).generate()
+    return _Generator(pairing, _with_candidates_sizes(pairing, options), is_brief).generate()
 
 
 class _Generator:
     """Tries recipes, and keeps the samples that are new and that the reference accepts."""
 
-    def __init__(self, pairing: Pairing, options: GenerationOptions) -> None:
+    def __init__(self, pairing: Pairing, options: GenerationOptions, is_brief: bool) -> None:
         self._pairing = pairing
+        self._added_length = 1 if is_brief else 11
         self._reference = pairing.reference
         self._options = options
         self._pinned = ranges_by_input(self._reference.side.model, options.ranges)
@@ -70,6 +71,7 @@ class _Generator:
         self._recipes: list[_Recipe] = []
         self._runs: dict[Hashable, bool] = {}
         self._added: set[Hashable] = set()
+        self._last_run: tuple[_Recipe, list[Data] | None] | None = None
 
     def generate(self) -> list[Sample]:
         reference = self._reference
@@ -82,8 +84,11 @@ class _Generator:
             self._add(_Recipe(self._most_changed(replace(first.guess, draw=draw), changes)))
         self._add_switches()
         self._add_branches()
-        if len(self._samples) > 1 and not self._is_accepted(first):  # it runs, but only makes NaN
-            del self._samples[0]
+        if len(self._samples) > 1:
+            if self._is_accepted(first):
+                self._samples[0].expected = self._outputs_of(first)
+            else:  # it runs, but only makes NaN
+                del self._samples[0]
         for number, sample in enumerate(self._samples):
             sample.number = number
         return self._samples
@@ -103,7 +108,7 @@ class _Generator:
             "batch": [batches[0], 2 * first.batch],
             "past": [0],  # a padded prompt
             "padded": [True],
-            "length": [first.length + 11, 2 * first.length],
+            "length": [first.length + self._added_length, 2 * first.length],
             "image": [first.image - 64, 128],
             "distinct": [True],
             "scalar": [1.5],
@@ -208,10 +213,14 @@ class _Generator:
                 words.append(f"{value.name} {_single_text(data)}")
             elif value.name in recipe.ranges:
                 words.append(f"{value.name} {generated_as}")
-        sample.description = ", ".join(words)
+        sample.description, sample.expected = ", ".join(words), self._outputs_of(recipe)
         self._samples.append(sample)
         self._recipes.append(recipe)
         self._added.add(signature)
+
+    def _outputs_of(self, recipe: _Recipe) -> list[Data] | None:
+        """The reference's outputs, if its last run was for this recipe."""
+        return self._last_run[1] if self._last_run and self._last_run[0] == recipe else None
 
     def _is_accepted(self, recipe: _Recipe) -> bool:
         """Whether both models declare that they take the sample, and the reference makes numbers of it."""
@@ -221,6 +230,7 @@ class _Generator:
         sample, signature = made
         if signature not in self._runs:
             outputs = self._reference.side.try_run(self._reference.outputs, sample.reference)
+            self._last_run = recipe, outputs
             # Negative values that make any NaN, as before a Log, are not what the model is for.
             is_unusable = _has_nan if recipe.guess.signed else has_no_numbers
             self._runs[signature] = outputs is not None and not any(map(is_unusable, outputs))

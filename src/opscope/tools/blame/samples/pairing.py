@@ -30,6 +30,8 @@ class Sample:
     """What sets a generated sample apart, such as `batch 3, attention_mask padded`."""
     implied: list[str] = field(default_factory=list)
     """The inputs that the user left out, and that were made to fit the others."""
+    expected: list[Data] | None = None
+    """The reference's outputs, if it has been run on the sample while that was generated."""
 
 
 class PairedModel:

@@ -18,8 +18,9 @@ from opscope.tools.blame.verdict.input_effects import InputEffects
 class CoverageRecorder:
     """Sees every sample once, and keeps nothing that grows with their number."""
 
-    def __init__(self, pairing: Pairing) -> None:
+    def __init__(self, pairing: Pairing, is_brief: bool) -> None:
         self._pairing = pairing
+        self._is_brief = is_brief
         reference, candidate = pairing.reference, pairing.candidate
         self._candidate_branches = Branches(candidate.side, candidate.outputs)
         self._reference_branches: Branches | None = None
@@ -58,6 +59,9 @@ class CoverageRecorder:
     def add_candidate_run(self, sample: Sample, outputs: Sequence[Data], is_among_first: bool) -> bool:
         """Note the candidate's branches, and try which inputs matter. Returns whether a branch is new."""
         is_new = self._candidate_branches.record(sample.candidate)
+        if self._is_brief and len(self._descriptions) > 1:  # the samples have tried the inputs that vary
+            pairs, constants = self._pairing.input_pairs.items(), self._constants or {}
+            self._effects.leave_out({value for value, original in pairs if original not in constants})
         if is_new or is_among_first:
             self._effects.probe(sample.candidate, outputs)
             self._telling_samples.append(sample)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class InputEffects:
         """The inputs that no output depends on, or whose change has changed none."""
         unchanged = {value for group in self._without_effect for value in group}
         return [value for value in self._inputs if value in unchanged or value not in self._paired.needed]
+
+    def leave_out(self, inputs: Set[Value]) -> None:
+        """Take these inputs to have an effect if a node reads them."""
+        self._untried = [group for group in self._untried if not inputs >= set(group)]
 
     def probe(self, inputs: KnownValues, outputs: Sequence[Data] | None = None) -> None:
         """Change each input that has shown no effect yet. `outputs` are the model's for this sample."""

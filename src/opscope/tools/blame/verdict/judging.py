@@ -53,12 +53,14 @@ class Verdict:
         return [run.actual for run in self.shown]
 
 
-def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, progress: Progress) -> Verdict:
-    """Run both models on all samples, and compare their outputs."""
-    runs = Runs(pairing, criterion, progress)
+def find_verdict(
+    pairing: Pairing, source: InputSource, criterion: Criterion, progress: Progress, is_brief: bool = False
+) -> Verdict:
+    """Run both models on all samples, and compare their outputs. `BlameOptions` tells of `is_brief`."""
+    runs = Runs(pairing, criterion, progress, is_brief)
     if source.is_generated or source.also_generate:
         progress("Generating inputs", 0, 1)
-        samples = _given_and_generated(pairing, source)
+        samples = _given_and_generated(pairing, source, is_brief)
         runs.run(iter(samples), first_count=len(samples))
         pinned = ranges_by_input(pairing.reference.side.model, source.generation.ranges)
         if _tally_of(runs.as_run).match and (more := runs.coverage.separating_samples(len(samples), pinned)):
@@ -90,9 +92,9 @@ def find_verdict(pairing: Pairing, source: InputSource, criterion: Criterion, pr
     )
 
 
-def _given_and_generated(pairing: Pairing, source: InputSource) -> list[Sample]:
+def _given_and_generated(pairing: Pairing, source: InputSource, is_brief: bool) -> list[Sample]:
     if source.is_generated:
-        return generate_samples(pairing, source.generation)
+        return generate_samples(pairing, source.generation, is_brief)
     samples = list(pairing.user_samples(source))
     first = samples[0].reference
     for sample in samples:

@@ -20,12 +20,14 @@ def pair_random_values(pairing: Pairing) -> dict[Value, Value]:
 def share_random_values(pairing: Pairing, pairs: dict[Value, Value], sample: Sample) -> None:
     """Make the reference's draws further inputs of both models, where their shapes are equal."""
     reference_draws = pairing.reference.side.evaluate(list(pairs.values()), sample.reference)
-    candidate_draws = pairing.candidate.side.evaluate(list(pairs), sample.candidate)
-    for value, original in pairs.items():
-        drawn = reference_draws[original]
-        if candidate_draws[value].shape == drawn.shape:
-            sample.reference[original] = drawn
-            sample.candidate[value] = drawn.astype(candidate_draws[value].dtype)
+    pending = list(pairs)
+    while pending:  # one draw may set another's shape, as durations do in speech synthesis
+        own = pairing.candidate.side.evaluate(pending, sample.candidate)
+        fitting = [value for value in pending if own[value].shape == reference_draws[pairs[value]].shape]
+        for value in fitting:
+            drawn = sample.reference[pairs[value]] = reference_draws[pairs[value]]
+            sample.candidate[value] = drawn.astype(own[value].dtype)
+        pending = [value for value in pending if fitting and value not in fitting]
 
 
 def shared_in_all(pairs: dict[Value, Value], samples: Sequence[Sample]) -> dict[Value, Value]:

@@ -44,8 +44,9 @@ class Way:
 class Runs:
     """Runs the samples, and holds the outcome."""
 
-    def __init__(self, pairing: Pairing, criterion: Criterion, progress: Progress) -> None:
+    def __init__(self, pairing: Pairing, criterion: Criterion, progress: Progress, is_brief: bool) -> None:
         self._pairing = pairing
+        self._is_brief = is_brief
         self._criterion = criterion
         self._progress = progress
         reference, candidate = pairing.reference.side, pairing.candidate.side
@@ -56,7 +57,7 @@ class Runs:
         self.random_pairs: dict[Value, Value] = pair_random_values(pairing)
         self.unshared_noise = 0.0
         """How far the reference is from its own second run when it draws its own random values."""
-        self.coverage = CoverageRecorder(pairing)
+        self.coverage = CoverageRecorder(pairing, is_brief)
         self.optimizer_matters = False
         """Whether the models are clearly further apart as written than as run."""
         self.first_sample = Sample({}, {})
@@ -71,9 +72,12 @@ class Runs:
         self.first_sample = first[0]
         self._has_several = len(first) + len(chunk) > 1
         if self.random_pairs:
-            outputs = self._run_reference(self.as_run.reference, first[0])
-            self.unshared_noise = _distance(outputs, self._run_reference(self.as_run.reference, first[0]))
+            if not self._is_brief:
+                outputs = self._run_reference(self.as_run.reference, first[0])
+                self.unshared_noise = _distance(outputs, self._run_reference(self.as_run.reference, first[0]))
+            self.release_memory()  # with the draws as inputs, the models are compiled anew
             self._share_random_values(first)
+            self.release_memory()
 
         # With few samples, one model at a time is in memory. With more, the two that are needed last stay.
         if chunk:
@@ -140,7 +144,7 @@ class Runs:
             expected, way.reference_noise = self._first_outputs.pop(way.reference)
         else:
             expected = [self._run_reference(way.reference, sample) for sample in samples]
-            if is_first and _may_vary(way.reference, is_as_run):
+            if is_first and self._may_vary(way.reference, is_as_run):
                 way.reference_noise = _distance(expected[0], self._run_reference(way.reference, samples[0]))
             if is_first:
                 self._first_outputs[way.reference] = expected, way.reference_noise
@@ -155,7 +159,7 @@ class Runs:
             self._report("candidate", sample, is_as_run)
             actual = self._run_candidate(way.candidate, sample, tally)
             if not isinstance(actual, NodeError):
-                if is_first and sample is samples[0] and _may_vary(way.candidate, is_as_run):
+                if is_first and sample is samples[0] and self._may_vary(way.candidate, is_as_run):
                     again = way.candidate.try_run(self._pairing.candidate.outputs, sample.candidate)
                     way.candidate_noise = _distance(actual, again or actual)
                 if is_as_run and self.coverage.add_candidate_run(sample, actual, is_first):
@@ -167,6 +171,9 @@ class Runs:
         return runs
 
     def _run_reference(self, side: Side, sample: Sample) -> list[Data]:
+        if side is self.as_run.reference and sample.expected is not None:
+            outputs, sample.expected = sample.expected, None  # only once, as a second run must be real
+            return outputs
         self._report("reference", sample, side is self.as_run.reference)
         try:
             return side.run(self._pairing.reference.outputs, sample.reference)
@@ -189,6 +196,7 @@ class Runs:
 
     def _share_random_values(self, samples: Sequence[Sample]) -> None:
         for sample in samples if self.random_pairs else ():
+            sample.expected = None
             with suppress(*FAILURES):  # it is reported when the whole model fails
                 share_random_values(self._pairing, self.random_pairs, sample)
 
@@ -196,13 +204,12 @@ class Runs:
         how = "" if is_as_run else " as written"
         self._progress(f"Running the {role}{how} on sample {sample.number:,}", 0, 1)
 
-
-def _may_vary(side: Side, is_as_run: bool) -> bool:
-    """Whether a second run is worth its time. An opaque side starts each run from the same random state."""
-    if isinstance(side, OpaqueSide):
-        return False
-    nodes = (node for graph in side.model.graphs() for node in graph.nodes)
-    return is_as_run or any(node.category == "random" or node.op == "Dropout" for node in nodes)
+    def _may_vary(self, side: Side, is_as_run: bool) -> bool:
+        """Whether a second run is worth its time. An opaque side starts each from the same random state."""
+        if self._is_brief or isinstance(side, OpaqueSide):
+            return False
+        nodes = (node for graph in side.model.graphs() for node in graph.nodes)
+        return is_as_run or any(node.category == "random" or node.op == "Dropout" for node in nodes)
 
 
 def _distance(outputs: Sequence[Data], others: Sequence[Data]) -> float:

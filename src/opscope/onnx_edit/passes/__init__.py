@@ -1,0 +1,1 @@
+"""Changes to a whole model, one to a file. Each takes a `Model`, and returns a `Draft`."""
