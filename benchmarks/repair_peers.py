@@ -30,7 +30,7 @@ def nncf_accuracy_control(model: onnx.ModelProto, samples: list[dict]) -> onnx.M
         dataset,
         dataset,
         share_kept,
-        0.01,
+        max_drop=0.01,
         model_type=nncf.ModelType.TRANSFORMER,
         subset_size=len(samples),
     )
