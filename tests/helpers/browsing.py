@@ -52,4 +52,5 @@ def top_of(page, title):
             return [(rects[at] + rects[at + 2] / 2) * camera.scale + camera.x, rects[at + 1] * camera.scale + camera.y];
         }})(state.picture)""",
     )
-    return x, y + page.locator("#canvas").bounding_box()["y"]
+    left, top = page.evaluate("(({ x, y }) => [x, y])(canvas.getBoundingClientRect())")
+    return x + left, y + top

@@ -70,7 +70,7 @@ def execute(arguments: Namespace) -> int:
     reading.model_path(arguments)
     polygraphy.apply_flags(arguments)
     model = reading.load_model(arguments)
-    viewing.check_flags(arguments, model.dialect.files(), has_overlays=False)
+    viewing.check_flags(arguments, model.dialect.files())
     input_shapes = common.parse_input_shapes(arguments, model)
     summary = summarize(
         model,

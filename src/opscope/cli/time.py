@@ -58,5 +58,5 @@ def execute(arguments: Namespace) -> int:
         progress=status.update,
     )
     console.report(result, report_lines, as_json=arguments.json, in_full=arguments.all)
-    viewing.show_result(arguments, result)
+    viewing.show_result(arguments, result, load_inputs=arguments.load_inputs)
     return exit_status.OK

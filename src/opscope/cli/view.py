@@ -63,10 +63,14 @@ def execute(arguments: Namespace) -> int:
         combine_tensor_info=arguments.combine_tensor_info,
     )
 
-    has_overlays = arguments.overlay or arguments.load_inputs or arguments.combine_tensor_info
-    is_page = not arguments.output or arguments.output.lower().endswith((".html", ".htm"))
-    if has_overlays and not is_page:
-        drawing.warnings.append("overlays are shown only in the viewer and in .html files")
+    if arguments.output == "-" and (arguments.overlay or arguments.combine_tensor_info):
+        drawing.warnings.append("overlays are shown only in the viewer and in pictures")
+    if (
+        arguments.load_inputs
+        and arguments.output
+        and not arguments.output.lower().endswith((".html", ".htm"))
+    ):
+        drawing.warnings.append("the overlays of a run are shown only in the viewer and in .html files")
     for warning in drawing.warnings:
         console.print_warning(warning)
 

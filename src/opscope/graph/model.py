@@ -206,14 +206,19 @@ class Overlay:
     """None where the value is unknown. A node that is left out has none."""
     rollup: Literal["sum", "max"] = "sum"
     """How the values of a group's nodes are combined. A node's own value covers all that is inside it."""
-    unit: Literal["count", "bytes", "number"] = "number"
+    unit: Literal["count", "bytes", "ms", "error", "number"] = "number"
+    """An error is a number whose small values mean nothing, so the colours always reach up to the largest."""
     note: str = ""
     remarks: Mapping[Node, str] = field(default_factory=dict)
     """Text for some nodes, which is shown when one is selected."""
     marks: Mapping[Node, str] = field(default_factory=dict)
     """What some nodes have in place of a number: a sign to draw at the box, then a space and a word."""
     hues: Mapping[str, int] = field(default_factory=dict)
-    """The hue of each word in `marks`, in degrees."""
+    """The hue of each word in `marks`, in degrees. With a `rollup` of `max`, a group has the first in it."""
+    comparisons: Mapping[Node, Sequence[tuple[str, str, str]]] = field(default_factory=dict)
+    """For some nodes, rows of what has changed: its name, and how it was and is."""
+    module_values: Mapping[frozenset[Node], float | None] = field(default_factory=dict)
+    """Values for whole modules, each given by its nodes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -311,6 +316,10 @@ class Dialect:
     def key_attributes(self, node: Node) -> str:
         """The main attributes as one short line for the node's box, such as `stride 2`."""
         return ""
+
+    def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
+        """What the operator calls each of the node's inputs, and each of its outputs."""
+        return (), ()
 
     def files(self) -> list[str]:
         """Every file that the model is read from."""

@@ -6,11 +6,10 @@ Only this file writes tags. Whatever else a report yields is escaped, so a model
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opscope.render.terminal import ANSI_CODES, Cell, Style
+from opscope.render.terminal import Cell, Style, split_styles
 
 # Notebooks have light and dark themes, and these colours can be read on both.
 _CSS = {
@@ -21,8 +20,6 @@ _CSS = {
     "bad": "color:#e0443e",
     "good": "color:#2a9d4a",
 }
-_CSS_BY_CODE = {ANSI_CODES[name]: css for name, css in _CSS.items()}
-_STYLED = re.compile("\x1b\\[(\\d+)m(.*?)\x1b\\[0m")
 
 
 class _Markup(str):
@@ -73,6 +70,7 @@ def _cell(text: str, align: str) -> str:
 
 def _escape(text: str) -> str:
     """Escape the text, and turn its ANSI styles into spans."""
-    return _STYLED.sub(
-        lambda styled: f'<span style="{_CSS_BY_CODE[styled[1]]}">{styled[2]}</span>', html.escape(text)
+    return "".join(
+        f'<span style="{_CSS[style]}">{html.escape(part)}</span>' if style else html.escape(part)
+        for part, style in split_styles(text)
     )

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opscope.graph.model import Model, Node, Overlay
+from opscope.graph.types import Dim
 from opscope.render.chart import Chart
 from opscope.render.terminal import Style
+
+if TYPE_CHECKING:
+    from opscope.render.report import Report
 
 
 class Picture(NamedTuple):
@@ -20,6 +25,10 @@ class Picture(NamedTuple):
     focus: Collection[Node]
     """The nodes whose groups are open at first. The first is selected."""
     chart: Chart | None = None
+    input_shapes: Mapping[str, Sequence[Dim]] = {}
+    """Those that the result is for."""
+    size_text: str = ""
+    """In place of the model's own counts, if that is not one of the user's models."""
 
 
 class PictureMaker:
@@ -42,7 +51,7 @@ class Result:
     """The base class of results. Each is a dataclass whose fields are the keys of its command's JSON.
 
     Its wording is the function `report_lines` in the module `text` of the same folder. A notebook
-    gets `notebook_lines` instead, if there is such a function.
+    gets `notebook_lines` instead, if there is such a function. One that can be drawn also has `headline`.
     """
 
     warnings: list[str]
@@ -63,6 +72,17 @@ class Result:
         text = _text_module(self)
         lines = getattr(text, "notebook_lines", text.report_lines)
         return to_html(lines(self, HtmlStyle()), self.warnings)
+
+
+def report_of(result: Result, for_command: bool) -> Report:
+    """What a result says, for the viewer."""
+    from opscope.render.report import Report, record_blocks
+
+    text = _text_module(result)
+    lines = partial(text.report_lines, result)
+    blocks, full_blocks = (record_blocks(lines, for_command, in_full) for in_full in (False, True))
+    warnings = list(map(Style(for_command=for_command).spell, result.warnings))
+    return Report(text.headline(result), blocks, full_blocks, warnings)
 
 
 def _text_module(result: Result) -> ModuleType:

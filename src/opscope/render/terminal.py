@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opscope.base.spelling import with_flags
 
@@ -22,6 +23,24 @@ _UNSAFE_CHARACTER = re.compile(
 
 Cell = str | tuple[str, str]
 """Text, or text and the name of its style."""
+_STYLED = re.compile("\x1b\\[(\\d+)m(.*?)\x1b\\[0m")
+_STYLE_BY_CODE = {code: name for name, code in ANSI_CODES.items()}
+
+
+class Span(NamedTuple):
+    """Text in one style."""
+
+    text: str
+    style: str = ""
+
+
+def split_styles(line: str) -> list[Span]:
+    """The parts of a line that `Style` has coloured."""
+    first, *rest = _STYLED.split(line)
+    spans = [Span(first)]
+    for code, styled, plain in zip(rest[0::3], rest[1::3], rest[2::3]):
+        spans += [Span(styled, _STYLE_BY_CODE[code]), Span(plain)]
+    return [span for span in spans if span.text]
 
 
 def escape_controls(text: str) -> str:

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from opscope.analysis.scene.boxes import Box, Scene
-from opscope.analysis.summary.listing import Filter, Lister
-from opscope.analysis.summary.statistics import gather_histogram, gather_statistics, plain_values
+from opscope.analysis.summary.statistics import plain_values
 from opscope.base.errors import OpscopeError
-from opscope.graph.model import Node, Overlay, Types, Value
+from opscope.graph.model import Overlay, Types
 from opscope.graph.types import ValueType
 from opscope.render import numbers
-from opscope.render.listing_text import attribute_text
 from opscope.render.numbers import Formulas
+from opscope.viewer.details import DIGITS, FIRST_ELEMENTS, Details
 from opscope.viewer.drawing.box_text import BoxText, compact_shape, parameter_counts
 from opscope.viewer.drawing.palette import hue_of
-
-# How many elements are shown of a constant or weight, of a tensor attribute, and of a list attribute.
-_MAX_LITERAL_ELEMENTS = 8
-_MAX_TENSOR_ATTRIBUTE_ELEMENTS = 16
-_MAX_LIST_ATTRIBUTE_ELEMENTS = 64
-_DIGITS = 4
+from opscope.viewer.overlays.placing import values_by_box
 
 
 class Payload:
@@ -33,23 +27,28 @@ class Payload:
     """
 
     def __init__(self, scene: Scene, with_weight_values: bool) -> None:
-        self.values = list(dict.fromkeys(value for box in scene.boxes for value in (*box.reads, *box.writes)))
+        values = [value for box in scene.boxes for value in (*box.reads, *box.writes)]
+        values += [value for pair in scene.aliases.items() for value in pair]
+        values += [value for box in scene.boxes if box.node and box.children for value in box.node.reads()]
+        self.values = list(dict.fromkeys(values))
         self._scene = scene
         self._with_weight_values = with_weight_values
         self._box_ids = {box: box_id for box_id, box in enumerate(scene.boxes)}
-        max_values = _MAX_TENSOR_ATTRIBUTE_ELEMENTS if with_weight_values else 0
-        self._lister = Lister(Types(), {}, Filter(), with_attributes=True, max_values=max_values)
+        self._value_ids = {value: value_id for value_id, value in enumerate(self.values)}
+        self.details = Details(self._value_ids, with_weight_values)
 
-    def structure(self, texts: Mapping[Box, BoxText], opened: Collection[Box]) -> dict[str, Any]:
+    def structure(
+        self, texts: Mapping[Box, BoxText], opened: Collection[Box], size_text: str
+    ) -> dict[str, Any]:
         """All that the page needs for its first picture."""
         model = self._scene.model
         return {
             "title": os.path.basename(model.path or "") or model.graph.name or "model",
             "path": model.path,
             "canCut": model.dialect.is_runnable,
-            "facts": self._size_text(),
+            "facts": size_text or self._size_text(),
             "warnings": model.warnings,
-            "open": sorted(self._box_ids[box] for box in opened),
+            "open": [self._box_ids[box] for box in opened],
             "boxes": self._box_columns(texts),
             "values": self._value_columns(),
         }
@@ -58,21 +57,24 @@ class Payload:
         """Each value's type, as an index into `full` and `short`, and the content of short constants."""
         type_ids: dict[ValueType, int] = {}
         type_id_by_value = []
-        literals = {}
+        literals, unread = {}, {}
         for value_id, value in enumerate(self.values):
             literal = value.graph.dialect.literal(value) if value.is_stored else None
             value_type = literal.type if literal else types.of(value)
             type_id_by_value.append(type_ids.setdefault(value_type, len(type_ids)))
-            if literal is None or literal.size > _MAX_LITERAL_ELEMENTS:
+            if literal is None:
+                continue
+            if literal.size > FIRST_ELEMENTS:
+                unread[value_id] = 1
                 continue
             if value.weight and not self._with_weight_values:
                 continue
             try:
-                elements = plain_values(literal.head(_MAX_LITERAL_ELEMENTS), literal.dtype)
+                elements = plain_values(literal.head(FIRST_ELEMENTS), literal.dtype)
             except OpscopeError:  # such as external data that is missing
                 continue
             is_scalar = literal.shape == ()
-            literals[value_id] = numbers.values(elements, len(elements), is_scalar, digits=_DIGITS)
+            literals[value_id] = numbers.values(elements, len(elements), is_scalar, digits=DIGITS)
         abbreviations, legend = _abbreviate_symbols(type_ids)
         return {
             "of": type_id_by_value,
@@ -80,61 +82,25 @@ class Payload:
             "short": [_short_type_text(value_type, abbreviations) for value_type in type_ids],
             "legend": legend,
             "literals": literals,
-        }
-
-    def detail(self, box: Box) -> dict[str, Any]:
-        """A node's attributes, source lines and domain, for the side panel. What is empty is left out."""
-        node = box.node
-        if node is None:
-            return {}
-        detail: dict[str, Any] = {}
-        attributes, _ = self._lister.attributes(node)
-        if attributes:
-            detail["attributes"] = {
-                name: attribute_text(attribute, _MAX_LIST_ATTRIBUTE_ELEMENTS)
-                for name, attribute in attributes.items()
-            }
-        source = node.graph.dialect.source(node)
-        if source:
-            detail["source"] = list(source)
-        if node.domain:
-            detail["domain"] = node.domain
-        return detail
-
-    def weight(self, value: Value) -> dict[str, Any]:
-        """A weight's statistics, histogram and first elements. This reads the whole weight."""
-        weight = value.weight
-        if weight is None:
-            raise OpscopeError(f"'{value.name}' is not a weight")
-        implicit_zeros = max(0, weight.size - weight.stored_size)  # those that a sparse weight leaves out
-        statistics = gather_statistics(weight.chunks(), weight.dtype, implicit_zeros)
-        histogram = gather_histogram(weight.chunks(), weight.dtype, statistics, implicit_zeros)
-        first_elements = plain_values(weight.head(_MAX_LITERAL_ELEMENTS), weight.dtype)
-        return {
-            "figures": {
-                "min": numbers.number(statistics.min, _DIGITS),
-                "max": numbers.number(statistics.max, _DIGITS),
-                "mean": numbers.number(statistics.mean, _DIGITS),
-                "zeros": f"{statistics.zeros:,}",
-                "NaN": f"{statistics.nan:,}",
-                "inf": f"{statistics.inf:,}",
-            },
-            "histogram": histogram,
-            "first": numbers.values(first_elements, weight.size, digits=_DIGITS),
+            "unread": unread,
         }
 
     def overlay(self, overlay: Overlay) -> dict[str, Any]:
         """An overlay by box, where the model's is by node."""
         box_ids = {box.node: box_id for box_id, box in enumerate(self._scene.boxes) if box.node}
+        values = values_by_box(self._scene, overlay)
         return {
             "name": overlay.name,
             "rollup": overlay.rollup,
             "unit": overlay.unit,
             "note": overlay.note,
-            "values": _overlay_values(overlay, box_ids),
+            "values": {self._box_ids[box]: _json_number(number) for box, number in values.items()},
             "marks": {box_ids[node]: mark for node, mark in overlay.marks.items() if node in box_ids},
             "hues": dict(overlay.hues),
             "remarks": {box_ids[node]: text for node, text in overlay.remarks.items() if node in box_ids},
+            "comparisons": {
+                box_ids[node]: rows for node, rows in overlay.comparisons.items() if node in box_ids
+            },
         }
 
     def _size_text(self) -> str:
@@ -149,7 +115,7 @@ class Payload:
     def _box_columns(self, texts: Mapping[Box, BoxText]) -> dict[str, Any]:
         """One list for each property of the boxes, which is far less JSON than an object for each box."""
         boxes = self._scene.boxes
-        value_ids = {value: value_id for value_id, value in enumerate(self.values)}
+        value_ids = self._value_ids
         model_nodes = [box.call or box.node for box in boxes]
         return {
             "kind": [box.kind for box in boxes],
@@ -176,7 +142,19 @@ class Payload:
                 self._box_ids[producers[value]] if value in producers else -1 for value in self.values
             ],
             "weight": [int(value.weight is not None) for value in self.values],
+            "argument": dict(self._arguments()),
         }
+
+    def _arguments(self) -> Iterator[tuple[int, tuple[int, int, int]]]:
+        """For each input of a function's body: the call's box, the operand, and its position."""
+        for box in self._scene.boxes if self._scene.aliases else ():
+            call = box.node
+            if call is None or not box.children or (call.callee is None and call.category != "call"):
+                continue
+            body = call.graph.dialect.instance(call) if call.callee else next(iter(call.subgraphs), None)
+            for position, formal in enumerate(body.inputs if body else ()):
+                if (actual := self._scene.aliases.get(formal)) is not None:
+                    yield self._value_ids[formal], (self._box_ids[box], self._value_ids[actual], position)
 
 
 def _abbreviate_symbols(value_types: Iterable[ValueType]) -> tuple[dict[str, str], list[str]]:
@@ -203,25 +181,10 @@ def _short_type_text(value_type: ValueType, abbreviations: Mapping[str, str]) ->
     return value_type.kind
 
 
-def _overlay_values(overlay: Overlay, box_ids: Mapping[Node, int]) -> dict[int, float | str | None]:
-    """The overlay's value for each box. None is unknown, and infinity is a string, as JSON has none."""
-    combine: Callable[[list[float]], float] = max if overlay.rollup == "max" else sum
-    totals: dict[int, float | None] = {}
-    for node, number in overlay.values.items():
-        if node.category == "constant":
-            # A constant has no box of its own, and counts in the first node that reads it.
-            consumers = [consumer for value in node.writes() for consumer in value.consumers]
-            node = next((consumer for consumer in consumers if consumer in box_ids), node)
-        box_id = box_ids.get(node)
-        if box_id is None:
-            continue
-        total = totals.get(box_id)
-        if total is None or number is None:
-            totals[box_id] = number
-        else:
-            totals[box_id] = combine([total, number])
-    values: dict[int, float | str | None] = dict(totals)
-    for box_id, total in totals.items():
-        if total is not None and not math.isfinite(total):
-            values[box_id] = "Infinity"
-    return values
+def _json_number(number: float | None) -> float | str | None:
+    """Infinity is a string, as JSON has none."""
+    if number is None or math.isnan(number):
+        return None
+    if math.isinf(number):
+        return "Infinity" if number > 0 else "-Infinity"
+    return number

@@ -10,11 +10,10 @@ import socket
 import socketserver
 import sys
 import tempfile
-from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from opscope.base.errors import OpscopeError, reason
 from opscope.viewer.page import to_compact_json
@@ -32,8 +31,8 @@ _LOOPBACK_BY_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 class Site(Protocol):
     """What the server serves."""
 
-    spell_options: Callable[[str], str]
-    """Rewrites the options that an error's message names."""
+    def spell_options(self, message: str) -> str:
+        """Rewrite the options that an error's message names."""
 
     def page(self) -> str:
         """The page's HTML."""
@@ -41,8 +40,8 @@ class Site(Protocol):
     def answer(self, query: str, index: int) -> Any:
         """The JSON data for the route `query/index`. Raises LookupError if either does not exist."""
 
-    def save_slice(self, node_ids: list[int], path: str) -> None:
-        """Write these nodes to `path` as a model."""
+    def save_slice(self, node_ids: list[int], path: str) -> str:
+        """Write these nodes to `path` as a model, and tell what that holds."""
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -142,8 +141,11 @@ class _Handler(BaseHTTPRequestHandler):
         node_ids = [int(word) for word in self.rfile.read(length).split()]
         with tempfile.TemporaryDirectory(prefix="opscope-") as folder:
             path = os.path.join(folder, "slice.onnx")
-            self.server.site.save_slice(node_ids, path)
-            self._send_headers(HTTPStatus.OK, "application/octet-stream", os.path.getsize(path))
+            site = self.server.site
+            summary = quote(site.spell_options(site.save_slice(node_ids, path)), errors="replace")
+            self._send_headers(
+                HTTPStatus.OK, "application/octet-stream", os.path.getsize(path), Summary=summary
+            )
             with open(path, "rb") as file:
                 shutil.copyfileobj(file, self.wfile)
 

@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.base.gc_pause import gc_paused
+from opscope.base.spelling import with_flags
 from opscope.graph.model import Node, Overlay, Types
 from opscope.render.chart import Chart
+from opscope.render.report import Report
 from opscope.viewer.drawing.box_text import BoxText, with_types
 from opscope.viewer.overlays import built_in
 from opscope.viewer.page import render_page
 from opscope.viewer.payload import Payload
+from opscope.viewer.report_payload import report_data
 
 
 class SiteOptions(NamedTuple):
@@ -30,8 +33,14 @@ class SiteOptions(NamedTuple):
     focus: Collection[Node]
     """The nodes that the page opens at."""
     chart: Chart | None
-    save_slice: Callable[[list[int], str], None]
-    """Writes the nodes with these ids to a path, as a model."""
+    report: Callable[[bool], Report] | None
+    """Given `for_command`, what a result says."""
+    size_text: str
+    """In place of the model's own counts, unless it is empty."""
+    fits_screen: bool
+    """Whether the page may open fewer groups at first, so that all is in sight."""
+    save_slice: Callable[[list[int], str], str]
+    """Writes the nodes with these ids to a path, as a model, and tells what that holds."""
 
 
 class ModelSite:
@@ -40,7 +49,7 @@ class ModelSite:
     Attributes:
         scene: The boxes to draw.
         opened: The groups that are open at first.
-        spell_options: Rewrites the options that a message names. By default they stay as Python spells them.
+        for_command: Whether messages name options as flags, and not as Python spells them.
     """
 
     def __init__(
@@ -48,7 +57,7 @@ class ModelSite:
     ) -> None:
         self.scene = scene
         self.opened = opened
-        self.spell_options: Callable[[str], str] = str
+        self.for_command = False
         model = scene.model
         shapes = options.input_shapes
         input_types = apply_input_shapes(model.graph.inputs, shapes)
@@ -62,6 +71,23 @@ class ModelSite:
         self._mac_overlay = cache(lambda: built_in.mac_overlay(model, shapes))
         self._run_overlays = cache(lambda: built_in.run_overlays(model, shapes, options.input_files))
         self._inference_lock = threading.Lock()  # inference adds to the model's tables of function calls
+
+    def spell_options(self, message: str) -> str:
+        """Rewrite the options that a message names, for the reader."""
+        return with_flags(message) if self.for_command else message
+
+    def to_dot(self) -> tuple[str, int]:
+        """The picture for Graphviz, with the first overlay and the headline, and its number of boxes."""
+        from opscope.viewer.drawing.dot import to_dot
+        from opscope.viewer.drawing.heat import Heat
+
+        options, opened = self._options, set(self.opened)
+        for box_id in self._focus_ids:
+            opened.update(self.scene.boxes[box_id].ancestors())
+        heat = Heat(self.scene, options.overlays[0], opened) if options.overlays else None
+        headline = options.report(self.for_command).headline if options.report else None
+        source = to_dot(self.scene, self.inferred_texts(), opened, self.inferred_types(), heat, headline)
+        return source, sum(len(group.shown()) for group in opened)
 
     def inferred_types(self) -> Types:
         """The type of every value, for the given input shapes."""
@@ -89,15 +115,16 @@ class ModelSite:
             answers[f"overlay/{index}"] = payload.overlay(self._overlay(name))
         answers["types"] = payload.types(self.inferred_types())
         for box_id, box in enumerate(self.scene.boxes):
-            detail = payload.detail(box)
-            if detail:
+            if detail := payload.details.of_box(box):
                 answers[f"detail/{box_id}"] = detail
+                if any("…" in text for text in detail.get("attributes", {}).values()):
+                    answers[f"whole/{box_id}"] = payload.details.whole_attributes(box)
         data = self._page_data(payload, self.inferred_texts(), overlay_names)
         data["answers"] = answers
         return render_page(data)
 
     def answer(self, query: str, index: int) -> Any:
-        """The JSON for `types`, or for the `overlay`, box `detail` or `weight` with this index.
+        """The JSON for `types`, or for `overlay`, `detail`, `whole` or `weight` with an index.
 
         Raises LookupError for a query or an index that does not exist.
         """
@@ -111,28 +138,45 @@ class ModelSite:
                 name = self._overlay_names(with_run=True)[index]
                 return self._payload.overlay(self._overlay(name))
         if query == "detail":
-            return self._payload.detail(self.scene.boxes[index])
+            return self._payload.details.of_box(self.scene.boxes[index])
+        if query == "whole":
+            return self._payload.details.whole_attributes(self.scene.boxes[index])
         if query == "weight":
-            return self._payload.weight(self._payload.values[index])
+            return self._payload.details.of_weight(self._payload.values[index])
         raise LookupError(query)
 
-    def save_slice(self, node_ids: list[int], path: str) -> None:
-        """Write these nodes to `path` as a model."""
-        self._options.save_slice(node_ids, path)
+    def save_slice(self, node_ids: list[int], path: str) -> str:
+        """Write these nodes to `path` as a model, and tell what that holds."""
+        return self._options.save_slice(node_ids, path)
 
     def _page_data(
         self, payload: Payload, texts: Mapping[Box, BoxText], overlay_names: list[str]
     ) -> dict[str, Any]:
         return {
-            "scene": payload.structure(texts, self.opened),
+            "scene": payload.structure(texts, self.opened, self._options.size_text),
+            "fitsScreen": self._options.fits_screen,
+            "report": self._report_data(),
             "overlays": overlay_names,
             "firstOverlay": 0 if self._extra_overlays else -1,
             "focus": self._focus_ids,
             "chart": self._options.chart and self._options.chart._asdict(),
         }
 
+    def _report_data(self) -> dict[str, Any] | None:
+        """The report. It links the names of the nodes that the result's overlays say something about."""
+        if self._options.report is None:
+            return None
+        named = {node for overlay in self._options.overlays for node in overlay.values}
+        box_by_name = {
+            name: box_id
+            for box_id, box in reversed(list(enumerate(self.scene.boxes)))
+            if box.node in named
+            for name in (box.node.id_label, box.name)
+        }
+        return report_data(self._options.report(self.for_command), box_by_name)
+
     def _overlay_names(self, with_run: bool) -> list[str]:
-        """The overlays on offer, the extra ones first. An extra one hides a built-in one of its name."""
+        """The overlays on offer, the extra ones first."""
         model = self.scene.model
         names = list(self._extra_overlays)
         if "weights" not in model.unknown:

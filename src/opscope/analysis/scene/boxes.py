@@ -38,8 +38,8 @@ class Box:
     """For a stack, which is a group of like blocks or tensors: how many it holds."""
     caption: str = ""
     """The modules that held only this box and were dropped, or `graph` for the group of a nested graph."""
-    is_minor_chain: bool = False
-    """Whether it is a group made for a chain of minor steps, such as those that prepare a mask."""
+    is_made_up: bool = False
+    """Whether it is a group that is no module: a chain of minor steps, or rows merged to fit a screen."""
     children: list[Box] = field(default_factory=list)
     call: Node | None = None
     """Inside a function's body: the model's own node that calls the function."""
@@ -51,6 +51,23 @@ class Box:
             box.call = self.node
         self.children.append(box)
         return box
+
+    def wrap(self, members: list[Box], label: str) -> Box:
+        """Move some of the children into a new group, and return that."""
+        group = Box("group", label, self, is_made_up=True, children=members, call=members[0].call)
+        for box in members:
+            box.parent = group
+        self.children = [*(box for box in self.children if box.parent is self), group]
+        return group
+
+    def ancestors(self) -> list[Box]:
+        """The groups around this box, innermost first, up to the root."""
+        groups = []
+        group = self.parent
+        while group is not None:
+            groups.append(group)
+            group = group.parent
+        return groups
 
     def shown(self) -> list[Box]:
         """The children that are drawn by default."""
@@ -74,3 +91,5 @@ class Scene:
     producers: dict[Value, Box]
     """The box at which each value's edges start."""
     roles: dict[Node, Role]
+    aliases: dict[Value, Value]
+    """A call's results stand for those of its body, and the body's inputs for the call's operands."""

@@ -31,7 +31,7 @@ def build_scene(model: Model, cut: Cut | None = None) -> Scene:
     tidy(root)
     boxes = root.walk()
     _add_control_edges(boxes)
-    return Scene(model, boxes, _find_producers(boxes, builder.aliases), builder.roles)
+    return Scene(model, boxes, _find_producers(boxes, builder.aliases), builder.roles, builder.aliases)
 
 
 class _SceneBuilder:
@@ -40,7 +40,6 @@ class _SceneBuilder:
     def __init__(self, cut: Cut | None) -> None:
         self.roles: dict[Node, Role] = {}
         self.aliases: dict[Value, Value] = {}
-        """A call's results stand for those of its body, and the body's inputs for the call's operands."""
         self._cut = cut
         self._pending: deque[tuple[Module, Box]] = deque()
         """Each module whose contents are still to be added, with the box that they go into."""

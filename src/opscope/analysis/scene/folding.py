@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from opscope.analysis.scene.boxes import Box, Scene, Tier
+from opscope.analysis.scene.rows import Rows, is_terminal
 from opscope.graph.model import Value
 
 # How many boxes the first picture shows.
@@ -15,6 +16,11 @@ _MIN_BOXES = 10
 _MAX_BOXES = 40
 _NEARLY_EMPTY_BOXES = 5
 """Below this even a stack is opened."""
+
+_SCREEN_HEIGHT = 790
+"""In pixels: what a window of 1440 × 900 has for a picture at its full size."""
+_MIN_ROWS = 2
+_MAX_TERMINALS = 4
 
 # Shares of the model's computing nodes.
 _LARGE_SHARE = 0.12
@@ -35,20 +41,21 @@ def node_counts(scene: Scene) -> dict[Box, int]:
     return counts
 
 
-def open_groups(scene: Scene, depth: int | None = None) -> set[Box]:
-    """Choose the groups that are open at first.
+def open_groups(scene: Scene, depth: int | None = None) -> dict[Box, None]:
+    """Choose the groups that are open at first, each after those that matter more.
 
     These are all down to `depth`, or else the large ones, level by level, until the boxes fill a screen.
+    For that, the scene gains groups where one has too many rows.
     """
     if depth is None:
         return _ScreenFiller(scene).fill()
     root = scene.boxes[0]
-    opened = {root}
+    opened = {root: None}
     level = _shown_groups(root)
     for _ in range(depth - 1):
         if not level:
             break
-        opened.update(level)
+        opened |= dict.fromkeys(level)
         level = [child for group in level for child in _shown_groups(group)]
     return opened
 
@@ -73,6 +80,14 @@ def visible_edges(scene: Scene, opened: Container[Box]) -> dict[tuple[Box, Box],
     return edges
 
 
+def _group_terminals(root: Box) -> None:
+    """Put the inputs in one group if they are too many for a row, and likewise the outputs."""
+    for kind in ("input", "output"):
+        members = [box for box in root.children if is_terminal(box) and box.walk()[-1].kind == kind]
+        if len(members) > _MAX_TERMINALS:
+            root.wrap(members, f"{kind}s").repeats = sum(box.repeats for box in members)
+
+
 def _shown_groups(box: Box) -> list[Box]:
     return [child for child in box.shown() if child.children]
 
@@ -84,12 +99,16 @@ class _ScreenFiller:
         root = scene.boxes[0]
         self._node_counts = node_counts(scene)
         self._total_nodes = self._node_counts[root]
-        self._opened = {root}
-        self._closed = _shown_groups(root)
+        self._scene = scene
+        self._rows = Rows(scene)
+        self._opened = {root: None}
+        self._make_room(root)
+        _group_terminals(root)
+        self._closed = [group for group in _shown_groups(root) if not is_terminal(group)]
         self._depths = dict.fromkeys(self._closed, 0)
         self._box_count = len(root.shown())
 
-    def fill(self) -> set[Box]:
+    def fill(self) -> dict[Box, None]:
         """Return the groups to open, the root among them."""
         while True:
             modules = self._closed_modules()
@@ -97,13 +116,25 @@ class _ScreenFiller:
             if group is None and self._box_count < _MIN_BOXES:
                 group = self._next_for_sparse_screen(modules)
             if group is None:
+                self._scene.boxes = self._scene.boxes[0].walk()
                 return self._opened
             self._open(group)
 
+    def _make_room(self, group: Box) -> bool:
+        """Merge rows of a group that has just been opened, until all fits. Returns whether it does."""
+        excess = self._rows.height(self._scene.boxes[0], self._opened) - _SCREEN_HEIGHT
+        if group.repeats > 1 or group.node is not None:  # their rows are blocks and ports
+            return excess <= 0
+        min_rows = 1 if group.parent is None else _MIN_ROWS
+        return self._rows.shrink(group, excess, self._node_counts, min_rows)
+
     def _open(self, group: Box) -> None:
-        self._box_count = self._box_count_if_opened(group)
-        self._opened.add(group)
         self._closed.remove(group)
+        self._opened[group] = None
+        if not self._make_room(group):
+            del self._opened[group]
+            return
+        self._box_count = self._box_count_if_opened(group)
         for child in _shown_groups(group):
             self._closed.append(child)
             self._depths[child] = self._depths[group] + 1
@@ -116,7 +147,7 @@ class _ScreenFiller:
 
         That stack opens into one of its blocks and the rest. Other stacks say more when they are closed.
         """
-        modules = [group for group in self._closed if group.repeats == 1 and not group.is_minor_chain]
+        modules = [group for group in self._closed if group.repeats == 1 and not group.is_made_up]
         for group in self._closed:
             is_tall_stack = group.repeats > 3 and len(group.shown()) == 2
             if is_tall_stack and 2 * self._node_counts[group] > self._total_nodes:
@@ -149,9 +180,7 @@ class _ScreenFiller:
         if not choices:
             is_nearly_empty = self._box_count < _NEARLY_EMPTY_BOXES
             choices = [
-                group
-                for group in self._closed
-                if self._fits(group) and (is_nearly_empty or group.is_minor_chain)
+                group for group in self._closed if self._fits(group) and (is_nearly_empty or group.is_made_up)
             ]
         return max(choices, key=lambda group: self._node_counts[group], default=None)
 

@@ -67,15 +67,8 @@ def _unwrap(wrapper: Box, parent: Box) -> list[Box]:
 def _group_minor_steps(group: Box) -> None:
     """Put each long chain of minor steps in a group. Beside real modules it would take all the room."""
     for chain in _find_minor_chains(group):
-        if len(chain) < _MIN_CHAIN_LENGTH:
-            continue
-        chain_group = Box(
-            "group", _chain_label(chain), group, is_minor_chain=True, children=chain, call=chain[0].call
-        )
-        for box in chain:
-            box.parent = chain_group
-        group.children = [box for box in group.children if box.parent is group]
-        group.children.append(chain_group)
+        if len(chain) >= _MIN_CHAIN_LENGTH:
+            group.wrap(chain, _chain_label(chain))
 
 
 def _find_minor_chains(group: Box) -> list[list[Box]]:

@@ -26,7 +26,7 @@ def add_result_view(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("on the graph")
     group.add_argument("--view", action="store_true", help="show the result on the graph, in a browser")
     add_serving(group)
-    group.add_argument("--report", metavar="FILE.html", help="save that view as one file")
+    group.add_argument("--report", metavar="FILE", help="save that view: .html, or a picture as .svg or .png")
     add_force(group)
 
 
@@ -43,16 +43,13 @@ def add_serving(group: _ArgumentGroup, *, port_aliases: Iterable[str] = ()) -> N
     group.add_argument("--no-browser", action="store_true", help="only print the URL")
 
 
-def check_flags(
-    arguments: Namespace, input_files: Iterable[str], *, output: str | None = None, has_overlays: bool = True
-) -> None:
+def check_flags(arguments: Namespace, input_files: Iterable[str], *, output: str | None = None) -> None:
     """Refuse a `--view` or `--report` that cannot be honoured. Call it before the work.
 
     Args:
         arguments: The command's flags.
         input_files: What the command reads, which the report must not replace.
         output: The command's `-o`, which must not be the report too.
-        has_overlays: Whether the result is drawn as overlays, which only a page can show.
     """
     if _wants_viewer(arguments) and arguments.json:
         raise OpscopeError("--view prints a URL, so it does not go with --json. Use --report FILE.html")
@@ -60,9 +57,7 @@ def check_flags(
         return
     from opscope.tools.view.api import file_kind
 
-    kind = file_kind(arguments.report)
-    if has_overlays and kind != "html":
-        raise OpscopeError(f"the report '{arguments.report}' must end in .html, as pictures show no overlays")
+    file_kind(arguments.report)  # for its check
     check_distinct({"--report": arguments.report, "-o": output})
     check_output(arguments.report, arguments.force, input_files)
 

@@ -39,6 +39,7 @@ class OnnxDialect(Dialect):
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
+        self.opsets: Mapping[str, int] = {}
         self.builder = Builder(self, storage)
         self._instances = FunctionInstances(self.builder)
 
@@ -62,6 +63,11 @@ class OnnxDialect(Dialect):
             else:
                 return None
         return tuple(parts)
+
+    def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
+        from opscope.formats.onnx.operators.roles import roles_of
+
+        return roles_of(node, self.opsets)
 
     def files(self) -> list[str]:
         sources = [self.storage.source, *(file.source for file in self.storage.external.files.values())]

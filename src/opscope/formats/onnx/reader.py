@@ -144,6 +144,7 @@ def _build_model(proto: Proto, storage: Storage) -> Model:
         metadata=_read_metadata(proto),
         origin=proto,
     )
+    dialect.opsets = model.opsets
     if "com.microsoft" in model.opsets or model.opsets.get("ai.onnx", 0) >= 21:  # else it has no such weights
         count_packed_parameters(model)
     model.warnings = storage.external.warnings() + _structure_warnings(model, dialect.builder.violations)

@@ -85,7 +85,7 @@ def _add_times(model: Model, times: list[tuple[str, float]]) -> None:
             f"{len(unmatched):,} of the {len(times):,} timed layers are not in the engine's description"
         )
     ms_by_node = {node: ms for node, ms in node_times if node is not None}
-    model.overlays.append(Overlay("Time (ms)", ms_by_node, note="The mean of trtexec's runs."))
+    model.overlays.append(Overlay("Time (ms)", ms_by_node, unit="ms", note="The mean of trtexec's runs."))
     total_ms = sum(ms for _, ms in times)
     model.facts["time"] = f"{total_ms:.4g} ms in all layers"
 

@@ -215,10 +215,17 @@ def _add_failure(result: Blame, culprit: NodeCulprit, comparison: Comparison, to
     )
     result.culprits = [described, *result.culprits][:top]
     remarks = {main: "; ".join(reason.message for reason in culprit.reasons)}
-    overlays = [Overlay("Failure", {main: 1}, "max", note="Where the run goes wrong.", remarks=remarks)]
+    overlays = [_failure_overlay(main, remarks)]
     if result._picture and result._picture.make:
         overlays += result._picture.make().overlays
     result._picture = PictureMaker(partial(Picture, candidate, overlays, [main]))
+
+
+def _failure_overlay(node: Node, remarks: dict[Node, str]) -> Overlay:
+    mark, note = "✕ failure", "Where the run goes wrong."
+    return Overlay(
+        "Failure", {node: 1}, "max", note=note, remarks=remarks, marks={node: mark}, hues={mark: 0}
+    )
 
 
 def _to_culprit(segment: FaultySegment, measure: Measure, modules: ModulePaths) -> Culprit:

@@ -36,11 +36,22 @@ def blame_overlays(search: CulpritSearch, faulty: Sequence[FaultySegment]) -> li
             "Effect",
             effects,
             "max",
+            "error",
             note="The error at the outputs that a segment causes alone, for those tested alone.",
             remarks=remarks,
         ),
         Overlay(
-            "Local error", local_errors, "max", note="Of each segment's result, given the reference's values."
+            "Local error",
+            local_errors,
+            "max",
+            "error",
+            note="Of each segment's result, given the reference's values.",
         ),
-        Overlay("Error so far", accumulated, "max", note="Of each tensor when the candidate runs by itself."),
+        Overlay(
+            "Error so far",
+            accumulated,
+            "max",
+            "error",
+            note="Of each tensor when the candidate runs by itself.",
+        ),
     ]

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from graphlib import TopologicalSorter
@@ -38,6 +37,7 @@ from opscope.tools.check.trial.parent import try_in_child
 _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 """With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
 _UNRUNNABLE_KINDS = (*_UNPARSABLE_KINDS, "invalid", "shape_conflict")
+_MARKS = {"error": "✕ error", "warning": "! warning"}
 
 
 class CheckOptions(NamedTuple):
@@ -125,7 +125,8 @@ def check_model(model: Model, options: CheckOptions, progress: Progress) -> Chec
         not_tried=not_tried,
     )
     flawed_nodes = [flaw.node for flaw in flaws if flaw.node]
-    result._picture = PictureMaker(partial(Picture, model, _make_overlays(flaws), focus=flawed_nodes[:1]))
+    overlays = [_make_overlay(flaws)] if flawed_nodes else []
+    result._picture = PictureMaker(partial(Picture, model, overlays, focus=flawed_nodes[:1]))
     return result
 
 
@@ -202,16 +203,19 @@ def _edit_command(model: Model, flags: Sequence[str]) -> str:
     return shlex.join(["opscope", "edit", path, *flags, "-o", output])
 
 
-def _make_overlays(flaws: list[Flaw]) -> list[Overlay]:
-    """For the viewer: how many errors each node has, and how many warnings, with their words."""
-    overlays = []
-    for severity, title in (("error", "Errors"), ("warning", "Warnings")):
-        counts: Counter[Node] = Counter()
-        remarks: dict[Node, str] = {}
-        for flaw in flaws:
-            if flaw.node and flaw.severity == severity:
-                counts[flaw.node] += 1
-                remarks[flaw.node] = f"{remarks.get(flaw.node, '')} {flaw.message}. {flaw.remedy}".strip()
-        if counts:
-            overlays.append(Overlay(title, dict(counts), unit="count", remarks=remarks))
-    return overlays
+def _make_overlay(flaws: list[Flaw]) -> Overlay:
+    """For the viewer: each node's worst severity, and the words of its findings."""
+    marks: dict[Node, str] = {}
+    remarks: dict[Node, list[str]] = {}
+    for flaw in flaws:  # errors first
+        if flaw.node:
+            marks.setdefault(flaw.node, _MARKS[flaw.severity])
+            remarks.setdefault(flaw.node, []).append(f"{flaw.message}. {flaw.remedy}")
+    return Overlay(
+        "Findings",
+        {node: 2 if mark == _MARKS["error"] else 1 for node, mark in marks.items()},
+        rollup="max",
+        remarks={node: "\n".join(texts) for node, texts in remarks.items()},
+        marks=marks,
+        hues={_MARKS["error"]: 0, _MARKS["warning"]: 42},  # red and amber
+    )

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
-from opscope.render.terminal import Cell, Style
+from opscope.render.terminal import Cell, Span, Style
 from opscope.tools.check.result import Check, Finding
 
 # What fits a screen. These limits do not apply to a report in full.
@@ -22,6 +22,15 @@ _MIN_MESSAGE_WIDTH = 40
 
 _KINDS_GROUPED_BY_OP = ("rejected", "invalid", "not_standard")
 _QUOTED_OR_NUMBER = re.compile(r"'.*'|\d+")
+
+
+def headline(result: Check) -> Span:
+    """The numbers of errors and warnings."""
+    severities = [finding.severity for finding in result.findings]
+    counts = [plural(severities.count(word), word) for word in ("error", "warning") if word in severities]
+    if not result.ok:
+        return Span(", ".join(counts), "bad")
+    return Span(counts[0], "op") if counts else Span("no findings", "good")
 
 
 def report_lines(result: Check, style: Style) -> Iterator[str]:
@@ -59,16 +68,7 @@ def notebook_lines(result: Check, style: Style) -> Iterator[str]:
 
 
 def _verdict(result: Check, style: Style) -> str:
-    severities = [finding.severity for finding in result.findings]
-    error_count = severities.count("error")
-    warning_count = len(severities) - error_count
-    counts = []
-    if error_count:
-        counts.append(plural(error_count, "error"))
-    if warning_count:
-        counts.append(plural(warning_count, "warning"))
-    verdict = style(", ".join(counts) or "no findings", "good" if result.ok else "bad")
-    line = f"{style.heading(result.path or 'model')}  {verdict}"
+    line = f"{style.heading(result.path or 'model')}  {style(*headline(result))}"
     if result.tensorrt:
         line += style(f"  with {result.tensorrt}", "dim")
     return line

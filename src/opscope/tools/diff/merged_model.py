@@ -141,7 +141,8 @@ class _Merger:
         self._value_copies[value] = copy
         self._original_values[copy] = value
         if value.weight:
-            merged.weights.append(copy)
+            if value.graph.dialect is self._new.model.dialect:  # so that only the new model's are counted
+                merged.weights.append(copy)
         elif value.producer and value.is_stored and value.graph.dialect.literal(value):
             # A constant that is too small to count as a weight needs its node.
             copy.producer = Node(
@@ -183,6 +184,10 @@ class _MergedDialect(Dialect):
 
     def key_attributes(self, node: Node) -> str:
         return _original_dialect(node).key_attributes(node.origin)
+
+    def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
+        inputs, outputs = _original_dialect(node).roles(node.origin)
+        return inputs[: len(node.origin.inputs)], outputs
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
         return _original_dialect(node).scope(node.origin)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opscope.analysis.cuts import enclosing_graphs
-from opscope.graph.model import Node, Overlay
+from opscope.analysis.summary.statistics import gather_statistics
+from opscope.graph.model import Model, Node, Overlay
+from opscope.render import numbers
 from opscope.render.result import Picture
 from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph, Vertex
 from opscope.tools.diff.merged_model import merge_models
-from opscope.tools.diff.result import Change
+from opscope.tools.diff.result import MAX_SHOWN_VALUES, Change
 
 _ADDED = "+ added"
 _REMOVED = "− removed"
@@ -29,11 +31,14 @@ def make_picture(
     model, copies = merge_models(old, new, interface)
 
     marks = dict.fromkeys(new.unpaired_nodes(), _ADDED) | dict.fromkeys(old.unpaired_nodes(), _REMOVED)
-    remarks = {}
+    remarks, comparisons = {}, {}
     for vertex, changes in changes_by_vertex.items():
         if vertex.node:
             marks[vertex.node] = _CHANGED
-            remarks[vertex.node] = "\n".join(map(str, changes))
+            comparisons[vertex.node] = [_comparison(vertex, change) for change in changes]
+            remarks[vertex.node] = "\n".join(
+                str(change) for change in changes if change.differing is not None
+            )
 
     # A function's body is drawn only at its first call, so the other calls get a mark of their own.
     edited_functions = {enclosing_graphs(node.graph)[-1].name for node in marks}
@@ -51,9 +56,40 @@ def make_picture(
         remarks=_for_copies(remarks, copies),
         marks=marks,
         hues=_HUES,
+        comparisons={copies[node]: rows for node, rows in comparisons.items() if node in copies},
     )
     focused_copies = [copies[node] for node in focus[:_MAX_FOCUSED_NODES] if node in copies]
-    return Picture(model, [overlay], focused_copies)
+    return Picture(model, [overlay], focused_copies, size_text=_size_text(old.model, new.model))
+
+
+def _comparison(vertex: Vertex, change: Change) -> tuple[str, str, str]:
+    """A change as its name, the old and the new. Where only a weight's values differ, their ranges tell."""
+    texts = [change.before or "none", change.after or "none"]
+    position = change.name.removeprefix("input ")
+    if change.kind == "weight" and change.differing is not None and position.isdecimal() and vertex.partner:
+        for side, operands in enumerate((vertex.partner.operands, vertex.operands)):
+            value = operands[int(position)]
+            weight = value and value.graph.dialect.literal(value)
+            if weight and weight.size > MAX_SHOWN_VALUES:
+                found = gather_statistics(
+                    weight.chunks(), weight.dtype, max(0, weight.size - weight.stored_size)
+                )
+                low, high, mean = (numbers.number(number, 3) for number in (found.min, found.max, found.mean))
+                texts[side] += f"\n{low} to {high}\nmean {mean}"
+    return change.name, texts[0], texts[1]
+
+
+def _size_text(old: Model, new: Model) -> str:
+    """The counts of the two models, as those of the merged one mean nothing."""
+    nodes, parameters = [], []
+    for model in (old, new):
+        nodes.append(f"{sum(len(graph.nodes) for graph in model.graph.walk()):,}")
+        weights = (value.weight for graph in model.graphs() for value in graph.weights if value.weight)
+        parameters.append(numbers.count(sum(weight.parameters for weight in weights)))
+    text = f"{' → '.join(dict.fromkeys(nodes))} nodes"
+    if "weights" in old.unknown | new.unknown:
+        return text
+    return f"{text} · {' → '.join(dict.fromkeys(parameters))} parameters"
 
 
 def _for_copies(texts: Mapping[Node, str], copies: Mapping[Node, Node]) -> dict[Node, str]:

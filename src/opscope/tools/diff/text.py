@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from opscope.render.numbers import plural
 from opscope.render.origins import with_module
-from opscope.render.terminal import Cell, Style, shorten
+from opscope.render.terminal import Cell, Span, Style, shorten
 from opscope.tools.diff.result import Change, Diff, EditGroup, NodeName
 
 # What fits a screen. These limits do not apply to a report in full.
@@ -22,6 +22,17 @@ _UNLIMITED_WIDTH = 10_000
 _MIN_PLACE_WIDTH = 20
 
 _SIGNS = {"added": ("+", "good"), "removed": ("-", "bad"), "replaced": ("~", "op"), "changed": ("~", "op")}
+
+
+def headline(result: Diff) -> Span:
+    """The verdict and the number of differences."""
+    if result.equivalent:
+        return Span("Equivalent", "good")
+    nodes = len(result.added) + len(result.removed) + len(result.changed)
+    parts = [plural(nodes, "node")] if nodes else []
+    if result.model:
+        parts.append(f"{plural(len(result.model), 'change')} of the model")
+    return Span(f"Different: {', '.join(parts)}", "bad")
 
 
 def report_lines(result: Diff, style: Style) -> Iterator[str]:

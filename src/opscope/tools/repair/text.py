@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from opscope.render import numbers
-from opscope.render.terminal import Cell, Style
+from opscope.render.terminal import Cell, Span, Style
 from opscope.tools.blame.verdict_text import allowed_error, figure
 from opscope.tools.repair.result import ModelFigures, Repair
 
@@ -23,6 +23,12 @@ _KIND_NAMES = {
 }
 
 
+def headline(result: Repair) -> Span:
+    """The outcome, the error and the size, in a few words."""
+    text = f"{_title(result)}: error {figure(result.error)}, {numbers.size(result.file_size)}"
+    return Span(text, "good" if result.match else "bad")
+
+
 def report_lines(result: Repair, style: Style) -> Iterator[str]:
     """Yield the report: the outcome, the three models' figures, and the changes."""
     yield from _outcome(result, style)
@@ -36,18 +42,22 @@ def report_lines(result: Repair, style: Style) -> Iterator[str]:
         yield from _for_the_quantizer(result, style)
 
 
+def _title(result: Repair) -> str:
+    if not result.match:
+        return "Not within the budget"
+    if result.to:
+        return "Converted"
+    return "Repaired" if result.changes else "Nothing to repair"
+
+
 def _outcome(result: Repair, style: Style) -> Iterator[str]:
     budget = "atol and rtol" if result.tolerance is None else allowed_error(result.tolerance, result.metric)
     if result.max_size is not None:
         budget += f", and {numbers.size(result.max_size)}"
-    if not result.match:
-        remark = f"{result.path} is the best found for {budget}"
-        yield f"{style('Not within the budget', 'bad')}  {style(remark)}"
+    if result.match:
+        yield f"{style(_title(result), 'good')}  {style(f'{result.path} is within {budget}')}"
     else:
-        title = "Converted" if result.to else "Repaired"
-        if not result.changes and not result.to:
-            title = "Nothing to repair"
-        yield f"{style(title, 'good')}  {style(f'{result.path} is within {budget}')}"
+        yield f"{style(_title(result), 'bad')}  {style(f'{result.path} is the best found for {budget}')}"
     for note in result.notes:
         yield from style.paragraph(note)
 

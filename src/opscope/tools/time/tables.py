@@ -65,7 +65,7 @@ def build_timing(
         warnings=warnings,
     )
     ms_by_node = {node: charge.ms for node, charge in charges.items()}
-    timing._picture = PictureMaker(partial(_make_picture, model, ms_by_node, remarks))
+    timing._picture = PictureMaker(partial(_make_picture, model, ms_by_node, remarks, inputs))
     return timing
 
 
@@ -222,7 +222,9 @@ def _sum_if_known(counts: Iterable[int | None]) -> int | None:
     return total
 
 
-def _make_picture(model: Model, ms_by_node: Mapping[Node, float], remarks: Mapping[Node, str]) -> Picture:
+def _make_picture(
+    model: Model, ms_by_node: Mapping[Node, float], remarks: Mapping[Node, str], inputs: Sequence[TensorInfo]
+) -> Picture:
     """The times as an overlay on the graph. A node that is timed with another shows as 0."""
     values = dict.fromkeys(remarks, 0.0) | dict(ms_by_node)
     # In an overlay the value of an If or a Loop stands for all that is inside it.
@@ -230,4 +232,6 @@ def _make_picture(model: Model, ms_by_node: Mapping[Node, float], remarks: Mappi
         if graph.owner is not None:
             inner_ms = sum(values.get(node, 0) for node in graph.nodes)
             values[graph.owner] = values.get(graph.owner, 0) + inner_ms
-    return Picture(model, [Overlay("Time, ms", values, remarks=remarks)], [])
+    tensors = {value.name for value in model.graph.inputs if value.type.is_tensor}
+    shapes = {info.name: info.shape for info in inputs if info.name in tensors and info.shape is not None}
+    return Picture(model, [Overlay("Time, ms", values, unit="ms", remarks=remarks)], [], input_shapes=shapes)

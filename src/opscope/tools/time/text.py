@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.origins import innermost_user_frame, with_module
-from opscope.render.terminal import Cell, Style, shorten
+from opscope.render.terminal import Cell, Span, Style, shorten
 from opscope.tools.time.result import ModuleTime, NodeTime, Timing
 
 _MAX_NODES = 6
@@ -23,6 +23,13 @@ _NOTABLE_NODE_CONVERSION = 0.02
 _NOTABLE_PROFILER_SLOWDOWN = 1.25
 
 _Row = list[Cell]
+
+
+def headline(timing: Timing) -> Span:
+    """The latency or, for a recorded profile, the kernels' total."""
+    if timing.latency is None:
+        return Span(f"Kernels: {_format_ms(timing.total_ms)} ms")
+    return Span(f"Latency: {_format_ms(timing.latency.median_ms)} ms")
 
 
 def report_lines(timing: Timing, style: Style) -> Iterator[str]:

@@ -6,7 +6,7 @@ import html
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,11 +19,10 @@ from opscope.base.errors import OpscopeError
 from opscope.base.files import atomic_write, check_output
 from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Warn
-from opscope.base.spelling import with_flags
-from opscope.graph.model import Model, Node, Overlay
+from opscope.graph.model import Model, Overlay
 from opscope.graph.model_like import ModelLike
-from opscope.render.chart import Chart
-from opscope.render.result import Picture, Result
+from opscope.render import numbers
+from opscope.render.result import Picture, Result, report_of
 from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
 from opscope.tools.extract.api import extract
@@ -59,7 +58,7 @@ class View:
         if kind == "html":
             content = self._site.standalone_page().encode()
         elif kind == "dot":
-            content = self._to_dot().encode()
+            content = self._site.to_dot()[0].encode()
         else:
             content = self._to_image(kind)
         with atomic_write(path) as file:
@@ -81,11 +80,11 @@ class View:
     def _repr_html_(self) -> str:
         page = html.escape(self._site.standalone_page())
         css = "width:100%;height:680px;border:0"
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{css}"></iframe>'
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts allow-downloads" style="{css}"></iframe>'
 
     def _spell_options_as_flags(self) -> None:
         """Make the page's notes and errors name flags, for a view that a command has made."""
-        self._site.spell_options = with_flags
+        self._site.for_command = True
 
     def _lines(self, style: Style) -> Iterable[str]:
         """The picture as a tree of text, line by line."""
@@ -94,16 +93,9 @@ class View:
         site = self._site
         return tree_lines(site.scene, site.inferred_texts(), site.opened, site.inferred_types(), style)
 
-    def _to_dot(self) -> str:
-        from opscope.viewer.drawing.dot import to_dot
-
-        site = self._site
-        return to_dot(site.scene, site.inferred_texts(), site.opened, site.inferred_types())
-
     def _to_image(self, kind: str) -> bytes:
         """The picture as Graphviz draws it in `svg`, `png` or `pdf`."""
-        dot = self._to_dot()
-        box_count = sum(len(group.shown()) for group in self._site.opened)
+        dot, box_count = self._site.to_dot()
         if box_count > _MAX_BOXES_IN_AN_IMAGE:
             raise OpscopeError(
                 f"{box_count:,} boxes are too many for a picture. "
@@ -151,25 +143,30 @@ def view(
         >>> picture.save("model.html")
     """
     subject = _read_subject(model)
-    loaded = subject.model
+    picture = subject.picture
+    loaded = picture.model
     warnings = list(subject.warnings)
     user_overlays, overlay_files = _read_user_overlays(loaded, overlays, combine_tensor_info, warnings.append)
     if "nodes" in loaded.unknown:
         raise OpscopeError(": ".join(["there is nothing to draw", *loaded.warnings[-1:]]))
-    shapes = as_shapes(input_shapes, loaded) or {}
+    shapes = as_shapes(input_shapes, loaded) or picture.input_shapes
     warnings += shape_warnings(loaded, shapes)
     with gc_paused():
         scene = build_scene(loaded, subject.cut)
+        opened = open_groups(scene, depth)
         texts = box_texts(scene, partial(call_style, style) if style else None)
         options = SiteOptions(
             input_shapes=shapes,
             input_files=as_paths(load_inputs),
-            overlays=[*subject.overlays, *user_overlays, *loaded.overlays],
-            focus=subject.focus,
-            chart=subject.chart,
+            overlays=[*picture.overlays, *user_overlays, *loaded.overlays],
+            focus=picture.focus,
+            chart=picture.chart,
+            report=partial(report_of, model) if isinstance(model, Result) else None,
+            size_text=picture.size_text,
+            fits_screen=depth is None,
             save_slice=partial(_save_slice, loaded),
         )
-        site = ModelSite(scene, texts, open_groups(scene, depth), options)
+        site = ModelSite(scene, texts, opened, options)
     return View(site, [*loaded.dialect.files(), *overlay_files, *options.input_files], warnings)
 
 
@@ -188,24 +185,19 @@ def file_kind(path: str) -> str:
 class _Subject(NamedTuple):
     """What is drawn: a model, a slice's cut of one, or one with a result's overlays and focus."""
 
-    model: Model
+    picture: Picture
     warnings: Sequence[str]
     cut: Cut | None = None
-    overlays: Sequence[Overlay] = ()
-    focus: Collection[Node] = ()
-    chart: Chart | None = None
 
 
 def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
     if isinstance(source, Result):
         picture = _picture_of(source)
-        return _Subject(
-            picture.model, picture.model.warnings, None, picture.overlays, picture.focus, picture.chart
-        )
+        return _Subject(picture, picture.model.warnings)
     if isinstance(source, Slice):
-        return _Subject(source._model, source.warnings, cut=source._cut)
+        return _Subject(Picture(source._model, (), ()), source.warnings, source._cut)
     model = as_model(source)
-    return _Subject(model, model.warnings)
+    return _Subject(Picture(model, (), ()), model.warnings)
 
 
 def _picture_of(result: Result) -> Picture:
@@ -236,13 +228,16 @@ def _read_user_overlays(
     return overlays, files
 
 
-def _save_slice(model: Model, node_ids: list[int], path: str) -> None:
-    """Write these nodes as a model in one file, for the page's Download button."""
+def _save_slice(model: Model, node_ids: list[int], path: str) -> str:
+    """Write these nodes as a model in one file, for the page's Download button, and tell what it holds."""
     saved = extract(model, nodes=[f"#{node_id}" for node_id in node_ids]).save(path)
     if saved.data_path:
         raise OpscopeError(
             "the selection is above 2 GB, so it is more than one file. Copy the command instead"
         )
+    counts = [(saved.node_count, "node"), (len(saved.inputs), "input"), (len(saved.outputs), "output")]
+    facts = [*(numbers.plural(*count) for count in counts), numbers.size(saved.file_size)]
+    return "".join([f"{', '.join(facts)}.", *(f" Note: {warning[:300]}." for warning in saved.warnings[:3])])
 
 
 def _open_browser(url: str) -> None:

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from opscope.analysis.roles import weight_behind
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import node_counts
+from opscope.analysis.scene.rows import is_terminal
 from opscope.analysis.summary.module_table import weights_by_node
 from opscope.graph.model import Node, Types, Value
 from opscope.graph.types import ValueType, is_generated_symbol
 from opscope.graph.weights import Weight
 from opscope.render import numbers
 from opscope.render.terminal import escape_controls, shorten
+from opscope.viewer.drawing.captions import group_captions
 
 # Widths are in characters.
 _MAX_TITLE_WIDTH = 44
@@ -23,13 +25,8 @@ _MAX_GROUP_LINE_WIDTH = 42
 _MAX_TYPE_WIDTH = 60
 _MAX_WEIGHT_LINES = 3
 
-# A group's summary is one short line, so the search for its operators stops early.
-_MAX_SUMMARY_DEPTH = 8
-_MAX_SUMMARY_BOXES = 40
-_SUMMARY_CATEGORIES = ("layer", "other", "normalization", "activation", "pooling")
-"""The operators that say most about what a group does."""
-_NUMBERED_MODULE = re.compile(r"(layer|norm)\.?[-\d]+")
-"""A name that says little about the module, such as `layer.0-3` or `norm1`."""
+_NUMBERED_MODULE = re.compile(r".*\d|self|dense")
+"""A name that says little about the module, such as `layer.0-3`, `norm1` or `self`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +48,12 @@ def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText
     """The text of every box. Inputs and outputs show the types that the file declares."""
     parameters = parameter_counts(scene)
     nodes = node_counts(scene)
+    captions = group_captions(scene)
     texts = {}
     for box in scene.boxes:
         width = _MAX_GROUP_LINE_WIDTH if box.children else _MAX_LINE_WIDTH
         if box.kind == "group":
-            lines = _group_lines(box, nodes[box], parameters[box])
+            lines = _group_lines(box, captions.get(box, ""), nodes[box], parameters[box])
         elif box.kind == "node":
             lines = _node_lines(box)
         elif box.kind == "port":
@@ -167,33 +165,27 @@ def _weight_lines(weights: Sequence[Weight]) -> list[str]:
     return [f"⟨{shape}⟩" for shape in shapes[:_MAX_WEIGHT_LINES]]
 
 
-def _group_lines(group: Box, node_count: int, parameter_count: int) -> list[str]:
-    """A group's caption, a summary of what is in it, and its size."""
-    if group.parent is not None and group.children and group.children[0].kind in ("input", "output"):
-        return [f"{group.children[0].kind}s"]
+def _group_lines(group: Box, work: str, node_count: int, parameter_count: int) -> list[str]:
+    """What a group is, and its size."""
+    if group.parent is not None and is_terminal(group):
+        return [f"{group.walk()[-1].kind}s"]
     lines = []
     if group.caption not in ("", "graph"):
         lines.append(group.caption)
-    names = _summary_names(group)
-    if names:
-        lines.append(" · ".join(dict.fromkeys(names)))
-    size = numbers.plural(node_count, "node")
+    if summary := " · ".join(_module_names(group)) or work:
+        lines.append(summary)
+    size = numbers.plural(node_count, "compute node")
     if parameter_count:
         size += f" · {numbers.count(parameter_count)} params"
     lines.append(size)
     return lines
 
 
-def _summary_names(group: Box) -> list[str]:
-    """The names of a group's modules, or of its operators if the modules' names say too little."""
+def _module_names(group: Box) -> list[str]:
+    """The names of a group's modules, if they are few, and say more than its operators do."""
     if group.repeats > 1:  # one block stands for the whole stack
         group = next((child for child in group.shown() if child.children), group)
-    parts = [child for child in group.shown() if child.kind != "port"]
-    modules = [part.label for part in parts if part.children and not part.is_minor_chain]
-    modules = [name for name in modules if not name.startswith("part_")]
-    if len(modules) >= 2 and not all(_NUMBERED_MODULE.fullmatch(name) for name in modules):
-        return modules
-    for _ in range(_MAX_SUMMARY_DEPTH):  # each round puts the groups' children in their place
-        parts = [inner for part in parts[:_MAX_SUMMARY_BOXES] for inner in part.shown() or [part]]
-    main_operators = [part.label for part in parts if part.node and part.node.category in _SUMMARY_CATEGORIES]
-    return main_operators or [part.label for part in parts if part.node]
+    parts = [part for child in group.shown() for part in (child.shown() if child.is_made_up else [child])]
+    names = list(dict.fromkeys(part.label for part in parts if part.children and not part.is_made_up))
+    is_telling = len(names) >= 2 and not any(map(_NUMBERED_MODULE.fullmatch, names))
+    return names if is_telling and len(" · ".join(names)) <= _MAX_GROUP_LINE_WIDTH else []

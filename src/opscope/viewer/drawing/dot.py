@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterator, Mapping
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import visible_edges
 from opscope.graph.model import Types
-from opscope.render.terminal import escape_controls
+from opscope.render.terminal import Span, escape_controls
 from opscope.viewer.drawing.box_text import BoxText, edge_label
-from opscope.viewer.drawing.palette import hue_of, light_colours
+from opscope.viewer.drawing.heat import Heat
+from opscope.viewer.drawing.palette import GREY, hue_of, light_colours
 
+_HEADLINE_COLOURS = {"good": "#1a7f37", "bad": "#cf222e", "op": "#9a6700"}
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
 _DEFAULT_ATTRIBUTES = (
     f'graph [{_FONT}, fontsize=11, fontcolor="#566070", labeljust=l, style=rounded, color="#c5ccd6", '
@@ -20,21 +22,48 @@ _DEFAULT_ATTRIBUTES = (
 )
 
 
-def to_dot(scene: Scene, texts: Mapping[Box, BoxText], opened: Collection[Box], types: Types) -> str:
+def to_dot(
+    scene: Scene,
+    texts: Mapping[Box, BoxText],
+    opened: Collection[Box],
+    types: Types,
+    heat: Heat | None,
+    headline: Span | None,
+) -> str:
     """The DOT source of a scene. An open group is a cluster, and any other visible box is a node."""
     ids = {box: index for index, box in enumerate(scene.boxes)}
     lines = [
         "digraph model {",
         *_DEFAULT_ATTRIBUTES,
-        *_box_statements(scene.boxes[0], texts, opened, ids),
+        *_box_statements(scene.boxes[0], texts, opened, ids, heat),
         *_edge_statements(scene, opened, types, ids),
+        *_title_statements(heat, headline),
         "}\n",
     ]
     return "\n".join(lines)
 
 
+def _title_statements(heat: Heat | None, headline: Span | None) -> Iterator[str]:
+    """The headline and the overlay's legend, above the picture. They come last, or clusters would inherit."""
+    rows = []
+    if headline is not None:
+        colour = _HEADLINE_COLOURS.get(headline.style, "#1b2230")
+        rows.append(f'<font point-size="18" color="{colour}"><b>{_escape(headline.text)}</b></font>')
+    if heat is not None:
+        cells = "".join(f'<td bgcolor="{colour}">{_escape(text)}</td>' for colour, text in heat.legend())
+        name = f"<td><b>{_escape(heat.overlay.name or ' ')}</b></td>"
+        rows.append(f'<table border="0" cellspacing="0" cellpadding="5"><tr>{name}{cells}</tr></table>')
+    if rows:
+        body = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+        yield f'graph [labelloc=t, labeljust=c, label=<<table border="0" cellpadding="4">{body}</table>>];'
+
+
 def _box_statements(
-    group: Box, texts: Mapping[Box, BoxText], opened: Collection[Box], ids: Mapping[Box, int]
+    group: Box,
+    texts: Mapping[Box, BoxText],
+    opened: Collection[Box],
+    ids: Mapping[Box, int],
+    heat: Heat | None,
 ) -> Iterator[str]:
     for box in group.shown():
         text = texts[box]
@@ -44,14 +73,19 @@ def _box_statements(
         label = f"<b>{_escape(title or ' ')}</b>"
         if box in opened:
             yield f"subgraph cluster_{ids[box]} {{ label=<{label}>;"
-            yield from _box_statements(box, texts, opened, ids)
+            yield from _box_statements(box, texts, opened, ids, heat)
             yield "}"
             continue
         for line in text.lines:
             if line:
                 label += f'<br/><font point-size="9" color="#566070">{_escape(line)}</font>'
         fill, outline = light_colours(hue_of(box))
-        attributes = f'label=<{label}>, fillcolor="{text.colour or fill}", color="{outline}"'
+        fill = text.colour or fill
+        if heat is not None:
+            fill, outline = heat.fill(box), light_colours(GREY)[1]
+            if figure := heat.text(box):
+                label += f"<br/><b>{_escape(figure)}</b>"
+        attributes = f'label=<{label}>, fillcolor="{fill}", color="{outline}"'
         if box.repeats > 1:
             attributes += ", shape=box3d, style=filled"
         yield f"n{ids[box]} [{attributes}];"

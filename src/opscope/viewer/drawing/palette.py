@@ -44,6 +44,13 @@ def light_colours(hue: int) -> tuple[str, str]:
     return fill, outline
 
 
+def ramp_colour(position: float) -> str:
+    """The colour for an overlay's value, from -1 to 1. The viewer's light theme has the same."""
+    if position < 0:
+        return _hex_colour(212, 0.94 + 0.28 * position, 0.9)
+    return _hex_colour(round(52 - 46 * position), 0.92 - 0.28 * position, 0.96)
+
+
 def _hex_colour(hue: int, lightness: float, saturation: float) -> str:
     red, green, blue = colorsys.hls_to_rgb(hue / 360, lightness, saturation)
     return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"

@@ -22,6 +22,7 @@ _LARGEST_MAGNITUDE = "Run: largest magnitude"
 _NON_FINITE = "Run: NaN and inf"
 RUN_OVERLAYS = (_LARGEST_MAGNITUDE, _NON_FINITE)
 """The names of the overlays that need a run of the model."""
+BUILT_IN = (PARAMETERS, MACS, *RUN_OVERLAYS)
 
 _MAX_SHAPES_IN_NOTE = 3
 

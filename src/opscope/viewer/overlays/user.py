@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import csv
 import json
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from opscope.analysis.modules.hierarchy import Module, build_hierarchy
 from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed, quote_names
 from opscope.base.progress import Warn
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model, Node, Overlay
-from opscope.viewer.overlays.built_in import TensorRange, range_overlays
+from opscope.viewer.overlays.built_in import BUILT_IN, TensorRange, range_overlays
+from opscope.viewer.overlays.cells import parse_number
 from opscope.viewer.overlays.tables import csv_columns, json_columns
 
 
@@ -25,7 +27,8 @@ def overlays_from_mapping(
     """The overlays in `{title: {node name: value}}`."""
     if not all(isinstance(column, Mapping) for column in columns.values()):
         raise OpscopeError('overlays in memory need a title, as in {"ms": {"Conv_0": 1.5}}')
-    return [_build_overlay(model, title, column.items(), warn) for title, column in columns.items()]
+    names = _Names(model)
+    return [_build_overlay(names, title, column.items(), warn) for title, column in columns.items()]
 
 
 def overlays_from_files(model: Model, paths: Iterable[str], warn: Warn) -> list[Overlay]:
@@ -46,6 +49,7 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
     text = decode_text(source.read(0, source.size))
     title = os.path.splitext(os.path.basename(path))[0]
     is_json = text.lstrip().startswith(("{", "[")) or path.lower().endswith(".json")
+    names = _Names(model)
     try:
         if is_json:
             document = json.loads(text)
@@ -53,61 +57,73 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
                 return _overlays_from_run_report(model, document["tensors"], path)
             columns = json_columns(document, title)
         else:
-            columns = csv_columns(text, title)
-        return [_build_overlay(model, name, pairs, warn) for name, pairs in columns.items()]
+            columns = csv_columns(text, title, names)
+        return [_build_overlay(names, name, pairs, warn) for name, pairs in columns.items()]
     except json.JSONDecodeError as error:
         raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
     except (OpscopeError, csv.Error, *MALFORMED_ERRORS) as error:
         raise OpscopeError(f"cannot read the overlay {path}: {describe_malformed(error)}") from None
 
 
-def _build_overlay(model: Model, title: str, pairs: Iterable[tuple[str, Any]], warn: Warn) -> Overlay:
+class _Names:
+    """What a name in a user's overlay may mean: a node, else a tensor's producer, else a module."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        by_node_name: dict[str, list[Node]] = {}
+        by_tensor_name: dict[str, list[Node]] = {}
+        for graph in model.graph.walk():
+            for node in graph.nodes:
+                for name in {node.label, node.id_label}:
+                    by_node_name.setdefault(name, []).append(node)
+                for value in node.writes():
+                    by_tensor_name.setdefault(value.name, []).append(node)
+        self.nodes = by_tensor_name | by_node_name
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.nodes or self.module(str(name)) is not None
+
+    def module(self, name: str) -> Module | None:
+        """The module with this path, in which dots may stand for slashes, as in PyTorch."""
+        return self._modules.get(_dotted(name))
+
+    @cached_property
+    def _modules(self) -> dict[str, Module]:
+        modules = build_hierarchy(self._model.graph).root.walk()
+        return {_dotted(module.path): module for module in modules if module.parent is not None}
+
+
+def _dotted(path: str) -> str:
+    return path.strip("/").replace("/", ".")
+
+
+def _build_overlay(names: _Names, title: str, pairs: Iterable[tuple[str, Any]], warn: Warn) -> Overlay:
     """An overlay from pairs of a name and a value. The values of a repeated name add up."""
-    nodes_by_name = _nodes_by_name(model)
     values: dict[Node, float | None] = {}
+    module_values: dict[frozenset[Node], float | None] = {}
     unknown_names = []
     for name, cell in pairs:
-        number = _parse_number(cell, name)
-        if name not in nodes_by_name:
-            unknown_names.append(name)
-            continue
-        for node in nodes_by_name[name]:
-            if number is None:
-                values[node] = None
-            else:
-                values[node] = number + (values.get(node) or 0)
-    if not values:
+        number = parse_number(cell, name)
+        if name in names.nodes:
+            for node in names.nodes[name]:
+                values[node] = _add(values.get(node), number)
+        elif module := names.module(str(name)):
+            nodes = frozenset(node for inner in module.walk() for node in inner.nodes)
+            module_values[nodes] = _add(module_values.get(nodes), number)
+        else:
+            unknown_names.append(str(name))
+    if not values and not module_values:
         examples = quote_names(unknown_names, 3) or "it is empty"
-        raise OpscopeError(f"no name in '{title}' is a node or tensor of the model: {examples}")
+        raise OpscopeError(f"no name in '{title}' is a node, tensor or module of the model: {examples}")
     if unknown_names:
         warn(f"overlay '{title}' names what the model lacks: {quote_names(unknown_names, 3)}")
-    return Overlay(title, values)
+    if title in BUILT_IN:
+        title += " (yours)"
+    return Overlay(title, values, module_values=module_values)
 
 
-def _nodes_by_name(model: Model) -> dict[str, list[Node]]:
-    """The nodes that each name means. A tensor's name means its producer, unless a node has that name."""
-    by_node_name: dict[str, list[Node]] = {}
-    by_tensor_name: dict[str, list[Node]] = {}
-    for graph in model.graph.walk():
-        for node in graph.nodes:
-            for name in {node.label, node.id_label}:
-                by_node_name.setdefault(name, []).append(node)
-            for value in node.writes():
-                by_tensor_name.setdefault(value.name, []).append(node)
-    return by_tensor_name | by_node_name
-
-
-def _parse_number(cell: Any, name: str) -> float | None:
-    """The number in the cell for `name`. None if the cell is empty or NaN."""
-    try:
-        if cell in (None, ""):
-            return None
-        number = float(cell)
-    except (TypeError, ValueError, OverflowError):
-        raise OpscopeError(f"the value of '{name}', {str(cell)[:40]!r}, is not a number") from None
-    if math.isnan(number):
-        return None
-    return number
+def _add(total: float | None, number: float | None) -> float | None:
+    return total if number is None else number + (total or 0)
 
 
 def _overlays_from_run_report(model: Model, tensors: list[Mapping[str, Any]], path: str) -> list[Overlay]:

@@ -1,20 +1,20 @@
 // What the user can do to the picture, whether by pointer, key or button.
 
 import { camera, MARGIN, moveTo, toPicture, transformToFit } from "./camera.js";
-import { boxAt, cancelLayout, layOut, rectOfBox, rectOfSlot } from "./picture.js";
-import { ancestorsOf, boxes, children, isGroup, pageData, reachableFrom } from "./scene.js";
+import { cancelLayout, layOut, rectOfBox, rectOfSlot } from "./picture.js";
+import { ancestorsOf, boxes, children, isGroup, pageData, reachableFrom, Tier } from "./scene.js";
 import { firstSelected, isInShownTier, notify, state } from "./state.js";
-import { byId, hideToast, showError, showToast } from "./widgets/dom.js";
+import { hideToast, showError, showToast } from "./widgets/dom.js";
 
-/** @import { Transform } from "./camera.js" */
+/** @import { Rect } from "./camera.js" */
 /** @import { Picture } from "./picture.js" */
 /** @import { Direction } from "./scene.js" */
 
 const READABLE_SCALE = 0.66;
-/** Somewhat smaller is better than a picture with only its last box cut off. */
-const BARELY_READABLE_SCALE = 0.58;
+/** A canvas of this height shows the first screen at its full size, at which no text is under 11 px. */
+const FULL_SIZE_HEIGHT = 820;
 /** The least scale at which a box is brought into view. */
-const CLOSE_UP_SCALE = 0.9;
+const CLOSE_UP_SCALE = 1;
 const SLOW_LAYOUT_MS = 250;
 
 const root = document.documentElement;
@@ -31,8 +31,7 @@ function copyFolding({ openGroups, isTierShown }) {
 
 /**
  * Lays the picture out again. Resolves to false if that fails or is cancelled.
- * @param {number} [anchor] The box that stays where it is on screen. By default the selection, or else the
- * box in the middle of the screen.
+ * @param {number} [anchor] The box that stays where it is on screen. By default `defaultAnchor`.
  */
 export async function relayout(anchor) {
   const toastTimer = setTimeout(() => showToast("Laying out… Esc cancels"), SLOW_LAYOUT_MS);
@@ -45,16 +44,36 @@ export async function relayout(anchor) {
   state.picture = picture;
   drawnFolding = copyFolding(state);
   if (oldPicture) keepInPlace(anchor ?? defaultAnchor(oldPicture), oldPicture, picture);
-  notify("picture");
   delete root.dataset.busy;
+  notify("picture");
   return true;
 }
 
-/** @param {Picture} picture */
+/**
+ * The selection if it is on screen, or else the closed box that is nearest to the middle.
+ * @param {Picture} picture
+ */
 function defaultAnchor(picture) {
-  if (state.selected.size > 0) return firstSelected();
-  const box = boxAt(picture, toPicture(camera.width / 2, camera.height / 2));
-  return Math.max(0, box); // the root, if no box is there
+  const selected = firstSelected();
+  if (picture.slotOf[selected] >= 0 && isOnScreen(rectOfBox(picture, selected))) return selected;
+  const middle = toPicture(camera.width / 2, camera.height / 2);
+  let [nearest, leastDistance] = [0, Infinity];
+  picture.shown.forEach((box, slot) => {
+    if (picture.isOpen[slot] || boxes.tier[box] !== Tier.MAIN) return;
+    const { x, y, width, height } = rectOfSlot(picture, slot);
+    const distance = Math.hypot(x + width / 2 - middle.x, y + height / 2 - middle.y);
+    if (distance < leastDistance) [nearest, leastDistance] = [box, distance];
+  });
+  return nearest;
+}
+
+/**
+ * Whether the middle of a rectangle's top edge is in sight.
+ * @param {Rect} rect
+ */
+function isOnScreen({ x, y, width }) {
+  const [left, top] = [(x + width / 2) * camera.scale + camera.x, y * camera.scale + camera.y];
+  return left >= 0 && left <= camera.width && top >= 0 && top <= camera.height;
 }
 
 /**
@@ -91,11 +110,10 @@ export async function toggleGroup(box) {
   if (!isGroup(box)) return;
   if (state.openGroups.has(box)) state.openGroups.delete(box);
   else state.openGroups.add(box);
-  const { picture } = state;
-  const isTopOffScreen = picture && rectOfBox(picture, box).y * camera.scale + camera.y < 0;
   const isLaidOut = await relayout(box);
   // Closing a group whose top is far off screen would leave the user looking at nothing.
-  if (isLaidOut && isTopOffScreen && !state.openGroups.has(box)) bringIntoView(box);
+  if (!isLaidOut || !state.picture || state.openGroups.has(box)) return;
+  if (!isOnScreen(rectOfBox(state.picture, box))) bringIntoView(box);
 }
 
 /**
@@ -114,37 +132,44 @@ export function expandAll() {
   return relayout();
 }
 
-/** Goes back to the groups that were open at first, and shows as much as can be read. */
+/** Goes back to the first screen: as many of its groups as fit at a size that can be read. */
 export async function resetView() {
-  state.openGroups = new Set(pageData.scene.open);
+  state.isTierShown = state.isTierShown.map((_, tier) => tier === Tier.MAIN);
+  select([]);
+  const open = [...pageData.scene.open];
+  const goal = Math.min(1, Math.max(READABLE_SCALE, camera.height / FULL_SIZE_HEIGHT));
+  /** @type {(picture: Picture) => boolean} */
+  const fits = (picture) => transformToFit(rectOfSlot(picture, 0), { minScale: 0 }).scale >= goal;
+  state.openGroups = new Set(open);
+  root.dataset.busy = "true";
+  while (pageData.fitsScreen && open.length > 1) {
+    const picture = await layOut().catch(showError);
+    if (!picture) return;
+    if (fits(picture)) break;
+    open.pop();
+    state.openGroups = new Set(open);
+  }
   const isLaidOut = await relayout();
-  if (!isLaidOut) return;
+  if (!isLaidOut || !state.picture) return;
   fitToWindow();
-  if (camera.scale < BARELY_READABLE_SCALE) fitToWindow({ minScale: READABLE_SCALE });
-}
-
-/** Shows the whole picture, or its top if it does not fit at `minScale`. */
-export function fitToWindow({ minScale = 0, smooth = false } = {}) {
-  if (!state.picture) return;
-  moveClearOfLegend(transformToFit(rectOfSlot(state.picture, 0), { minScale }), { smooth });
+  if (camera.scale < READABLE_SCALE) showTop(state.picture, goal);
 }
 
 /**
- * Like `moveTo`, with the picture out from under the legend as far as there is room on its right.
- * @param {Transform} target
- * @param {{smooth: boolean}} options
+ * Shows the start of a picture that does not fit.
+ * @param {Picture} picture
+ * @param {number} scale
  */
-export function moveClearOfLegend({ x, y, scale }, { smooth }) {
-  if (!state.picture) return;
-  const legend = byId("legend");
-  if (!legend.hidden && !legend.classList.contains("folded")) {
-    const whole = rectOfSlot(state.picture, 0);
-    const left = x + whole.x * scale;
-    const overlap = legend.offsetLeft + legend.offsetWidth + MARGIN - left;
-    const roomOnRight = camera.width - MARGIN - left - whole.width * scale;
-    x += Math.max(0, Math.min(overlap, roomOnRight));
-  }
-  moveTo({ x, y, scale }, { smooth });
+function showTop(picture, scale) {
+  const whole = rectOfSlot(picture, 0);
+  const topSlot = [...picture.shown.keys()].find((slot) => slot > 0 && picture.rects[4 * slot + 1] <= MARGIN);
+  const { x, width } = whole.width * scale > camera.width ? rectOfSlot(picture, topSlot ?? 0) : whole;
+  moveTo(transformToFit({ ...whole, x, width }, { minScale: scale, maxScale: scale }));
+}
+
+/** Shows the whole picture. */
+export function fitToWindow({ smooth = false } = {}) {
+  if (state.picture) moveTo(transformToFit(rectOfSlot(state.picture, 0), { minScale: 0 }), { smooth });
 }
 
 /**
@@ -193,67 +218,19 @@ function bringIntoView(box, { smooth = true } = {}) {
   if (!state.picture) return;
   const scale = Math.max(camera.scale, CLOSE_UP_SCALE);
   const target = transformToFit(rectOfBox(state.picture, box), { minScale: scale, maxScale: scale });
-  moveClearOfLegend(target, { smooth });
+  moveTo(target, { smooth });
 }
 
 /**
- * Moves the selection up or down along an edge, or sideways to a neighbour in about the same row.
- * @param {number} dx -1, 0 or 1.
- * @param {number} dy Likewise. Just one of the two is 0.
+ * Moves the picture sideways as far as it takes to have a box in sight, as the panel may have taken its room.
+ * @param {number} box
  */
-export function moveSelection(dx, dy) {
+export function uncover(box) {
   const { picture } = state;
-  if (!picture) return;
-  const current = picture.slotOf[firstSelected()];
-  const origin = centreOf(picture, current);
-  const candidates = dy ? linkedSlots(picture, current, dy) : slotsBeside(picture, origin.x, dx);
-  const verticalWeight = dy ? 1 : 4; // so that a sideways step keeps to its row
-
-  /** @param {number} slot */
-  const distance = (slot) => {
-    const { x, y } = centreOf(picture, slot);
-    return Math.hypot(x - origin.x, (y - origin.y) * verticalWeight);
-  };
-  const [nearest] = candidates.sort((a, b) => distance(a) - distance(b));
-  if (nearest === undefined) return;
-  select([picture.shown[nearest]]);
-  bringIntoView(picture.shown[nearest]);
-}
-
-/**
- * The slots that an edge joins to this one: its consumers if `dy` is positive, or else its producers.
- * @param {Picture} picture
- * @param {number} slot
- * @param {number} dy
- */
-function linkedSlots(picture, slot, dy) {
-  const { edges } = picture.request;
-  const linked = [];
-  for (let i = 0; i < edges.length; i += 2) {
-    const source = edges[i];
-    const target = edges[i + 1];
-    if (dy > 0 && source === slot) linked.push(target);
-    if (dy < 0 && target === slot) linked.push(source);
-  }
-  return linked;
-}
-
-/**
- * The closed boxes' slots to the right of `x` if `dx` is positive, or else to its left.
- * @param {Picture} picture
- * @param {number} x
- * @param {number} dx
- */
-function slotsBeside(picture, x, dx) {
-  const slots = [...picture.shown.keys()];
-  return slots.filter((slot) => !picture.isOpen[slot] && (centreOf(picture, slot).x - x) * dx > 1);
-}
-
-/**
- * @param {Picture} picture
- * @param {number} slot
- */
-function centreOf(picture, slot) {
-  const { x, y, width, height } = rectOfSlot(picture, slot);
-  return { x: x + width / 2, y: y + height / 2 };
+  if (!picture || picture.isOpen[picture.slotOf[box]]) return;
+  const { x, width } = rectOfBox(picture, box);
+  const overhang = (x + width) * camera.scale + camera.x + MARGIN - camera.width;
+  const room = x * camera.scale + camera.x - MARGIN;
+  const shift = Math.min(overhang, room);
+  if (shift > 0) moveTo({ x: camera.x - shift, y: camera.y, scale: camera.scale }, { smooth: true });
 }

@@ -12,7 +12,7 @@ import { notify } from "./state.js";
 export const camera = { x: 0, y: 0, scale: 1, width: 0, height: 0 };
 
 /** The space that is left free around what is brought into view. */
-export const MARGIN = 28;
+export const MARGIN = 12;
 const MIN_SCALE = 0.0005;
 const MAX_SCALE = 3;
 const ANIMATION_MS = 220;

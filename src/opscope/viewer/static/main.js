@@ -4,13 +4,14 @@
 // types have arrived, and `busy` during a layout.
 
 import { expandAll, fitToWindow, resetView, toggleTier } from "./actions.js";
-import { readAddress, writeAddress } from "./address.js";
-import { camera } from "./camera.js";
+import { readAddress, updateAddress } from "./address.js";
+import { camera, pan } from "./camera.js";
 import { drawPicture } from "./canvas/draw.js";
 import { setUpGestures } from "./canvas/gestures.js";
 import { setUpKeyboard } from "./canvas/keyboard.js";
 import { drawMinimap, invalidateMinimap, setUpMinimap } from "./canvas/minimap.js";
 import { isDark, setTheme } from "./canvas/theme.js";
+import { exportPicture } from "./export/slide.js";
 import { buildHeatmap } from "./overlay.js";
 import { edgeLabel } from "./picture.js";
 import { boxes, pageData, Tier } from "./scene.js";
@@ -20,11 +21,12 @@ import { showChart } from "./widgets/chart.js";
 import { byId, create, showError } from "./widgets/dom.js";
 import { setUpLegend, showLegend } from "./widgets/legend.js";
 import { showPanel } from "./widgets/panel.js";
+import { showReport } from "./widgets/report.js";
 import { setUpSearch } from "./widgets/search.js";
 
 /** @import { Change } from "./state.js" */
 
-const MAX_SYMBOL_LINES = 5;
+const MIN_WIDTH_FOR_SIDEBAR = 700;
 
 const root = document.documentElement;
 const canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
@@ -35,21 +37,40 @@ const tierButtons = new Map([
 ]);
 /** The id of the animation frame that will repaint the canvas, or 0. */
 let pendingFrame = 0;
+let canvasLeft = 0;
+let isSidebarPutAway = !pageData.report && innerWidth < MIN_WIDTH_FOR_SIDEBAR;
 
 function paint() {
   cancelAnimationFrame(pendingFrame);
   pendingFrame = 0;
   if (!state.picture) return;
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   drawPicture(context, state.picture);
   drawMinimap(state.picture);
 }
 
+/** Fits the canvas to the room that the sidebar and the panel leave it. The picture stays where it is. */
 function resizeCanvas() {
-  camera.width = canvas.clientWidth;
-  camera.height = canvas.clientHeight;
-  canvas.width = camera.width * devicePixelRatio;
-  canvas.height = camera.height * devicePixelRatio;
+  const { left } = canvas.getBoundingClientRect();
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  if (width === camera.width && height === camera.height && left === canvasLeft) return;
+  camera.x += canvasLeft - left;
+  canvasLeft = left;
+  Object.assign(camera, { width, height });
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
   paint();
+}
+
+/** Shows the sidebar if it has anything to say, and the user has not put it away. */
+function showSidebar() {
+  const hasContent = Boolean(pageData.report || state.heatmap || byId("warnings").firstChild);
+  byId("sidebar-toggle").hidden = !hasContent;
+  byId("sidebar").hidden = !hasContent || isSidebarPutAway;
+  const oldWidth = camera.width;
+  const oldLeft = canvasLeft;
+  resizeCanvas();
+  if (camera.width !== oldWidth) pan(canvasLeft - oldLeft + (camera.width - oldWidth) / 2, 0); // keep the centre
 }
 
 /** Spells out, in the footer, the letters that the picture's shapes use. */
@@ -59,7 +80,7 @@ function showSymbols() {
   const labels = new Set(picture.outputs.map(edgeLabel));
   const usedWords = new Set([...labels].flatMap((label) => label.split(/\W+/)));
   const lines = types.legend.filter((line) => usedWords.has(line.split(" ")[0]));
-  byId("symbols").textContent = lines.slice(0, MAX_SYMBOL_LINES).join("\n");
+  byId("symbols").textContent = lines.join("  ·  ");
   byId("symbols").title = lines.join("\n");
 }
 
@@ -69,16 +90,20 @@ function showSymbols() {
  */
 function update(change) {
   if (!pendingFrame) pendingFrame = requestAnimationFrame(paint);
+  if (change !== "types") updateAddress(change === "canvas");
   if (change === "canvas") return;
-  if (change === "picture" && state.heatmap) state.heatmap = buildHeatmap(state.heatmap.overlay);
+  if (change === "picture" && state.heatmap) {
+    state.heatmap = buildHeatmap(state.heatmap.overlay, state.heatmap.rollup);
+  }
   if (change === "picture" || change === "colours") {
     invalidateMinimap();
     showLegend();
+    showSidebar();
     for (const [tier, button] of tierButtons) button.ariaPressed = String(state.isTierShown[tier]);
   }
   if (change === "picture" || change === "types") showSymbols();
-  if (change === "selection" || change === "colours") writeAddress();
   showPanel();
+  resizeCanvas();
 }
 
 function setUpButtons() {
@@ -93,6 +118,21 @@ function setUpButtons() {
     setTheme(!isDark());
     notify("colours");
   };
+  byId("sidebar-toggle").onclick = () => {
+    isSidebarPutAway = !isSidebarPutAway;
+    showSidebar();
+  };
+  for (const kind of /** @type {const} */ (["svg", "png"])) {
+    byId(`export-${kind}`).onclick = () => {
+      byId("formats").hidePopover();
+      exportPicture(kind);
+    };
+  }
+  for (const dialog of document.querySelectorAll("[popover]")) {
+    dialog.addEventListener("toggle", (event) => {
+      if (/** @type {ToggleEvent} */ (event).newState === "closed") canvas.focus();
+    });
+  }
 }
 
 function showModelSummary() {
@@ -100,7 +140,9 @@ function showModelSummary() {
   document.title = `${title} · opscope`;
   byId("title").textContent = title;
   byId("facts").textContent = facts;
-  byId("warnings").append(...warnings.map((warning) => create("p", warning)));
+  const allWarnings = new Set([...warnings, ...(pageData.report?.warnings ?? [])]);
+  byId("sidebar").classList.toggle("wide", Boolean(pageData.report));
+  byId("warnings").append(...[...allWarnings].map((warning) => create("p", warning)));
 }
 
 subscribe(update);
@@ -112,12 +154,12 @@ setUpSearch();
 setUpButtons();
 showModelSummary();
 if (pageData.chart) showChart(pageData.chart);
-addEventListener("hashchange", readAddress);
+if (pageData.report) showReport(pageData.report);
+addEventListener("popstate", readAddress);
 new ResizeObserver(resizeCanvas).observe(canvas);
 setTheme();
-resizeCanvas();
+showSidebar();
 
-await resetView();
 await readAddress();
 paint();
 root.dataset.ready = "true";

@@ -1,26 +1,33 @@
 // An overlay's number for each node, rolled up to groups and mapped onto the colour ramp.
 
-import { boxCount, boxes, consumers, Tier } from "./scene.js";
+import { rampColour } from "./canvas/theme.js";
+import { fitRamp, positionOn } from "./ramp.js";
+import { ancestorsOf, boxCount, boxes, consumers, Tier } from "./scene.js";
 import { isInShownTier, state } from "./state.js";
 
+/** @import { Ramp } from "./ramp.js" */
+
 /**
+ * @typedef {"sum" | "max" | "mean"} Rollup How a group's number follows from those inside it.
+ *
  * @typedef {object} Overlay The answer to the route `overlay/N`. Its records are by box.
  * @property {string} name
- * @property {"sum" | "max"} rollup How a group's number follows from those inside it.
- * @property {"count" | "bytes" | "number"} unit
+ * @property {Rollup} rollup Until the user chooses another.
+ * @property {"count" | "bytes" | "ms" | "error" | "number"} unit
  * @property {string} note
- * @property {Record<number, number | "Infinity" | null>} values null is unknown.
+ * @property {Record<number, number | "Infinity" | "-Infinity" | null>} values null is unknown.
  * @property {Record<number, string>} remarks Shown when the box is selected.
+ * @property {Record<number, string[][]>} comparisons Likewise: what has changed, how it was, and how it is.
  * @property {Record<number, string>} marks In place of the number: a sign, a space and a word.
  * @property {Record<string, number>} hues The colour of each such mark.
  *
  * @typedef {object} Heatmap An overlay, fitted to the boxes in the present picture.
  * @property {Overlay} overlay
+ * @property {Rollup} rollup
  * @property {(number | undefined)[]} totals By box; undefined where it has none, NaN where nothing is known.
  * @property {Set<number>} partlyUnknown The boxes whose total lacks an unknown part.
- * @property {number} low The ends of the ramp.
- * @property {number} high
- * @property {boolean} isLogarithmic
+ * @property {Map<number, Map<string, number>>} marksInside By group, how many boxes in it have each mark.
+ * @property {Ramp} ramp
  */
 
 const MAX_CONSTANT_HOPS = 8;
@@ -29,22 +36,36 @@ const SI_PREFIXES = ["", "k", "M", "G", "T", "P"];
 /**
  * Fits an overlay to the present picture. It has to be done again when that changes.
  * @param {Overlay} overlay
+ * @param {Rollup} rollup
  * @returns {Heatmap}
  */
-export function buildHeatmap(overlay) {
-  const { totals, partlyUnknown, withOwnValue } = rollUp(overlay);
-  const { min, max } = visibleRange(totals, withOwnValue);
-  const isLogarithmic = min > 0 && max > 100 * min;
-  // A logarithmic ramp spans four powers of ten at most, and a linear one starts at 0 at the latest.
-  const low = isLogarithmic ? Math.max(min, max / 1e4) : Math.min(0, min);
-  return { overlay, totals, partlyUnknown, low, high: max, isLogarithmic };
+export function buildHeatmap(overlay, rollup) {
+  const { totals, partlyUnknown, withOwnValue } = rollUp(overlay, rollup);
+  const ramp = fitRamp(visibleTotals(totals, withOwnValue), overlay.unit === "error");
+  return { overlay, rollup, totals, partlyUnknown, marksInside: countMarks(overlay), ramp };
+}
+
+/** @param {Overlay} overlay */
+function countMarks({ marks }) {
+  /** @type {Heatmap["marksInside"]} */
+  const marksInside = new Map();
+  for (const [box, mark] of Object.entries(marks)) {
+    for (const group of ancestorsOf(Number(box))) {
+      const counts = marksInside.get(group) ?? new Map();
+      marksInside.set(group, counts.set(mark, (counts.get(mark) ?? 0) + 1));
+    }
+  }
+  return marksInside;
 }
 
 /**
  * The total of each box. A group's own value, if it has one, stands for all that is inside it.
  * @param {Overlay} overlay
+ * @param {Rollup} rollup
  */
-function rollUp(overlay) {
+function rollUp(overlay, rollup) {
+  /** By box, how many values are in its total. */
+  const counts = new Uint32Array(boxCount);
   /** @type {Heatmap["totals"]} */
   const totals = new Array(boxCount);
   /** @type {Set<number>} */
@@ -55,15 +76,17 @@ function rollUp(overlay) {
   /**
    * @param {number} box
    * @param {number} number NaN if it is unknown.
+   * @param {number} count How many values are in it.
    */
-  function add(box, number) {
+  function add(box, number, count) {
     const total = totals[box] ?? NaN;
+    if (!Number.isNaN(number)) counts[box] += count;
     if (Number.isNaN(number)) {
       partlyUnknown.add(box);
       totals[box] = total;
     } else if (Number.isNaN(total)) {
       totals[box] = number;
-    } else if (overlay.rollup === "max") {
+    } else if (rollup === "max") {
       totals[box] = Math.max(total, number);
     } else {
       totals[box] = total + number;
@@ -72,16 +95,17 @@ function rollUp(overlay) {
 
   for (const [key, value] of Object.entries(overlay.values)) {
     const box = boxToCountIn(Number(key));
-    add(box, Number(value ?? NaN));
+    add(box, Number(value ?? NaN), 1);
     withOwnValue.add(box);
   }
   for (let box = boxCount - 1; box > 0; box--) {
     const parent = boxes.parent[box];
     const total = totals[box];
     if (total === undefined || withOwnValue.has(parent)) continue;
-    add(parent, total);
+    add(parent, total, counts[box]);
     if (partlyUnknown.has(box)) partlyUnknown.add(parent);
   }
+  if (rollup === "mean") totals.forEach((total, box) => (totals[box] = total && total / counts[box]));
   return { totals, partlyUnknown, withOwnValue };
 }
 
@@ -99,22 +123,14 @@ function boxToCountIn(box) {
 }
 
 /**
- * The range of the finite totals other than 0, among the visible boxes that are closed or have their own.
+ * The known totals other than 0, of the visible boxes that are closed or have their own.
  * @param {Heatmap["totals"]} totals
  * @param {Set<number>} withOwnValue
  */
-function visibleRange(totals, withOwnValue) {
-  let min = Infinity;
-  let max = -Infinity;
+function visibleTotals(totals, withOwnValue) {
   const { picture } = state;
-  picture?.shown.forEach((box, slot) => {
-    if (picture.isOpen[slot] && !withOwnValue.has(box)) return;
-    const total = totals[box];
-    if (!total || !Number.isFinite(total)) return;
-    min = Math.min(min, total);
-    max = Math.max(max, total);
-  });
-  return { min, max };
+  const visible = picture?.shown.filter((box, slot) => !picture.isOpen[slot] || withOwnValue.has(box)) ?? [];
+  return visible.map((box) => totals[box] ?? 0).filter(Boolean);
 }
 
 /**
@@ -126,17 +142,13 @@ export function isOnRamp(box) {
 }
 
 /**
- * Where on the colour ramp a box lies, from 0 to 1. Only for a box that `isOnRamp`.
- * @param {Heatmap} heatmap
- * @param {number} box
+ * So many colours, from one end of a ramp to the other.
+ * @param {Ramp} ramp
+ * @param {number} count
  */
-export function rampPosition({ totals, low, high, isLogarithmic }, box) {
-  const total = totals[box] ?? NaN;
-  let position;
-  if (isLogarithmic) position = Math.log(total / low) / Math.log(high / low);
-  else position = (total - low) / (high - low);
-  if (Number.isNaN(position)) return 1; // the ramp has no length
-  return Math.min(1, Math.max(0, position));
+export function rampStops(ramp, count) {
+  const [start, end] = ramp.low < 0 ? [-1, positionOn(ramp, ramp.high)] : [0, 1];
+  return Array.from({ length: count }, (_, step) => rampColour(start + ((end - start) * step) / (count - 1)));
 }
 
 /**
@@ -144,11 +156,16 @@ export function rampPosition({ totals, low, high, isLogarithmic }, box) {
  * @param {Heatmap} heatmap
  * @param {number} box
  */
-export function formatTotal({ totals, partlyUnknown, overlay }, box) {
+export function formatTotal({ totals, partlyUnknown, overlay, marksInside, rollup }, box) {
   if (box in overlay.marks) return overlay.marks[box];
+  const marks = marksInside.get(box);
+  if (marks) return [...marks].map(([mark, count]) => `${mark[0]}${count}`).join("  ");
   const total = totals[box] ?? NaN;
   if (Number.isNaN(total)) return "?";
-  const text = formatNumber(total, overlay.unit);
+  let text = formatNumber(total, overlay.unit);
+  if (overlay.unit === "ms" && rollup === "sum" && box > 0 && totals[0]) {
+    text += ` · ${((100 * total) / totals[0]).toFixed(1)}%`;
+  }
   if (partlyUnknown.has(box)) return `${text} + ?`;
   return text;
 }
@@ -159,8 +176,10 @@ export function formatTotal({ totals, partlyUnknown, overlay }, box) {
  * @param {Overlay["unit"]} unit
  */
 export function formatNumber(number, unit) {
-  if (!Number.isFinite(number)) return "∞";
+  if (!Number.isFinite(number)) return number < 0 ? "-∞" : "∞";
   if (unit === "number") return formatDigits(number, 4);
+  if (unit === "error") return formatDigits(number, 3);
+  if (unit === "ms") return `${formatDigits(number, 3)} ms`;
   // The factor takes what rounds to 1000 on to the next prefix.
   const powerOfTen = Math.log10(Math.abs(number) * 1.0005);
   const prefix = Math.max(0, Math.min(SI_PREFIXES.length - 1, Math.floor(powerOfTen / 3)));
@@ -176,6 +195,6 @@ export function formatNumber(number, unit) {
  */
 function formatDigits(number, precision) {
   const rounded = Number(number.toPrecision(precision));
-  if (Math.abs(rounded) >= 1e6) return rounded.toExponential(2);
+  if (Math.abs(rounded) >= 1e6 || (rounded && Math.abs(rounded) < 1e-4)) return rounded.toExponential(2);
   return String(rounded);
 }

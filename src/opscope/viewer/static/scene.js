@@ -21,6 +21,8 @@
  * @property {string[]} name
  * @property {number[]} producer The box that writes it, or -1.
  * @property {number[]} weight 1 if it is a weight, else 0.
+ * @property {Record<number, [call: number, operand: number, position: number]>} argument For the inputs of
+ * functions: the box of the call, and the value that it passes.
  *
  * @typedef {object} Scene
  * @property {string} title
@@ -28,7 +30,7 @@
  * @property {boolean} canCut Whether a part of it can be saved as a model.
  * @property {string} facts Its size, in words.
  * @property {string[]} warnings
- * @property {number[]} open The groups that are open at first.
+ * @property {number[]} open The groups that are open at first, each after those that matter more.
  * @property {Boxes} boxes
  * @property {Values} values
  *
@@ -43,6 +45,8 @@
  * @property {string[]} overlays The names of those on offer.
  * @property {number} firstOverlay The index of the one to open on, or -1.
  * @property {number[]} focus The boxes to open at. The first is selected.
+ * @property {boolean} fitsScreen Whether fewer groups may be opened at first, so that all is in sight.
+ * @property {import("./widgets/report.js").Report | null} report
  * @property {Chart | null} chart
  * @property {string} worker The URL of the layout's worker.
  * @property {Record<string, any>} [answers] In a saved page: what the server would answer, by route.
@@ -53,6 +57,7 @@
  * @property {string[]} short Shapes as edges show them, with letters for symbolic dimensions.
  * @property {string[]} legend Lines that explain those letters: `b = batch`.
  * @property {Record<number, string>} literals By value, the content of short constants.
+ * @property {Record<number, 1>} unread The stored values that are too long for that.
  *
  * @typedef {"upstream" | "downstream"} Direction
  */

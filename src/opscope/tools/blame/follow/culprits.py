@@ -243,6 +243,7 @@ def _overlays(culprits: Sequence[tuple[Culprit, Node]]) -> list[Overlay]:
             "Effect",
             effects,
             "max",
+            "error",
             note="The error at the outputs that a segment causes alone.",
             remarks=remarks,
         ),
@@ -250,6 +251,7 @@ def _overlays(culprits: Sequence[tuple[Culprit, Node]]) -> list[Overlay]:
             "Local error",
             local_errors,
             "max",
+            "error",
             note="Of each culprit's result, given the other side's values.",
         ),
     ]

@@ -1,6 +1,7 @@
 // How boxes look in the present state, and at which scale each detail is drawn.
 
-import { isOnRamp, rampPosition } from "../overlay.js";
+import { isOnRamp } from "../overlay.js";
+import { positionOn } from "../ramp.js";
 import { boxes, isGroup } from "../scene.js";
 import { state } from "../state.js";
 import { colours, coloursForHue, rampColour } from "./theme.js";
@@ -12,8 +13,8 @@ import { colours, coloursForHue, rampColour } from "./theme.js";
 export const MIN_SCALE_FOR = { edges: 0.02, outlines: 0.12, titles: 0.3, smallText: 0.5 };
 /** The opacity of what a trace does not reach. */
 export const DIMMED_OPACITY = 0.22;
-/** The hue of a group that has marked nodes inside. */
-const MARKED_GROUP_HUE = 265;
+/** The hue of a group that has several kinds of marks inside. */
+const MIXED_GROUP_HUE = 265;
 
 /**
  * Whether a box is an input or an output of the model.
@@ -56,8 +57,10 @@ function overlayColours(heatmap, box) {
   const { marks, hues } = heatmap.overlay;
   if (box in marks) return coloursForHue(hues[marks[box]]);
   if (!isOnRamp(box)) return { fill: card, outline: frameOutline };
-  if (Object.keys(hues).length > 0) return coloursForHue(MARKED_GROUP_HUE);
-  return { fill: rampColour(rampPosition(heatmap, box)), outline: cardOutline };
+  const inside = Object.keys(hues).filter((mark) => heatmap.marksInside.get(box)?.has(mark));
+  if (inside.length > 1 && heatmap.rollup !== "max") return coloursForHue(MIXED_GROUP_HUE);
+  if (inside.length > 0) return coloursForHue(hues[inside[0]]);
+  return { fill: rampColour(positionOn(heatmap.ramp, heatmap.totals[box] ?? 0)), outline: cardOutline };
 }
 
 /**

@@ -25,7 +25,6 @@ const MIN_FRAME_HEIGHT = 12;
  */
 export function drawPicture(context, picture) {
   const { scale } = camera;
-  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   context.fillStyle = colours().background;
   context.fillRect(0, 0, camera.width, camera.height);
   context.scale(scale, scale);

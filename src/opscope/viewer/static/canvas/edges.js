@@ -28,9 +28,9 @@ const MAX_SHORTENED_LABEL_LENGTH = 40;
  */
 export function drawEdges(context, { segments, shown, slotOf }, viewport) {
   const highlightedNets = new Set([...state.selected, state.hovered].map((box) => slotOf[box]));
-  const dimmed = createBatch();
-  const normal = createBatch();
-  const highlighted = createBatch();
+  const dimmed = createBatch(context);
+  const normal = createBatch(context);
+  const highlighted = createBatch(context);
   for (let i = 0; i < segments.length; i += SEGMENT_STRIDE) {
     const y1 = segments[i + 2] - viewport.y;
     const y2 = segments[i + 4] - viewport.y;
@@ -53,9 +53,13 @@ export function drawEdges(context, { segments, shown, slotOf }, viewport) {
   paintBatch(context, highlighted, { colour: accent, thickness: 1.8, opacity: 1 });
 }
 
-/** @returns {Batch} */
-function createBatch() {
-  return { lines: new Path2D(), arrows: new Path2D() };
+/**
+ * @param {CanvasRenderingContext2D & {createPath?: () => Path2D}} context One that makes SVG has its own paths.
+ * @returns {Batch}
+ */
+function createBatch(context) {
+  const createPath = () => context.createPath?.() ?? new Path2D();
+  return { lines: createPath(), arrows: createPath() };
 }
 
 /**
@@ -115,7 +119,7 @@ function paintBatch(context, { lines, arrows }, { colour, thickness, opacity }) 
  */
 export function drawEdgeLabels(context, { labels, outputs, shown }, viewport) {
   if (!state.types) return;
-  context.font = FONTS.edge;
+  context.font = FONTS.line;
   context.fillStyle = colours().mutedText;
   context.lineWidth = 3;
   context.lineJoin = "round";
@@ -142,7 +146,7 @@ export function drawEdgeLabels(context, { labels, outputs, shown }, viewport) {
  * @param {number} maxWidth
  */
 function shortenLabel(text, maxWidth) {
-  while (text.length > 1 && textWidth(text, FONTS.edge) > maxWidth) {
+  while (text.length > 1 && textWidth(text, FONTS.line) > maxWidth) {
     text = `${text.slice(0, Math.min(MAX_SHORTENED_LABEL_LENGTH, text.length - 2))}…`;
   }
   return text;

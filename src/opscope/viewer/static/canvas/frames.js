@@ -21,6 +21,20 @@ const FAR_TITLE_SCALE = 0.8;
 /** Placing titles takes quadratic time, so it stops once there are more than this. */
 const TITLE_LIMIT = 150;
 
+/** @type {(Rect & {box: number})[]} As they were last drawn. */
+let drawnTitles = [];
+
+/**
+ * The group whose title is at a point of the screen, or null. That may be far from the group's own corner.
+ * @param {number} x
+ * @param {number} y
+ */
+export function titleAt(x, y) {
+  const point = { x: x / camera.scale, y: y / camera.scale, width: 0, height: 0 };
+  const title = drawnTitles.find((rect) => overlaps(rect, point));
+  return title ? { box: title.box, isOnChevron: point.x - title.x < title.height } : null;
+}
+
 /**
  * Draws an open group's background and outline.
  * @param {CanvasRenderingContext2D} context
@@ -59,21 +73,21 @@ function frameOutline(box) {
 export function drawFrameTitles(context, frames, selectedRects) {
   let magnification = 1;
   if (camera.scale < MIN_SCALE_FOR.smallText) magnification = FAR_TITLE_SCALE / camera.scale;
-  /** @type {Rect[]} */
-  const drawnTitles = [];
+  drawnTitles = [];
   context.font = FONTS.title;
   for (const { box, rect: frame } of frames) {
     if (drawnTitles.length > TITLE_LIMIT) break;
     if (frame.height < 3 * TITLE_HEIGHT * magnification) continue;
     const text = `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
     const title = {
-      x: frame.x + 4,
+      box,
+      x: Math.max(frame.x, 0) + 4,
       y: Math.max(frame.y + 3, 4),
       width: (textWidth(text, FONTS.title) + TITLE_PADDING) * magnification,
       height: TITLE_HEIGHT * magnification,
     };
-    moveDownUntilClear(title, drawnTitles);
-    if (selectedRects.some((rect) => overlaps(rect, title))) continue;
+    moveDownUntilClear(title, [...drawnTitles, ...selectedRects]);
+    if (frame.x < 0 && title.x + title.width > frame.x + frame.width) continue; // only its edge is in sight
     if (!fitsFrame(title, frame, magnification)) continue;
     drawnTitles.push(title);
     drawTitle(context, box, text, title, magnification);
@@ -81,7 +95,7 @@ export function drawFrameTitles(context, frames, selectedRects) {
 }
 
 /**
- * Moves a title below the other titles that it overlaps.
+ * Moves a title below all that it overlaps.
  * @param {Rect} title
  * @param {Rect[]} others
  */
@@ -102,7 +116,7 @@ function moveDownUntilClear(title, others) {
 function fitsFrame(title, frame, magnification) {
   if (title.y + 2 * title.height > frame.y + frame.height) return false;
   if (magnification === 1) return true;
-  const isNearTop = title.y <= Math.max(frame.y, 0) + 3 * title.height;
+  const isNearTop = frame.y < 0 || title.y <= frame.y + 3 * title.height;
   return isNearTop && title.width <= 2 * frame.width;
 }
 

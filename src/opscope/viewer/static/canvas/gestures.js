@@ -1,11 +1,12 @@
 // Mouse, trackpad and touch on the canvas.
 
-import { select, toggleGroup } from "../actions.js";
+import { select, toggleGroup, uncover } from "../actions.js";
 import { pan, toPicture, zoom } from "../camera.js";
 import { boxAt, rectOfBox, rectOfSlot, TITLE_HEIGHT } from "../picture.js";
 import { isGroup, nameOf } from "../scene.js";
 import { notify, state } from "../state.js";
 import { byId } from "../widgets/dom.js";
+import { titleAt } from "./frames.js";
 
 /** @import { Point } from "../camera.js" */
 /** @import { Picture } from "../picture.js" */
@@ -19,6 +20,7 @@ const CHEVRON_HEIGHT = TITLE_HEIGHT + 4;
 const PIXELS_PER_LINE = 20;
 /** A mouse wheel's steps are far larger than a trackpad's. */
 const MAX_ZOOM_DELTA = 25;
+const DOUBLE_CLICK_MS = 300;
 
 const canvas = byId("canvas");
 /** The rectangle that Shift+drag selects with. */
@@ -27,6 +29,7 @@ const marquee = byId("marquee");
 const pointers = new Map();
 /** @type {{start: Point, isDrag: boolean, isMarquee: boolean} | null} The gesture that is under way. */
 let press = null;
+let uncoverTimer = 0;
 
 /** Makes the canvas respond to pointers and the wheel. */
 export function setUpGestures() {
@@ -41,6 +44,7 @@ export function setUpGestures() {
 /** @param {PointerEvent} event */
 function onPointerDown(event) {
   canvas.setPointerCapture(event.pointerId);
+  clearTimeout(uncoverTimer);
   const start = { x: event.offsetX, y: event.offsetY };
   pointers.set(event.pointerId, start);
   press = { start, isDrag: pointers.size > 1, isMarquee: event.shiftKey };
@@ -128,11 +132,16 @@ function hover(event) {
 function click(event) {
   const box = boxUnder(event);
   const hasModifier = event.shiftKey || event.metaKey || event.ctrlKey;
-  if (isOnChevron(event, box)) toggleGroup(box);
-  else if (box < 0) select([]);
+  if (isOnChevron(event, box)) {
+    toggleGroup(box);
+    return;
+  }
+  if (box < 0) select([]);
   else if (!hasModifier) select([box]);
   else if (state.selected.has(box)) select([...state.selected].filter((other) => other !== box));
   else select([...state.selected, box]);
+  // Not at once, or the box would move away under the second click of a double one.
+  if (box >= 0) uncoverTimer = setTimeout(() => uncover(box), isGroup(box) ? DOUBLE_CLICK_MS : 0);
 }
 
 /**
@@ -172,6 +181,8 @@ function closedBoxesBetween(picture, a, b) {
  */
 function boxUnder(event) {
   if (!state.picture) return -1;
+  const title = titleAt(event.offsetX, event.offsetY);
+  if (title) return title.box;
   return boxAt(state.picture, toPicture(event.offsetX, event.offsetY));
 }
 
@@ -181,6 +192,7 @@ function boxUnder(event) {
  */
 function isOnChevron(event, box) {
   if (!state.picture || !isGroup(box)) return false;
+  if (titleAt(event.offsetX, event.offsetY)?.isOnChevron) return true;
   const { x, y } = toPicture(event.offsetX, event.offsetY);
   const rect = rectOfBox(state.picture, box);
   return x - rect.x < CHEVRON_WIDTH && y - rect.y < CHEVRON_HEIGHT;

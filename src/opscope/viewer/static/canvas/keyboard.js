@@ -4,7 +4,6 @@ import {
   cancelRelayout,
   expandAll,
   fitToWindow,
-  moveSelection,
   resetView,
   select,
   setTrace,
@@ -12,6 +11,7 @@ import {
 } from "../actions.js";
 import { camera, pan, zoom } from "../camera.js";
 import { firstSelected, state } from "../state.js";
+import { moveSelection } from "../walking.js";
 import { byId } from "../widgets/dom.js";
 
 /** @import { Direction } from "../scene.js" */
@@ -63,7 +63,8 @@ function actionFor(event) {
   if (hasCommandKey || event.altKey) return null;
   const target = /** @type {HTMLElement} */ (event.target);
   if (target.matches("input, select")) return null;
-  if (target.matches("button") && event.key === "Enter") return null;
+  if (target.matches("button, a") && event.key === "Enter") return null;
+  if (event.key === "Escape" && document.querySelector(":popover-open")) return null; // the browser closes it
   return SHORTCUTS[event.key] ?? null;
 }
 
@@ -89,5 +90,7 @@ function toggleTrace(direction) {
 }
 
 function focusSearch() {
-  byId("search").focus();
+  const field = /** @type {HTMLInputElement} */ (byId("search"));
+  field.focus();
+  field.select();
 }

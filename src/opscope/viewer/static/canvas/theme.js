@@ -6,7 +6,7 @@ const FONT_FAMILY = 'Inter, system-ui, -apple-system, "Segoe UI", Roboto, sans-s
 export const FONTS = {
   title: `600 13px ${FONT_FAMILY}`,
   line: `11px ${FONT_FAMILY}`,
-  edge: `10px ${FONT_FAMILY}`,
+  headline: `600 18px ${FONT_FAMILY}`,
 };
 
 // A card is a closed box, a frame is an open group, and a terminal is an input or output of the model.
@@ -22,6 +22,7 @@ const LIGHT = {
   frameOutline: "#cfd5df",
   terminal: "#273142",
   terminalText: "#ffffff",
+  tones: /** @type {Record<string, string>} */ ({ good: "#1a7f37", bad: "#cf222e", op: "#9a6700" }),
 };
 const DARK = {
   background: "#12151b",
@@ -35,6 +36,7 @@ const DARK = {
   frameOutline: "#343c4b",
   terminal: "#d5dce8",
   terminalText: "#12151b",
+  tones: /** @type {Record<string, string>} */ ({ good: "#56d364", bad: "#ff7b72", op: "#e3b341" }),
 };
 const LIGHT_GREY = { fill: "hsl(218 15.84% 97%)", outline: "hsl(218 10.44% 72%)" };
 const DARK_GREY = { fill: "hsl(218 7.56% 17%)", outline: "hsl(218 9% 34%)" };
@@ -81,10 +83,13 @@ export function coloursForHue(hue) {
 
 /**
  * A colour of the overlays' ramp. Its lightness alone tells the order, and text stays readable on it.
- * @param {number} position From 0 to 1.
+ * @param {number} position From -1 to 1, or beyond for an outlier.
  */
 export function rampColour(position) {
   const level = Math.round(position * RAMP_STEPS) / RAMP_STEPS;
+  if (level > 1) return isDark() ? "hsl(290 55% 42%)" : "hsl(290 85% 76%)";
+  if (level < 0 && isDark()) return `hsl(212 ${30 - 50 * level}% ${17 - 25 * level}%)`;
+  if (level < 0) return `hsl(212 90% ${94 + 28 * level}%)`;
   if (isDark()) return `hsl(${46 - 42 * level} ${30 + 55 * level}% ${17 + 27 * level}%)`;
   return `hsl(${52 - 46 * level} 96% ${92 - 28 * level}%)`;
 }

@@ -4,13 +4,13 @@ import { byId, create } from "./dom.js";
 
 /** @import { Chart } from "../scene.js" */
 
-const WIDTH = 340;
-const HEIGHT = 210;
+const WIDTH = 440;
+const HEIGHT = 180;
 const MARGIN = { left: 44, right: 12, top: 18, bottom: 26 };
 const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB"];
 
 /**
- * Fills in the page's card for a chart.
+ * Fills in the page's figure for a chart.
  * @param {Chart} chart
  */
 export function showChart({ title, points, limit, limit_label: limitLabel }) {
@@ -35,6 +35,8 @@ export function showChart({ title, points, limit, limit_label: limitLabel }) {
     svg.append(shape("text", { x: MARGIN.left + 2, y: yOf(limit) - 4 }, limitLabel));
   }
   const namedLast = [...points].sort((a, b) => Number(Boolean(a[2])) - Number(Boolean(b[2])));
+  /** @type {{x: number, y: number}[]} */
+  const labelled = [];
   for (const [x, y, label] of namedLast) {
     const dot = shape("circle", { cx: xOf(x), cy: yOf(y), r: label ? 5 : 3, class: label ? "named" : "" });
     dot.append(shape("title", {}, `${label || "tried"}: ${short(y)} at ${sizeText(x)}`));
@@ -46,6 +48,10 @@ export function showChart({ title, points, limit, limit_label: limitLabel }) {
       y: yOf(y) - 6,
       "text-anchor": isAtRight ? "end" : "start",
     };
+    while (labelled.some((other) => Math.abs(other.x - place.x) < 70 && Math.abs(other.y - place.y) < 12)) {
+      place.y -= 12;
+    }
+    labelled.push(place);
     svg.append(shape("text", { class: "named", ...place }, label));
   }
   byId("chart").replaceChildren(create("h2", title), svg);

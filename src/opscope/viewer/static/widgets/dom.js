@@ -93,3 +93,29 @@ export function hideToast() {
 export function showError(error) {
   showToast(error instanceof Error ? error.message : String(error), ERROR_SECONDS);
 }
+
+/**
+ * Puts a text on the clipboard. Resolves to false if the page has none, as without a secure origin.
+ * @param {string} text
+ */
+export async function copyText(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Hands a file to the browser, which may save it or ask the user first.
+ * @param {Blob} blob
+ * @param {string} name
+ */
+export function saveFile(blob, name) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(blob);
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000); // the browser has read it by then
+}

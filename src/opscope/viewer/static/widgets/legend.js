@@ -1,30 +1,32 @@
 // Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
 
-import { moveClearOfLegend, reveal } from "../actions.js";
-import { camera } from "../camera.js";
+import { reveal } from "../actions.js";
 import { coloursForHue, rampColour } from "../canvas/theme.js";
-import { buildHeatmap, formatNumber, formatTotal } from "../overlay.js";
+import { buildHeatmap, formatNumber, formatTotal, rampStops } from "../overlay.js";
+import { OUTLIER } from "../ramp.js";
 import { boxCount, isGroup, nameOf, pageData } from "../scene.js";
 import { fetchAnswer } from "../server.js";
 import { notify, state } from "../state.js";
 import { byId, create, createButton, createName, hideToast, showError, showToast } from "./dom.js";
 import { createPlot } from "./plot.js";
 
-/** @import { Heatmap, Overlay } from "../overlay.js" */
+/** @import { Heatmap, Overlay, Rollup } from "../overlay.js" */
 
-const MAX_RANKED_ROWS = 30;
-/** In a narrower window the card starts folded. */
-const MIN_WINDOW_WIDTH = 900;
+/** The ranked list grows by this many rows whenever it is scrolled to its end. */
+const ROWS_AT_A_TIME = 100;
+/** @type {Record<Rollup, string>} */
+const ROLLUP_WORDS = { sum: "total", max: "largest", mean: "mean" };
 
 const card = byId("legend");
 const menu = /** @type {HTMLSelectElement} */ (byId("overlay"));
+/** The list is kept while the overlay is the same, and with it its scroll position. */
+let rankedList = { heatmap: /** @type {Heatmap | null} */ (null), element: create("div") };
 
 /** Fills the menu of overlays. */
 export function setUpLegend() {
-  card.classList.toggle("folded", innerWidth < MIN_WINDOW_WIDTH);
   menu.append(...pageData.overlays.map((name, index) => new Option(name, String(index))));
   menu.onchange = () => {
-    menu.blur(); // or it would keep the keys from the canvas
+    byId("canvas").focus(); // or it would keep the keys from the canvas
     chooseOverlay(Number(menu.value));
   };
 }
@@ -32,11 +34,14 @@ export function setUpLegend() {
 /**
  * Fetches an overlay and colours the picture by it.
  * @param {number} index Into `pageData.overlays`, or -1 for the operators' own colours.
+ * @param {Rollup} [rollup] By default the overlay's own.
  */
-export async function chooseOverlay(index) {
+export async function chooseOverlay(index, rollup) {
   menu.value = String(index);
   let overlay = null;
-  if (index >= 0) {
+  if (state.heatmap && state.heatmap.overlay.name === pageData.overlays[index]) {
+    overlay = state.heatmap.overlay;
+  } else if (index >= 0) {
     showToast(`Working out ${pageData.overlays[index]}…`);
     overlay = await fetchAnswer(`overlay/${index}`).catch(showError);
     if (menu.value !== String(index)) return; // the user has chosen another meanwhile
@@ -48,10 +53,8 @@ export async function chooseOverlay(index) {
     return;
   }
   hideToast();
-  const wasCardHidden = !state.heatmap;
-  state.heatmap = buildHeatmap(overlay);
+  state.heatmap = buildHeatmap(overlay, rollup ?? overlay.rollup);
   notify("colours");
-  if (wasCardHidden) moveClearOfLegend(camera, { smooth: true });
 }
 
 /** Builds the card again for the chosen overlay, or hides it if there is none. */
@@ -60,16 +63,21 @@ export function showLegend() {
   card.hidden = !heatmap;
   if (!heatmap) return;
   const { overlay } = heatmap;
-  const ranked = rankBoxes(heatmap);
-  card.replaceChildren(createHeading(heatmap), create("p.quiet", overlay.note), createSwatches(overlay));
   const hasMarks = Object.keys(overlay.hues).length > 0;
-  if (Number.isFinite(heatmap.high) && !hasMarks) card.append(createRamp(), createRampLabels(heatmap));
-  if (ranked.length > 1) card.append(createPlot(heatmap), createAxisLabels(["inputs", "outputs"]));
-  card.append(createRankedList(heatmap, ranked));
+  const { scrollTop } = rankedList.element;
+  const isSameList = rankedList.heatmap?.overlay === overlay && rankedList.heatmap.rollup === heatmap.rollup;
+  if (!isSameList) rankedList = { heatmap, element: createRankedList(heatmap) };
+  card.replaceChildren(createHeading(heatmap), create("p.quiet", overlay.note), createSwatches(overlay));
+  if (!hasMarks) card.append(...createRamp(heatmap));
+  if (rankedList.element.childElementCount > 1) {
+    card.append(createPlot(heatmap), createAxisLabels(["inputs", "outputs"]));
+  }
+  card.append(rankedList.element);
+  if (isSameList) rankedList.element.scrollTop = scrollTop;
 }
 
 /**
- * The boxes with a number of their own other than 0, largest first.
+ * The boxes with a number of their own other than 0, by magnitude.
  * @param {Heatmap} heatmap
  */
 function rankBoxes({ totals, overlay }) {
@@ -78,7 +86,7 @@ function rankBoxes({ totals, overlay }) {
     if (totals[box] && (!isGroup(box) || box in overlay.values)) ranked.push(box);
   }
   // The difference of two infinite totals is NaN.
-  return ranked.sort((a, b) => (totals[b] ?? 0) - (totals[a] ?? 0) || 0);
+  return ranked.sort((a, b) => Math.abs(totals[b] ?? 0) - Math.abs(totals[a] ?? 0) || 0);
 }
 
 /**
@@ -87,26 +95,34 @@ function rankBoxes({ totals, overlay }) {
  */
 function createHeading(heatmap) {
   const { overlay, totals } = heatmap;
-  let summary = "";
-  if (totals[0] !== undefined) {
-    const word = overlay.rollup === "max" ? "largest" : "total";
-    summary = `${word} ${formatTotal(heatmap, 0)}`;
+  const heading = create("div.spread", create("h2", overlay.name));
+  if (totals[0] !== undefined && Object.keys(overlay.hues).length === 0) {
+    const choice = /** @type {HTMLSelectElement} */ (create("select"));
+    choice.append(...Object.entries(ROLLUP_WORDS).map(([rollup, word]) => new Option(word, rollup)));
+    choice.value = heatmap.rollup;
+    choice.title = choice.ariaLabel = "What a group shows of the values inside it";
+    choice.onchange = () => {
+      byId("canvas").focus();
+      chooseOverlay(Number(menu.value), /** @type {Rollup} */ (choice.value));
+    };
+    heading.append(choice, create("b.total", formatTotal(heatmap, 0)));
   }
-  const foldButton = createButton(".fold", () => card.classList.toggle("folded"), "▴");
-  foldButton.title = "Fold or unfold this card";
-  return create("div.spread", create("h2", overlay.name), create("span.quiet", summary), foldButton);
+  const foldButton = createButton(".fold", () => card.classList.toggle("folded"), "▾");
+  foldButton.title = "Fold or unfold this legend";
+  heading.append(foldButton);
+  return heading;
 }
 
 /**
- * For each kind of mark, how many boxes have it, on its colour: `2 changed`.
+ * For each kind of mark, how many boxes have it, on its colour: `~ changed: 2`.
  * @param {Overlay} overlay
  */
 function createSwatches({ marks, hues }) {
   const allMarks = Object.values(marks);
-  const swatches = Object.entries(hues).map(([mark, hue]) => {
+  const present = Object.entries(hues).filter(([mark]) => allMarks.includes(mark));
+  const swatches = present.map(([mark, hue]) => {
     const count = allMarks.filter((other) => other === mark).length;
-    const word = mark.slice(2); // after the sign and the space
-    const swatch = create("span", `${count} ${word}`);
+    const swatch = create("span", `${mark}: ${count}`);
     const { fill, outline } = coloursForHue(hue);
     swatch.style.background = fill;
     swatch.style.borderColor = outline;
@@ -115,17 +131,25 @@ function createSwatches({ marks, hues }) {
   return create("div.swatches", ...swatches);
 }
 
-function createRamp() {
-  const stops = [0, 0.25, 0.5, 0.75, 1].map(rampColour);
-  const ramp = create("div.ramp");
-  ramp.style.background = `linear-gradient(to right, ${stops.join(",")})`;
-  return ramp;
-}
-
-/** @param {Heatmap} heatmap */
-function createRampLabels({ overlay, low, high, isLogarithmic }) {
-  const middle = isLogarithmic ? "log scale" : "";
-  return createAxisLabels([formatNumber(low, overlay.unit), middle, formatNumber(high, overlay.unit)]);
+/**
+ * The ramp with its labels, and the colour of what lies beyond it.
+ * @param {Heatmap} heatmap
+ */
+function createRamp({ overlay, ramp }) {
+  const parts = [];
+  if (Number.isFinite(ramp.high)) {
+    const bar = create("div.ramp");
+    bar.style.background = `linear-gradient(to right, ${rampStops(ramp, 9).join(",")})`;
+    const [low, high] = [ramp.low, ramp.high].map((number) => formatNumber(number, overlay.unit));
+    const middle = ramp.low < 0 && ramp.high > 0 ? "0" : "";
+    parts.push(bar, createAxisLabels([low, ramp.isLogarithmic ? "log scale" : middle, high]));
+  }
+  if (ramp.hasOutliers) {
+    const swatch = create("span", "far beyond the others");
+    swatch.style.background = swatch.style.borderColor = rampColour(OUTLIER);
+    parts.push(create("div.swatches.outliers", swatch));
+  }
+  return parts;
 }
 
 /**
@@ -136,16 +160,22 @@ function createAxisLabels(labels) {
   return create("div.spread.quiet", ...labels.map((label) => create("span", label)));
 }
 
-/**
- * @param {Heatmap} heatmap
- * @param {number[]} ranked
- */
-function createRankedList(heatmap, ranked) {
+/** @param {Heatmap} heatmap */
+function createRankedList(heatmap) {
+  const ranked = rankBoxes(heatmap);
   const list = create("div.ranked");
-  for (const box of ranked.slice(0, MAX_RANKED_ROWS)) {
-    const total = create("b", formatTotal(heatmap, box));
-    list.append(createButton(".row", () => reveal([box]), createName(nameOf(box)), total));
-  }
   if (ranked.length === 0) list.append(create("p.quiet", "No node has any."));
+
+  function addRows() {
+    for (const box of ranked.splice(0, ROWS_AT_A_TIME)) {
+      const total = create("b", formatTotal(heatmap, box));
+      list.append(createButton(".row", () => reveal([box]), createName(nameOf(box)), total));
+    }
+  }
+
+  addRows();
+  list.onscroll = () => {
+    if (list.scrollTop + 2 * list.clientHeight > list.scrollHeight) addRows();
+  };
   return list;
 }

@@ -1,13 +1,14 @@
 // The side panel: all about the selection.
 
-import { reveal, select, setTrace, toggleGroup } from "../actions.js";
+import { select, setTrace, toggleGroup } from "../actions.js";
 import { formatTotal } from "../overlay.js";
-import { boxes, consumers, inputsAndOutputs, isGroup, nameOf, opOrKind, pageData, values } from "../scene.js";
+import { boxes, consumers, inputsAndOutputs, isGroup, pageData, values, withDescendants } from "../scene.js";
 import { fetchAnswer, isServed } from "../server.js";
 import { state } from "../state.js";
-import { byId, create, createButton, createName, showToast } from "./dom.js";
+import { byId, copyText, create, createButton, createName, showToast } from "./dom.js";
+import { createLongText } from "./long_text.js";
 import { downloadSlice, extractCommand, sliceBoxes, wholeCallNotice } from "./slice.js";
-import { createTensorCard } from "./tensor.js";
+import { createLink, createTensorCard } from "./tensor.js";
 
 /** @import { Direction } from "../scene.js" */
 /** @import { Content } from "./dom.js" */
@@ -17,6 +18,11 @@ import { createTensorCard } from "./tensor.js";
  * @property {Record<string, string>} [attributes]
  * @property {string[]} [source] The lines of the program that the node was exported from.
  * @property {string} [domain]
+ * @property {Operand[]} [inputs] One for each position. Left out if the box's own lists say as much.
+ * @property {Operand[]} [outputs]
+ * @property {number[]} [outer] The values of enclosing graphs that it reads.
+ *
+ * @typedef {[role: string, value: number]} Operand The value is -1 if it is omitted.
  */
 
 const MAX_ROWS = 40;
@@ -24,14 +30,21 @@ const MAX_ROWS = 40;
 const SOURCE_LINE = /^(?<where>.*?:\d+ in \S+?)(?:: (?<code>.*))?$/s;
 
 const panel = byId("panel");
+/** @type {Map<number, Detail>} By box, those that have arrived. */
+const details = new Map();
+let shownSelection = "";
 
 /** Builds the panel again for the selection, or hides it if nothing is selected. */
 export function showPanel() {
   const selection = [...state.selected];
+  const scrollTop = String(selection) === shownSelection ? panel.scrollTop : 0;
+  shownSelection = String(selection);
+  if (panel.contains(document.activeElement)) byId("canvas").focus(); // as that element is about to go
   panel.hidden = selection.length === 0;
   if (panel.hidden) return;
   const contents = selection.length === 1 ? describeBox(selection[0]) : describeSeveral(selection);
   panel.replaceChildren(create("div", ...contents, createSliceSection()));
+  panel.scrollTop = scrollTop;
 }
 
 /**
@@ -49,18 +62,53 @@ function describeBox(box) {
     const label = state.openGroups.has(box) ? "Fold" : "Open";
     buttons.unshift(createButton(".chip", () => toggleGroup(box), label));
   }
-  const attributes = create("div");
-  const source = create("div");
-  if (boxes.op[box]) fillInDetail(box, attributes, source);
-  const { inputs, outputs } = inputsAndOutputs(box);
+  const status = create("p.quiet");
+  if (!details.has(box)) fetchDetail(box, status);
+  const detail = details.get(box) ?? {};
   return [
     ...header,
     create("div.chips", ...buttons),
     createOverlaySection(box),
-    attributes,
-    createSection("Inputs", createRows(inputs, createInputCard)),
-    createSection("Outputs", createRows(outputs, createOutputCard)),
-    source,
+    status,
+    createSection("Attributes", createAttributeRows(box, detail)),
+    ...createOperandSections(box, detail),
+    createSection("Source", (detail.source ?? []).map(createSourceLine)),
+  ];
+}
+
+/**
+ * A box's inputs and outputs and, for a loop or a branch, what it takes from the graphs around it.
+ * @param {number} box
+ * @param {Detail} detail
+ */
+function createOperandSections(box, { inputs, outputs, outer = [] }) {
+  const plain = inputsAndOutputs(box);
+  const isGraph = isGroup(box);
+  if (isGraph) plain.inputs = plain.inputs.filter((value) => !outer.includes(value));
+  inputs ??= plain.inputs.map((value) => ["", value]);
+  outputs ??= plain.outputs.map((value) => ["", value]);
+  const inputCards = createRows(inputs, ([role, value]) => {
+    const isOuter = !isGraph && outer.includes(value);
+    const links = producerLinks(value);
+    if (isOuter && links.length === 0) links.push(...consumerLinks(value, (other) => other !== box));
+    return createTensorCard(value, [role, isOuter && "from outside"].filter(Boolean).join(" · "), links);
+  });
+  const inside = withDescendants([box]);
+  const outerCards = createRows(isGraph ? outer : [], (value) => {
+    const links = [...producerLinks(value), ...consumerLinks(value, (other) => inside.has(other))];
+    return createTensorCard(value, values.weight[value] ? "weight" : "", links);
+  });
+  const outputCards = createRows(outputs, ([role, value]) => {
+    return createTensorCard(
+      value,
+      role,
+      consumerLinks(value, (other) => !inside.has(other) || other === box),
+    );
+  });
+  return [
+    createSection("Inputs", inputCards),
+    createSection("From outside", outerCards),
+    createSection("Outputs", outputCards),
   ];
 }
 
@@ -110,33 +158,46 @@ function createTraceButton(direction, label) {
 function createOverlaySection(box) {
   const { heatmap } = state;
   if (!heatmap || heatmap.totals[box] === undefined) return null;
-  const { name, remarks } = heatmap.overlay;
-  return createSection("Overlay", [
-    createPair(name, formatTotal(heatmap, box)),
-    create("p.remark", remarks[box]),
-  ]);
+  const { name, remarks, comparisons } = heatmap.overlay;
+  const rows = [createPair(name, create("code", formatTotal(heatmap, box)))];
+  if (box in comparisons) {
+    const titles = ["", "A, the old", "B, the new"].map((title) => create("span.quiet", title));
+    const cells = comparisons[box].flatMap(([what, ...sides]) => [
+      create("span.quiet", what),
+      ...sides.map((text) => create("code", text)),
+    ]);
+    rows.push(create("div.comparison", ...titles, ...cells));
+  }
+  return createSection("Overlay", [...rows, create("p.remark", remarks[box])]);
 }
 
 /**
- * Fetches a node's attributes and source lines, and puts them into these two elements.
+ * Fetches a box's detail, and builds the panel again with it.
  * @param {number} box
- * @param {HTMLElement} attributesElement
- * @param {HTMLElement} sourceElement
+ * @param {HTMLElement} status For an error.
  */
-async function fillInDetail(box, attributesElement, sourceElement) {
-  /** @type {Detail} */
-  let detail;
+async function fetchDetail(box, status) {
   try {
-    detail = await fetchAnswer(`detail/${box}`);
+    const detail = await fetchAnswer(`detail/${box}`);
+    if (details.has(box)) return;
+    details.set(box, detail);
+    if (shownSelection === String(box)) showPanel();
   } catch (error) {
-    attributesElement.append(create("p.quiet", /** @type {Error} */ (error).message));
-    return;
+    status.textContent = /** @type {Error} */ (error).message;
   }
-  const { attributes = {}, source = [], domain } = detail;
-  const rows = Object.entries(attributes).map(([name, text]) => createPair(name, text));
-  if (domain) rows.unshift(createPair("domain", domain));
-  attributesElement.append(createSection("Attributes", rows) ?? "");
-  sourceElement.append(createSection("Source", source.map(createSourceLine)) ?? "");
+}
+
+/**
+ * @param {number} box
+ * @param {Detail} detail
+ */
+function createAttributeRows(box, { attributes = {}, domain }) {
+  const rows = Object.entries(attributes).map(([name, text]) => {
+    const fetchWhole = async () => (await fetchAnswer(`whole/${box}`))[name];
+    return createPair(name, createLongText(text, text.includes("…") ? fetchWhole : undefined));
+  });
+  if (domain) rows.unshift(createPair("domain", create("code", domain)));
+  return rows;
 }
 
 /**
@@ -151,22 +212,21 @@ function createSourceLine(line) {
 }
 
 /**
- * A value's card, with a link to its producer.
+ * A link to a value's producer, if it has one.
  * @param {number} value
  */
-function createInputCard(value) {
+function producerLinks(value) {
   const producer = values.producer[value];
-  if (producer < 0) return createTensorCard(value, []);
-  return createTensorCard(value, [createLink("↑", producer)]);
+  return producer >= 0 ? [createLink("↑", producer)] : [];
 }
 
 /**
- * A value's card, with links to its consumers.
+ * Links to some of a value's consumers.
  * @param {number} value
+ * @param {(box: number) => boolean} isWanted
  */
-function createOutputCard(value) {
-  const links = createRows([...new Set(consumers[value])], (consumer) => createLink("↓", consumer));
-  return createTensorCard(value, links);
+function consumerLinks(value, isWanted) {
+  return createRows([...new Set(consumers[value])].filter(isWanted), (box) => createLink("↓", box));
 }
 
 /** The buttons that save the selection as a model, or null if that cannot be done. */
@@ -186,11 +246,7 @@ async function copyCommand(buttons) {
   const command = extractCommand();
   panel.querySelector(".command")?.remove();
   buttons.after(create("code.command", command));
-  try {
-    await navigator.clipboard.writeText(command);
-  } catch {
-    return;
-  }
+  if (!(await copyText(command))) return;
   const notice = wholeCallNotice();
   showToast(`Copied. ${notice}`, notice ? 6 : 2);
 }
@@ -207,8 +263,9 @@ function createSection(title, rows) {
 
 /**
  * A row for each of the first items, and one that counts the rest.
- * @param {number[]} items
- * @param {(item: number) => HTMLElement} createRow
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => HTMLElement} createRow
  */
 function createRows(items, createRow) {
   const rows = items.slice(0, MAX_ROWS).map(createRow);
@@ -219,18 +276,8 @@ function createRows(items, createRow) {
 /**
  * A row with a name and its value.
  * @param {string} name
- * @param {string} text
+ * @param {HTMLElement} value
  */
-function createPair(name, text) {
-  return create("div.pair", create("span.quiet", name), create("code", text));
-}
-
-/**
- * A row that goes to a box when it is clicked.
- * @param {string} arrow
- * @param {number} box
- */
-function createLink(arrow, box) {
-  const label = create("b", `${arrow} ${opOrKind(box)}`);
-  return createButton(".row.link", () => reveal([box]), label, createName(nameOf(box)));
+function createPair(name, value) {
+  return create("div.pair", create("span.quiet", name), value);
 }

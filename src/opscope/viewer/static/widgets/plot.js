@@ -1,15 +1,16 @@
 // An overlay's values along the graph, from the inputs on the left to the outputs on the right.
 
 import { reveal } from "../actions.js";
-import { colours, rampColour } from "../canvas/theme.js";
+import { colours, coloursForHue, rampColour } from "../canvas/theme.js";
 import { formatTotal } from "../overlay.js";
+import { fitRamp, OUTLIER } from "../ramp.js";
 import { boxCount, boxes, isGroup, nameOf, Tier } from "../scene.js";
 import { create, resetCanvas } from "./dom.js";
 
 /** @import { Heatmap } from "../overlay.js" */
 
-// The size is also in style.css.
-const WIDTH = 270;
+const WIDTH = 400;
+/** It is also in style.css. */
 const HEIGHT = 44;
 const MAX_BARS = WIDTH / 2;
 /** How many pixels to either side the pointer reaches. */
@@ -23,12 +24,14 @@ export function createPlot(heatmap) {
   const bars = chooseBars(heatmap);
   const canvas = /** @type {HTMLCanvasElement} */ (create("canvas.plot"));
   drawBars(resetCanvas(canvas, WIDTH, HEIGHT), heatmap, bars);
+  /** @param {MouseEvent} event The canvas is stretched to the legend's width. */
+  const boxUnder = (event) => barNear(heatmap, bars, (event.offsetX * WIDTH) / canvas.clientWidth);
   canvas.onpointermove = (event) => {
-    const box = barNear(heatmap, bars, event.offsetX);
+    const box = boxUnder(event);
     const total = heatmap.totals[box] === undefined ? "none" : formatTotal(heatmap, box);
     canvas.title = `${nameOf(box)}: ${total}`;
   };
-  canvas.onclick = (event) => reveal([barNear(heatmap, bars, event.offsetX)]);
+  canvas.onclick = (event) => reveal([boxUnder(event)]);
   return canvas;
 }
 
@@ -74,7 +77,7 @@ function positionInMainGraph(box) {
  */
 function drawBars(context, heatmap, bars) {
   const magnitudes = bars.map((box) => magnitudeOf(heatmap, box));
-  const tallest = Math.max(0, ...magnitudes.filter(Number.isFinite)) || 1;
+  const tallest = fitRamp(magnitudes.filter(Boolean), heatmap.overlay.unit === "error").high || 1;
   const baseline = HEIGHT - 1;
   const pitch = WIDTH / bars.length;
   const barWidth = pitch > 4 ? pitch - 1 : pitch; // narrow bars have no room for a gap
@@ -82,7 +85,11 @@ function drawBars(context, heatmap, bars) {
     const share = Math.min(1, magnitude / tallest);
     if (share === 0) return;
     const height = Math.max(1, share * baseline);
-    context.fillStyle = rampColour(0.45 + 0.55 * share); // the ramp's start is too like the background
+    const sign = Math.sign(heatmap.totals[bars[bar]] ?? 0);
+    // The ramp's start is too like the background.
+    context.fillStyle = rampColour(magnitude > tallest ? OUTLIER : sign * (0.45 + 0.55 * share));
+    const { marks, hues } = heatmap.overlay;
+    if (bars[bar] in marks) context.fillStyle = coloursForHue(hues[marks[bars[bar]]]).outline;
     context.fillRect(bar * pitch, baseline - height, barWidth, height);
   });
   context.fillStyle = colours().edge;

@@ -24,7 +24,10 @@ let activeRow = 0;
 /** Makes the search field work. */
 export function setUpSearch() {
   input.oninput = showResults;
-  input.onfocus = showResults;
+  input.onfocus = () => {
+    input.select(); // so that a new search replaces the last
+    showResults();
+  };
   input.onkeydown = onKeyDown;
   input.onblur = () => {
     resultList.hidden = true;
@@ -36,7 +39,7 @@ export function setUpSearch() {
 /** @param {KeyboardEvent} event */
 function onKeyDown(event) {
   if (event.key === "Enter") resultList.querySelectorAll("button")[activeRow]?.click();
-  else if (event.key === "Escape") input.blur();
+  else if (event.key === "Escape") byId("canvas").focus();
   else if (event.key === "ArrowDown") activateRow(activeRow + 1);
   else if (event.key === "ArrowUp") activateRow(activeRow - 1);
   else return;

@@ -3,7 +3,7 @@
 import { ancestorsOf, boxes, isGroup, pageData, Tier, values, withDescendants } from "../scene.js";
 import { fetchRoute } from "../server.js";
 import { state } from "../state.js";
-import { showError, showToast } from "./dom.js";
+import { saveFile, showError, showToast } from "./dom.js";
 
 /** How long a chain of shape arithmetic is followed. */
 const MAX_SHAPE_DEPTH = 40;
@@ -137,13 +137,9 @@ export async function downloadSlice() {
   try {
     const nodeIds = new Set(sliceBoxes().map((box) => boxes.node[box]));
     const response = await fetchRoute("slice", { method: "POST", body: [...nodeIds].join(" ") });
-    const url = URL.createObjectURL(await response.blob());
-    const link = document.createElement("a");
-    link.href = url;
-    link.download = "slice.onnx";
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000); // the browser has read it by then
-    showToast(wholeCallNotice(), 6);
+    saveFile(await response.blob(), "slice.onnx");
+    const summary = decodeURIComponent(response.headers.get("Summary") ?? "");
+    showToast(`Handed slice.onnx to the browser's downloads: ${summary} ${wholeCallNotice()}`, 10);
   } catch (error) {
     showError(error);
   }

@@ -1,0 +1,110 @@
+// What is on screen as an SVG or PNG file, under a title and with the overlay's legend.
+
+import { camera } from "../camera.js";
+import { drawPicture } from "../canvas/draw.js";
+import { colours, coloursForHue, FONTS, rampColour, textWidth } from "../canvas/theme.js";
+import { formatNumber, rampStops } from "../overlay.js";
+import { OUTLIER } from "../ramp.js";
+import { pageData } from "../scene.js";
+import { state } from "../state.js";
+import { saveFile, showError, showToast } from "../widgets/dom.js";
+import { SvgContext } from "./svg_context.js";
+
+/** @import { Heatmap } from "../overlay.js" */
+
+const TITLE_HEIGHT = 48;
+const LEGEND_HEIGHT = 40;
+const PADDING = 18;
+const RAMP_WIDTH = 160;
+const PNG_SCALE = 2;
+
+/**
+ * Hands the picture to the browser as a file.
+ * @param {"svg" | "png"} kind
+ */
+export async function exportPicture(kind) {
+  const width = camera.width;
+  const height = TITLE_HEIGHT + camera.height + (state.heatmap ? LEGEND_HEIGHT : 0);
+  let blob;
+  if (kind === "svg") {
+    const recorder = new SvgContext(width, height);
+    drawSlide(/** @type {any} */ (recorder));
+    blob = new Blob([String(recorder)], { type: "image/svg+xml" });
+  } else {
+    const canvas = new OffscreenCanvas(width * PNG_SCALE, height * PNG_SCALE);
+    const context = /** @type {any} */ (canvas.getContext("2d"));
+    context.scale(PNG_SCALE, PNG_SCALE);
+    drawSlide(context);
+    blob = await canvas.convertToBlob().catch(showError);
+  }
+  if (!blob) return;
+  const name = `${pageData.scene.title.replace(/\.\w+$/, "")}.${kind}`;
+  saveFile(blob, name);
+  showToast(`Handed ${name} to the browser's downloads.`, 4);
+}
+
+/** @param {CanvasRenderingContext2D} context */
+function drawSlide(context) {
+  if (!state.picture) return;
+  context.save();
+  context.translate(0, TITLE_HEIGHT);
+  drawPicture(context, state.picture);
+  context.restore();
+
+  const { card, text, mutedText, tones } = colours();
+  context.textBaseline = "middle";
+  context.fillStyle = card;
+  context.fillRect(0, 0, camera.width, TITLE_HEIGHT);
+  const { title, facts } = pageData.scene;
+  const [headline, style] = pageData.report?.headline ?? [title, ""];
+  const x = write(context, headline, PADDING, TITLE_HEIGHT / 2, FONTS.headline, tones[style] ?? text);
+  write(context, pageData.report ? title : facts, x, TITLE_HEIGHT / 2, FONTS.line, mutedText);
+  if (state.heatmap) drawLegend(context, state.heatmap, TITLE_HEIGHT + camera.height);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Heatmap} heatmap
+ * @param {number} top
+ */
+function drawLegend(context, { overlay, ramp }, top) {
+  const { card, text, mutedText } = colours();
+  const y = top + LEGEND_HEIGHT / 2;
+  context.fillStyle = card;
+  context.fillRect(0, top, camera.width, LEGEND_HEIGHT);
+  let x = write(context, overlay.name, PADDING, y, FONTS.title, text);
+  const swatches = Object.entries(overlay.hues).map(([mark, hue]) => [mark, coloursForHue(hue).outline]);
+  if (swatches.length === 0 && Number.isFinite(ramp.high)) {
+    x = write(context, formatNumber(ramp.low, overlay.unit), x, y, FONTS.line, text) - 6;
+    const stops = rampStops(ramp, RAMP_WIDTH / 5);
+    for (const [index, colour] of stops.entries()) {
+      context.fillStyle = colour;
+      context.fillRect(x + 5 * index, y - 5, 5.5, 10);
+    }
+    const end = formatNumber(ramp.high, overlay.unit) + (ramp.isLogarithmic ? ", log scale" : "");
+    x = write(context, end, x + RAMP_WIDTH + 6, y, FONTS.line, text);
+  }
+  if (ramp.hasOutliers && swatches.length === 0) swatches.push(["far beyond", rampColour(OUTLIER)]);
+  for (const [label, colour] of swatches) {
+    context.fillStyle = colour;
+    context.fillRect(x, y - 5, 10, 10);
+    x = write(context, label, x + 15, y, FONTS.line, text);
+  }
+  write(context, overlay.note, x, y, FONTS.line, mutedText);
+}
+
+/**
+ * Writes a text, and returns the x at which the next may start.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} text
+ * @param {number} x
+ * @param {number} y
+ * @param {string} font
+ * @param {string} colour
+ */
+function write(context, text, x, y, font, colour) {
+  context.font = font;
+  context.fillStyle = colour;
+  context.fillText(text, x, y);
+  return x + textWidth(text, font) + 14;
+}
