@@ -43,7 +43,7 @@ def messages():
 
 
 def test_no_message_below_the_command_line_names_a_flag():
-    whole_command = re.compile(r"`(opscope|run) [^`]*`")
+    whole_command = re.compile(r"`(opscope|run) [^`]*`|^--[\w-]+(=.*)?$")  # or a `Flaw`'s word of one
     found = [
         (place, text)
         for place, text in messages()

@@ -33,7 +33,7 @@ def settle(page):
     before = None
     while before != (now := inside(page, "camera")):
         before = now
-        page.wait_for_timeout(50)
+        page.wait_for_timeout(60)
 
 
 def closed_titles(page):
@@ -54,3 +54,20 @@ def top_of(page, title):
     )
     left, top = page.evaluate("(({ x, y }) => [x, y])(canvas.getBoundingClientRect())")
     return x + left, y + top
+
+
+def click(page, title, **options):
+    x, y = top_of(page, title)
+    page.mouse.click(x, y + 8, **options)
+    settle(page)
+
+
+def search(page, text):
+    page.keyboard.press("/")
+    page.keyboard.type(text)
+    page.keyboard.press("Enter")
+    settle(page)
+
+
+def selected(page):
+    return inside(page, "[...state.selected].map((box) => boxes.name[box])")

@@ -177,7 +177,7 @@ def _runs(model, open_size):
     feeds = {}
     for value in model.graph.input:
         declared = value.type.tensor_type
-        shape = [dim.dim_value or open_size for dim in declared.shape.dim]
+        shape = [dim.dim_value if dim.dim_value > 0 else open_size for dim in declared.shape.dim]
         feeds[value.name] = np.ones(shape, helper.tensor_dtype_to_np_dtype(declared.elem_type))
     try:
         plain_run(model, feeds)

@@ -74,7 +74,9 @@ def test_a_result_is_what_its_command_prints(command, cli, beside_examples):
         assert str(result).split()[0] == text.split()[0]
     else:
         assert result.to_dict() == printed
-        assert f"{result}\n" == text.replace("--input-shapes", "`input_shapes=`")
+        assert f"{result}\n" == text.replace("--fix  nothing", "fix  nothing").replace(
+            "--input-shapes", "`input_shapes=`"
+        )
     assert_survives_copying(result)
 
 

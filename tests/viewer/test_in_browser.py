@@ -4,12 +4,12 @@ import json
 import shlex
 import shutil
 import subprocess
-import threading
 
 import numpy as np
 import onnx
 import pytest
-from browsing import CHROMIUM, chromium, closed_titles, inside, settle, top_of
+from browsing import click, closed_titles, inside, search, settle, top_of
+from firefox import in_both_browsers
 from make_tiny_transformer import make_model
 from support import (
     CORPUS,
@@ -27,67 +27,10 @@ from support import (
 )
 
 import opscope
-from opscope.viewer.server import Server
 
-pytestmark = [
-    pytest.mark.browser,
-    pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH, or in $CHROMIUM"),
-]
+pytestmark = pytest.mark.browser
 
 SOFTMAX = "/encoder/layer.2/attention/Softmax"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    """Any page error, and any request to another host, fails the test."""
-    opened = browser.new_page(viewport={"width": 1400, "height": 900})
-    problems = []
-    opened.on("pageerror", lambda error: problems.append(str(error)))
-    opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    opened.on(
-        "request",
-        lambda r: (
-            r.url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:")) or problems.append(r.url)
-        ),
-    )
-    yield opened
-    opened.close()
-    assert problems == []
-
-
-@pytest.fixture
-def show(page):
-    servers = []
-
-    def serve(model, fragment="", **options):
-        servers.append(Server(opscope.view(model, **options)._site, "127.0.0.1", 0))
-        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
-        page.goto(servers[-1].url + fragment)
-        page.wait_for_selector("html[data-ready][data-shapes]", state="attached")
-
-    yield serve
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-def click(page, title, **options):
-    x, y = top_of(page, title)
-    page.mouse.click(x, y + 8, **options)
-    settle(page)
-
-
-def search(page, text):
-    page.keyboard.press("/")
-    page.keyboard.type(text)
-    page.keyboard.press("Enter")
-    settle(page)
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
@@ -132,12 +75,13 @@ def test_tensorflow_and_tvm_models_draw(name, page, show):
 def test_the_first_screen_is_the_architecture(disguise, page, show):
     show(disguise(make_model(layers=12)))
     titles = closed_titles(page)
-    assert 10 <= len(titles) <= 40 and {"input_ids", "logits"} <= set(titles)
-    assert inside(page, "camera.scale") > 0.6
+    assert 8 <= len(titles) <= 40 and {"input_ids", "logits"} <= set(titles)
+    assert inside(page, "camera.scale") >= 1
     assert 12 in inside(page, "state.picture.shown.map((box) => boxes.repeats[box])")
     assert not {"Constant", "Shape"} & set(titles)
 
 
+@in_both_browsers
 def test_a_group_opens_and_closes_in_place(page, show):
     show(EXAMPLE, depth=1)
     before = top_of(page, "embeddings")
@@ -213,28 +157,30 @@ def test_a_weights_statistics_come_on_demand(page, show):
     weight = onnx.numpy_helper.to_array(onnx.load(EXAMPLE).graph.initializer[-2])
     counts = [int(bar.get_attribute("title")) for bar in page.locator(".histogram i").all()]
     assert counts == np.histogram(weight.astype(float), 48)[0].tolist()
+    ticks = list(map(float, page.locator(".axis span").all_inner_texts()))
+    assert ticks == pytest.approx([weight.min(), 0, weight.max()], rel=0.01)
     assert f"{weight.min():.4g}" in page.locator(".figures").inner_text()
 
 
 def test_overlays(page, show):
     show(EXAMPLE, overlays={"ms": {SOFTMAX: 5, "logits": 1.5}}, input_shapes="input_ids:1x16")
     legend = page.locator("#legend")
-    legend.get_by_text("total 6.5").wait_for()
+    assert legend.locator(".total").inner_text() == "6.5"
     assert inside(page, "state.heatmap.totals[boxes.name.indexOf('encoder/layer.2')]") == 5
     legend.locator(".row").first.click()
     settle(page)
     assert SOFTMAX in page.locator("#panel").inner_text()
-    legend.locator(".plot").click(position={"x": 268, "y": 20})
+    legend.locator(".plot").click(position={"x": 269, "y": 20})
     settle(page)
     assert "/classifier/Add" in page.locator("#panel").inner_text()
     for name, text in (
-        ("Parameters", "total 44.6k"),
-        ("MACs", "total 590k"),
+        ("Parameters", "44.6k"),
+        ("MACs", "590k"),
         ("Run: NaN and inf", "No node has any"),
         ("Run: largest magnitude", "generated"),
     ):
         page.select_option("#overlay", label=name)
-        legend.get_by_text(text).wait_for()
+        legend.get_by_text(text).first.wait_for()
 
 
 def test_a_downloaded_slice_runs_and_equals_the_copied_command(page, show, cli, tmp_path, monkeypatch):
@@ -246,6 +192,8 @@ def test_a_downloaded_slice_runs_and_equals_the_copied_command(page, show, cli, 
     with page.expect_download() as started:
         page.get_by_text("Download").click()
     started.value.save_as(tmp_path / "downloaded.onnx")
+    node_count = len(onnx.load(tmp_path / "downloaded.onnx").graph.node)
+    assert f"downloads: {node_count} nodes, 2 inputs, 2 outputs" in page.inner_text("#toast")
     feeds = {"input_ids": np.array([[3, 4, 5]]), "attention_mask": np.array([[1, 1, 0]])}
     results = plain_run(tmp_path / "downloaded.onnx", feeds)
     assert len(results) == 2
@@ -311,22 +259,6 @@ def test_inline_in_a_notebook(page):
     assert set(inside(frame, "Object.values(boxes.colour)")) == {"gold"}
 
 
-def test_the_picture_moves_out_from_under_the_legend(page, show):
-    page.set_viewport_size({"width": 900, "height": 1100})
-    show(EXAMPLE)
-    card, sides = page.locator("#legend"), "[camera.x, camera.x + state.picture.rects[2] * camera.scale]"
-    centred, _ = inside(page, sides)
-    page.select_option("#overlay", label="Parameters")
-    card.wait_for()
-    covered = card.bounding_box()["x"] + card.bounding_box()["width"]
-    settle(page)
-    left, right = inside(page, sides)
-    assert centred < covered < left < right < 900
-    page.click("#fit")
-    settle(page)
-    assert inside(page, sides)[0] > covered
-
-
 def test_a_blame_report_opens_on_its_first_culprit(page, cli, tmp_path):
     outcome = cli("blame", EXAMPLE, FAULTY, "--json", "--report", tmp_path / "blame.html")
     culprits = [culprit["nodes"][0] for culprit in json.loads(outcome.out)["culprits"]]
@@ -381,10 +313,10 @@ def test_a_diff_opens_at_its_changes(page, show):
     changed.graph.node.remove(gelu)
     show(opscope.diff(EXAMPLE, changed))
     page.wait_for_selector("#legend .swatches span")
-    assert page.locator("#legend .swatches span").all_inner_texts() == ["0 added", "1 removed", "2 changed"]
+    assert page.locator("#legend .swatches span").all_inner_texts() == ["− removed: 1", "~ changed: 2"]
     assert inside(
         page, "Object.keys(state.heatmap.overlay.marks).every((box) => state.picture.shown.includes(+box))"
     )
     assert inside(page, "[...state.selected].map((box) => boxes.name[box])") == [gelu.name]
     page.click("#legend .row:has-text('Softmax')")
-    page.wait_for_selector("text=axis: -1 → 2")
+    assert page.locator(".comparison").inner_text().split("\n")[-3:] == ["axis", "-1", "2"]

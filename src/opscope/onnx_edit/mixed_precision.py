@@ -89,6 +89,8 @@ class MixedPrecision:
             return False
         if node.category == "random" or node.op == "EyeLike":  # an attribute sets their type
             return False
+        if node.op == "MeanVarianceNormalization":  # the function that defines it has a float32 constant
+            return False
         positions = list(self.narrow_positions(node))
         results = [value for value in node.writes() if value in self.floats]
         if any(isinstance(value.weight, SparseWeight) for value in node.reads()):

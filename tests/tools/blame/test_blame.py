@@ -336,7 +336,7 @@ def test_progress_shows_on_a_terminal_only(cli, monkeypatch):
         ([FAULTY, "--top", "0"], "at least 1"),
         ([FAULTY, "--mask", "atention_mask"], "attention_mask"),
         ([FAULTY, "--outputs", "logit"], "logits"),
-        ([FAULTY, "--report", "x.svg"], ".html"),
+        ([FAULTY, "--report", "x.txt"], ".html"),
         ([FAULTY, "--save-repro", EXAMPLE], "not a folder"),
         (["--providers", "nonesuch"], "not available"),
         (["absent.onnx"], "absent.onnx"),

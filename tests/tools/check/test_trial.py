@@ -214,3 +214,8 @@ def test_a_failure_to_build_is_narrowed_down_to_its_node(monkeypatch):
     assert found(EXAMPLE, target="tensorrt", build=True, run=False) == [
         ("error", "build_failure", "/encoder/layer.2/attention/Softmax")
     ]
+
+
+def test_a_trial_of_a_mended_copy_says_so():
+    twice = named(parse("g (float[2] x) => (float[2] y) { a = Relu(x) a = Neg(a) y = Neg(a) }"))
+    assert opscope.check(twice).tried[0].startswith("once mended")

@@ -322,3 +322,21 @@ def test_no_file_is_overwritten(cli, tmp_path):
     path = save(nested(), tmp_path / "m.onnx")
     assert "never overwritten" in cli("edit", path, "--fix", "-o", path, "--force").error
     assert "--force" in cli("edit", EXAMPLE, "--fix", "-o", path).error
+
+
+def test_a_functions_attributes(edit):
+    function = '<domain: "local", opset_import: ["": 17]> F <slope: float = 0.5> (v) => (o) { o = LeakyRelu<alpha: float = @slope>(v) }'
+    source = model("y = local.F(x)", functions=function, version=17)
+    for edits, slope in (({"opset": 18}, 0.5), ({"set_attribute": {"y": {"slope": 2}}}, 2)):
+        np.testing.assert_allclose(
+            plain_run(edit(source, **edits)[1], {"x": X})["y"], np.where(X > 0, X, slope * X)
+        )
+    with pytest.raises(opscope.OpscopeError, match="It has: 'slope'"):
+        edit(source, set_attribute={"y": {"slop": 2}})
+
+
+def test_a_model_that_loaded_must_still_load(tmp_path):
+    picky = model("y = MatMul(x, w)", "float[a,b] x", "float[a,4] y", w=W, s=[37, 41])
+    picky.graph.node.append(onnx.helper.make_node("Reshape", ["y", "s"], ["z"]))
+    picky.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [37, 41]))
+    assert opscope.edit(picky, tmp_path / "out.onnx", input_shapes={"x": [2, 5]}).verified is False

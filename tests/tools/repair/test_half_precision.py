@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from conversions import float16
 from make_tiny_transformer import make_model
@@ -130,6 +131,17 @@ def test_bfloat16(tmp_path):
     assert 1e-3 < error_in_16_bits(model, converted, samples_for(model, 4, seed=900)) < 0.03
 
 
+def loads(path):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        onnxruntime.InferenceSession(path, options)
+    except Exception:
+        return False
+    return True
+
+
 @each_corpus_model
 def test_every_model_of_the_corpus_is_converted_or_refused(path, tmp_path):
     try:
@@ -140,7 +152,8 @@ def test_every_model_of_the_corpus_is_converted_or_refused(path, tmp_path):
         return
     result = opscope.repair(path, path=tmp_path / "out.onnx", to="float16", tolerance=0.05)
     assert result.match == itself.match
-    assert opscope.check(tmp_path / "out.onnx").ok or not opscope.check(path).ok
+    assert opscope.check(tmp_path / "out.onnx", run=False).ok or not opscope.check(path, run=False).ok
+    assert loads(tmp_path / "out.onnx") or not loads(path)
 
 
 def test_a_converted_candidate_is_repaired_with_headroom(tmp_path):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from support import EXAMPLE, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
+from support import EXAMPLE, FAULTY, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
 
 import opscope
 from opscope.viewer.overlays.user import read_overlays
@@ -148,6 +148,14 @@ def read(tmp_path, text, encoding="utf-8"):
         "node;ms\na,1;1,5\nb;2\n",
         "node;ms\n;milliseconds\na,1;1,5\nb;2\n",
         "a,1\t1.5\nb\t1\nb\t1\n",
+        ',node,ms\n0,"a,1",1.5\n1,b,2\n',
+        ',layer,ms\n0,"a,1",1.5\n1,b,2\n',
+        '0,"a,1",1.5\n1,b,2\n',
+        'node,ms,\n"a,1",1.5,\nb,2,\n',
+        "node;ms;\na,1;1,5;\nb;2;\n",
+        'node,ms\n"a,1",1.5%\nb,2 %\n',
+        'b,n/a\n"a,1",1.5\nb,2\n',
+        '[{"node": "a,1", "ms": "1.5"}, {"node": "b", "ms": 2}]',
     ],
 )
 def test_ways_to_write_an_overlay(text, encoding, tmp_path):
@@ -162,11 +170,41 @@ def test_ways_to_write_an_overlay(text, encoding, tmp_path):
         ('{"c": 1}', "no name in"),
         ("b,1\nb,1,000", "more than 2 cells"),
         ("{", "line 1"),
+        ("node\tms\nb\t12,000", "may be 12000 or 12.000"),
+        ("b;1,5\ny;2.5", "decimal point"),
     ],
 )
 def test_bad_overlays(text, message, tmp_path):
     with pytest.raises(opscope.OpscopeError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ('b,"1,234"\ny,2', 1234),
+        ("b\t12,000\ny\t2.0", 12000),
+        ("b\t12,000\ny\t2,0", 12),
+        ("b;1.234,5\ny;2", 1234.5),
+        ("b;1 234\ny;2", 1234),
+        ("b,-inf\ny,2", float("-inf")),
+        ("b,n/a\ny,2", None),
+    ],
+)
+def test_the_first_row_of_data_is_no_header(text, first, tmp_path):
+    assert read(tmp_path, text) == ({"ms": {"b": first, "a,1": 2}}, [])
+
+
+def test_a_column_is_not_taken_for_a_built_in_overlay(tmp_path):
+    assert list(read(tmp_path, "node,MACs\nb,1")[0]) == ["MACs (yours)"]
+
+
+def test_a_picture_has_the_headline_the_overlay_and_its_legend(cli, tmp_path):
+    for kind in ("svg", "png"):
+        assert cli("blame", EXAMPLE, FAULTY, "--report", tmp_path / f"blame.{kind}").status == 1
+    texts = svg_text(tmp_path / "blame.svg")
+    assert all(text in texts for text in ("Mismatch: error 1.06, tolerance 0.01", "Effect", "1.03", "0.352"))
+    assert (tmp_path / "blame.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_columns_of_one_name_stay_apart(tmp_path):

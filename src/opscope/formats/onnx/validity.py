@@ -18,7 +18,7 @@ _OPSET_REMEDY = "Add the opset that it was exported for."
 _SCHEMA_REMEDY = "Export the model again, or correct the node to fit its operator in this opset."
 _TYPE_REMEDY = "Insert a Cast, or convert the weight."
 _NONSTANDARD_NODE_REMEDY = "ONNX Runtime accepts it, and other runtimes may not."
-_OMISSION_REMEDY = "onnx's checker refuses this."
+_OMISSION_REMEDY = "Runtimes let this pass, and stricter tools do not."
 
 
 def find_flaws(model: Model, types: Types) -> Iterator[Flaw]:
@@ -51,11 +51,14 @@ def find_flaws(model: Model, types: Types) -> Iterator[Flaw]:
 
 
 def _tolerated_omissions(model: Model) -> Iterator[str]:
-    """A message for each omission that onnx's checker refuses and runtimes let pass."""
+    """A message for each omission that onnx's checker may refuse, and that runtimes let pass."""
     graph = model.graph
     for value in (*graph.inputs, *graph.outputs):
         if value.type.is_tensor and value.type.shape is None:
             yield f"'{value.name}' has no declared shape"
+    for info in (*graph.origin.input, *graph.origin.output):
+        if any(dim.dim_value < 0 for dim in info.type.tensor_type.shape.dim):
+            yield f"'{text(info.name)}' has a negative size in place of an open one"
     if not graph.name:
         yield "the graph has no name"
     if 0 < model.origin.ir_version < 4:

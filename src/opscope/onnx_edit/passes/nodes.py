@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from opscope.base.errors import OpscopeError, quote_names
 from opscope.formats.onnx.schema import Proto, plain_domain
 from opscope.formats.onnx.types import CODES
-from opscope.graph.model import Model, Node, Value
+from opscope.graph.model import Graph, Model, Node, Value
 from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.editing import copy_message, keep_only
 from opscope.onnx_edit.new_weights import WeightFolder
@@ -62,6 +62,8 @@ def with_attributes(model: Model, settings: Sequence[tuple[Node, str, Setting]])
 
 def _attribute_kind(model: Model, node: Node, name: str) -> str | None:
     """The attribute's type, such as `INTS`, by the operator's schema or else by the node."""
+    if node.callee is not None:
+        return _function_attribute_kind(node.callee, name)
     domain = plain_domain(node.domain)
     version = model.opsets.get(domain or model.default_domain or "", model.opsets.get("", 1))
     if onnx.defs.has(node.op, version, domain):
@@ -74,6 +76,19 @@ def _attribute_kind(model: Model, node: Node, name: str) -> str | None:
             )
     stated = next((attribute.type for attribute in node.origin.attribute if attribute.name == name), 0)
     return str(onnx.AttributeProto.AttributeType.Name(stated)) if stated else None
+
+
+def _function_attribute_kind(function: Graph, name: str) -> str | None:
+    """By the attribute's default, or by a node that refers to it."""
+    known = function.dialect.default_attributes(function)
+    if name not in known:
+        raise OpscopeError(
+            f"{function.name} has no attribute '{name}'. It has: {quote_names(known, 12) or 'none'}"
+        )
+    kinds = [item.type for item in function.origin.attribute_proto if item.name == name]
+    for node in (node for graph in function.walk() for node in graph.nodes):
+        kinds += [item.type for item in node.origin.attribute if item.ref_attr_name == name]
+    return next((str(onnx.AttributeProto.AttributeType.Name(kind)) for kind in kinds if kind), None)
 
 
 def _make_attribute(node: Node, name: str, setting: Setting, kind: str | None) -> onnx.AttributeProto:

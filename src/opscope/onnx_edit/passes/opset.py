@@ -11,7 +11,7 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.schema import ModelProto, Proto
 from opscope.graph.model import Model
 from opscope.onnx_edit.draft import Draft, draft_everything
-from opscope.onnx_edit.editing import copy_fields, copy_message, graphs_of
+from opscope.onnx_edit.editing import copy_fields, copy_message, graphs_of, opset_of
 from opscope.onnx_edit.saving import marked_tensors
 
 
@@ -21,11 +21,14 @@ def with_opset(model: Model, version: int) -> Draft:
     if not 1 <= version <= newest:
         raise OpscopeError(f"there is no opset {version}. onnx knows those from 1 to {newest}")
     draft = draft_everything(model)
+    if not opset_of(draft.proto):
+        raise OpscopeError("the model uses no standard operators, so it has no such opset to change")
     for tensor in marked_tensors(draft.proto):  # or the converter would look for their values
         tensor.data_location = onnx.TensorProto.EXTERNAL
     source = onnx.ModelProto.FromString(draft.proto.SerializeToString())
     try:
         if source.functions:
+            _state_defaults(source)
             source = onnx.inliner.inline_local_functions(source, convert_version=True)
         converted = onnx.version_converter.convert_version(source, version)
     except Exception as error:  # of several classes, from C++
@@ -39,6 +42,17 @@ def with_opset(model: Model, version: int) -> Draft:
     for tensor in marked_tensors(draft.proto):
         tensor.ClearField("data_location")
     return draft
+
+
+def _state_defaults(model: Proto) -> None:
+    """Give each call the defaults of its function's attributes, which onnx's inliner would drop."""
+    functions = {
+        (function.domain, function.name, function.overload): function for function in model.functions
+    }
+    for node in (node for graph in graphs_of(model) for node in graph.node):
+        if function := functions.get((node.domain, node.op_type, node.overload)):
+            stated = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(item for item in function.attribute_proto if item.name not in stated)
 
 
 def _restore_descriptions(source: Proto, target: Proto) -> None:

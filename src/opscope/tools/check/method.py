@@ -37,6 +37,8 @@ from opscope.tools.check.trial.parent import try_in_child
 _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 """With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
 _UNRUNNABLE_KINDS = (*_UNPARSABLE_KINDS, "invalid", "shape_conflict")
+_MENDED_IN_A_COPY = ("unsorted", "duplicate_name", "shadowed_name", "not_standard", "newer_ir")
+"""The trial is of a copy without these flaws, so as to find those behind them."""
 _MARKS = {"error": "✕ error", "warning": "! warning"}
 
 
@@ -91,6 +93,8 @@ def check_model(model: Model, options: CheckOptions, progress: Progress) -> Chec
         }
         flaws += [flaw for flaw in trial.flaws if (flaw.kind, flaw.node) not in known]
         tried = trial.tried
+        if tried and any(flaw.kind in _MENDED_IN_A_COPY and flaw.edit_flags for flaw in flaws):
+            tried[0] = f"once mended, {tried[0]}"
 
     partitions = None
     if parser_options is not None:

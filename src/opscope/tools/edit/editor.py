@@ -18,6 +18,7 @@ from opscope.onnx_edit.saving import to_model
 from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.runner import Runner
 from opscope.runtime.onnx.type_probe import probe_types
+from opscope.tools.edit.other_sizes import FreedSize
 from opscope.tools.edit.result import EditChange
 
 Claim = Literal["changes", "keeps", "keeps shared outputs", "frees"]
@@ -31,8 +32,7 @@ class Step:
     model: Model
     change: EditChange
     claim: Claim = "keeps"
-    freed_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By the input's name."""
+    freed: Sequence[FreedSize] = ()
 
 
 @dataclass(slots=True)
@@ -57,10 +57,14 @@ class Editor:
 
     def add_with_new_shapes(self, draft: Draft, change: EditChange) -> None:
         """Add a step that is meant to change the results. Declarations that it outdates are made anew."""
+        old_outputs = self.model.graph.outputs
         self.model = to_model(draft)
         types = self.model.dialect.infer_types(self.model, {})
         if any(" is declared " in message for _, message in types.conflicts):
             self.model = to_model(declarations.restated(self.model, self.probe))
+        for old, new in zip(old_outputs, self.model.graph.outputs):
+            if old.type.name and old.type.name != new.type.name:
+                self.warn(f"the output '{new.name}' was {old.type.name}, and is now {new.type.name}")
         self.record(change, "changes")
 
     def probe(self, values: list[Value]) -> Mapping[Value, ValueType]:

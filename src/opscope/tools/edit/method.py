@@ -43,9 +43,9 @@ def edit_model(
     with closing(WeightFolder()) as folder:
         editor = Editor(model, backend, folder, options.progress, warnings.append)
         _make_edits(editor, edits)
-        if not edits.fix and (untidy := [*rules.order_flaws(model), *rules.name_flaws(model)]):
-            kinds = ", ".join(dict.fromkeys(flaw.kind for flaw in untidy))
-            editor.add(draft_everything(editor.model), EditChange("sort", f"mended {kinds}"))
+        mended = tidying.describe_mended([*rules.order_flaws(model), *rules.name_flaws(model)])
+        if mended and not edits.fix:
+            editor.add(draft_everything(editor.model), EditChange("sort", mended))
         if destination.external_data not in (None, had_external_data):
             where = "beside the model" if destination.external_data else "inside the model"
             editor.record(EditChange("external_data", f"the weights are {where}"))
@@ -108,4 +108,4 @@ def _make_edits(editor: Editor, edits: Edits) -> None:
     if edits.remove_dead:
         tidying.remove_dead(editor, "remove_dead")
     if edits.rename:
-        interface.rename(editor, edits.rename)
+        interface.rename(editor, source, edits.rename)

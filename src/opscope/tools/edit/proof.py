@@ -8,25 +8,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-import numpy as np
-
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Model, Value
-from opscope.runtime.data import Data
+from opscope.onnx_edit.draft import draft_everything
+from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import InputSource, load_user_samples
-from opscope.runtime.metrics import relative_error
 from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.onnx.ort import compile_draft
 from opscope.runtime.onnx.side import OnnxSide
 from opscope.tools.blame.method import judge
 from opscope.tools.blame.options import BlameOptions
+from opscope.tools.blame.verdict.tally import Tally
 from opscope.tools.blame.verdict_text import figure
 from opscope.tools.edit.editor import Step
-
-_STACKED = 3
-"""How many samples make the batch that a freed model is tried on."""
-_STACKED_TOLERANCE = 1e-3
-"""Kernels round differently for another batch."""
+from opscope.tools.edit.other_sizes import SAMPLES, WrongError, try_other_sizes
 
 
 @dataclass(slots=True)
@@ -39,10 +35,6 @@ class Proof:
     at_fault: str | None = None
     samples: int = 0
     notes: list[str] = field(default_factory=list)
-
-
-class _WrongError(Exception):
-    """An edit has broken the model. The message says how."""
 
 
 class _UnknownError(Exception):
@@ -67,7 +59,7 @@ class Prover:
             except _UnknownError as reason:
                 proof.verified = None
                 proof.notes.append(str(reason))
-            except _WrongError as fault:
+            except WrongError as fault:
                 step, message = self._first_wrong(before, group, str(fault))
                 proof.verified, proof.at_fault, proof.notes = False, step.change.kind, [message]
                 break
@@ -80,7 +72,7 @@ class Prover:
             try:
                 with suppress(_UnknownError):
                     self._prove(before, step)
-            except _WrongError as fault:
+            except WrongError as fault:
                 return step, str(fault)
         return group[-1], message
 
@@ -98,29 +90,32 @@ class Prover:
             verdict = judge(self._side(before), self._side(after), options, lambda _: None)[1]
         except OpscopeError as error:
             self._require_sound(before, after, options)
-            raise _WrongError(
-                f"The edited model does not run: {error}.".replace("the candidate", "it")
-            ) from None
+            reason = str(error).partition(". That comes from the generated")[0]
+            reason = reason.replace("the candidate", "it").replace("in the reference, ", "")
+            raise WrongError(f"The edited model does not run: {reason}.") from None
         tally = verdict.tally
         proof.samples = max(proof.samples, verdict.samples)
         if tally.failed_samples:
             failure = _failure_of(
                 self._side(after), verdict.shown[0].sample.candidate if verdict.shown else {}
             )
-            raise _WrongError(f"The edited model fails where the original runs{failure}.")
+            raise WrongError(f"The edited model fails where the original runs{failure}.")
         if step.claim == "changes":
             proof.changed_by = tally.error
+            if math.isinf(tally.error):
+                proof.notes.append(_difference(tally))
             return
         if not tally.match:
             self._require_sound(before, after, options)
-            raise _WrongError(
-                f"The results differ by {figure(tally.error)}. {' '.join(verdict.notes)}".strip()
-            )
+            raise WrongError(" ".join([_difference(tally), *verdict.notes]))
         proof.error = max(proof.error or 0, tally.error)
         if unseen := verdict.coverage.branches_not_run:
             proof.notes.append(f"No sample has run {', '.join(unseen[:3])}{' and more' * (len(unseen) > 3)}.")
+        # The optimizer is on by default, and has rules for only some opsets.
+        if after.opsets != before.opsets and (failure := self._load_error(after, "all")):
+            proof.notes.append(f"ONNX Runtime loads it only with its optimizer off: {failure}.")
         if step.claim == "frees":
-            self._prove_other_sizes(before, step, options)
+            self._prove_other_sizes(before, step, options.inputs)
 
     def _require_sound(self, before: Model, after: Model, options: BlameOptions) -> None:
         """Raise unless the model before the edit runs, and agrees with itself."""
@@ -129,6 +124,8 @@ class Prover:
                 self._side(before), self._side(before), replace(options, is_brief=False), lambda _: None
             )[1]
         except OpscopeError as error:
+            if (refusal := self._load_error(after, "disable")) and not self._load_error(before, "disable"):
+                raise WrongError(f"The edited model does not load: {refusal}.") from None
             reason = str(error).replace("in the reference, ", "").replace("the reference", "it").rstrip(".")
             has_run = self._runs(after, options)
             raise _UnknownError(
@@ -144,53 +141,24 @@ class Prover:
             return False
         return True
 
-    def _prove_other_sizes(self, before: Model, step: Step, options: BlameOptions) -> None:
-        """Join samples along the freed axes. For a batch, each must give what it gave alone."""
-        original, freed = self._side(before), self._side(step.model)
-        generation = options.inputs.generation
-        if options.inputs.is_generated:
-            guess = original.find_guess(before.graph.outputs, generation)
-            samples = [
-                generate_inputs(before, before.graph.inputs, generation, replace(guess, draw=draw)).values
-                for draw in range(_STACKED)
-            ]
+    def _prove_other_sizes(self, before: Model, step: Step, source: InputSource) -> None:
+        original, inputs = self._side(before), before.graph.inputs
+        samples: Sequence[KnownValues]
+        if source.is_generated:
+            guess = original.find_guess(before.graph.outputs, source.generation)
+            guesses = [replace(guess, draw=draw) for draw in range(SAMPLES)]
+            samples = [generate_inputs(before, inputs, source.generation, one).values for one in guesses]
         else:
-            samples = [
-                dict(load_user_samples(before, options.inputs, before.graph.inputs, lambda _: None)[0])
-            ] * _STACKED
-        symbols = {
-            (value.name, axis): (value.type.shape or ())[axis]
-            for value in step.model.graph.inputs
-            for axis in step.freed_axes.get(value.name, ())
-        }
-        for symbol in dict.fromkeys(symbols.values()):
-            axes = {name: axis for (name, axis), other in symbols.items() if other == symbol}
-            # The other inputs cannot differ between the parts.
-            parts = [
-                {value: (sample if value.name in axes else samples[0])[value] for value in sample}
-                for sample in samples
-            ]
-            by_name = {
-                value.name: np.concatenate([part[value] for part in parts], axes[value.name])
-                if value.name in axes
-                else data
-                for value, data in parts[0].items()
-            }
-            joined = {value: by_name[value.name] for value in step.model.graph.inputs}
-            try:
-                outputs = freed.run(step.model.graph.outputs, joined)
-            except OpscopeError as error:
-                raise _WrongError(
-                    f"At {_STACKED} times the old size, {error}. That node has it baked in."
-                ) from None
-            is_batch = set(axes.values()) == {0} or "batch" in str(symbol).lower()
-            if is_batch and not any(node.category == "random" for node in before.graph.nodes):
-                alone = [original.run(before.graph.outputs, part) for part in parts]
-                _check_rows(before.graph.outputs, alone, outputs)
-            else:
-                self._proof.notes.append(
-                    f"It also runs at {_STACKED} times the old size, where the original cannot."
-                )
+            samples = load_user_samples(before, source, inputs, lambda _: None)[:1]
+        self._proof.notes += try_other_sizes(original, self._side(step.model), step.freed, samples)
+
+    def _load_error(self, model: Model, optimization: str) -> str | None:
+        """Why ONNX Runtime does not load the model. None if it does."""
+        try:
+            compile_draft(draft_everything(model), replace(self._backend, optimization=optimization))
+        except OpscopeError as error:
+            return str(error).rstrip(".")
+        return None
 
     def _inputs_for(self, before: Model, after: Model) -> InputSource:
         """The user's samples that fit both models, or else generated ones."""
@@ -224,19 +192,12 @@ def _failure_of(side: OnnxSide, inputs: Mapping[Value, Data]) -> str:
     return ""
 
 
-def _check_rows(outputs: Sequence[Value], alone: Sequence[Sequence[Data]], together: Sequence[Data]) -> None:
-    for number, (value, actual) in enumerate(zip(outputs, together)):
-        parts = [results[number] for results in alone]
-        if not isinstance(actual, np.ndarray) or len({np.shape(part) for part in parts}) > 1:
-            continue
-        grown = [axis for axis, (old, new) in enumerate(zip(parts[0].shape, actual.shape)) if new != old]
-        error = math.inf
-        if len(grown) == 1:
-            error = relative_error(np.concatenate(parts, grown[0]), actual)
-        elif not grown:  # such as a count, or a constant
-            error = max(relative_error(part, actual) for part in parts)
-        if error > _STACKED_TOLERANCE:
-            raise _WrongError(
-                f"In a batch of {_STACKED} samples, '{value.name}' is not what they give one by one: "
-                f"the error is {figure(error)}. The model mixes them, or has the batch baked in elsewhere."
-            )
+def _difference(tally: Tally) -> str:
+    """How the worst output differs, where that is no number."""
+    row = max(tally.rows(), key=lambda row: row.error)
+    if row.shape != row.reference_shape:
+        return f"'{row.name}' is {list(row.shape or ())}, and was {list(row.reference_shape or ())}."
+    if (row.nan, row.inf) != (row.reference_nan, row.reference_inf):
+        was = f"{row.reference_nan:,} and {row.reference_inf:,}"
+        return f"'{row.name}' has {row.nan:,} NaN and {row.inf:,} inf, and had {was}."
+    return f"'{row.name}' differs by {figure(tally.error)}."

@@ -50,7 +50,7 @@ def _proof(result: Edit, style: Style) -> Iterator[str]:
     if result.changed_by is None or not result.written:
         return
     if math.isinf(result.changed_by):
-        yield f"{style('Changed', 'op')}    the results differ in shape, in type or by NaN"
+        yield f"{style('Changed', 'op')}    the results differ beyond measure"
     elif result.changed_by:
         yield f"{style('Changed', 'op')}    the results differ by {figure(result.changed_by)}, on {samples}"
     else:

@@ -55,7 +55,7 @@ def _title_statements(heat: Heat | None, headline: Span | None) -> Iterator[str]
         rows.append(f'<table border="0" cellspacing="0" cellpadding="5"><tr>{name}{cells}</tr></table>')
     if rows:
         body = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
-        yield f'graph [labelloc=t, labeljust=c, label=<<table border="0" cellpadding="4">{body}</table>>];'
+        yield f'graph [fontcolor=black, labelloc=t, labeljust=c, label=<<table border="0" cellpadding="4">{body}</table>>];'
 
 
 def _box_statements(
@@ -65,6 +65,7 @@ def _box_statements(
     ids: Mapping[Box, int],
     heat: Heat | None,
 ) -> Iterator[str]:
+    small_colour = "#566070" if heat is None else "#1b2230"  # which stays readable on the whole ramp
     for box in group.shown():
         text = texts[box]
         title = text.title
@@ -78,7 +79,7 @@ def _box_statements(
             continue
         for line in text.lines:
             if line:
-                label += f'<br/><font point-size="9" color="#566070">{_escape(line)}</font>'
+                label += f'<br/><font point-size="9" color="{small_colour}">{_escape(line)}</font>'
         fill, outline = light_colours(hue_of(box))
         fill = text.colour or fill
         if heat is not None:

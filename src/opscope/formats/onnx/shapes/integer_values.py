@@ -13,7 +13,7 @@ from opscope.graph.types import Dim
 from opscope.graph.weights import Weight
 
 OPERATORS = frozenset(
-    ("Cast", "ConstantOfShape", "Equal", "Expand", "Identity", "Mul", "Not", "Reshape", "Where")
+    ("Cast", "ConstantOfShape", "Equal", "Expand", "Identity", "Mod", "Mul", "Not", "Reshape", "Where")
 )
 MAX_LENGTH = 64
 
@@ -59,6 +59,8 @@ def _evaluate_element(op: str, first: Dim, second: Dim = None, third: Dim = None
             return second if first else third
         case "Mul", int(), int():
             return first * second
+        case "Mod", int(), int() if first >= 0 and second > 0:  # as in torch's `unflatten`
+            return first % second
         case "Not", int(), _:
             return int(not first)
         case "Cast" | "Expand" | "Identity" | "Reshape", _, _:

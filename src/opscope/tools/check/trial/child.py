@@ -8,13 +8,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from opscope.analysis.bisecting import first_failing_node
 from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node, Value
 from opscope.graph.types import Shape, format_shape
-from opscope.onnx_edit.draft import draft_everything
+from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.saving import to_skeleton
 from opscope.runtime.data import KnownValues, type_of
 from opscope.runtime.errors import NodeError, RejectedError, RunError
@@ -49,9 +50,9 @@ def try_model(request: Request) -> Iterator[Event]:
     runner = Runner(model, BackendOptions(custom_ops=request.custom_ops))
     draft = draft_everything(model)
     try:
-        executable = ort.compile_draft(draft, runner.options)
+        executable = ort.compile_draft(draft, replace(runner.options, optimization="all"))  # its default
     except RejectedError as error:
-        yield _load_failure(runner, str(error))
+        yield _load_failure(runner, draft, str(error))
         return
     if draft.proto.ir_version != model.origin.ir_version:
         yield Event("newer_ir", str(draft.proto.ir_version))
@@ -78,13 +79,16 @@ def _ask_onnx(model: Model) -> Iterator[Event]:
             yield Event("onnx_refuses", first.rpartition("InferenceError] ")[2], _id_in(first))
 
 
-def _load_failure(runner: Runner, message: str) -> Event:
+def _load_failure(runner: Runner, draft: Draft, message: str) -> Event:
     kind: Kind = "not_loaded"
     if _NO_MEMORY.search(message):
         return Event("no_memory")
     if _UNSUPPORTED.search(message):
         kind = "unsupported"
     node_id = _id_in(message)
+    with suppress(RejectedError):
+        ort.compile_draft(draft, replace(runner.options, optimization="disable"))
+        return Event("not_optimized", message, node_id)
     if node_id is None and "opset" not in message.lower():
         inputs = dict.fromkeys(runner.model.graph.inputs)
 

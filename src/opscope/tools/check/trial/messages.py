@@ -39,6 +39,7 @@ Kind = Literal[
     "newer_ir",
     "unsupported",  # the runtime lacks something that ONNX has
     "not_loaded",
+    "not_optimized",  # it loads only with the optimizer off
     "loaded",
     "ran",
     "failed",  # and no other input would have helped

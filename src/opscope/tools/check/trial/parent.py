@@ -129,6 +129,9 @@ def _flaws_of(event: Event, node: Node | None, is_accepted: bool) -> Iterator[Fl
             )
         case "not_loaded":
             yield Flaw("error", "load_failure", node, f"ONNX Runtime cannot load it: {text}", _FIX_THE_NODE)
+        case "not_optimized":
+            remedy = "Lower the session's optimization level, or try another opset."
+            yield Flaw("error", "load_failure", node, f"ONNX Runtime's optimizer fails on it: {text}", remedy)
         case "failed":
             yield Flaw("error", "run_failure", node, f"it fails{at_sizes}{given}", _FIX_THE_NODE)
         case "refused_input":
@@ -167,7 +170,7 @@ def _tried(events: Sequence[Event]) -> Iterator[str]:
     if "onnx_refuses" not in kinds and kinds.count("stage") > 1:
         yield "onnx's full check passes"
     if "loaded" in kinds:
-        yield "ONNX Runtime loads it" + (", with an older IR version stated" if "newer_ir" in kinds else "")
+        yield "ONNX Runtime loads it"
     for event in events:
         if event.kind == "ran":
             yield f"it runs with {event.sizes or 'generated inputs'}"

@@ -30,7 +30,7 @@ def set_attributes(editor: Editor, by_node: Mapping[str, Mapping[str, nodes.Sett
     ]
     labels = unique_labels(editor.model, list(dict.fromkeys(node for node, _, _ in settings)))
     words = dict.fromkeys(
-        f"no {name}" if setting is None else f"{name}={setting}" for _, name, setting in settings
+        f"removed {name}" if setting is None else f"{name}={setting}" for _, name, setting in settings
     )
     change = EditChange("set_attribute", f"{', '.join(words)} in {quote_names(labels, 3)}", labels)
     editor.add_with_new_shapes(nodes.with_attributes(editor.model, settings), change)

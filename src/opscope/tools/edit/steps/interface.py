@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from opscope.analysis.cuts import cut_between
 from opscope.analysis.names import resolve
 from opscope.base.errors import OpscopeError, quote_names
-from opscope.graph.model import Node, Value
+from opscope.graph.model import Model, Node, Value
 from opscope.onnx_edit.draft import draft_everything
 from opscope.onnx_edit.naming import Names
 from opscope.onnx_edit.passes import declarations
 from opscope.onnx_edit.rewriter import Rewriter
+from opscope.onnx_edit.saving import to_model
 from opscope.tools.edit.editor import Editor, all_nodes
 from opscope.tools.edit.request import find_nodes, find_values
 from opscope.tools.edit.result import EditChange
@@ -31,13 +32,13 @@ def change_outputs(editor: Editor, added: Sequence[str], removed: Sequence[str])
     draft = declarations.with_ends(model, graph.inputs, outputs, editor.probe, {}, trusts_file=True)
     if gone:  # the nodes that only they needed go too
         draft = Rewriter(model, draft).finish()
-    names = [value.name for value in new]
-    parts = [
-        f"{word} {quote_names(these, 3)}" for word, these in (("added", names), ("removed", gone)) if these
-    ]
-    kind = "add_outputs" if added else "remove_outputs"
-    change = EditChange(kind, "; ".join(parts) or "they are outputs already", [*names, *gone])
-    editor.add(draft, change, "keeps shared outputs")
+    editor.model = to_model(draft)
+    if added:
+        names = [value.name for value in new]
+        description = quote_names(names, 3) or "they are outputs already"
+        editor.record(EditChange("add_outputs", description, names), "keeps shared outputs")
+    if gone:
+        editor.record(EditChange("remove_outputs", quote_names(gone, 3), gone), "keeps shared outputs")
 
 
 def remove_inputs(editor: Editor, patterns: Sequence[str]) -> None:
@@ -52,7 +53,7 @@ def remove_inputs(editor: Editor, patterns: Sequence[str]) -> None:
     editor.add(Rewriter(model, draft).finish(), change, "keeps shared outputs")
 
 
-def rename(editor: Editor, new_names: Mapping[str, str]) -> None:
+def rename(editor: Editor, source: Model, new_names: Mapping[str, str]) -> None:
     """Give tensors or nodes other names."""
     model = editor.model
     values: dict[Value, str] = {}
@@ -60,6 +61,8 @@ def rename(editor: Editor, new_names: Mapping[str, str]) -> None:
     tensors = {value.name for graph in model.graphs() for value in graph.values()}
     labels = {node.label for node in all_nodes(model)}
     for old, new in new_names.items():
+        if old not in tensors | labels and _has_name(source, old):
+            raise OpscopeError(f"cannot rename '{old}', as the other edits have removed it")
         resolve([old], dict.fromkeys([*tensors, *labels]), "tensor or node")  # for its check
         is_tensor = old in tensors
         if not is_tensor and old not in labels:
@@ -77,3 +80,8 @@ def rename(editor: Editor, new_names: Mapping[str, str]) -> None:
         draft_everything(model, Names(node_names, values)),
         EditChange("rename", description, list(new_names)),
     )
+
+
+def _has_name(model: Model, name: str) -> bool:
+    has_value = any(value.name == name for graph in model.graphs() for value in graph.values())
+    return has_value or any(node.name == name for node in all_nodes(model))

@@ -16,6 +16,7 @@ from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.onnx.observing import run_generated
 from opscope.runtime.onnx.runner import Runner
 from opscope.tools.edit.editor import Editor, Step, all_nodes
+from opscope.tools.edit.other_sizes import FreedSize
 from opscope.tools.edit.result import EditChange
 
 _ODD_BATCH = 3
@@ -69,13 +70,16 @@ def _declare_baked_batch(editor: Editor, wanted: Shapes) -> None:
 def _free(editor: Editor, wanted: Shapes) -> bool:
     """Open the fixed sizes that are to change. Returns whether there are any."""
     opened: dict[Value, ValueType] = {}
-    axes: dict[str, list[int]] = {}
+    freed: dict[tuple[str, int], FreedSize] = {}
     for value in editor.model.graph.inputs:
         dims = list(value.type.shape or ())
         for axis, (old, new) in enumerate(zip(dims, wanted.get(value.name, ()))):
             if isinstance(old, int) and new != old:
-                dims[axis] = new if isinstance(new, str) else f"from_{old}_to_{new}"
-                axes.setdefault(value.name, []).append(axis)
+                dims[axis] = symbol = new if isinstance(new, str) else f"axis_{axis}_from_{old}_to_{new}"
+                size = freed.get(
+                    (symbol, old), FreedSize(symbol, {}, old, None if isinstance(new, str) else new)
+                )
+                freed[symbol, old] = size._replace(axes={**size.axes, value.name: axis})
                 opened[value] = replace(value.type, shape=tuple(dims))
     if not opened:
         return False
@@ -84,11 +88,13 @@ def _free(editor: Editor, wanted: Shapes) -> bool:
     labels = unique_labels(editor.model, reshapes)
     editor.model = to_model(draft)
     _set_shapes(editor, {value.name: value_type.shape or () for value, value_type in opened.items()})
-    description = f"freed {quote_names(axes, 3)}"
+    names = [value.name for value in opened]
+    stays_open = any(size.wanted is None for size in freed.values())
+    description = f"{'freed' if stays_open else 'resized'} {quote_names(names, 3)}"
     if labels:
         description += f", also in {plural(len(labels), 'Reshape')}"
-    change = EditChange("input_shapes", description, [*axes, *labels])
-    editor.steps.append(Step(editor.model, change, "frees", axes))
+    change = EditChange("input_shapes", description, [*names, *labels])
+    editor.steps.append(Step(editor.model, change, "frees", list(freed.values())))
     return True
 
 

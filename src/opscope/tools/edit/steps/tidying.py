@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from opscope.base.errors import quote_names
-from opscope.graph.model import Model
+from opscope.graph.model import Flaw, Model
 from opscope.graph.types import ValueType
 from opscope.onnx_edit.draft import draft_everything
 from opscope.onnx_edit.passes import declarations, opset
@@ -15,6 +17,12 @@ from opscope.tools.edit.editor import Editor, all_nodes
 from opscope.tools.edit.folding import fold_once
 from opscope.tools.edit.result import EditChange
 
+_MENDED = {
+    "unsorted": "sorted the nodes",
+    "duplicate_name": "made the names unique",
+    "shadowed_name": "made the names unique",
+    "not_standard": "declared what the standard asks for",
+}
 _MAX_FOLDING_ROUNDS = 12
 _OLDEST_REFUSED_IR = 11
 """Up to 10, every runtime of today takes a model's IR version."""
@@ -25,10 +33,8 @@ def fix(editor: Editor) -> None:
     model = editor.model
     types = model.dialect.infer_types(model, {})
     untidy = [*rules.order_flaws(model), *rules.name_flaws(model), *model.dialect.flaws(model, types)]
-    if kinds := list(
-        dict.fromkeys(flaw.kind for flaw in untidy if flaw.edit_flags and flaw.kind != "newer_ir")
-    ):
-        editor.add(draft_everything(model), EditChange("fix", f"mended {', '.join(kinds)}"))
+    if words := describe_mended(untidy):
+        editor.add(draft_everything(model), EditChange("fix", words))
     if any(flaw.kind in ("dead_node", "unused_weight") for flaw in rules.usage_flaws(model)):
         remove_dead(editor, "fix")
     model = editor.model
@@ -43,6 +49,13 @@ def fix(editor: Editor) -> None:
             editor.add(draft, EditChange("fix", f"IR version from {version} to {draft.proto.ir_version}"))
     if not any(step.change.kind == "fix" for step in editor.steps):
         editor.record(EditChange("fix", "nothing to mend"))
+
+
+def describe_mended(flaws: Sequence[Flaw]) -> str:
+    """Words for those of the flaws that any draft mends."""
+    return ", ".join(
+        dict.fromkeys(_MENDED[flaw.kind] for flaw in flaws if flaw.edit_flags and flaw.kind in _MENDED)
+    )
 
 
 def change_opset(editor: Editor, version: int) -> None:
@@ -66,7 +79,11 @@ def fold(editor: Editor) -> None:
         if not may_reveal_more:
             break
     before, after = (len(all_nodes(model)) for model in (source, editor.model))
-    editor.record(EditChange("fold_constants", f"{plural(before - after, 'node')} fewer"))
+    editor.record(
+        EditChange(
+            "fold_constants", f"{plural(before - after, 'node')} fewer" if before > after else "no node fewer"
+        )
+    )
     kept = {value.name for value in editor.model.graph.weights}
     overridable = source.dialect.overridable_weights(source.graph) if source.origin.ir_version >= 4 else []
     if lost := [value.name for value in overridable if value.name not in kept]:
@@ -85,7 +102,8 @@ def remove_dead(editor: Editor, kind: str) -> None:
         for model in (source, editor.model)
     ]
     dead_nodes, weights = (before - after for before, after in zip(*counts))
-    description = f"removed {plural(dead_nodes, 'dead node')} and {plural(weights, 'unused weight')}"
+    parts = [plural(*count) for count in ((dead_nodes, "dead node"), (weights, "unused weight")) if count[0]]
+    description = f"removed {' and '.join(parts) or 'nothing'}"
     editor.record(EditChange(kind, description))
 
 
