@@ -9,13 +9,14 @@ import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import models
-from measure import describe_machine, heading, row, verdict
+from measure import FIRST_RELEASE, Command, describe_machine, heading, opscope_at, row, verdict
 from playwright.sync_api import Browser, Page
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
@@ -43,8 +44,11 @@ PAN = """() => {
 
 
 @contextmanager
-def opened(browser: Browser, tool: str, path: Path) -> Iterator[tuple[Page, float]]:
-    """The page, and the seconds from starting the process until the graph is painted."""
+def opened(browser: Browser, tool: str | Command, path: Path) -> Iterator[tuple[Page, float]]:
+    """The page, and the seconds from starting the process until the graph is painted.
+
+    `tool` is `netron`, `opscope`, or the command of another version of that.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     context = browser.new_context(viewport={"width": 1440, "height": 900})
@@ -55,7 +59,7 @@ def opened(browser: Browser, tool: str, path: Path) -> Iterator[tuple[Page, floa
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
         words = ["netron", without_links(path), "--host", "127.0.0.1"]
     else:
-        words = ["opscope", "view", path, "--no-browser"]
+        words = [*([tool] if isinstance(tool, str) else tool), "view", path, "--no-browser"]
     page = context.new_page()
     start = time.perf_counter()
     command = [PROGRAMS / str(words[0]), *words[1:], "--port", str(port)]
@@ -126,6 +130,24 @@ def first_paint(browser: Browser) -> float:
     return theirs["MiniLM"]
 
 
+def beside_the_first_release(browser: Browser) -> None:
+    heading("The same, taking turns", "Now", f"At {FIRST_RELEASE}", "Target")
+    with tempfile.TemporaryDirectory() as folder:
+        commands = [opscope_at(commit, Path(folder)) for commit in (None, FIRST_RELEASE)]
+        for name, path in (
+            ("MiniLM", models.minilm()),
+            ("Kokoro", models.kokoro()),
+            ("18,000 nodes", models.llama()),
+        ):
+            times: list[list[float]] = [[], []]
+            for _ in range(8):
+                for command, own in zip(commands, times):
+                    with opened(browser, command, path) as (_, seconds):
+                        own.append(seconds)
+            now, before = (statistics.median(own[1:]) for own in times)
+            row(name, f"{now:.2f} s", f"{before:.2f} s", verdict(now <= before, "no slower"))
+
+
 def expanded(browser: Browser, netron_minilm: float) -> None:
     heading("Expand all, 18,000 nodes", "Boxes", "Laid out in", "Longest frame meanwhile", "Target")
     pans = []
@@ -188,5 +210,7 @@ if __name__ == "__main__":
     with chromium() as started:
         describe_machine("opscope", "netron")
         print(f"Chromium {started.version}")
-        expanded(started, first_paint(started))
+        netron_minilm = first_paint(started)
+        beside_the_first_release(started)
+        expanded(started, netron_minilm)
         crossings(started)
