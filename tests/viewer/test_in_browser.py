@@ -313,7 +313,11 @@ def test_a_diff_opens_at_its_changes(page, show):
     changed.graph.node.remove(gelu)
     show(opscope.diff(EXAMPLE, changed))
     page.wait_for_selector("#legend .swatches span")
-    assert page.locator("#legend .swatches span").all_inner_texts() == ["− removed: 1", "~ changed: 2"]
+    assert page.locator("#legend .swatches span").all_inner_texts() == [
+        "− removed: 1",
+        "~ changed: 2",
+        "several kinds inside",
+    ]
     assert inside(
         page, "Object.keys(state.heatmap.overlay.marks).every((box) => state.picture.shown.includes(+box))"
     )

@@ -120,7 +120,7 @@ def test_search_help_and_the_focus(page, show):
     search(page, "logits")
     search(page, SOFTMAX)
     assert selected(page) == [SOFTMAX]
-    page.click("[popovertarget=help]")
+    page.click("nav [popovertarget=help]")
     page.wait_for_selector("#help:popover-open")
     page.keyboard.press("Escape")
     page.wait_for_selector("#canvas:focus")
@@ -148,6 +148,31 @@ def test_an_open_groups_title_stays_in_sight_and_folds_it(page, show):
     page.mouse.click(*titles["encoder/layer.2"])
     settle(page)
     assert "layer.2" in closed_titles(page) and 0 < top_of(page, "encoder/layer.2")[1] < 900
+
+
+@pytest.mark.parametrize("spot", ["the chevron", "where the panel will be"])
+def test_a_double_click_opens_a_group_wherever_its_second_click_lands(page, show, spot):
+    show(EXAMPLE, depth=1)
+    page.mouse.move(700, 200)
+    page.mouse.wheel(top_of(page, "embeddings")[0] - 1250, 0)
+    settle(page)
+    x, y = top_of(page, "embeddings")
+    if spot == "the chevron":
+        width = "state.picture.rects[4 * state.picture.slotOf[boxes.title.indexOf('embeddings')] + 2]"
+        x -= inside(page, f"({width} / 2 - 12) * camera.scale")
+    page.mouse.dblclick(x, y + 14, delay=30)
+    rest(page)
+    assert "embeddings" not in closed_titles(page)
+    assert page.evaluate("String(getSelection())") == ""
+
+
+def test_the_keys_go_to_the_graph_after_a_click_on_the_toolbar(page, show):
+    show(EXAMPLE, depth=1)
+    click(page, "embeddings")
+    page.click("#fit")
+    page.keyboard.press("Enter")
+    settle(page)
+    assert "embeddings" not in closed_titles(page)
 
 
 def cards(page, section):

@@ -29,9 +29,9 @@ def other_interface(path):
 
 
 COMMANDS = {
-    "mismatch": (lambda path: ["blame", EXAMPLE, FAULTY], "Mismatch: error 1.06, tolerance 0.01"),
-    "match": (lambda path: ["blame", EXAMPLE, EXAMPLE], "Match: error 0,"),
-    "repair": (lambda path: ["repair", EXAMPLE, FAULTY, "-o", path], "Repaired: error 0"),
+    "mismatch": (lambda path: ["blame", EXAMPLE, FAULTY], "Mismatch: l2 error 1.06, tolerance 0.01"),
+    "match": (lambda path: ["blame", EXAMPLE, EXAMPLE], "Match: l2 error 0,"),
+    "repair": (lambda path: ["repair", EXAMPLE, FAULTY, "-o", path], "Repaired: l2 error 0"),
     "diff": (lambda path: ["diff", EXAMPLE, other_interface(path)], "Different: 2 changes of the model"),
     "findings": (lambda path: ["check", save(FLAWED, path)], "1 error, 2 warnings"),
     "no findings": (lambda path: ["check", EXAMPLE], "No findings"),
@@ -93,8 +93,9 @@ def test_a_diff_counts_each_model_and_shows_the_old_weight_beside_the_new(page, 
     )
     show(opscope.diff(old, new))
     assert page.inner_text("#facts") == "2 nodes · 32 → 20 parameters"
+    assert page.inner_text(".swatches") == "~ changed: 2"
     search(page, "matmul y")
-    assert re.search(r"mean 2\s.*mean 7", page.inner_text(".comparison"), re.DOTALL)
+    assert re.search(r"mean\s2\s7\s\[0, 0\]\s2\s7", page.inner_text(".comparison"))
 
 
 def test_a_timing_has_its_shares_and_its_shapes_and_ranks_every_node(page, show):
@@ -148,16 +149,32 @@ def test_export_as_svg_and_png(page, show, tmp_path):
             page.click(f"#export-{kind}")
         started.value.save_as(tmp_path / f"slide.{kind}")
     texts = set(ElementTree.parse(tmp_path / "slide.svg").getroot().itertext())
-    assert {"Mismatch: error 1.06, tolerance 0.01", "Effect", "MatMul", "1.03"} <= texts
+    assert {"Mismatch: l2 error 1.06, tolerance 0.01", "Effect", "MatMul", "1.03"} <= texts
+    assert f"{FAULTY.name} against {EXAMPLE.name}" in texts
 
     # The browser's rendering of the one must look as the other.
     page.goto((tmp_path / "slide.svg").as_uri())
     page.screenshot(path=tmp_path / "rendered.png")
     image = pytest.importorskip("PIL.Image")
-    png = image.open(tmp_path / "slide.png").convert("RGB").reduce(2).crop((0, 0, 580, 880))
-    rendered = image.open(tmp_path / "rendered.png").convert("RGB").crop((0, 0, 580, 880))
+    png = image.open(tmp_path / "slide.png").convert("RGB").reduce(2)
+    assert png.width / png.height == pytest.approx(16 / 9, abs=0.01)
+    png = png.crop((0, 0, 1400, 880))
+    rendered = image.open(tmp_path / "rendered.png").convert("RGB").crop((0, 0, 1400, 880))
     assert (
         np.abs(np.float32(png.reduce(4)) - np.float32(rendered.reduce(4))).mean()
         < 1.5
         < np.float32(png).std()
     )
+
+
+def test_a_report_as_a_picture_has_the_verdict_both_names_and_the_first_finding(cli, tmp_path):
+    pytest.importorskip("pygraphviz")
+    cli("blame", EXAMPLE, FAULTY, "--report", tmp_path / "slide.svg")
+    root = ElementTree.parse(tmp_path / "slide.svg").getroot()
+    assert {
+        "Mismatch: l2 error 1.06, tolerance 0.01",
+        f"{FAULTY.name} against {EXAMPLE.name}",
+        "First finding: /encoder/layer.2/attention/value/MatMul",
+        "Effect",
+    } <= set(root.itertext())
+    assert float(root.get("height").removesuffix("pt")) < 1000

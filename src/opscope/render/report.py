@@ -32,6 +32,8 @@ class Report(NamedTuple):
     """What a result says."""
 
     headline: Span
+    subject: str
+    """The models, if it is about more than the one that is drawn."""
     blocks: list[Block]
     """A screenful."""
     full_blocks: list[Block]

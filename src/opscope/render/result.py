@@ -51,7 +51,8 @@ class Result:
     """The base class of results. Each is a dataclass whose fields are the keys of its command's JSON.
 
     Its wording is the function `report_lines` in the module `text` of the same folder. A notebook
-    gets `notebook_lines` instead, if there is such a function. One that can be drawn also has `headline`.
+    gets `notebook_lines` instead, if there is such a function. One that can be drawn also has `headline`,
+    and `subject` if it is about two models.
     """
 
     warnings: list[str]
@@ -82,7 +83,8 @@ def report_of(result: Result, for_command: bool) -> Report:
     lines = partial(text.report_lines, result)
     blocks, full_blocks = (record_blocks(lines, for_command, in_full) for in_full in (False, True))
     warnings = list(map(Style(for_command=for_command).spell, result.warnings))
-    return Report(text.headline(result), blocks, full_blocks, warnings)
+    subject = text.subject(result) if hasattr(text, "subject") else ""
+    return Report(text.headline(result), subject, blocks, full_blocks, warnings)
 
 
 def _text_module(result: Result) -> ModuleType:

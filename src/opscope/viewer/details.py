@@ -10,6 +10,7 @@ from opscope.analysis.scene.boxes import Box
 from opscope.analysis.summary.listing import Filter, Lister
 from opscope.analysis.summary.statistics import gather_histogram, gather_statistics, plain_values
 from opscope.base.errors import OpscopeError
+from opscope.graph.dtypes import BITS
 from opscope.graph.model import Node, Types, Value
 from opscope.render import numbers
 from opscope.render.listing_text import attribute_text
@@ -77,6 +78,7 @@ class Details:
             "histogram": gather_histogram(weight.chunks(), weight.dtype, statistics, implicit_zeros),
             "range": [end if end is not None and math.isfinite(end) else 0 for end in ends],
             "elements": numbers.values(elements, weight.size, digits=9),
+            "note": f"The first {len(elements):,} of {weight.size:,}:" if len(elements) < weight.size else "",
         }
 
     def _attributes(self, node: Node, tensor_elements: int, list_elements: int) -> dict[str, str]:
@@ -84,7 +86,13 @@ class Details:
         attributes, _ = Lister(Types(), {}, Filter(), with_attributes=True, max_values=max_values).attributes(
             node
         )
-        return {name: attribute_text(item, list_elements) for name, item in (attributes or {}).items()}
+        texts = {name: attribute_text(item, list_elements) for name, item in (attributes or {}).items()}
+        # The node's box spells out a type's code, as in `to float32`.
+        for part in node.graph.dialect.key_attributes(node).split(" · "):
+            name, _, word = part.partition(" ")
+            if word in BITS and texts.get(name, "").isdecimal():
+                texts[name] += f" ({word})"
+        return texts
 
     def _operands(self, values: Sequence[Value | None], roles: Sequence[str]) -> list[tuple[str, int]]:
         """Each position's role and value, which is -1 if it is omitted. Empty if that adds nothing."""

@@ -17,6 +17,7 @@ def report_data(report: Report, box_by_name: Mapping[str, int]) -> dict[str, Any
     """`full` is left out where it says no more."""
     data = {
         "headline": report.headline,
+        "subject": report.subject,
         "warnings": report.warnings,
         "blocks": [_block(block, box_by_name) for block in report.blocks],
     }

@@ -9,12 +9,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from opscope.analysis.scene.boxes import Box, Scene
+from opscope.analysis.scene.folding import open_towards
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes
 from opscope.base.gc_pause import gc_paused
 from opscope.base.spelling import with_flags
 from opscope.graph.model import Node, Overlay, Types
 from opscope.render.chart import Chart
 from opscope.render.report import Report
+from opscope.render.terminal import Span
 from opscope.viewer.drawing.box_text import BoxText, with_types
 from opscope.viewer.overlays import built_in
 from opscope.viewer.page import render_page
@@ -82,11 +84,16 @@ class ModelSite:
         from opscope.viewer.drawing.heat import Heat
 
         options, opened = self._options, set(self.opened)
-        for box_id in self._focus_ids:
-            opened.update(self.scene.boxes[box_id].ancestors())
+        title = []
+        if options.report:
+            report = options.report(self.for_command)
+            title += [report.headline, Span(report.subject)]
+        if self._focus_ids:
+            first = self.scene.boxes[self._focus_ids[0]]
+            opened = open_towards(self.scene, first) if options.fits_screen else {*opened, *first.ancestors()}
+            title.append(Span(f"First finding: {first.name}"))
         heat = Heat(self.scene, options.overlays[0], opened) if options.overlays else None
-        headline = options.report(self.for_command).headline if options.report else None
-        source = to_dot(self.scene, self.inferred_texts(), opened, self.inferred_types(), heat, headline)
+        source = to_dot(self.scene, self.inferred_texts(), opened, self.inferred_types(), heat, title)
         return source, sum(len(group.shown()) for group in opened)
 
     def inferred_types(self) -> Types:

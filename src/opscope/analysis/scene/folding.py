@@ -30,6 +30,17 @@ _MAX_DIRECT_NODES = 8
 """A group with more nodes of its own opens into a long chain of operators, which shows no architecture."""
 
 
+def open_towards(scene: Scene, box: Box) -> set[Box]:
+    """The groups around a box, from the outside in, for as long as the picture fits a screen."""
+    root, *groups = reversed(box.ancestors())
+    rows, opened = Rows(scene), {root}
+    for group in groups:
+        if rows.height(root, {*opened, group}) > _SCREEN_HEIGHT:
+            break
+        opened.add(group)
+    return opened
+
+
 def node_counts(scene: Scene) -> dict[Box, int]:
     """The number of computing nodes in each box."""
     counts = dict.fromkeys(scene.boxes, 0)

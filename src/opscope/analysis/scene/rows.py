@@ -64,7 +64,7 @@ class Rows:
         for at, (band, members) in enumerate(zip(bands, merged)):
             if len(band) > 1 or len(members) > _MAX_BOXES_IN_ROW:
                 before, after = [None, *names][at], [*names, None][at + 1]
-                new_group = group.wrap(members, _band_label(members, before, after))
+                new_group = group.wrap(members, _band_label(band, before, after, sizes))
                 sizes[new_group] = sum(sizes[box] for box in members)
                 merged[at] = [new_group]
         return True
@@ -128,16 +128,19 @@ def _is_module(box: Box) -> bool:
 
 def _module_name(row: Row, sizes: Mapping[Box, int]) -> str | None:
     modules = sorted(filter(_is_module, row), key=sizes.__getitem__)
-    return modules[-1].label if modules else None
+    return modules[-1].label.partition(" · ")[0] if modules else None  # without a remark, such as a target
 
 
-def _band_label(members: list[Box], before: str | None, after: str | None) -> str:
+def _band_label(band: list[Row], before: str | None, after: str | None, sizes: Mapping[Box, int]) -> str:
     """Name merged rows after their modules, after the modules around them, or else after their operators."""
+    members = list(chain(*band))
     names = [box.label for box in members if _is_module(box)]
+    if len(names) > max(len(band), _MAX_BOXES_IN_ROW):  # many are side by side, and so are no range
+        return f"{_module_name(members, sizes)} and {len(names) - 1} more"
     if len(names) != 1:
         names = [name for box in members if (name := box.label if _is_module(box) else box.caption)]
     if len(names) == 1:
-        return f"around {names[0]}"
+        return f"{names[0]} and nearby nodes"
     if not names and before and after:
         return f"between {before} and {after}"
     if not names and (before or after):

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-import math
+import os
 from collections.abc import Iterator
 
 from opscope.render import numbers
 from opscope.render.origins import innermost_user_frame, with_module
 from opscope.render.terminal import Cell, Span, Style
 from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit, Fix
-from opscope.tools.blame.verdict_text import coverage_lines, figure, listed, verdict_lines
+from opscope.tools.blame.verdict_text import (
+    coverage_lines,
+    error_and_tolerance,
+    figure,
+    listed,
+    verdict_lines,
+)
 
 _MAX_OPS = 6
 
 
 def headline(result: Blame) -> Span:
     """The verdict and the error, in a few words."""
-    measure = "error" if result.metric == "l2" else f"{result.metric} error"
-    text = f"{measure} {figure(result.error)}" if math.isfinite(result.error) else "no finite error"
-    if result.tolerance is not None:
-        text += f", tolerance {result.tolerance:g}"
+    text = error_and_tolerance(result.error, result.tolerance, result.metric)
     return Span(f"Match: {text}", "good") if result.match else Span(f"Mismatch: {text}", "bad")
+
+
+def subject(result: Blame) -> str:
+    """The two models' names."""
+    return f"{os.path.basename(result.candidate)} against {os.path.basename(result.reference)}"
 
 
 def report_lines(result: Blame, style: Style) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -63,6 +64,12 @@ def coverage_lines(result: Blame, style: Style) -> Iterator[str]:
         )
         rows += [[("" if number else label, "dim"), line] for number, line in enumerate(lines)]
     yield from style.table(rows, "<<")
+
+
+def error_and_tolerance(error: float, tolerance: float | None, metric: str) -> str:
+    """For a headline: `l2 error 0.2, tolerance 0.01`."""
+    text = f"{metric} error {figure(error)}" if math.isfinite(error) else "no finite error"
+    return text if tolerance is None else f"{text}, tolerance {tolerance:g}"
 
 
 def allowed_error(tolerance: float, metric: str) -> str:

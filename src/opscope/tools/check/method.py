@@ -39,7 +39,7 @@ _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 _UNRUNNABLE_KINDS = (*_UNPARSABLE_KINDS, "invalid", "shape_conflict")
 _MENDED_IN_A_COPY = ("unsorted", "duplicate_name", "shadowed_name", "not_standard", "newer_ir")
 """The trial is of a copy without these flaws, so as to find those behind them."""
-_MARKS = {"error": "✕ error", "warning": "! warning"}
+_MARKS = {"error": "‼ error", "warning": "! warning"}
 
 
 class CheckOptions(NamedTuple):

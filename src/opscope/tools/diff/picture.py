@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from opscope.analysis.cuts import enclosing_graphs
 from opscope.analysis.summary.statistics import gather_statistics
@@ -12,12 +13,14 @@ from opscope.render.result import Picture
 from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph, Vertex
 from opscope.tools.diff.merged_model import merge_models
 from opscope.tools.diff.result import MAX_SHOWN_VALUES, Change
+from opscope.tools.diff.weights import differing_elements
 
 _ADDED = "+ added"
 _REMOVED = "− removed"
 _CHANGED = "~ changed"
 _HUES = {_ADDED: 140, _REMOVED: 0, _CHANGED: 42}  # green, red and amber
 _MAX_FOCUSED_NODES = 6
+_MAX_DIFFERING_SHOWN = 3
 
 
 def make_picture(
@@ -35,7 +38,7 @@ def make_picture(
     for vertex, changes in changes_by_vertex.items():
         if vertex.node:
             marks[vertex.node] = _CHANGED
-            comparisons[vertex.node] = [_comparison(vertex, change) for change in changes]
+            comparisons[vertex.node] = [row for change in changes for row in _comparisons(vertex, change)]
             remarks[vertex.node] = "\n".join(
                 str(change) for change in changes if change.differing is not None
             )
@@ -53,6 +56,7 @@ def make_picture(
         dict.fromkeys(marks, 1),
         rollup="sum",
         unit="count",
+        note="Groups count the nodes of both models. A constant is part of the node that reads it.",
         remarks=_for_copies(remarks, copies),
         marks=marks,
         hues=_HUES,
@@ -62,21 +66,21 @@ def make_picture(
     return Picture(model, [overlay], focused_copies, size_text=_size_text(old.model, new.model))
 
 
-def _comparison(vertex: Vertex, change: Change) -> tuple[str, str, str]:
-    """A change as its name, the old and the new. Where only a weight's values differ, their ranges tell."""
-    texts = [change.before or "none", change.after or "none"]
+def _comparisons(vertex: Vertex, change: Change) -> Iterator[tuple[str, str, str]]:
+    """A change as its name, the old and the new. For a large weight, also its range and a few values."""
+    yield change.name, change.before or "none", change.after or "none"
     position = change.name.removeprefix("input ")
-    if change.kind == "weight" and change.differing is not None and position.isdecimal() and vertex.partner:
-        for side, operands in enumerate((vertex.partner.operands, vertex.operands)):
-            value = operands[int(position)]
-            weight = value and value.graph.dialect.literal(value)
-            if weight and weight.size > MAX_SHOWN_VALUES:
-                found = gather_statistics(
-                    weight.chunks(), weight.dtype, max(0, weight.size - weight.stored_size)
-                )
-                low, high, mean = (numbers.number(number, 3) for number in (found.min, found.max, found.mean))
-                texts[side] += f"\n{low} to {high}\nmean {mean}"
-    return change.name, texts[0], texts[1]
+    if change.kind != "weight" or not change.differing or not position.isdecimal() or not vertex.partner:
+        return
+    values = (side.operands[int(position)] for side in (vertex.partner, vertex))
+    old, new = (value and value.graph.dialect.literal(value) for value in values)
+    if not old or not new or old.size <= MAX_SHOWN_VALUES:
+        return
+    found = [gather_statistics(weight.chunks(), weight.dtype, 0) for weight in (old, new)]
+    for name in ("min", "max", "mean"):
+        yield name, numbers.number(getattr(found[0], name), 3), numbers.number(getattr(found[1], name), 3)
+    for index, before, after in islice(differing_elements(old, new), _MAX_DIFFERING_SHOWN):
+        yield str(index), numbers.number(before), numbers.number(after)
 
 
 def _size_text(old: Model, new: Model) -> str:

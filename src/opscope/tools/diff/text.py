@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -33,6 +34,11 @@ def headline(result: Diff) -> Span:
     if result.model:
         parts.append(f"{plural(len(result.model), 'change')} of the model")
     return Span(f"Different: {', '.join(parts)}", "bad")
+
+
+def subject(result: Diff) -> str:
+    """The two models' names."""
+    return " → ".join(os.path.basename(path or "model") for path in (result.a, result.b))
 
 
 def report_lines(result: Diff, style: Style) -> Iterator[str]:

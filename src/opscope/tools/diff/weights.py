@@ -75,6 +75,16 @@ def measure_distance(old: Weight, new: Weight) -> Distance | None:
     return Distance(differing, _relative_error(squared_error, squared_norm), largest_error)
 
 
+def differing_elements(old: Weight, new: Weight) -> Iterator[tuple[list[int], float, float]]:
+    """The index and both values of each element that differs, in weights that `measure_distance` compares."""
+    start = 0
+    for old_chunk, new_chunk in _aligned_chunks(old.chunks(), new.chunks()):
+        before, after = old_chunk.astype(np.float64), new_chunk.astype(np.float64)
+        for at in np.flatnonzero((before != after) & ~(np.isnan(before) & np.isnan(after))):
+            yield list(map(int, np.unravel_index(start + at, old.shape))), float(before[at]), float(after[at])
+        start += len(before)
+
+
 def _is_dense_and_real(weight: Weight) -> bool:
     return weight.dtype in BITS and "complex" not in weight.dtype and len(weight.parts()) <= 1
 

@@ -112,8 +112,8 @@ class Prover:
         if unseen := verdict.coverage.branches_not_run:
             proof.notes.append(f"No sample has run {', '.join(unseen[:3])}{' and more' * (len(unseen) > 3)}.")
         # The optimizer is on by default, and has rules for only some opsets.
-        if after.opsets != before.opsets and (failure := self._load_error(after, "all")):
-            proof.notes.append(f"ONNX Runtime loads it only with its optimizer off: {failure}.")
+        if after.opsets != before.opsets and (refusal := self._load_error(after, "all")):
+            proof.notes.append(f"ONNX Runtime loads it only with its optimizer off: {refusal}.")
         if step.claim == "frees":
             self._prove_other_sizes(before, step, options.inputs)
 

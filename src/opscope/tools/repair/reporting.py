@@ -85,7 +85,8 @@ def to_result(outcome: Outcome, warnings: list[str]) -> Repair:
         dict.fromkeys([*warnings, *_branch_warnings(outcome, side), *_sample_warnings(outcome, result)])
     )
     overlay = _overlay(outcome, result.changes)
-    result._picture = PictureMaker(partial(Picture, job.builder.base, [overlay], [], _chart(outcome, result)))
+    picture = partial(Picture, job.builder.base, [overlay], list(overlay.marks)[:1], _chart(outcome, result))
+    result._picture = PictureMaker(picture)
     return result
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 
 from opscope.render import numbers
 from opscope.render.terminal import Cell, Span, Style
-from opscope.tools.blame.verdict_text import allowed_error, figure
+from opscope.tools.blame.verdict_text import allowed_error, error_and_tolerance, figure
 from opscope.tools.repair.result import ModelFigures, Repair
 
 _MAX_CHANGES, _MAX_NAMES = 10, 6
@@ -25,8 +26,14 @@ _KIND_NAMES = {
 
 def headline(result: Repair) -> Span:
     """The outcome, the error and the size, in a few words."""
-    text = f"{_title(result)}: error {figure(result.error)}, {numbers.size(result.file_size)}"
+    error = error_and_tolerance(result.error, result.tolerance, result.metric)
+    text = f"{_title(result)}: {error}, {numbers.size(result.file_size)}"
     return Span(text, "good" if result.match else "bad")
+
+
+def subject(result: Repair) -> str:
+    """The names of the model that was changed, and of the result."""
+    return " → ".join(map(os.path.basename, ((result.candidate or result.reference).name, result.path)))
 
 
 def report_lines(result: Repair, style: Style) -> Iterator[str]:

@@ -27,6 +27,7 @@ _MAX_WEIGHT_LINES = 3
 
 _NUMBERED_MODULE = re.compile(r".*\d|self|dense")
 """A name that says little about the module, such as `layer.0-3`, `norm1` or `self`."""
+_SUM_OR_PRODUCT = re.compile(r" [+-] |\*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +110,9 @@ def compact_shape(value_type: ValueType, abbreviations: Mapping[str, str] | None
     if not value_type.is_tensor or value_type.shape is None:
         return ""
     names = abbreviations or {}
-    dims = ("?" if dim is None else names.get(str(dim), str(dim)) for dim in value_type.shape)
+    dims = ["?" if dim is None else names.get(str(dim), str(dim)) for dim in value_type.shape]
+    if len(dims) > 1:
+        dims = [f"({dim})" if _SUM_OR_PRODUCT.search(dim) else dim for dim in dims]
     return "×".join(dims) or "scalar"
 
 
@@ -157,7 +160,7 @@ def _weight_lines(weights: Sequence[Weight]) -> list[str]:
             shape += f" {weight.dtype}"
         shapes.append(shape)
     if len(shapes) >= 3 and len(set(shapes)) == 1:
-        line = f"⟨{len(shapes)} of {shapes[0]}⟩"
+        line = f"{len(shapes)} weights ⟨{shapes[0]}⟩"
     else:
         line = f"⟨{', '.join(shapes)}⟩"
     if len(line) < _MAX_LINE_WIDTH:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import visible_edges
@@ -28,7 +28,7 @@ def to_dot(
     opened: Collection[Box],
     types: Types,
     heat: Heat | None,
-    headline: Span | None,
+    title: Sequence[Span],
 ) -> str:
     """The DOT source of a scene. An open group is a cluster, and any other visible box is a node."""
     ids = {box: index for index, box in enumerate(scene.boxes)}
@@ -37,25 +37,27 @@ def to_dot(
         *_DEFAULT_ATTRIBUTES,
         *_box_statements(scene.boxes[0], texts, opened, ids, heat),
         *_edge_statements(scene, opened, types, ids),
-        *_title_statements(heat, headline),
+        *_title_statements(heat, title),
         "}\n",
     ]
     return "\n".join(lines)
 
 
-def _title_statements(heat: Heat | None, headline: Span | None) -> Iterator[str]:
-    """The headline and the overlay's legend, above the picture. They come last, or clusters would inherit."""
+def _title_statements(heat: Heat | None, title: Sequence[Span]) -> Iterator[str]:
+    """The title's lines and the legend, above the picture. They come last, or clusters would inherit."""
     rows = []
-    if headline is not None:
-        colour = _HEADLINE_COLOURS.get(headline.style, "#1b2230")
-        rows.append(f'<font point-size="18" color="{colour}"><b>{_escape(headline.text)}</b></font>')
+    for text, style in title[:1]:
+        colour = _HEADLINE_COLOURS.get(style or "", "#1b2230")
+        rows.append(f'<font point-size="18" color="{colour}"><b>{_escape(text)}</b></font>')
+    rows += [_escape(text) for text, _ in title[1:] if text]
     if heat is not None:
         cells = "".join(f'<td bgcolor="{colour}">{_escape(text)}</td>' for colour, text in heat.legend())
         name = f"<td><b>{_escape(heat.overlay.name or ' ')}</b></td>"
         rows.append(f'<table border="0" cellspacing="0" cellpadding="5"><tr>{name}{cells}</tr></table>')
     if rows:
         body = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
-        yield f'graph [fontcolor=black, labelloc=t, labeljust=c, label=<<table border="0" cellpadding="4">{body}</table>>];'
+        label = f'<table border="0" cellpadding="4">{body}</table>'
+        yield f"graph [fontcolor=black, labelloc=t, labeljust=c, label=<{label}>];"
 
 
 def _box_statements(

@@ -62,7 +62,10 @@ class Heat:
     def legend(self) -> list[tuple[str, str]]:
         """Some colours, and what each stands for."""
         if self.overlay.hues:
-            return [(light_colours(hue)[0], mark) for mark, hue in self.overlay.hues.items()]
+            hues = dict(self.overlay.hues)
+            if len(set(self.overlay.marks.values())) > 1 and self.overlay.rollup != "max":
+                hues["several kinds inside"] = _MIXED_HUE
+            return [(light_colours(hue)[0], mark) for mark, hue in hues.items()]
         if not self._high:
             return []
         shares = [step / (_LEGEND_STEPS - 1) for step in range(_LEGEND_STEPS)]

@@ -4,7 +4,7 @@ import { camera, MARGIN, moveTo, toPicture, transformToFit } from "./camera.js";
 import { cancelLayout, layOut, rectOfBox, rectOfSlot } from "./picture.js";
 import { ancestorsOf, boxes, children, isGroup, pageData, reachableFrom, Tier } from "./scene.js";
 import { firstSelected, isInShownTier, notify, state } from "./state.js";
-import { hideToast, showError, showToast } from "./widgets/dom.js";
+import { byId, hideToast, showError, showToast } from "./widgets/dom.js";
 
 /** @import { Rect } from "./camera.js" */
 /** @import { Picture } from "./picture.js" */
@@ -222,14 +222,17 @@ function bringIntoView(box, { smooth = true } = {}) {
 }
 
 /**
- * Moves the picture sideways as far as it takes to have a box in sight, as the panel may have taken its room.
+ * Moves the picture sideways as far as it takes to have a box in sight, as the panel or the minimap may cover it.
  * @param {number} box
  */
 export function uncover(box) {
   const { picture } = state;
   if (!picture || picture.isOpen[picture.slotOf[box]]) return;
-  const { x, width } = rectOfBox(picture, box);
-  const overhang = (x + width) * camera.scale + camera.x + MARGIN - camera.width;
+  const { x, y, width, height } = rectOfBox(picture, box);
+  const minimap = byId("minimap");
+  const isBesideMinimap = !minimap.hidden && (y + height) * camera.scale + camera.y > minimap.offsetTop;
+  const right = isBesideMinimap ? minimap.offsetLeft : camera.width;
+  const overhang = (x + width) * camera.scale + camera.x + MARGIN - right;
   const room = x * camera.scale + camera.x - MARGIN;
   const shift = Math.min(overhang, room);
   if (shift > 0) moveTo({ x: camera.x - shift, y: camera.y, scale: camera.scale }, { smooth: true });

@@ -128,6 +128,10 @@ function setUpButtons() {
       exportPicture(kind);
     };
   }
+  // After a click, the keys are for the graph again. One who came by the keyboard stays on the button.
+  document.querySelector("nav")?.addEventListener("click", (event) => {
+    if (event.detail > 0 && event.target instanceof HTMLButtonElement) canvas.focus();
+  });
   for (const dialog of document.querySelectorAll("[popover]")) {
     dialog.addEventListener("toggle", (event) => {
       if (/** @type {ToggleEvent} */ (event).newState === "closed") canvas.focus();
@@ -136,9 +140,11 @@ function setUpButtons() {
 }
 
 function showModelSummary() {
-  const { title, facts, warnings } = pageData.scene;
+  const { facts, warnings } = pageData.scene;
+  const title = pageData.report?.subject || pageData.scene.title;
   document.title = `${title} · opscope`;
-  byId("title").textContent = title;
+  byId("title").textContent = byId("title").title = title;
+  byId("title").parentElement?.classList.toggle("stacked", Boolean(pageData.report?.subject));
   byId("facts").textContent = facts;
   const allWarnings = new Set([...warnings, ...(pageData.report?.warnings ?? [])]);
   byId("sidebar").classList.toggle("wide", Boolean(pageData.report));
@@ -161,6 +167,10 @@ setTheme();
 showSidebar();
 
 await readAddress();
+// A report that needs the room leaves the legend only its colours.
+if (pageData.report && byId("findings").scrollHeight > byId("findings").clientHeight) {
+  byId("legend").classList.add("folded");
+}
 paint();
 root.dataset.ready = "true";
 

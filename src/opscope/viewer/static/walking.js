@@ -7,6 +7,10 @@ import { firstSelected, isInShownTier, state } from "./state.js";
 
 /** @import { Picture } from "./picture.js" */
 
+/** @type {number[]} The boxes that the arrows have left, so that the opposite arrow leads back. */
+let trail = [];
+let lastReached = -1;
+
 /**
  * Moves the selection up or down along an edge, or sideways to a neighbour in about the same row.
  * From a node, an edge is followed into a folded group. From a group, the walk stays among what is visible.
@@ -28,7 +32,13 @@ export function moveSelection(dx, dy) {
     return Math.hypot(x - origin.x, (y - origin.y) * verticalWeight);
   };
   const [nearest] = candidates.sort((a, b) => distance(a) - distance(b));
-  if (nearest !== undefined) reveal([nearest]);
+  if (nearest === undefined) return;
+  if (current !== lastReached || !dy) trail = [];
+  const previous = trail.at(-1) ?? -1;
+  lastReached = candidates.includes(previous) ? previous : nearest;
+  if (lastReached === previous) trail.pop();
+  else trail.push(current);
+  reveal([lastReached]);
 }
 
 /**

@@ -64,6 +64,20 @@ function overlayColours(heatmap, box) {
 }
 
 /**
+ * For each kind of mark that the overlay has, a label such as `~ changed: 2`, and its colours.
+ * @param {Heatmap} heatmap
+ * @returns {[string, BoxColours][]}
+ */
+export function markKey({ overlay, rollup }) {
+  const counts = new Map();
+  for (const mark of Object.values(overlay.marks)) counts.set(mark, (counts.get(mark) ?? 0) + 1);
+  const hues = Object.entries(overlay.hues).filter(([mark]) => counts.has(mark));
+  const key = hues.map(([mark, hue]) => ({ label: `${mark}: ${counts.get(mark)}`, hue }));
+  if (key.length > 1 && rollup !== "max") key.push({ label: "several kinds inside", hue: MIXED_GROUP_HUE });
+  return key.map(({ label, hue }) => [label, coloursForHue(hue)]);
+}
+
+/**
  * The one colour of a box that is too small for an outline. Only an overlay's fills are strong enough.
  * @param {number} box
  */

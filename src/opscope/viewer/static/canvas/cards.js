@@ -194,7 +194,7 @@ function onlyLiteral(box) {
 }
 
 /**
- * Draws the overlay's number for a box, or the sign of its mark, above its right corner.
+ * Draws the overlay's number for a box, or the sign of its mark, on its top edge.
  * @param {CanvasRenderingContext2D} context
  * @param {number} box
  * @param {Rect} rect
@@ -204,8 +204,17 @@ function drawOverlayTotal(context, box, rect) {
   if (!heatmap) return;
   const total = heatmap.totals[box];
   if (total === undefined || total === 0) return;
-  const sign = heatmap.overlay.marks[box]?.[0];
-  context.textAlign = "right";
+  const text = heatmap.overlay.marks[box]?.[0] ?? formatTotal(heatmap, box);
+  const width = textWidth(text, FONTS.line) + 10;
+  const left = rect.x + rect.width + 6 - width;
+  context.beginPath();
+  context.roundRect(left, rect.y - 8, width, 14, 7);
+  context.fillStyle = colours().card;
+  context.fill();
+  context.strokeStyle = cardColours(box).outline;
+  context.lineWidth = 1;
+  context.stroke();
+  context.textAlign = "left";
   context.fillStyle = colours().text;
-  context.fillText(sign ?? formatTotal(heatmap, box), rect.x + rect.width - 2, rect.y - 7);
+  context.fillText(text, left + 5, rect.y - 0.5);
 }

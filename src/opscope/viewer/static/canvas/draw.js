@@ -36,14 +36,14 @@ export function drawPicture(context, picture) {
     if (rect.height * scale > MIN_FRAME_HEIGHT) drawFrame(context, box, rect, viewport);
   }
   if (scale > MIN_SCALE_FOR.edges) drawEdges(context, picture, viewport);
+  if (scale >= MIN_SCALE_FOR.smallText) drawEdgeLabels(context, picture, viewport);
   if (scale < MIN_SCALE_FOR.outlines) {
     drawTinyCards(context, cards);
   } else {
     for (const { box, rect } of cards) drawCard(context, box, rect);
   }
-  if (scale >= MIN_SCALE_FOR.smallText) drawEdgeLabels(context, picture, viewport);
   const selectedRects = cards.filter(({ box }) => state.selected.has(box)).map(({ rect }) => rect);
-  drawFrameTitles(context, frames, selectedRects);
+  drawFrameTitles(context, frames, selectedRects, viewport);
   context.globalAlpha = 1;
 }
 

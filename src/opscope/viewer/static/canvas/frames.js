@@ -8,7 +8,7 @@ import { frameFill, MIN_SCALE_FOR } from "./appearance.js";
 import { drawChevron } from "./cards.js";
 import { colours, coloursForHue, FONTS, textWidth } from "./theme.js";
 
-/** @import { Rect } from "../camera.js" */
+/** @import { Point, Rect } from "../camera.js" */
 /** @import { BoxOnScreen } from "./draw.js" */
 
 /** A frame is cut off this far outside the viewport, where its corners are out of sight. */
@@ -21,7 +21,9 @@ const FAR_TITLE_SCALE = 0.8;
 /** Placing titles takes quadratic time, so it stops once there are more than this. */
 const TITLE_LIMIT = 150;
 
-/** @type {(Rect & {box: number})[]} As they were last drawn. */
+/** @typedef {Rect & {box: number}} Title */
+
+/** @type {Title[]} As they were last drawn. */
 let drawnTitles = [];
 
 /**
@@ -64,34 +66,87 @@ function frameOutline(box) {
 }
 
 /**
- * Draws the titles for which there is room. A title stays in sight while its group does, and far out it is
- * magnified so that it can still be read.
+ * Draws the titles for which there is room. Far out they are magnified, so that they can still be read.
  * @param {CanvasRenderingContext2D} context
  * @param {BoxOnScreen[]} frames
  * @param {Rect[]} selectedRects No title may cover these.
+ * @param {Rect} viewport
  */
-export function drawFrameTitles(context, frames, selectedRects) {
+export function drawFrameTitles(context, frames, selectedRects, viewport) {
   let magnification = 1;
   if (camera.scale < MIN_SCALE_FOR.smallText) magnification = FAR_TITLE_SCALE / camera.scale;
   drawnTitles = [];
   context.font = FONTS.title;
+  const path = drawPath(context, groupsAround(frames, viewport), viewport);
   for (const { box, rect: frame } of frames) {
     if (drawnTitles.length > TITLE_LIMIT) break;
-    if (frame.height < 3 * TITLE_HEIGHT * magnification) continue;
-    const text = `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
-    const title = {
-      box,
-      x: Math.max(frame.x, 0) + 4,
-      y: Math.max(frame.y + 3, 4),
-      width: (textWidth(text, FONTS.title) + TITLE_PADDING) * magnification,
-      height: TITLE_HEIGHT * magnification,
-    };
-    moveDownUntilClear(title, [...drawnTitles, ...selectedRects]);
+    if (frame.y < 0 || frame.height < 3 * TITLE_HEIGHT * magnification) continue;
+    const title = titleRect(box, { x: Math.max(frame.x, 0) + 4, y: frame.y + 3 }, magnification);
+    moveDownUntilClear(title, [path, ...drawnTitles, ...selectedRects]);
     if (frame.x < 0 && title.x + title.width > frame.x + frame.width) continue; // only its edge is in sight
-    if (!fitsFrame(title, frame, magnification)) continue;
-    drawnTitles.push(title);
-    drawTitle(context, box, text, title, magnification);
+    if (fitsFrame(title, frame, magnification)) drawTitle(context, title, frameFill(box));
   }
+}
+
+/**
+ * The nested groups that the user is in and whose titles have scrolled away, outermost first.
+ * @param {BoxOnScreen[]} frames
+ * @param {Rect} viewport
+ */
+function groupsAround(frames, viewport) {
+  const tall = frames.filter(({ rect }) => rect.y < 0 && rect.y + rect.height > viewport.height / 3);
+  const middle = viewport.width / 2;
+  /** @param {BoxOnScreen} frame */
+  const distance = ({ rect }) => Math.max(rect.x - middle, middle - rect.x - rect.width);
+  const path = [0];
+  while (true) {
+    const inner = tall.filter(({ box }) => boxes.parent[box] === path.at(-1));
+    if (inner.length === 0) return path.slice(1);
+    path.push(inner.sort((a, b) => distance(a) - distance(b))[0].box);
+  }
+}
+
+/**
+ * Draws groups' titles in a strip along the top, and returns its rectangle. The innermost are sure to fit.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number[]} groups
+ * @param {Rect} viewport
+ */
+function drawPath(context, groups, viewport) {
+  const pixel = 1 / camera.scale;
+  const strip = { x: 0, y: 0, width: viewport.width, height: (TITLE_HEIGHT + 4) * pixel };
+  if (groups.length === 0) return { ...strip, height: 0 };
+  const { card, frameOutline } = colours();
+  context.globalAlpha = 1;
+  context.fillStyle = frameOutline;
+  context.fillRect(0, 0, strip.width, strip.height + pixel);
+  context.fillStyle = card;
+  context.fillRect(0, 0, strip.width, strip.height);
+  const titles = groups.map((box) => titleRect(box, { x: 0, y: 2 * pixel }, pixel));
+  const totalWidth = () => titles.reduce((sum, { width }) => sum + width, 0);
+  while (titles.length > 1 && totalWidth() > strip.width) titles.shift();
+  let x = 4 * pixel;
+  for (const title of titles) {
+    drawTitle(context, { ...title, x }, card);
+    x += title.width;
+  }
+  return strip;
+}
+
+/** @param {number} box */
+function titleText(box) {
+  return `${boxes.title[box]}  ${badgeOf(box)}`.trimEnd();
+}
+
+/**
+ * @param {number} box
+ * @param {Point} corner
+ * @param {number} magnification
+ * @returns {Title}
+ */
+function titleRect(box, corner, magnification) {
+  const width = (textWidth(titleText(box), FONTS.title) + TITLE_PADDING) * magnification;
+  return { box, ...corner, width, height: TITLE_HEIGHT * magnification };
 }
 
 /**
@@ -116,7 +171,7 @@ function moveDownUntilClear(title, others) {
 function fitsFrame(title, frame, magnification) {
   if (title.y + 2 * title.height > frame.y + frame.height) return false;
   if (magnification === 1) return true;
-  const isNearTop = frame.y < 0 || title.y <= frame.y + 3 * title.height;
+  const isNearTop = title.y <= frame.y + 3 * title.height;
   return isNearTop && title.width <= 2 * frame.width;
 }
 
@@ -129,26 +184,27 @@ function overlaps(a, b) {
 }
 
 /**
- * Draws a chevron and a title, on a patch of the frame's colour that hides what lies below.
+ * Draws a chevron and a title, on a patch that hides what lies below, and keeps its place for `titleAt`.
  * @param {CanvasRenderingContext2D} context
- * @param {number} box
- * @param {string} text
- * @param {Rect} rect
- * @param {number} magnification
+ * @param {Title} rect
+ * @param {string} background
  */
-function drawTitle(context, box, text, rect, magnification) {
+function drawTitle(context, rect, background) {
+  drawnTitles.push(rect);
+  const { box } = rect;
+  const magnification = rect.height / TITLE_HEIGHT;
   const { mutedText, accent } = colours();
   context.save();
   context.translate(rect.x, rect.y);
   context.scale(magnification, magnification);
   context.globalAlpha = 1;
-  context.fillStyle = frameFill(box);
+  context.fillStyle = background;
   context.beginPath();
   context.roundRect(0, 1, rect.width / magnification, TITLE_HEIGHT - 2, 6);
   context.fill();
   context.strokeStyle = mutedText;
   drawChevron(context, 11, 10, "down");
   context.fillStyle = state.hovered === box ? accent : mutedText;
-  context.fillText(text, 21, 10.5);
+  context.fillText(titleText(box), 21, 10.5);
   context.restore();
 }

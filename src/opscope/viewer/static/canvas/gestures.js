@@ -20,7 +20,7 @@ const CHEVRON_HEIGHT = TITLE_HEIGHT + 4;
 const PIXELS_PER_LINE = 20;
 /** A mouse wheel's steps are far larger than a trackpad's. */
 const MAX_ZOOM_DELTA = 25;
-const DOUBLE_CLICK_MS = 300;
+const DOUBLE_CLICK_MS = 400;
 
 const canvas = byId("canvas");
 /** The rectangle that Shift+drag selects with. */
@@ -30,6 +30,9 @@ const pointers = new Map();
 /** @type {{start: Point, isDrag: boolean, isMarquee: boolean} | null} The gesture that is under way. */
 let press = null;
 let uncoverTimer = 0;
+/** @type {{box: number, at: Point, time: number, hasToggled: boolean} | null} The last click, if on a group. */
+let groupClick = null;
+let isSecondClick = false;
 
 /** Makes the canvas respond to pointers and the wheel. */
 export function setUpGestures() {
@@ -37,7 +40,11 @@ export function setUpGestures() {
   canvas.onpointermove = onPointerMove;
   canvas.onpointerup = onPointerEnd;
   canvas.onpointercancel = onPointerEnd;
-  canvas.ondblclick = onDoubleClick;
+  // The first click of a double one may put the panel or the minimap under the second.
+  document.addEventListener("pointerdown", catchSecondClick, { capture: true });
+  for (const type of ["pointerdown", "mousedown", "click"]) {
+    document.addEventListener(type, swallowSecondClick, { capture: true });
+  }
   canvas.addEventListener("wheel", onWheel, { passive: false });
 }
 
@@ -88,10 +95,27 @@ function onPointerEnd(event) {
   if (pointers.size === 0) press = null;
 }
 
-/** @param {MouseEvent} event */
-function onDoubleClick(event) {
-  const box = boxUnder(event);
-  if (!isOnChevron(event, box)) toggleGroup(box); // there, each of the two clicks has toggled it
+/**
+ * Toggles a group if this press makes a double click of the last one.
+ * @param {PointerEvent} event
+ */
+function catchSecondClick(event) {
+  const first = groupClick;
+  groupClick = null;
+  isSecondClick = false;
+  if (!first || event.timeStamp - first.time > DOUBLE_CLICK_MS) return;
+  if (distance(first.at, { x: event.clientX, y: event.clientY }) > DRAG_THRESHOLD) return;
+  isSecondClick = true;
+  clearTimeout(uncoverTimer);
+  if (!first.hasToggled) toggleGroup(first.box);
+}
+
+/** @param {Event} event */
+function swallowSecondClick(event) {
+  if (!isSecondClick) return;
+  if (event.type === "click") isSecondClick = false;
+  if (event.type !== "pointerdown") event.preventDefault();
+  event.stopPropagation();
 }
 
 /** @param {WheelEvent} event */
@@ -132,7 +156,11 @@ function hover(event) {
 function click(event) {
   const box = boxUnder(event);
   const hasModifier = event.shiftKey || event.metaKey || event.ctrlKey;
-  if (isOnChevron(event, box)) {
+  const hasToggled = isOnChevron(event, box);
+  if (isGroup(box) && !hasModifier) {
+    groupClick = { box, at: { x: event.clientX, y: event.clientY }, time: event.timeStamp, hasToggled };
+  }
+  if (hasToggled) {
     toggleGroup(box);
     return;
   }
@@ -140,7 +168,7 @@ function click(event) {
   else if (!hasModifier) select([box]);
   else if (state.selected.has(box)) select([...state.selected].filter((other) => other !== box));
   else select([...state.selected, box]);
-  // Not at once, or the box would move away under the second click of a double one.
+  // Not at once, as a double click is to open the group where it is.
   if (box >= 0) uncoverTimer = setTimeout(() => uncover(box), isGroup(box) ? DOUBLE_CLICK_MS : 0);
 }
 

@@ -13,6 +13,8 @@ import { colours } from "./theme.js";
 const WIDTH = 112;
 const HEIGHT = 176;
 const PADDING = 6;
+/** On a narrower canvas it would cover too much. */
+const MIN_CANVAS_WIDTH = 480;
 /** The share of the width that the picture fills at least. */
 const MIN_WIDTH_SHARE = 0.6;
 /** Of more boxes than this, only a sample is drawn. */
@@ -44,8 +46,9 @@ export function drawMinimap(picture) {
   const whole = rectOfSlot(picture, 0);
   const topLeft = toPicture(0, 0);
   const bottomRight = toPicture(camera.width, camera.height);
-  canvas.hidden =
+  const isAllInSight =
     topLeft.x <= 0 && topLeft.y <= 0 && bottomRight.x >= whole.width && bottomRight.y >= whole.height;
+  canvas.hidden = isAllInSight || camera.width < MIN_CANVAS_WIDTH;
   if (canvas.hidden) return;
   if (isThumbnailStale) {
     isThumbnailStale = false;

@@ -1,19 +1,22 @@
 // What is on screen as an SVG or PNG file, under a title and with the overlay's legend.
 
 import { camera } from "../camera.js";
+import { markKey } from "../canvas/appearance.js";
 import { drawPicture } from "../canvas/draw.js";
-import { colours, coloursForHue, FONTS, rampColour, textWidth } from "../canvas/theme.js";
+import { colours, FONTS, rampColour, textWidth } from "../canvas/theme.js";
 import { formatNumber, rampStops } from "../overlay.js";
 import { OUTLIER } from "../ramp.js";
 import { pageData } from "../scene.js";
-import { state } from "../state.js";
-import { saveFile, showError, showToast } from "../widgets/dom.js";
+import { notify, state } from "../state.js";
+import { byId, saveFile, showError, showToast } from "../widgets/dom.js";
 import { SvgContext } from "./svg_context.js";
 
 /** @import { Heatmap } from "../overlay.js" */
 
 const TITLE_HEIGHT = 48;
-const LEGEND_HEIGHT = 40;
+const LEGEND_HEIGHT = 34;
+const NOTES_HEIGHT = 24;
+const ASPECT_RATIO = 16 / 9;
 const PADDING = 18;
 const RAMP_WIDTH = 160;
 const PNG_SCALE = 2;
@@ -23,18 +26,18 @@ const PNG_SCALE = 2;
  * @param {"svg" | "png"} kind
  */
 export async function exportPicture(kind) {
-  const width = camera.width;
-  const height = TITLE_HEIGHT + camera.height + (state.heatmap ? LEGEND_HEIGHT : 0);
+  const height = TITLE_HEIGHT + camera.height + (state.heatmap ? LEGEND_HEIGHT : 0) + NOTES_HEIGHT;
+  const width = Math.max(camera.width, Math.round(height * ASPECT_RATIO));
   let blob;
   if (kind === "svg") {
     const recorder = new SvgContext(width, height);
-    drawSlide(/** @type {any} */ (recorder));
+    drawSlide(/** @type {any} */ (recorder), width);
     blob = new Blob([String(recorder)], { type: "image/svg+xml" });
   } else {
     const canvas = new OffscreenCanvas(width * PNG_SCALE, height * PNG_SCALE);
     const context = /** @type {any} */ (canvas.getContext("2d"));
     context.scale(PNG_SCALE, PNG_SCALE);
-    drawSlide(context);
+    drawSlide(context, width);
     blob = await canvas.convertToBlob().catch(showError);
   }
   if (!blob) return;
@@ -43,9 +46,15 @@ export async function exportPicture(kind) {
   showToast(`Handed ${name} to the browser's downloads.`, 4);
 }
 
-/** @param {CanvasRenderingContext2D} context */
-function drawSlide(context) {
+/**
+ * Draws a slide. One that is wider than the canvas also shows what lies to either side.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} width
+ */
+function drawSlide(context, width) {
   if (!state.picture) return;
+  const onScreen = { ...camera };
+  Object.assign(camera, { width, x: camera.x + (width - camera.width) / 2 });
   context.save();
   context.translate(0, TITLE_HEIGHT);
   drawPicture(context, state.picture);
@@ -57,9 +66,20 @@ function drawSlide(context) {
   context.fillRect(0, 0, camera.width, TITLE_HEIGHT);
   const { title, facts } = pageData.scene;
   const [headline, style] = pageData.report?.headline ?? [title, ""];
+  const subtitle = pageData.report ? pageData.report.subject || title : facts;
   const x = write(context, headline, PADDING, TITLE_HEIGHT / 2, FONTS.headline, tones[style] ?? text);
-  write(context, pageData.report ? title : facts, x, TITLE_HEIGHT / 2, FONTS.line, mutedText);
-  if (state.heatmap) drawLegend(context, state.heatmap, TITLE_HEIGHT + camera.height);
+  write(context, subtitle, x, TITLE_HEIGHT / 2, FONTS.title, mutedText);
+
+  let top = TITLE_HEIGHT + camera.height;
+  context.fillStyle = card;
+  context.fillRect(0, top, width, LEGEND_HEIGHT + NOTES_HEIGHT);
+  if (state.heatmap) {
+    drawLegend(context, state.heatmap, top);
+    top += LEGEND_HEIGHT;
+  }
+  write(context, byId("symbols").textContent ?? "", PADDING, top + 10, FONTS.line, mutedText);
+  Object.assign(camera, onScreen);
+  notify("canvas"); // the titles' places are those of the last drawing
 }
 
 /**
@@ -67,13 +87,12 @@ function drawSlide(context) {
  * @param {Heatmap} heatmap
  * @param {number} top
  */
-function drawLegend(context, { overlay, ramp }, top) {
-  const { card, text, mutedText } = colours();
-  const y = top + LEGEND_HEIGHT / 2;
-  context.fillStyle = card;
-  context.fillRect(0, top, camera.width, LEGEND_HEIGHT);
+function drawLegend(context, heatmap, top) {
+  const { overlay, ramp } = heatmap;
+  const { text, mutedText } = colours();
+  const y = top + LEGEND_HEIGHT / 2 + 2;
   let x = write(context, overlay.name, PADDING, y, FONTS.title, text);
-  const swatches = Object.entries(overlay.hues).map(([mark, hue]) => [mark, coloursForHue(hue).outline]);
+  const swatches = markKey(heatmap).map(([label, { outline }]) => [label, outline]);
   if (swatches.length === 0 && Number.isFinite(ramp.high)) {
     x = write(context, formatNumber(ramp.low, overlay.unit), x, y, FONTS.line, text) - 6;
     const stops = rampStops(ramp, RAMP_WIDTH / 5);

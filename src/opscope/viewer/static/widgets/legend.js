@@ -1,7 +1,8 @@
 // Choosing an overlay, and its card: the colour ramp and the ranked list of nodes.
 
 import { reveal } from "../actions.js";
-import { coloursForHue, rampColour } from "../canvas/theme.js";
+import { markKey } from "../canvas/appearance.js";
+import { rampColour } from "../canvas/theme.js";
 import { buildHeatmap, formatNumber, formatTotal, rampStops } from "../overlay.js";
 import { OUTLIER } from "../ramp.js";
 import { boxCount, isGroup, nameOf, pageData } from "../scene.js";
@@ -10,7 +11,7 @@ import { notify, state } from "../state.js";
 import { byId, create, createButton, createName, hideToast, showError, showToast } from "./dom.js";
 import { createPlot } from "./plot.js";
 
-/** @import { Heatmap, Overlay, Rollup } from "../overlay.js" */
+/** @import { Heatmap, Rollup } from "../overlay.js" */
 
 /** The ranked list grows by this many rows whenever it is scrolled to its end. */
 const ROWS_AT_A_TIME = 100;
@@ -67,10 +68,12 @@ export function showLegend() {
   const { scrollTop } = rankedList.element;
   const isSameList = rankedList.heatmap?.overlay === overlay && rankedList.heatmap.rollup === heatmap.rollup;
   if (!isSameList) rankedList = { heatmap, element: createRankedList(heatmap) };
-  card.replaceChildren(createHeading(heatmap), create("p.quiet", overlay.note), createSwatches(overlay));
-  if (!hasMarks) card.append(...createRamp(heatmap));
+  const key = create("div.key", ...(hasMarks ? [createSwatches(heatmap)] : createRamp(heatmap)));
+  card.replaceChildren(createHeading(heatmap), create("p.quiet", overlay.note), key);
   if (rankedList.element.childElementCount > 1) {
-    card.append(createPlot(heatmap), createAxisLabels(["inputs", "outputs"]));
+    const { canvas, tallest } = createPlot(heatmap);
+    const scale = hasMarks ? "" : `each node, up to ${formatNumber(tallest, overlay.unit)}`;
+    card.append(canvas, createAxisLabels(["inputs", scale, "outputs"]));
   }
   card.append(rankedList.element);
   if (isSameList) rankedList.element.scrollTop = scrollTop;
@@ -113,17 +116,10 @@ function createHeading(heatmap) {
   return heading;
 }
 
-/**
- * For each kind of mark, how many boxes have it, on its colour: `~ changed: 2`.
- * @param {Overlay} overlay
- */
-function createSwatches({ marks, hues }) {
-  const allMarks = Object.values(marks);
-  const present = Object.entries(hues).filter(([mark]) => allMarks.includes(mark));
-  const swatches = present.map(([mark, hue]) => {
-    const count = allMarks.filter((other) => other === mark).length;
-    const swatch = create("span", `${mark}: ${count}`);
-    const { fill, outline } = coloursForHue(hue);
+/** @param {Heatmap} heatmap */
+function createSwatches(heatmap) {
+  const swatches = markKey(heatmap).map(([label, { fill, outline }]) => {
+    const swatch = create("span", label);
     swatch.style.background = fill;
     swatch.style.borderColor = outline;
     return swatch;

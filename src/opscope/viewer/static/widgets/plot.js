@@ -17,13 +17,15 @@ const MAX_BARS = WIDTH / 2;
 const POINTER_REACH = 4;
 
 /**
- * A bar chart of the nodes' numbers. Pointing at a bar names its node, and a click goes there.
+ * A bar chart of the nodes' numbers, and the number at its top. Pointing at a bar names its node, and a click goes there.
  * @param {Heatmap} heatmap
  */
 export function createPlot(heatmap) {
   const bars = chooseBars(heatmap);
   const canvas = /** @type {HTMLCanvasElement} */ (create("canvas.plot"));
-  drawBars(resetCanvas(canvas, WIDTH, HEIGHT), heatmap, bars);
+  const magnitudes = bars.map((box) => magnitudeOf(heatmap, box)).filter(Boolean);
+  const tallest = fitRamp(magnitudes, heatmap.overlay.unit === "error").high || 1;
+  drawBars(resetCanvas(canvas, WIDTH, HEIGHT), heatmap, bars, tallest);
   /** @param {MouseEvent} event The canvas is stretched to the legend's width. */
   const boxUnder = (event) => barNear(heatmap, bars, (event.offsetX * WIDTH) / canvas.clientWidth);
   canvas.onpointermove = (event) => {
@@ -32,7 +34,7 @@ export function createPlot(heatmap) {
     canvas.title = `${nameOf(box)}: ${total}`;
   };
   canvas.onclick = (event) => reveal([boxUnder(event)]);
-  return canvas;
+  return { canvas, tallest };
 }
 
 /**
@@ -42,8 +44,7 @@ export function createPlot(heatmap) {
 function chooseBars(heatmap) {
   const nodes = [];
   for (let box = 0; box < boxCount; box++) {
-    if (boxes.kind[box] !== "node") continue;
-    const isOrdinary = boxes.tier[box] === Tier.MAIN && !isGroup(box);
+    const isOrdinary = boxes.kind[box] === "node" && boxes.tier[box] === Tier.MAIN && !isGroup(box);
     if (isOrdinary || box in heatmap.overlay.values) nodes.push(box);
   }
   nodes.sort((a, b) => positionInMainGraph(a) - positionInMainGraph(b) || a - b);
@@ -59,10 +60,11 @@ function chooseBars(heatmap) {
 
 /**
  * A node's position in the main graph. One inside a branch, loop or function has that of the outermost
- * control node or call.
+ * control node or call, and a module has that of its first node.
  * @param {number} box
  */
 function positionInMainGraph(box) {
+  while (boxes.place[box] < 0 && isGroup(box)) box++; // a group's boxes follow it
   let position = -1;
   for (let outer = box; outer > 0; outer = boxes.parent[outer]) {
     if (boxes.place[outer] >= 0) position = boxes.place[outer];
@@ -74,10 +76,10 @@ function positionInMainGraph(box) {
  * @param {CanvasRenderingContext2D} context
  * @param {Heatmap} heatmap
  * @param {number[]} bars
+ * @param {number} tallest The magnitude that reaches the top.
  */
-function drawBars(context, heatmap, bars) {
+function drawBars(context, heatmap, bars, tallest) {
   const magnitudes = bars.map((box) => magnitudeOf(heatmap, box));
-  const tallest = fitRamp(magnitudes.filter(Boolean), heatmap.overlay.unit === "error").high || 1;
   const baseline = HEIGHT - 1;
   const pitch = WIDTH / bars.length;
   const barWidth = pitch > 4 ? pitch - 1 : pitch; // narrow bars have no room for a gap
@@ -85,9 +87,9 @@ function drawBars(context, heatmap, bars) {
     const share = Math.min(1, magnitude / tallest);
     if (share === 0) return;
     const height = Math.max(1, share * baseline);
-    const sign = Math.sign(heatmap.totals[bars[bar]] ?? 0);
-    // The ramp's start is too like the background.
-    context.fillStyle = rampColour(magnitude > tallest ? OUTLIER : sign * (0.45 + 0.55 * share));
+    // Not the ramp's colours, which are for groups' totals too, and so on another scale.
+    context.fillStyle = (heatmap.totals[bars[bar]] ?? 0) < 0 ? rampColour(-1) : colours().mutedText;
+    if (magnitude > tallest) context.fillStyle = rampColour(OUTLIER);
     const { marks, hues } = heatmap.overlay;
     if (bars[bar] in marks) context.fillStyle = coloursForHue(hues[marks[bars[bar]]]).outline;
     context.fillRect(bar * pitch, baseline - height, barWidth, height);

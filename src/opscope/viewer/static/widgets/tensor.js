@@ -13,6 +13,7 @@ import { createLongText } from "./long_text.js";
  * @property {number[]} histogram
  * @property {[number, number]} range The histogram's ends.
  * @property {string} elements All of them, or the first few thousand.
+ * @property {string} note Says so, if they are not all.
  */
 
 /** @type {Map<number, Promise<WeightStatistics>>} By value. They stay shown when the panel is built again. */
@@ -77,13 +78,13 @@ function showStatistics(value, button) {
 }
 
 /** @param {WeightStatistics} statistics */
-function createStatistics({ figures, histogram, range, elements }) {
+function createStatistics({ figures, histogram, range, elements, note }) {
   const table = create("div.figures");
   for (const [name, text] of Object.entries(figures)) {
     table.append(create("div", create("span.quiet", name), create("code", text)));
   }
   const chart = histogram.length > 0 ? [createHistogram(histogram), createAxis(range)] : [];
-  return create("div", ...chart, table, createLongText(elements));
+  return create("div", ...chart, table, create("p.quiet", note), createLongText(elements));
 }
 
 /** @param {number[]} counts */
@@ -104,7 +105,7 @@ function createHistogram(counts) {
  */
 function createAxis([low, high]) {
   const shareOfZero = -low / (high - low);
-  const middle = shareOfZero > 0.25 && shareOfZero < 0.75 ? 0 : (low + high) / 2;
+  const middle = shareOfZero > 0.15 && shareOfZero < 0.85 ? 0 : (low + high) / 2;
   const ticks = [low, middle, high].map((number) => create("span", String(Number(number.toPrecision(3)))));
   ticks[1].style.left = `${(100 * (middle - low)) / (high - low)}%`;
   return create("div.axis.spread.quiet", ...ticks);
