@@ -1,6 +1,9 @@
-"""Regenerates the schemas and tables that opscope ships, from the installed onnx, TensorFlow and TVM."""
+"""Regenerates the schemas and tables that opscope ships, from the installed onnx, TensorFlow, LiteRT and TVM."""
 
+import ast
+import inspect
 import json
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,16 @@ from opscope.formats import wire
 from opscope.formats.tensorflow.schema import results_of
 
 FORMATS = Path(__file__).parent.parent / "src" / "opscope" / "formats"
+STRUCT_LETTERS = {
+    "Bool": "?",
+    "Int8": "b",
+    "Uint8": "B",
+    "Int16": "h",
+    "Uint16": "H",
+    "Int32": "i",
+    "Uint32": "I",
+}
+STRUCT_LETTERS |= {"Int64": "q", "Uint64": "Q", "Float32": "f", "Float64": "d"}
 
 
 def write_licence(folder: str, package: str, heading: str) -> None:
@@ -72,7 +85,43 @@ def update_tvm() -> None:
     )
 
 
+def update_tflite() -> None:
+    """The wheel has no .fbs file, so the fields are read off the accessors that were generated from it."""
+    from ai_edge_litert import schema_py_generated as generated
+
+    table: dict[str, Any] = {}
+    for name, kind in vars(generated).items():
+        if not inspect.isclass(kind) or hasattr(kind, "Pack"):
+            continue
+        if hasattr(kind, "Init"):
+            table[name] = dict(filter(None, map(_tflite_field, vars(kind).values())))
+        else:
+            members = {number: member for member, number in vars(kind).items() if isinstance(number, int)}
+            table[name] = [members.get(number) for number in range(max(members) + 1)]
+    write_table(FORMATS / "tflite" / "schema.json", table)
+    heading = "schema.json is made from the schema in LiteRT {}.\n"
+    write_licence("tflite", "ai-edge-litert", heading + "Copyright The TensorFlow Authors.")
+
+
+def _tflite_field(accessor: Any) -> tuple[str, list[Any]] | None:
+    if not inspect.isfunction(accessor) or re.search("Init|AsNumpy$|IsNone$", accessor.__name__):
+        return None
+    source = inspect.getsource(accessor)
+    if "VectorLen" in source:
+        return None
+    if number_type := re.search(r"Get\(flatbuffers.number_types.(\w+)Flags", source):
+        kind = STRUCT_LETTERS[number_type[1]]
+    elif "String(" in source or "Union(" in source:
+        kind = "string" if "String(" in source else "union"
+    else:
+        kind = re.findall(r"obj = (\w+)\(\)", source)[0]
+    name = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=\d)(?=[A-Z])", "_", accessor.__name__).lower()
+    slot = int(re.findall(r"Offset\((\d+)\)", source)[0]) // 2 - 2
+    return name, [slot, f"[{kind}]" if "Vector(o)" in source else kind, ast.literal_eval(source.split()[-1])]
+
+
 if __name__ == "__main__":
     update_onnx()
     update_tensorflow()
+    update_tflite()
     update_tvm()

@@ -35,6 +35,9 @@ class ReadOption(NamedTuple):
     """Then only the manual has it, and not the help."""
 
 
+SIGNATURE = ReadOption("signature", "NAME", "of a SavedModel or a TFLite model (default: the main one)")
+
+
 class Format(NamedTuple):
     """What is known of a format without importing its reader."""
 

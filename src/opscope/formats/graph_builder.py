@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from opscope.base.limits import check_node_count
+from opscope.base.source import Source
 from opscope.graph.categories import Category
 from opscope.graph.linking import link
-from opscope.graph.model import AttributeValue, Dialect, Graph, Node, Types, Value
+from opscope.graph.model import AttributeValue, Dialect, Graph, Model, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
+from opscope.graph.types import Shape
 from opscope.graph.weights import Weight
 
 _MAX_LITERAL_SIZE = 16
@@ -28,6 +31,9 @@ class Description:
     """The content of a constant node."""
     source: Sequence[str] = ()
     """The lines of the program that the node came from."""
+    scope: tuple[str, ...] | None = None
+    """The modules that the file puts it in."""
+    input_roles: Sequence[str] = ()
     macs_per_element: int | None = None
     """How many multiply-accumulates each element of its result takes."""
     loops_back: bool = False
@@ -57,6 +63,12 @@ class DescribedDialect(Dialect):
 
     def source(self, node: Node) -> Sequence[str]:
         return _description(node).source
+
+    def scope(self, node: Node) -> tuple[str, ...] | None:
+        return _description(node).scope
+
+    def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
+        return _description(node).input_roles, ()
 
     def macs(self, node: Node, types: Types) -> Quantity:
         macs_per_element = _description(node).macs_per_element
@@ -88,6 +100,22 @@ def add_weight(graph: Graph, weight: Weight) -> Value:
     value = Value(weight.name, graph, type=weight.type, weight=weight)
     graph.weights.append(value)
     return value
+
+
+def weights_only_model(model_format: str, sources: Sequence[Source], weights: Iterable[Weight]) -> Model:
+    """A model that has no graph. The first source is its main file."""
+    graph = Graph("", DescribedDialect(source.path for source in sources), origin=None)
+    for weight in weights:
+        add_weight(graph, weight)
+    model = Model(model_format, graph, path=sources[0].path and sources[0].name, file_size=sources[0].size)
+    model.unknown = frozenset({"inputs_and_outputs", "nodes"})
+    return model
+
+
+def fixed_product(sizes: Shape) -> int | None:
+    """The product of some sizes. None if there are none, or one is open."""
+    numbers = [size for size in sizes if isinstance(size, int)]
+    return math.prod(numbers) if numbers and len(numbers) == len(sizes) else None
 
 
 def is_small_literal(constant: Weight) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from opscope.base.errors import OpscopeError
 from opscope.base.limits import checked_shape
 from opscope.base.source import Source
+from opscope.formats.damage import require_range
 from opscope.graph.dtypes import BITS, packed_bytes
 from opscope.graph.weights import Weight
 
@@ -50,6 +51,25 @@ def raw_weight(
 
     weight = LazyWeight(name, dtype, shape, fetch)
     return weight
+
+
+def checked_raw_weight(
+    name: str, dtype: str, shape: Iterable[int], source: Source, start: int, length: int
+) -> Weight:
+    """Like `raw_weight`, but a range that is outside the source or of the wrong length is an error at once."""
+    require_range(source, start, length, f"'{name}'")
+    weight = raw_weight(name, dtype, shape, source, start, length)
+    if dtype in BITS and length != weight.nbytes:
+        raise OpscopeError(f"{source.name} is damaged: '{name}' is {weight.type}, but has {length:,} bytes")
+    weight.nbytes = length
+    return weight
+
+
+def repeat_of(weight: Weight, counts_parameters: bool = False) -> Weight:
+    """A weight that takes no bytes of its own, as another has them."""
+    repeat = LazyWeight(weight.name, weight.dtype, weight.shape, weight.chunks)
+    repeat.nbytes, repeat.stands_for = 0, weight.stands_for if counts_parameters else 0
+    return repeat
 
 
 def missing_weight(name: str, dtype: str, shape: Iterable[int], why: str) -> Weight:

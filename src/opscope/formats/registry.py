@@ -22,6 +22,11 @@ FORMATS = {
     "keras": "opscope.formats.keras",
     "tensorrt": "opscope.formats.tensorrt",
     "tvm": "opscope.formats.tvm",
+    "tflite": "opscope.formats.tflite",
+    "openvino": "opscope.formats.openvino",
+    "pt2": "opscope.formats.pt2",
+    "safetensors": "opscope.formats.safetensors",
+    "gguf": "opscope.formats.gguf",
     "trt-network-script": "opscope.formats.trt_script",
 }
 """Each model type's folder, in the order in which the readers are asked."""
@@ -133,12 +138,12 @@ def _read_source(source: Source, model_type: str | None, options: ReadOptions) -
 def _unused_option_warnings(model: Model, options: ReadOptions) -> list[str]:
     """A warning for each given option that only another format takes."""
     used = format_of(model.format).options
-    return [
-        f"`{option.name}=` is ignored, as it is only for {model_type} models"
-        for model_type in FORMATS
-        for option in format_named(model_type).options
-        if option.name in options and option not in used and option.warn_if_unused
-    ]
+    warnings = []
+    for name, option in read_options().items():
+        if name in options and option not in used and option.warn_if_unused:
+            owners = [model_type for model_type in FORMATS if option in format_named(model_type).options]
+            warnings.append(f"`{name}=` is ignored, as it is only for {' and '.join(owners)} models")
+    return warnings
 
 
 def _suggest_models_in(folder: str) -> str:

@@ -11,8 +11,6 @@ from opscope.base.source import Source, decode_text
 
 _EXPORT_ADVICE = "Export the model to ONNX first, for instance with torch.onnx.export"
 _SIGNATURES = (
-    (0, b"GGUF", "a GGUF file (llama.cpp). It holds weights but no graph"),
-    (4, b"TFL3", "a TensorFlow Lite model. Convert it to ONNX first, for instance with tf2onnx"),
     (4, b"ORTM", "an ONNX Runtime .ort file. Use the .onnx file that it was made from"),
     (0, b"\x93NUMPY", "a NumPy array, not a model"),
     (0, b"\x1f\x8b", "a gzip archive. Unpack it first"),
@@ -43,9 +41,6 @@ def identify(source: Source, head: bytes) -> str | None:
         return (
             f"a Python pickle, such as a PyTorch checkpoint, which opscope never unpickles. {_EXPORT_ADVICE}"
         )
-    # A 64-bit length that is under 4 GB, and then a JSON object.
-    if head[4:8] == bytes(4) and re.match(rb'\{\s*["}]', head[8:]):
-        return f"a safetensors file. It holds weights but no graph. {_EXPORT_ADVICE}"
     if not head.strip(b"\0"):
         return "filled with zero bytes at its start, as an unfinished download is"
     return _identify_text(decode_text(head).lstrip())

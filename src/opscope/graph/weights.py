@@ -36,6 +36,11 @@ class Weight(ABC):
         return self.size if self.stands_for is None else self.stands_for
 
     @property
+    def decoded_dtype(self) -> str:
+        """The type of what `chunks` yields, which is not `dtype` for blocks with scales of their own."""
+        return self.dtype
+
+    @property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
@@ -62,7 +67,7 @@ class Weight(ABC):
         """The first `count` elements, flat."""
         import numpy as np
 
-        pieces = [np.empty(0, numpy_dtype(self.dtype))]
+        pieces = [np.empty(0, numpy_dtype(self.decoded_dtype))]
         for chunk in self.chunks():
             pieces.append(chunk[:count])
             count -= len(chunk)

@@ -63,8 +63,8 @@ class Details:
         if weight is None:
             raise OpscopeError(f"'{value.name}' is not a weight")
         implicit_zeros = max(0, weight.size - weight.stored_size)  # those that a sparse weight leaves out
-        statistics = gather_statistics(weight.chunks(), weight.dtype, implicit_zeros)
-        elements = plain_values(weight.head(_MAX_WEIGHT_ELEMENTS), weight.dtype)
+        statistics = gather_statistics(weight.chunks(), weight.decoded_dtype, implicit_zeros)
+        elements = plain_values(weight.head(_MAX_WEIGHT_ELEMENTS), weight.decoded_dtype)
         ends = [statistics.min, statistics.max]
         return {
             "figures": {
@@ -75,7 +75,7 @@ class Details:
                 "NaN": f"{statistics.nan:,}",
                 "inf": f"{statistics.inf:,}",
             },
-            "histogram": gather_histogram(weight.chunks(), weight.dtype, statistics, implicit_zeros),
+            "histogram": gather_histogram(weight.chunks(), weight.decoded_dtype, statistics, implicit_zeros),
             "range": [end if end is not None and math.isfinite(end) else 0 for end in ends],
             "elements": numbers.values(elements, weight.size, digits=9),
             "note": f"The first {len(elements):,} of {weight.size:,}:" if len(elements) < weight.size else "",

@@ -70,7 +70,7 @@ class Payload:
             if value.weight and not self._with_weight_values:
                 continue
             try:
-                elements = plain_values(literal.head(FIRST_ELEMENTS), literal.dtype)
+                elements = plain_values(literal.head(FIRST_ELEMENTS), literal.decoded_dtype)
             except OpscopeError:  # such as external data that is missing
                 continue
             is_scalar = literal.shape == ()
@@ -106,7 +106,8 @@ class Payload:
     def _size_text(self) -> str:
         """The model's size for the page's header: `212 nodes · 44.6k parameters`."""
         model = self._scene.model
-        text = numbers.plural(sum(len(graph.nodes) for graph in model.graph.walk()), "node")
+        noun = "tensor" if "nodes" in model.unknown else "node"
+        text = numbers.plural(sum(len(graph.nodes) for graph in model.graph.walk()), noun)
         if "weights" not in model.unknown:
             root = self._scene.boxes[0]
             text += f" · {numbers.count(parameter_counts(self._scene)[root])} parameters"

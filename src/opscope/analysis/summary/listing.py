@@ -312,7 +312,7 @@ class Lister:
     def _first_values(self, weight: Weight) -> list[Any] | None:
         """The first `max_values` elements, or None if they cannot be read."""
         try:
-            return plain_values(weight.head(self.max_values), weight.dtype)
+            return plain_values(weight.head(self.max_values), weight.decoded_dtype)
         except OpscopeError:
             return None
 
@@ -320,8 +320,8 @@ class Lister:
         values = statistics = problem = None
         try:
             implicit_zeros = max(0, weight.size - weight.stored_size)
-            statistics = gather_statistics(weight.chunks(), weight.dtype, implicit_zeros)
-            values = plain_values(weight.head(self.max_values), weight.dtype)
+            statistics = gather_statistics(weight.chunks(), weight.decoded_dtype, implicit_zeros)
+            values = plain_values(weight.head(self.max_values), weight.decoded_dtype)
         except OpscopeError as error:
             problem = str(error)
         return WeightInfo(

@@ -1,12 +1,12 @@
 """TensorFlow: GraphDef, MetaGraph with its checkpoint, and SavedModel."""
 
-from opscope.formats.format import Format, ReadOption
+from opscope.formats.format import SIGNATURE, Format, ReadOption
 from opscope.formats.tensorflow.locating import find_graph_file
 
 FORMAT = Format(
     titles={"tensorflow": "TensorFlow"},
     options=[
-        ReadOption("signature", "NAME", "of a SavedModel (default: serving_default)"),
+        SIGNATURE,
         ReadOption("tags", "TAG", "of its graph (default: serve)", many=True),
     ],
     aliases=["frozen", "ckpt"],

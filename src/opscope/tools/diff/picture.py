@@ -76,7 +76,7 @@ def _comparisons(vertex: Vertex, change: Change) -> Iterator[tuple[str, str, str
     old, new = (value and value.graph.dialect.literal(value) for value in values)
     if not old or not new or old.size <= MAX_SHOWN_VALUES:
         return
-    found = [gather_statistics(weight.chunks(), weight.dtype, 0) for weight in (old, new)]
+    found = [gather_statistics(weight.chunks(), weight.decoded_dtype, 0) for weight in (old, new)]
     for name in ("min", "max", "mean"):
         yield name, numbers.number(getattr(found[0], name), 3), numbers.number(getattr(found[1], name), 3)
     for index, before, after in islice(differing_elements(old, new), _MAX_DIFFERING_SHOWN):

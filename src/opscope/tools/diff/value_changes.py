@@ -87,7 +87,7 @@ def _tensor_text(tensor: Weight, compare_weights: bool) -> str:
     may_read = compare_weights or tensor.size == 1
     if not (is_short and may_read):
         return str(tensor.type)
-    elements = plain_values(tensor.head(MAX_SHOWN_VALUES), tensor.dtype)
+    elements = plain_values(tensor.head(MAX_SHOWN_VALUES), tensor.decoded_dtype)
     if not tensor.shape:
         return value_text(elements[0], compare_weights)
     return value_text(elements, compare_weights)

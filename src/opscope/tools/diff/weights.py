@@ -50,8 +50,8 @@ def measure_distance(old: Weight, new: Weight) -> Distance | None:
 
     Returns None unless both are dense real numbers of one shape. Integer codes are not compared with floats.
     """
-    are_floats = is_float(old.dtype)
-    if old.shape != new.shape or are_floats != is_float(new.dtype):
+    are_floats = is_float(old.decoded_dtype)
+    if old.shape != new.shape or are_floats != is_float(new.decoded_dtype):
         return None
     if not _is_dense_and_real(old) or not _is_dense_and_real(new):
         return None
@@ -86,7 +86,7 @@ def differing_elements(old: Weight, new: Weight) -> Iterator[tuple[list[int], fl
 
 
 def _is_dense_and_real(weight: Weight) -> bool:
-    return weight.dtype in BITS and "complex" not in weight.dtype and len(weight.parts()) <= 1
+    return weight.decoded_dtype in BITS and "complex" not in weight.dtype and len(weight.parts()) <= 1
 
 
 def _relative_error(squared_error: float, squared_norm: float) -> float:

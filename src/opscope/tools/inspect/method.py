@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opscope.analysis.cuts import graph_location
+from opscope.analysis.modules.from_weights import with_a_node_per_weight
 from opscope.analysis.modules.hierarchy import build_hierarchy
 from opscope.analysis.shapes.costs import Cost, node_costs
 from opscope.analysis.shapes.input_shapes import InputShapes, apply_input_shapes, shape_warnings
@@ -84,8 +85,10 @@ def _summarize_totals(
     graphs = [graph for graph in model.graphs() if not graph.is_listed_only]
     weights = [value.weight for graph in graphs for value in graph.weights if value.weight]
     used_domains = {node.domain for graph in graphs for node in graph.nodes}
-    hierarchy = build_hierarchy(model.graph)
-    modules = module_table(model, hierarchy, costs, depth)
+    has_only_weights = "nodes" in model.unknown and bool(weights)
+    with_nodes = with_a_node_per_weight(model) if has_only_weights else model
+    hierarchy = build_hierarchy(with_nodes.graph)
+    modules = module_table(with_nodes, hierarchy, None if has_only_weights else costs, depth)
     return Summary(
         format=model.format,
         path=model.path,
@@ -116,7 +119,7 @@ def _summarize_totals(
             for graph in model.graph.walk()
             if graph.owner
         ],
-        modules_from=hierarchy.basis,
+        modules_from="names" if has_only_weights else hierarchy.basis,
         modules=modules,
         macs=modules.macs,
         activation_bytes=modules.activation_bytes,

@@ -26,7 +26,7 @@ _OpenModules = dict[int, list[ModuleInfo]]
 
 
 def module_tree_lines(
-    root: ModuleInfo, basis: str, style: Style, formulas: Formulas, in_full: bool
+    root: ModuleInfo, basis: str, style: Style, formulas: Formulas, in_full: bool, counted: str = "Nodes"
 ) -> Iterator[str]:
     """The table of modules. `basis` says what they were derived from, and `in_full` opens them all."""
     if not root.children:
@@ -36,7 +36,7 @@ def module_tree_lines(
     has_costs = root.macs is not None
     name_width = _name_width(style, has_costs, in_full)
 
-    titles = ["Nodes", "Params", "Bytes", "", ""]
+    titles = [counted, "Params", "Bytes", "", ""]
     if has_costs:
         titles[3:] = "MACs", "Activations"
     rows: list[list[Cell]] = [[(f"Modules, from {basis}", "heading"), *((title, "dim") for title in titles)]]

@@ -203,7 +203,12 @@ def _graph_lines(title: str, graphs: Sequence[GraphInfo], style: Style) -> Itera
 def _module_lines(summary: Summary, style: Style, formulas: Formulas) -> Iterator[str]:
     """The module tree, with a note where more than a twentieth of the weights are shared."""
     yield from module_tree_lines(
-        summary.modules, summary.modules_from, style, formulas, in_full=summary._depth is not None
+        summary.modules,
+        summary.modules_from,
+        style,
+        formulas,
+        in_full=summary._depth is not None,
+        counted="Tensors" if summary.node_count is None else "Nodes",
     )
     if summary.modules.children and summary.shared_weight_bytes > (summary.weight_bytes or 0) / 20:
         shared = numbers.size(summary.shared_weight_bytes)

@@ -8,10 +8,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from opscope.analysis.cuts import Cut
+from opscope.analysis.modules.from_weights import with_a_node_per_weight
 from opscope.analysis.scene.builder import build_scene
 from opscope.analysis.scene.folding import open_groups
 from opscope.analysis.shapes.input_shapes import InputShapes, shape_warnings
@@ -147,7 +149,7 @@ def view(
     loaded = picture.model
     warnings = list(subject.warnings)
     user_overlays, overlay_files = _read_user_overlays(loaded, overlays, combine_tensor_info, warnings.append)
-    if "nodes" in loaded.unknown:
+    if "nodes" in loaded.unknown and not loaded.graph.nodes:
         raise OpscopeError(": ".join(["there is nothing to draw", *loaded.warnings[-1:]]))
     shapes = as_shapes(input_shapes, loaded) or picture.input_shapes
     warnings += shape_warnings(loaded, shapes)
@@ -197,6 +199,9 @@ def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
     if isinstance(source, Slice):
         return _Subject(Picture(source._model, (), ()), source.warnings, source._cut)
     model = as_model(source)
+    if "nodes" in model.unknown and model.graph.weights:
+        note = "the file has weights but no graph, so the arrows only show their order"
+        model = replace(with_a_node_per_weight(model), warnings=[*model.warnings, note])
     return _Subject(Picture(model, (), ()), model.warnings)
 
 

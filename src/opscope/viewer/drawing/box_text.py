@@ -50,11 +50,14 @@ def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText
     parameters = parameter_counts(scene)
     nodes = node_counts(scene)
     captions = group_captions(scene)
+    noun = "tensor" if "nodes" in scene.model.unknown else "compute node"
     texts = {}
     for box in scene.boxes:
         width = _MAX_GROUP_LINE_WIDTH if box.children else _MAX_LINE_WIDTH
         if box.kind == "group":
-            lines = _group_lines(box, captions.get(box, ""), nodes[box], parameters[box])
+            lines = _group_lines(
+                box, captions.get(box, ""), numbers.plural(nodes[box], noun), parameters[box]
+            )
         elif box.kind == "node":
             lines = _node_lines(box)
         elif box.kind == "port":
@@ -168,7 +171,7 @@ def _weight_lines(weights: Sequence[Weight]) -> list[str]:
     return [f"⟨{shape}⟩" for shape in shapes[:_MAX_WEIGHT_LINES]]
 
 
-def _group_lines(group: Box, work: str, node_count: int, parameter_count: int) -> list[str]:
+def _group_lines(group: Box, work: str, size: str, parameter_count: int) -> list[str]:
     """What a group is, and its size."""
     if group.parent is not None and is_terminal(group):
         return [f"{group.walk()[-1].kind}s"]
@@ -177,7 +180,6 @@ def _group_lines(group: Box, work: str, node_count: int, parameter_count: int) -
         lines.append(group.caption)
     if summary := " · ".join(_module_names(group)) or work:
         lines.append(summary)
-    size = numbers.plural(node_count, "compute node")
     if parameter_count:
         size += f" · {numbers.count(parameter_count)} params"
     lines.append(size)

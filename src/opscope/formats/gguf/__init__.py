@@ -1,0 +1,9 @@
+"""GGUF, as llama.cpp stores a model's weights: one file, or several parts."""
+
+from opscope.formats.format import Format
+
+FORMAT = Format(
+    titles={"gguf": "GGUF"},
+    has_magic_bytes=True,
+    conversion_advice="It holds weights but no graph. Export the model that it was made from",
+)
