@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -235,3 +236,44 @@ def sentences() -> dict[str, np.ndarray]:
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     encoded = tokenizer.encode_batch(texts)
     return {name: np.array([getattr(row, field) for row in encoded]) for name, field in fields.items()}
+
+
+def resnet18_module() -> object:
+    """timm's weights, in a module with their names."""
+    import torch
+    from safetensors.torch import load_file
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self, before: int, after: int) -> None:
+            super().__init__()
+            stride = after // before
+            self.conv1, self.bn1 = nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after)
+            self.conv2, self.bn2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
+            self.downsample: nn.Module = nn.Identity()
+            if stride > 1:
+                self.downsample = nn.Sequential(
+                    nn.Conv2d(before, after, 1, 2, bias=False), nn.BatchNorm2d(after)
+                )
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+    layers = {"conv1": nn.Conv2d(3, 64, 7, 2, 3, bias=False), "bn1": nn.BatchNorm2d(64)}
+    layers |= {"act": nn.ReLU(), "maxpool": nn.MaxPool2d(3, 2, 1)}
+    for number, width in enumerate((64, 128, 256, 512), 1):
+        layers[f"layer{number}"] = nn.Sequential(Block(max(64, width // 2), width), Block(width, width))
+    layers |= {"pool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten(), "fc": nn.Linear(512, 1000)}
+    model = nn.Sequential(OrderedDict(layers))
+    model.load_state_dict(load_file(from_hub("timm/resnet18.a1_in1k", "model.safetensors")))
+    return model.eval()
+
+
+def resnet18() -> Path:
+    def make(path: Path) -> None:
+        import torch
+
+        names = {"input_names": ["pixel_values"], "output_names": ["logits"]}
+        torch.onnx.export(resnet18_module(), (torch.zeros(1, 3, 224, 224),), str(path), dynamo=False, **names)
+
+    return made("resnet18.onnx", make)

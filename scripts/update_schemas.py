@@ -1,4 +1,4 @@
-"""Regenerates the schemas and tables that opscope ships, from the installed onnx, TensorFlow, LiteRT and TVM."""
+"""Regenerates the shipped schemas and tables from the installed onnx, TensorFlow, LiteRT and TVM."""
 
 import ast
 import inspect

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import pickle
-import struct
 import zipfile
 from contextlib import suppress
 
@@ -25,7 +24,6 @@ def zipped(*names):
     return buffer.getvalue()
 
 
-SAFETENSORS_HEADER = json.dumps({"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
 NOT_MODELS = {
     "is empty": b"",
     "Git LFS pointer, not the 90,387,606-byte": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 90387606\n",
@@ -34,9 +32,6 @@ NOT_MODELS = {
     "PyTorch file": zipped("model/data.pkl", "model/version"),
     "PyTorch checkpoint": pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2),
     "Python pickle": pickle.dumps({"a": 1}),
-    "safetensors": struct.pack("<Q", len(SAFETENSORS_HEADER)) + SAFETENSORS_HEADER + bytes(4),
-    "GGUF": b"GGUF\x03\0\0\0" + bytes(16),
-    "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(16),
     "zip archive": zipped("model.onnx"),
     "gzip": gzip.compress(b"model"),
     "JSON but not a model": b'{"architectures": ["BertModel"]}',

@@ -80,6 +80,6 @@ def test_its_option_is_a_flag_and_a_keyword(model, cli):
 
 
 def test_other_files_and_folders_are_refused_as_before(model, cli, tmp_path):
-    (tmp_path / "real.gguf").write_bytes(b"GGUF\x03" + bytes(20))
-    assert "is a GGUF file" in cli("inspect", tmp_path / "real.gguf").error
+    (tmp_path / "real.gz").write_bytes(b"\x1f\x8b\x08" + bytes(20))
+    assert "gzip" in cli("inspect", tmp_path / "real.gz").error
     assert "is a folder" in cli("inspect", tmp_path).error

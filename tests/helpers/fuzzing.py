@@ -3,10 +3,13 @@
 `test_fuzz.py` mutates the seeds a little. For a long, guided run: `python tests/helpers/fuzzing.py TARGET [libFuzzer's flags]`.
 """
 
+import io
 import json
 import pkgutil
+import struct
 import sys
 import tempfile
+import zipfile
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -95,6 +98,51 @@ def shape_seeds():
     ]
 
 
+def corpus_files(folder, *names):
+    """Public files stay in the corpus. The seeds folder has one of our own for each format."""
+    from support import CORPUS
+
+    return [path.read_bytes() for name in names if (path := CORPUS / folder / name).exists()]
+
+
+def safetensors_seeds():
+    header = {"a.0.w": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}, "__metadata__": {"k": "v"}}
+    header["a.1.w"] = {"dtype": "F4", "shape": [4], "data_offsets": [8, 10]}
+    text = json.dumps(header).encode()
+    return [len(text).to_bytes(8, "little") + text + bytes(range(10))]
+
+
+def gguf_seeds():
+    def string(text):
+        return struct.pack("<Q", len(text)) + text
+
+    content = (
+        b"GGUF" + struct.pack("<IQQ", 3, 2, 2) + string(b"general.name") + struct.pack("<I", 8) + string(b"m")
+    )
+    content += string(b"tokens") + struct.pack("<IIQ", 9, 8, 10) + string(b"ab") * 10
+    content += (
+        string(b"blk.0.w")
+        + struct.pack("<IQQIQ", 2, 32, 1, 8, 0)
+        + string(b"b")
+        + struct.pack("<IQIQ", 1, 2, 0, 64)
+    )
+    return [content + bytes(-len(content) % 32) + bytes(range(72))]
+
+
+def pt2_program(content):
+    """An archive around a program's JSON. A changed archive would only fail its checksums."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(SEEDS / "cond.pt2") as seed, zipfile.ZipFile(buffer, "w") as archive:
+        for name in seed.namelist():
+            archive.writestr(name, content if name.endswith("models/model.json") else seed.read(name))
+    return show(buffer.getvalue())
+
+
+def pt2_program_seeds():
+    with zipfile.ZipFile(SEEDS / "cond.pt2") as seed:
+        return [seed.read(name) for name in seed.namelist() if name.endswith("models/model.json")]
+
+
 def show(given):
     """What `inspect` and `view` do, so that a reader cannot pass on what they choke on."""
     import opscope
@@ -105,7 +153,7 @@ def show(given):
         str(summary),
         summary._repr_html_(),
         json.dumps(summary.to_dict(), allow_nan=False),
-        model.graph.nodes and str(opscope.view(model)),
+        (model.graph.nodes or model.graph.weights) and str(opscope.view(model)),
     )
 
 
@@ -142,6 +190,17 @@ TARGETS = {
     "bundle": (bundle_seeds, read_checkpoint),
     "plan": (plan_seeds, show),
     "trtexec": (lambda: stored("trtexec.*"), show),
+    "tflite": (
+        lambda: (
+            stored("*.tflite") + corpus_files("tflite", "sparse_tensor.tflite", "simple_composite.tflite")
+        ),
+        show,
+    ),
+    "openvino": (lambda: stored("*.xml"), show),
+    "pt2": (lambda: stored("*.pt2"), show),
+    "pt2-program": (pt2_program_seeds, pt2_program),
+    "safetensors": (safetensors_seeds, show),
+    "gguf": (gguf_seeds, show),
     "shapes": (shape_seeds, read_shapes),
 }
 

@@ -84,8 +84,12 @@ def pair_by_name_or_position(reference: Sequence[Value], candidate: Sequence[Val
 
     They are paired by name, and the rest by position if as many are left on each side.
     """
-    by_name = {value.name: value for value in reference}
-    pairs = {value: by_name[value.name] for value in candidate if value.name in by_name}
+    by_name: dict[str, list[Value]] = {}  # several may have one name, such as none
+    for value in dict.fromkeys(reference):
+        by_name.setdefault(value.name, []).append(value)
+    pairs = {
+        value: by_name[value.name].pop(0) for value in dict.fromkeys(candidate) if by_name.get(value.name)
+    }
     paired = set(pairs.values())
     unpaired_reference = [value for value in reference if value not in paired]
     unpaired_candidate = [value for value in candidate if value not in pairs]

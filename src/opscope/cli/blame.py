@@ -13,8 +13,9 @@ from opscope.cli.options.common import MANY, whole_number
 from opscope.cli.status import status
 from opscope.graph.model import Model
 from opscope.runtime.dumps.reading import is_dump
-from opscope.runtime.onnx.backend import BACKENDS, OPTIMIZATIONS
+from opscope.runtime.onnx.backend import BACKENDS
 from opscope.runtime.opaque import opaque_model
+from opscope.runtime.options import OPTIMIZATIONS
 from opscope.tools.blame.api import blame
 from opscope.tools.blame.subjects.sides import is_module
 from opscope.tools.blame.text import report_lines

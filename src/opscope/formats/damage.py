@@ -16,9 +16,10 @@ MAX_STRUCTURE_BYTES = 256 << 20
 @contextmanager
 def damage_reported(source: Source, kind: str, *other_errors: type[Exception]) -> Iterator[None]:
     """Turn what a parser raises into an error that says that the file is not `kind`."""
+    errors: tuple[type[Exception], ...] = (*UNREADABLE_ERRORS, struct.error, *other_errors)
     try:
         yield
-    except (*UNREADABLE_ERRORS, struct.error, *other_errors) as error:
+    except errors as error:
         raise OpscopeError(f"{source.name} is damaged or not {kind}: {describe_malformed(error)}") from None
 
 
@@ -27,9 +28,8 @@ def require_range(source: Source, start: int, length: int, what: str) -> None:
     if start < 0 or length < 0:
         raise OpscopeError(f"{source.name} is damaged: {what} has a negative offset or length")
     if start + length > source.size:
-        raise OpscopeError(
-            f"{source.name} is cut short or damaged: {what} ends at byte {start + length:,}, of {source.size:,}"
-        )
+        where = f"{what} ends at byte {start + length:,}, of {source.size:,}"
+        raise OpscopeError(f"{source.name} is cut short or damaged: {where}")
 
 
 def check_structure_size(source: Source, length: int, what: str) -> None:

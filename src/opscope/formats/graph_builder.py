@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -45,6 +45,8 @@ class DescribedDialect(Dialect):
 
     def __init__(self, files: Iterable[str | None]) -> None:
         self.paths = [path for path in files if path]
+        self.handles: dict[Value | Node, Hashable] = {}
+        self.aliases: dict[Value, list[str]] = {}
         self._node_ids = count()
 
     def files(self) -> list[str]:
@@ -69,6 +71,12 @@ class DescribedDialect(Dialect):
 
     def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
         return _description(node).input_roles, ()
+
+    def handle(self, item: Value | Node) -> Hashable:
+        return self.handles.get(item)
+
+    def other_names(self, value: Value) -> Sequence[str]:
+        return self.aliases.get(value, ())
 
     def macs(self, node: Node, types: Types) -> Quantity:
         macs_per_element = _description(node).macs_per_element

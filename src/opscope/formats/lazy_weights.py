@@ -56,7 +56,7 @@ def raw_weight(
 def checked_raw_weight(
     name: str, dtype: str, shape: Iterable[int], source: Source, start: int, length: int
 ) -> Weight:
-    """Like `raw_weight`, but a range that is outside the source or of the wrong length is an error at once."""
+    """Like `raw_weight`, but a range outside the source, or of the wrong length, is an error at once."""
     require_range(source, start, length, f"'{name}'")
     weight = raw_weight(name, dtype, shape, source, start, length)
     if dtype in BITS and length != weight.nbytes:

@@ -345,6 +345,14 @@ class Dialect:
         """The lines of the program that the node was exported from, outermost first."""
         return ()
 
+    def handle(self, item: Value | Node) -> Hashable:
+        """How the format's own runtime addresses a tensor or a node. None if opscope has no such runtime."""
+        return None
+
+    def other_names(self, value: Value) -> Sequence[str]:
+        """What else a tensor is called, as in a signature."""
+        return ()
+
     def instance(self, call: Node) -> Graph | None:
         """A copy of the called function's body for this call alone, with its attributes bound."""
         return None

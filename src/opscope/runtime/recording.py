@@ -1,4 +1,4 @@
-"""The tensors of one run of a side that has no graph of its own: a PyTorch module, or saved tensors."""
+"""The tensors of one run of a PyTorch module or of another runtime, or saved tensors."""
 
 from __future__ import annotations
 
@@ -78,7 +78,11 @@ class Recording:
     """Whether a tensor's axes may be in another order than in the other model."""
     replay: Any = None
     """A `Side` that computes any of the tensors from others, with a node for each operator that ran."""
+    side: Any = None
+    """The `NativeSide` whose graph the tensors are of, if they are of one."""
     inputs: dict[Value, Data] = field(default_factory=dict)
+    rounded_inputs: dict[str, Data] = field(default_factory=dict)
+    """By the other side's name and in its layout, each input that has been quantized, as real numbers."""
     steps: dict[Node, Step] = field(default_factory=dict)
     python_reads: list[PythonRead] = field(default_factory=list)
     aliases: set[Value] = field(default_factory=set)

@@ -195,6 +195,11 @@ class Side(ABC):
         """The fixed scale and zero point of an integer tensor that stands for real numbers."""
         return None
 
+    def is_calibrated(self) -> bool:
+        """Whether activations have fixed ranges. They need not fit negative inputs, if real data has none."""
+        values = (value for node in self.model.graph.nodes if self.varies(node) for value in node.writes())
+        return any(map(self.quantization, values))
+
     def narrow_type(self, value: Value, computed_as: str | None) -> str | None:
         """The 16-bit float type that the tensor's values are rounded to, if there is one."""
         return computed_as if computed_as in MAX_FINITE_16_BIT else None

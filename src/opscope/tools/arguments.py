@@ -17,7 +17,7 @@ from opscope.formats.registry import read_options
 from opscope.graph.model import Model
 
 if TYPE_CHECKING:
-    from opscope.runtime.onnx.backend import Provider
+    from opscope.runtime.options import Provider
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -174,7 +174,7 @@ def as_paths(paths: Paths) -> list[str]:
 
 def as_providers(providers: Providers | None) -> list[Provider]:
     """One provider, several or None, as a list."""
-    from opscope.runtime.onnx.backend import Provider  # `inspect` does without the runtime's imports
+    from opscope.runtime.options import Provider  # `inspect` does without the runtime's imports
 
     def is_pair(item: Any) -> bool:
         return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], Mapping)

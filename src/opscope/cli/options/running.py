@@ -13,7 +13,8 @@ from opscope.cli.options.common import MANY, parse_input_shapes, whole_number
 from opscope.graph.model import Model
 from opscope.runtime.inputs.files import paths_in
 from opscope.runtime.inputs.generate import Range
-from opscope.runtime.onnx.backend import BACKENDS, DEFAULT_OPTIMIZATION, OPTIMIZATIONS, short_name
+from opscope.runtime.onnx.backend import BACKENDS
+from opscope.runtime.options import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, short_name
 
 _RANGE = re.compile(
     r"""

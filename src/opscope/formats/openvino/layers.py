@@ -74,7 +74,7 @@ class LayerReader:
         self._weights_name = weights_name
         self._version = version
         self._by_range: dict[tuple[int, int], Weight] = {}
-        self.other_names: dict[Value, list[str]] = {}
+        self.other_names = dialect.aliases
         self.state: dict[str, dict[str, str]] = {}
         self.warnings: list[str] = []
 
@@ -87,9 +87,11 @@ class LayerReader:
             kind, layer_id = layer.attrib["type"], layer.attrib["id"]
             if kind not in ("Const", "Parameter", "Result"):
                 nodes[layer] = self._add_node(graph, layer)
-            for port in layer.iterfind("output/port"):
+                self._dialect.handles[nodes[layer]] = layer.get("name", "")
+            for position, port in enumerate(layer.iterfind("output/port")):
                 value = outer.get(layer_id) or self._new_value(graph, layer, port, nodes.get(layer))
                 values[layer_id, port.attrib["id"]] = value
+                self._dialect.handles.setdefault(value, (layer.get("name", ""), position))
         sources = {
             (edge.attrib["to-layer"], edge.attrib["to-port"]): values[
                 edge.attrib["from-layer"], edge.attrib["from-port"]

@@ -29,7 +29,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     """Read the graph. Without the `.bin` file, its weights have types but no values."""
     weights_path = f"{os.path.splitext(source.name)[0]}.bin"
     weights = Source.of_file(weights_path) if source.path and os.path.isfile(weights_path) else None
-    dialect = OpenVinoDialect([source.path, weights and weights.path])
+    dialect = OpenVinoDialect([source.path, weights.path if weights else None])
     with damage_reported(source, "an OpenVINO model", expat.ExpatError):
         net = _parse(source)
         version = int(net.attrib["version"])
@@ -43,6 +43,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
         link_graph(graph)
         metadata = dict(_entries(net.find("rt_info"), ""))
     model = Model("openvino", graph, path=source.name if source.path else None, file_size=source.size)
+    model.origin = source, weights
     model.format_version = f"IR {version}"
     runtime = metadata.pop("Runtime_version", "").partition("-")[0]
     model.producer = f"OpenVINO {runtime}" if runtime else None

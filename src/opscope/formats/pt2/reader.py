@@ -33,6 +33,8 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
     with source.open() as file, damage_reported(source, KIND, *ZIP_ERRORS):
         archive = Archive(source, zipfile.ZipFile(file))
         names = [match[1] for path in archive.members if (match := re.fullmatch(r"models/(.*)\.json", path))]
+        if all(member.header_offset for member in archive.members.values()):
+            raise ValueError("it is cut short")  # and zipfile has found an archive inside it
         if not names:
             raise OpscopeError(f"{source.name} holds no exported program, as one from AOTInductor does not")
         model = _read_program(source, archive, names[0])
@@ -82,7 +84,7 @@ def _read_program(source: Source, archive: Archive, name: str) -> Model:
 def _add_inputs(model: Model, reader: GraphReader, specs: list[Any], archive: Archive) -> None:
     """Define the user's inputs and the weights. Tied weights share a storage, and are one value."""
     graph = model.graph
-    entries = {}
+    entries: dict[str, tuple[str, Any]] = {}
     for folder in ("weights", "constants"):
         path = f"data/{folder}/{graph.name}_{folder}_config.json"
         if path in archive.members:

@@ -87,7 +87,8 @@ def _read_shards(index: Source, warnings: list[str]) -> tuple[list[Source], list
     if index.path is None:
         raise OpscopeError("an index in memory has no folder with its shards. Give its path")
     weight_map = json.loads(decode_text(read_limited(index, 0, index.size, "the index")))["weight_map"]
-    sources, weights, metadata = [index], [], {}
+    sources, weights = [index], []
+    metadata: dict[str, Any] = {}
     for name in dict.fromkeys(weight_map.values()):
         if os.path.basename(name) != name:
             raise OpscopeError(f"{index.name} names the shard '{name}', which is outside its folder")

@@ -36,17 +36,21 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
             raise ValueError("it has no subgraph")
         signatures = {signature["signature_key"]: signature for signature in root["signature_defs"]}
         names = {signature["subgraph_index"]: key for key, signature in signatures.items()}
-        graphs = []
-        for index in (
-            _main_index(signatures, options.get("signature")),
-            *names,
-            *range(len(reader.subgraphs)),
-        ):
+        graphs, main = [], _main_index(signatures, options.get("signature"))
+        for index in (main, *names, *range(len(reader.subgraphs))):
             if index not in reader.used:
                 name = names.get(index) or reader.subgraphs[index]["name"] or f"subgraph {index}"
                 graphs.append(Graph(name, dialect, origin=None))
                 reader.fill(graphs[-1], index)
                 link_graph(graphs[-1])
+        if main in names:
+            signature = signatures[names[main]]
+            aliases = {
+                entry["tensor_index"]: entry["name"] for entry in signature["inputs"] + signature["outputs"]
+            }
+            for value in (*graphs[0].inputs, *graphs[0].outputs):
+                if dialect.handles[value] in aliases:
+                    dialect.aliases[value] = [aliases[dialect.handles[value]]]
         return Model(
             "tflite",
             graphs[0],
@@ -55,6 +59,7 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
             file_size=source.size,
             format_version=f"schema {root['version']}",
             producer=root["description"] or None,
+            origin=(source, main, options),
             metadata=dict(_metadata(buffer, root)),
             tables={"signatures": [_signature_row(key, signature) for key, signature in signatures.items()]},
         )
@@ -63,6 +68,17 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
 def read_object(live: object, options: ReadOptions) -> Model | None:
     """A converter returns bytes, which are read as a file is."""
     return None
+
+
+def with_named_tensors(model: Model) -> Model:
+    """The model or, if its names have been stripped, a copy in which such a tensor is `tensor_7`."""
+    if all(value.name for value in (*model.graph.inputs, *model.graph.outputs)):
+        return model
+    source, _, options = model.origin
+    copy = read(source, b"", options)
+    for value in copy.graph.values():
+        value.name = value.name or f"tensor_{copy.dialect.handle(value)}"
+    return copy
 
 
 def _main_index(signatures: dict[str, Table], wanted: str | None) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from opscope.base.errors import OpscopeError
 from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
@@ -28,7 +29,11 @@ _SUBGRAPH_OPTION = re.compile(r"(\w+?)_subgraph_ind(?:ex|ices)|subgraph")
 
 
 class TfliteDialect(DescribedDialect):
-    """Knows that an IF runs one branch."""
+    """Knows that an IF runs one branch, and how each tensor is quantized."""
+
+    def __init__(self, files: Iterable[str | None]) -> None:
+        super().__init__(files)
+        self.quantizations: dict[Value, dict[str, Any]] = {}
 
     def is_branch(self, node: Node) -> bool:
         return node.op in ("IF", "STABLEHLO_CASE")
@@ -65,26 +70,29 @@ class SubgraphReader:
         values: dict[int, Value] = dict(zip(inputs, outer)) if len(inputs) == len(outer) else {}
         for at in inputs:
             if at not in values:
-                values[at] = Value(_name_of(tensors[at], at), graph, type=type_of(tensors[at]))
+                values[at] = Value(tensors[at]["name"], graph, type=type_of(tensors[at]))
                 graph.inputs.append(values[at])
 
         def value_of(at: int) -> Value:
             if at not in values:
-                values[at] = self._unwritten(graph, tensors[at], _name_of(tensors[at], at))
+                values[at] = self._unwritten(graph, tensors[at], tensors[at]["name"])
             return values[at]
 
-        for operator in operators:
+        for position, operator in enumerate(operators):
             operands = [value_of(at) if at >= 0 else None for at in operator["inputs"]]
             node = self._add_node(graph, operator, tensors, operands)
+            self._dialect.handles[node] = position
             for at in operator["outputs"]:
                 if at >= 0:
-                    values[at] = Value(_name_of(tensors[at], at), graph, node, type_of(tensors[at]))
+                    values[at] = Value(tensors[at]["name"], graph, node, type_of(tensors[at]))
                 node.outputs = [*node.outputs, values.get(at)]
+            self._add_quantization(node, operator, tensors)
             for role, callee in _callees(node.attributes):
                 node.category = "call" if role == "decomposition" else "control"
                 shared = node.reads()[1:] if self._dialect.is_branch(node) else ()
                 self.fill(self._dialect.add_subgraph(node, role), callee, [*callers, index], shared)
         graph.outputs = [value_of(at) for at in subgraph["outputs"]]
+        self._dialect.handles.update((value, at) for at, value in values.items() if value.graph is graph)
 
     def _unwritten(self, graph: Graph, tensor: Table, name: str) -> Value:
         """A tensor that is neither an input nor a result."""
@@ -102,16 +110,7 @@ class SubgraphReader:
         op, is_custom = self._ops[operator["opcode_index"]]
         attributes = read_options(self._buffer, operator)
         description = Description(attributes, key_attributes(attributes))
-        # A computed tensor's quantization is shown once, with the node that makes it.
         outputs = operator["outputs"]
-        shown = {f"output {position}" if outputs[1:] else "output": at for position, at in enumerate(outputs)}
-        for position, (at, value) in enumerate(zip(operator["inputs"], operands)):
-            if value is not None and value.producer is None:
-                shown[f"input {position}"] = at
-        for label, at in shown.items():
-            found = self._tensors.quantization(tensors[at], tensors) if at >= 0 else {}
-            attributes |= {f"{label} {name}": content for name, content in found.items()}
-
         name = tensors[outputs[0]]["name"].partition(";")[0] if outputs and outputs[0] >= 0 else ""
         category = "other" if is_custom else _CATEGORIES.get(op) or guess_category(op)
         node = self._dialect.add_node(graph, name, op, category, description)
@@ -119,15 +118,24 @@ class SubgraphReader:
         description.macs_per_element = _macs_per_element(node)
         return node
 
+    def _add_quantization(self, node: Node, operator: Table, tensors: list[Table]) -> None:
+        """A computed tensor's quantization is shown once, with the node that makes it."""
+        shown = {}
+        for position, (at, value) in enumerate(zip(operator["outputs"], node.outputs)):
+            shown[f"output {position}" if node.outputs[1:] else "output"] = at, value
+        for position, (at, value) in enumerate(zip(operator["inputs"], node.inputs)):
+            if value is not None and value.producer is None:
+                shown[f"input {position}"] = at, value
+        for label, (at, value) in shown.items():
+            if value is not None and (found := self._tensors.quantization(tensors[at], tensors)):
+                self._dialect.quantizations[value] = found
+                node.origin.attributes |= {f"{label} {name}": content for name, content in found.items()}
+
 
 def _op_of(code: Table) -> tuple[str, bool]:
     """An operator's name, and whether it is a custom one. Codes above 127 are only in the newer field."""
     name = enum_name("BuiltinOperator", max(code["deprecated_builtin_code"], code["builtin_code"]))
     return (code["custom_code"], True) if name == "CUSTOM" else (name, False)
-
-
-def _name_of(tensor: Table, index: int) -> str:
-    return str(tensor["name"]) or f"tensor {index}"
 
 
 def _callees(attributes: Mapping[str, AttributeValue]) -> Iterator[tuple[str, int]]:

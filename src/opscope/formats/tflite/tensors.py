@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opscope.base.errors import OpscopeError
@@ -121,9 +122,7 @@ class Tensors:
             offsets = np.frombuffer(content, "<i4", count + 1, 4).tolist()
         if offsets != sorted(offsets):
             raise OpscopeError(f"{self._source.name} is damaged: its strings overlap")
-        yield np.array(
-            [content[at:end].decode(errors="replace") for at, end in zip(offsets, offsets[1:])], object
-        )
+        yield np.array([content[at:end].decode(errors="replace") for at, end in pairwise(offsets)], object)
 
     def _sparse(
         self, name: str, dtype: str, shape: list[int], sparsity: Table, start: int, length: int

@@ -185,8 +185,8 @@ class _InputGenerator:
             if self.guess.padded and math.prod(shape) > 1 and not re.search("past|total|_k$", name):
                 return _row_lengths(shape, length), PADDED
             return length, f"{length}, the length"
-        if dtype == "uint8" and len(shape) > 1:  # an image
-            return self._random_integers(dtype, shape, 0, 255)
+        if dtype in ("uint8", "int8") and len(shape) > 1:  # an image, or a quantized model's codes
+            return self._random_integers(dtype, shape, -128, 255)
         return self._random_integers(dtype, shape, *self.guess.integers)
 
     def _length_for(self, name: str) -> int:

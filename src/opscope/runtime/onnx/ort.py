@@ -17,7 +17,7 @@ from opscope.onnx_edit.saving import save_draft, to_skeleton
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError, RunError
 from opscope.runtime.onnx import ort_values, providers
-from opscope.runtime.onnx.backend import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
+from opscope.runtime.options import DEFAULT_OPTIMIZATION, OPTIMIZATIONS, BackendOptions
 
 _LEVELS = dict(zip(OPTIMIZATIONS, ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")))
 _FATAL_ONLY = 4

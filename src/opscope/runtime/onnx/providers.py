@@ -12,7 +12,7 @@ from importlib import import_module
 import onnxruntime
 
 from opscope.base.errors import OpscopeError
-from opscope.runtime.onnx.backend import PROVIDER_SUFFIX, Provider, short_name
+from opscope.runtime.options import PROVIDER_SUFFIX, Provider, short_name
 
 _RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 _NVIDIA = ("cuda", "tensorrt")

@@ -17,7 +17,8 @@ from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.saving import to_model_proto
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError, RunError
-from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_options
+from opscope.runtime.onnx.backend import refuse_ort_options
+from opscope.runtime.options import BackendOptions
 
 
 def check(options: BackendOptions) -> str:

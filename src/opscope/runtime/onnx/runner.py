@@ -19,8 +19,11 @@ from opscope.graph.types import UNKNOWN, ValueType, fill_unknown
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.runtime.data import Data, KnownValues, known_or_stored, type_of
 from opscope.runtime.errors import RunError
-from opscope.runtime.onnx.backend import BackendOptions, Executable, backend_for
+from opscope.runtime.onnx.backend import Executable, backend_for
 from opscope.runtime.onnx.shares import check_first_provider, describe_shares
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.runner import Runner
+from opscope.runtime.tracing import Compute
 
 _MAX_CACHED_PROGRAMS = 8
 _MAX_ITERATIONS = 100_000
@@ -42,7 +45,7 @@ class Program:
         return dict(zip(self.outputs, self.executable.run(feeds)))
 
 
-class Runner:
+class OnnxRunner(Runner):
     """Runs parts of one model with one back end.
 
     Each request is cut out as a model of its own, so nothing runs that it does not need.
@@ -53,8 +56,10 @@ class Runner:
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
         require_onnx(model)
-        self.model = model
-        self.options = options
+        super().__init__(model, options)
+        self.failure_advice = "so the back end itself may be at fault"
+        if options.backend == "onnxruntime":
+            self.failure_advice = "so an optimization may be at fault; try with a lower level"
         self._rewrite = rewrite
         self._backend = backend_for(options)
         self._runtime = self._backend.check(options)
@@ -76,9 +81,9 @@ class Runner:
         check_first_provider(self._provider_nodes)
         return self._provider_nodes
 
-    def with_options(self, options: BackendOptions) -> Runner:
+    def with_options(self, options: BackendOptions) -> OnnxRunner:
         """A runner for the same model with other options."""
-        return Runner(self.model, options, self._rewrite)
+        return OnnxRunner(self.model, options, self._rewrite)
 
     def draft(self, wanted: Sequence[Value], known: KnownValues) -> tuple[Cut, Draft]:
         """The cut that computes the wanted values from the known ones, and its ONNX model."""
@@ -111,6 +116,9 @@ class Runner:
             self._provider_nodes = getattr(executable, "provider_nodes", {})
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
+    def compile_cut(self, cut: Cut, examples: KnownValues) -> Compute:
+        return self.compile(cut, self.draft_cut(cut, examples)).run
+
     def program(
         self,
         wanted: Sequence[Value],
@@ -131,21 +139,15 @@ class Runner:
         return program
 
     def clear_cache(self) -> None:
-        """Free the cached programs, and with them the weights that they hold."""
         self._programs.clear()
 
     def evaluate(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> dict[Value, Data]:
-        """Get values of the graph whose inputs are in `known`. `keep` is as for `program`."""
         results = known_or_stored(wanted, known)
         if computed := to_compute(wanted, known):
             results |= self.program(computed, known, keep).run(known)
         return results
 
     def observe(self, wanted: Sequence[Value], known: KnownValues, graph: Graph) -> dict[Value, list[Data]]:
-        """Get values of a graph and of those nested in it.
-
-        A value has one result for each time that its own graph ran: in a branch that is not taken, none.
-        """
         direct, nested = split_by_nesting(wanted, graph)
         results = self.evaluate(needed_in_graph(wanted, graph), known)
         observed = {value: [results[value]] for value in direct}

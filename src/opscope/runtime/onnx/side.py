@@ -20,12 +20,12 @@ from opscope.onnx_edit.precision import NARROW_CODES, round_tensors, widen_to_fl
 from opscope.onnx_edit.taps import add_taps, offset_type
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import FAILURES, NodeError, RunError
+from opscope.runtime.failures import explain_node_failure
 from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.inputs.sizes import Guess
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.observing import observe_explained, run_generated
-from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.onnx.tracing import explain_node_failure
+from opscope.runtime.observing import observe_explained, run_generated
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
 from opscope.runtime.side import CompiledCut, Offset, Quantization, Side
 
 Precision = Literal["as stored", "float32", "float16", "bfloat16"]
@@ -59,7 +59,7 @@ class OnnxSide(Side):
         elif precision == "as stored":
             self._rounded_to = self.widened_from
 
-        self.optimized = Runner(model, options, self._apply_precision)
+        self.optimized = OnnxRunner(model, options, self._apply_precision)
         """Runs the model as the user does."""
         unfused = replace(options, optimization="disable" if is_ort else None, many_sessions=True)
         self.unfused = self.optimized.with_options(unfused)
@@ -147,7 +147,7 @@ class OnnxSide(Side):
     def narrow_type(self, value: Value, computed_as: str | None) -> str | None:
         return self._rounded_to.get(value) or super().narrow_type(value, computed_as)
 
-    def _leniently(self, run: Callable[[Runner], _Result]) -> _Result:
+    def _leniently(self, run: Callable[[OnnxRunner], _Result]) -> _Result:
         """Run the whole model. If it only runs with its constants folded, fold them from now on."""
         try:
             return run(self.optimized)
@@ -182,7 +182,7 @@ class _CompiledOnnxCut:
     """A compiled cut. Each adjustable tensor has extra inputs, which by default change nothing."""
 
     def __init__(
-        self, runner: Runner, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None
+        self, runner: OnnxRunner, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None
     ) -> None:
         draft = runner.draft_cut(cut, examples)
         self._offset_inputs: dict[Value, tuple[str, str | None]] = {}
@@ -217,7 +217,7 @@ def as_onnx(side: Side) -> OnnxSide:
     return side
 
 
-def _with_constant_folding(runner: Runner) -> Runner:
+def _with_constant_folding(runner: OnnxRunner) -> OnnxRunner:
     """Raise the optimization level to `basic` where we, and not the user, had turned it off."""
     if runner.options.many_sessions and runner.options.optimization:
         return runner.with_options(replace(runner.options, optimization="basic"))

@@ -15,8 +15,8 @@ from opscope.runtime.data import type_of
 from opscope.runtime.errors import RunError
 from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
 from opscope.runtime.inputs.samples import InputSource, load_user_samples, needed_inputs
-from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.observing import Observed, observe_explained, run_generated
+from opscope.runtime.onnx.runner import OnnxRunner
 
 
 class _Probe(NamedTuple):
@@ -26,7 +26,7 @@ class _Probe(NamedTuple):
     symbols: dict[str, int]
 
 
-def probe_types(runner: Runner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
+def probe_types(runner: OnnxRunner, wanted: list[Value], files: Sequence[str]) -> dict[Value, ValueType]:
     """Find the values' types by running the model, on the inputs in `files` or else on generated ones.
 
     A size is never kept as a number, since it may depend on the data. It gets an input's symbol if it

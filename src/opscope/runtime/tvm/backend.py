@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
-import pickle
-import subprocess
-import sys
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 import onnx
@@ -25,8 +18,10 @@ from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.saving import to_model_proto
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import RunError
-from opscope.runtime.onnx.backend import BackendOptions, refuse_ort_options
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.backend import refuse_ort_options
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.worker import Worker
 
 _MAX_SHAPE_LENGTH = 8
 """An integer input with no more elements than this may be a shape."""
@@ -78,7 +73,7 @@ class _TvmExecutable:
         shape_values = [value for node in graph.nodes if roles[node] is Role.SHAPE for value in node.writes()]
         candidates: dict[Value, Data] = {}
         if shape_values:
-            runner = Runner(self.model, BackendOptions(optimization="disable"))
+            runner = OnnxRunner(self.model, BackendOptions(optimization="disable"))
             candidates |= runner.evaluate(shape_values, inputs)
         for value, array in inputs.items():
             if array.ndim <= 1 and array.size <= _MAX_SHAPE_LENGTH:
@@ -101,52 +96,8 @@ class _TvmExecutable:
                 proto.graph.initializer.append(onnx.numpy_helper.from_array(constants[value], name))
                 del proto.graph.input[index]
         arrays = [known[value] for value in cut.inputs if value not in constants]
-        return _WORKER.run(proto.SerializeToString(), arrays)
+        return list(_WORKER.call("run", proto.SerializeToString(), arrays))
 
 
-class _Worker:
-    """The child process that runs TVM. All models share it, since importing TVM takes seconds.
-
-    Only the messages between these two processes are unpickled, never a user's file.
-    """
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
-        atexit.register(self._stop)
-
-    def run(self, model: bytes, arrays: list[Data]) -> list[Data]:
-        """Run a serialized model on these inputs. The child is started if it is not running."""
-        with self._lock:
-            if self._process is None:
-                self._process = _start_child()
-            process: Any = self._process
-            try:
-                pickle.dump((model, arrays), process.stdin)
-                process.stdin.flush()
-                response = pickle.load(process.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):
-                self._stop()
-                raise RunError(f"TVM crashed (status {process.returncode})") from None
-            except BaseException:  # such as Ctrl-C, after which its next response would be a stale one
-                self._stop()
-                raise
-        if isinstance(response, str):
-            raise RunError(response)
-        return list(response)
-
-    def _stop(self) -> None:
-        process = self._process
-        if process is not None:
-            self._process = None
-            with suppress(OSError), process:
-                process.kill()
-
-
-def _start_child() -> subprocess.Popen[bytes]:
-    # -P keeps modules in the current folder from being imported.
-    command = [sys.executable, "-P", "-m", f"{__name__}_child"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-
-
-_WORKER = _Worker()
+_WORKER = Worker(f"{__name__}_child", "TVM")
+"""All models share it, since importing TVM takes seconds."""

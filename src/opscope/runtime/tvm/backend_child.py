@@ -1,19 +1,12 @@
-"""The child process of the TVM back end.
-
-It reads pickled pairs of a serialized model and its inputs from stdin. For each it writes to stdout the
-pickled list of outputs, or an error message.
-"""
+"""The child process of the TVM back end."""
 
 from __future__ import annotations
 
-import os
-import pickle
 import sys
 from functools import lru_cache
 from typing import Any
 
-_STDOUT, _STDERR = 1, 2
-_MAX_MESSAGE_LENGTH = 400
+from opscope.runtime.worker import serve
 
 
 @lru_cache(maxsize=4)
@@ -28,7 +21,8 @@ def _compile(model: bytes) -> Any:
     return tvm.relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
 
 
-def _run(model: bytes, arrays: list[Any]) -> list[Any]:
+def run(model: bytes, arrays: list[Any]) -> list[Any]:
+    """The outputs of a serialized model."""
     import tvm
 
     results = _compile(model)["main"](*map(tvm.runtime.tensor, arrays))
@@ -55,21 +49,5 @@ def _to_numpy(result: Any) -> Any:
     return np.array(result, np.int64)
 
 
-def main() -> None:
-    """Answer requests until stdin is closed."""
-    # TVM prints as it goes, so the responses get stdout to themselves.
-    responses = os.fdopen(os.dup(_STDOUT), "wb")
-    os.dup2(_STDERR, _STDOUT)
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        model, arrays = pickle.load(sys.stdin.buffer)
-        try:
-            response: object = _run(model, arrays)
-        except Exception as error:  # whatever the importer or the compiler raises
-            one_line = " ".join(str(error).split())
-            response = f"{type(error).__name__}: {one_line[:_MAX_MESSAGE_LENGTH]}"
-        pickle.dump(response, responses)
-        responses.flush()
-
-
 if __name__ == "__main__":
-    main()
+    serve(sys.modules[__name__])

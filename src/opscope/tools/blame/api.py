@@ -16,17 +16,19 @@ from opscope.graph.model import Model
 from opscope.graph.model_like import ModelLike
 from opscope.render.terminal import escape_controls
 from opscope.runtime.dumps.reading import is_dump
-from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.opaque import opaque_model
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.registry import has_own_runtime
 from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
+from opscope.tools.blame.choices import make_model_sides
 from opscope.tools.blame.measures.metrics import MetricFunction, as_metric
 from opscope.tools.blame.method import find_blame
 from opscope.tools.blame.onnx.repro import check_repro_folder
-from opscope.tools.blame.onnx.sides import RunChoices, make_candidate_side, make_reference_side, make_sides
+from opscope.tools.blame.onnx.sides import RunChoices
 from opscope.tools.blame.onnx.support import OnnxSupport
 from opscope.tools.blame.options import BlameOptions, as_tolerance
 from opscope.tools.blame.result import Blame
-from opscope.tools.blame.subjects.sides import Subjects, is_module, make_subjects
+from opscope.tools.blame.subjects.sides import is_module, make_subjects
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
 
@@ -96,6 +98,7 @@ def blame(
         mask: An input. Positions of the outputs where it is 0 are left out.
         simulate: Round the candidate to this type after every node.
         backend: With `providers` and `optimization` (by default `"all"`), how the candidate is run.
+            For LiteRT `providers` names the kernels, and for OpenVINO the device.
         reference_backend: With `reference_providers` and `reference_optimization`, how the reference is run.
             By default like the candidate; or, with one model, on the CPU with no optimization.
         threads: How many threads one operator may use.
@@ -120,8 +123,7 @@ def blame(
     arguments: list[Any] = [reference] if candidate is None else [reference, candidate]
     models = [None if is_module(item) or is_dump(item) else as_model(item) for item in arguments]
     has_module = any(map(is_module, arguments))
-    if None in models:
-        _check_for_other_subjects(models, simulate, fix, save_repro)
+    _check_for_other_subjects(models, simulate, fix, save_repro)
     if simulate not in (None, "float16", "bfloat16"):
         raise OpscopeError(f"cannot simulate '{simulate}'. Choose from: float16, bfloat16")
     if fix is not None and (candidate is None or simulate):
@@ -157,17 +159,10 @@ def blame(
         simulate=simulate,
         is_one_model=candidate is None,
     )
-    if None in models:
-        onnx_side = None
-        if models[0] is not None:
-            onnx_side = make_reference_side(models[0], choices)
-        elif models[1] is not None:
-            onnx_side = make_candidate_side(models[1], choices)
-        subjects = make_subjects(
-            arguments, onnx_side, inputs if has_module else (), source, memory_budget * 10**6
-        )
-    else:
-        subjects = Subjects(list(make_sides(first_model, models[-1] or first_model, choices)), source)
+    model_sides = make_model_sides(models, choices)
+    subjects = make_subjects(
+        arguments, model_sides, inputs if has_module else (), source, memory_budget * 10**6
+    )
     options = BlameOptions(
         inputs=subjects.source,
         outputs=as_names(outputs),
@@ -196,11 +191,12 @@ def _check_for_other_subjects(
     models: list[Model | None], simulate: str | None, fix: object, save_repro: object
 ) -> None:
     """Refuse what only ONNX models can do. `models` has None for a module or saved tensors."""
-    if len(models) == 1:
+    is_onnx = [model is not None and not has_own_runtime(model) for model in models]
+    if models == [None]:
         raise OpscopeError("a module or saved tensors need a second model to be compared with")
-    if fix is not None or save_repro is not None:
+    if not all(is_onnx) and (fix is not None or save_repro is not None):
         raise OpscopeError("a fix or a repro takes nodes from both models, so both must be ONNX")
-    if simulate and models[1] is None:
+    if simulate and not is_onnx[-1]:
         raise OpscopeError("`simulate=` rounds the candidate after each node, so that must be ONNX")
 
 

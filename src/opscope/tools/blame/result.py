@@ -108,6 +108,8 @@ class Culprit:
     Against a PyTorch module they are the user's lines, innermost first.
     """
     _is_from_module: bool = field(default=False, kw_only=True, repr=False, compare=False)
+    _reference_ops: list[str] = field(default_factory=list, kw_only=True, repr=False, compare=False)
+    """Only where the two graphs have different operators, so that the report names both."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,14 +132,14 @@ class AlignmentCounts:
 
 @dataclass(frozen=True, slots=True)
 class Paired:
-    """An input or output of a module or of saved tensors, and the other side's."""
+    """An input or output of a module, of saved tensors or of another format's model, and the other side's."""
 
     kind: str
     """`input` or `output`."""
     reference: str
     candidate: str
     by: str
-    """`name`, `position`, `shape` or `values`."""
+    """`name`, `position`, `shape` or `values`. After commas, how it is adapted, such as `channels last`."""
 
 
 @dataclass(frozen=True, slots=True)

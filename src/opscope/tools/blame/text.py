@@ -147,6 +147,10 @@ def _details(culprit: Culprit) -> list[Cell]:
         details.append((operators, "dim"))
     elif main_op not in culprit.nodes[0]:
         details.append((main_op, "dim"))
+    ops = culprit._reference_ops
+    if ops and (culprit.reference_nodes, ops) != (culprit.nodes, culprit.ops):
+        others = f" with {listed(ops[1:], _MAX_OPS)}" if ops[1:] else ""
+        details.append((f"in the reference: {culprit.reference_nodes[0]}, {ops[0]}{others}", "dim"))
     details += [(reason.message, "op") for reason in culprit.reasons]
     return details
 

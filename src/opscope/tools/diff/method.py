@@ -77,6 +77,9 @@ def compare_models(old: Model, new: Model, *, compare_weights: bool, progress: P
         notes=uncounted_differences(old, new, compare_weights),
         warnings=_collect_warnings(old, new),
     )
+    if _has_only_weights(new):
+        differing = {change.name for change in model_changes if change.kind == "weight"}
+        result._same_weights = sum(value.name not in differing for value in new.graph.weights)
     focus = [edit.first_node for edit in edits]
     result._picture = PictureMaker(
         partial(make_picture, old_graph, new_graph, interface, changes_by_vertex, focus)
@@ -85,12 +88,16 @@ def compare_models(old: Model, new: Model, *, compare_weights: bool, progress: P
 
 
 def _require_comparable(old: Model, new: Model) -> None:
-    if old.format != new.format:
+    if old.format != new.format and not (_has_only_weights(old) and _has_only_weights(new)):
         raise OpscopeError(f"the models must be of one format, and these are {old.format} and {new.format}")
     for model in (old, new):
         if "nodes" in model.unknown and not model.graph.weights:
             name = model.path or "a model"
             raise OpscopeError(f"{name} does not reveal its nodes, so there is nothing to compare")
+
+
+def _has_only_weights(model: Model) -> bool:
+    return "nodes" in model.unknown and bool(model.graph.weights)
 
 
 class _NodeNamer:

@@ -153,7 +153,7 @@ def uncounted_differences(old: Model, new: Model, compare_weights: bool) -> list
 
     old_unused = _count_unused_weights(old.graph)
     new_unused = _count_unused_weights(new.graph)
-    if old_unused != new_unused:
+    if old_unused != new_unused and "nodes" not in new.unknown:
         notes.append(f"unused weights {old_unused.total():,} → {new_unused.total():,}")
     if not compare_weights:
         notes.append("the values of weights")

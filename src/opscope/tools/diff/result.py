@@ -137,3 +137,5 @@ class Diff(Result):
     edits: list[EditGroup]
     notes: list[str]
     warnings: list[str]
+    _same_weights: int | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """Only for files of weights alone."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import Counter
@@ -60,7 +61,22 @@ def report_lines(result: Diff, style: Style) -> Iterator[str]:
         yield style(f"Not counted: {'; '.join(result.notes)}", "dim")
 
 
+def _weights_verdict(result: Diff, same: int, style: Style) -> str:
+    if result.equivalent:
+        return f"{style('Equivalent', 'good')}  {plural(same, 'weight')}, all the same"
+    counts = dict.fromkeys(("added", "removed", "changed"), 0) | {"the same": same}
+    for change in (change for change in result.model if change.kind == "weight"):
+        if change.before is None or change.after is None:
+            counts["added" if change.before is None else "removed"] += 1
+        else:
+            counts["changed"] += 1
+    parts = [f"{count:,} {word}" for word, count in counts.items() if count]
+    return f"{style('Different', 'bad')}  weights: {', '.join(parts)}"
+
+
 def _verdict(result: Diff, style: Style) -> str:
+    if result._same_weights is not None:
+        return _weights_verdict(result, result._same_weights, style)
     if result.equivalent:
         nodes = plural(result.unchanged, "node")
         return f"{style('Equivalent', 'good')}  {nodes}, the same but for names and order"
@@ -75,6 +91,10 @@ def _verdict(result: Diff, style: Style) -> str:
 
 
 def _model_lines(changes: list[Change], style: Style) -> Iterator[str]:
+    # The weights that have changed most come first, and so stand for their like.
+    changes = sorted(
+        changes, key=lambda change: -math.inf if change.relative_error is None else -change.relative_error
+    )
     if style.in_full:
         groups = [[change] for change in changes]
     else:

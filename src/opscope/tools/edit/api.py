@@ -25,7 +25,7 @@ from opscope.runtime.inputs.generate import ranges_by_input
 from opscope.runtime.inputs.npz import read_array
 from opscope.runtime.inputs.samples import load_user_samples
 from opscope.runtime.metrics import Tolerance
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.options import BackendOptions
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Path, Paths, as_names, as_paths, as_shapes, check_arguments
 from opscope.tools.blame.options import BlameOptions

@@ -15,9 +15,9 @@ from opscope.onnx_edit.draft import Draft
 from opscope.onnx_edit.new_weights import WeightFolder
 from opscope.onnx_edit.passes import declarations
 from opscope.onnx_edit.saving import to_model
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 from opscope.runtime.onnx.type_probe import probe_types
+from opscope.runtime.options import BackendOptions
 from opscope.tools.edit.other_sizes import FreedSize
 from opscope.tools.edit.result import EditChange
 
@@ -70,7 +70,7 @@ class Editor:
     def probe(self, values: list[Value]) -> Mapping[Value, ValueType]:
         """The values' types in a run."""
         with suppress(OpscopeError):  # the proof tells of a model that does not run
-            return probe_types(Runner(self.model, self.options), values, ())
+            return probe_types(OnnxRunner(self.model, self.options), values, ())
         return {}
 
 

@@ -17,8 +17,8 @@ from opscope.onnx_edit.new_weights import WeightFolder
 from opscope.onnx_edit.rewriter import Rewriter
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
 
 _ALLOWED_GROWTH = 64 * 1024
 """By how many bytes a node's results may be larger than the constants that they replace."""
@@ -53,7 +53,7 @@ class Round(NamedTuple):
 def fold_once(model: Model, options: BackendOptions, folder: WeightFolder) -> Round:
     """Fold all that is known to be constant now. Constant nodes become initializers."""
     types = infer_types(model, {}, trusts_file=False)
-    folding = _Folding(model, types, Runner(model, options), folder)
+    folding = _Folding(model, types, OnnxRunner(model, options), folder)
     for root in (model.graph, *model.functions):
         folding.fold(root)
     if not folding.rewriter.changed:
@@ -62,7 +62,7 @@ def fold_once(model: Model, options: BackendOptions, folder: WeightFolder) -> Ro
 
 
 class _Folding:
-    def __init__(self, model: Model, types: Types, runner: Runner, folder: WeightFolder) -> None:
+    def __init__(self, model: Model, types: Types, runner: OnnxRunner, folder: WeightFolder) -> None:
         self._model = model
         self._types = types
         self._runner = runner

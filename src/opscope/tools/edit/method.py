@@ -10,7 +10,7 @@ from opscope.graph.model import Model
 from opscope.onnx_edit.draft import draft_everything
 from opscope.onnx_edit.new_weights import WeightFolder
 from opscope.onnx_edit.saving import save_draft
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.options import BackendOptions
 from opscope.tools.blame.options import BlameOptions
 from opscope.tools.check import rules
 from opscope.tools.edit.editor import Editor, all_nodes

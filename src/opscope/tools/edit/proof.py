@@ -14,9 +14,9 @@ from opscope.onnx_edit.draft import draft_everything
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import InputSource, load_user_samples
-from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.ort import compile_draft
 from opscope.runtime.onnx.side import OnnxSide
+from opscope.runtime.options import BackendOptions
 from opscope.tools.blame.method import judge
 from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.verdict.tally import Tally

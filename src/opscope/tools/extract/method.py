@@ -104,11 +104,11 @@ class Slice:
 
     def _probe_types(self, values: list[Value]) -> dict[Value, ValueType]:
         """Find the values' types by running the model."""
-        from opscope.runtime.onnx.backend import BackendOptions
-        from opscope.runtime.onnx.runner import Runner
+        from opscope.runtime.onnx.runner import OnnxRunner
         from opscope.runtime.onnx.type_probe import probe_types
+        from opscope.runtime.options import BackendOptions
 
-        runner = Runner(self._model, BackendOptions(optimization="disable"))
+        runner = OnnxRunner(self._model, BackendOptions(optimization="disable"))
         return probe_types(runner, values, self._input_files)
 
     def _report(self, draft: Draft, saved: SavedFiles) -> Extraction:

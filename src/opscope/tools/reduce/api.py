@@ -13,8 +13,8 @@ from opscope.runtime.data import KnownValues
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import InputSource, load_user_samples
 from opscope.runtime.inputs.sizes import GUESSES
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
 from opscope.tools.arguments import Path, Paths, Providers, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
@@ -76,7 +76,7 @@ def reduce(
         threads=threads,
         custom_ops=as_paths(custom_ops),
     )
-    runner = Runner(loaded, options)
+    runner = OnnxRunner(loaded, options)
     for output_path in (path, inputs_path(path), f"{path}.data"):
         check_output(output_path, force, [*loaded.dialect.files(), *source.paths])
 

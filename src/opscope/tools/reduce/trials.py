@@ -18,7 +18,7 @@ from opscope.onnx_edit.boundary import is_complete
 from opscope.onnx_edit.draft import Draft, draft_model
 from opscope.onnx_edit.editing import add_initializer
 from opscope.runtime.data import Data, KnownValues, type_of
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 
 
 class UncuttableError(OpscopeError):
@@ -43,7 +43,7 @@ class Trial:
 class TrialBuilder:
     """Builds trials from the runner's model. The runner computes the values at the cuts."""
 
-    def __init__(self, runner: Runner, samples: Sequence[KnownValues]) -> None:
+    def __init__(self, runner: OnnxRunner, samples: Sequence[KnownValues]) -> None:
         self.runner = runner
         self._model = runner.model
         self._samples = samples

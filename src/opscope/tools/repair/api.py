@@ -15,7 +15,7 @@ from opscope.base.files import atomic_write, check_distinct, check_model_output,
 from opscope.base.progress import Progress, no_progress
 from opscope.graph.dtypes import MAX_FINITE_16_BIT
 from opscope.graph.model_like import ModelLike
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.options import BackendOptions
 from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.blame.measures.metrics import MetricFunction, as_metric
 from opscope.tools.blame.onnx.sides import RunChoices, make_sides

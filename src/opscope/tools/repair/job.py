@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from opscope.graph.model import Model
 from opscope.runtime.activations import MemoryBudget
-from opscope.runtime.onnx.backend import BackendOptions
 from opscope.runtime.onnx.side import OnnxSide
+from opscope.runtime.options import BackendOptions
 from opscope.tools.blame.options import BlameOptions
 from opscope.tools.repair.building.builder import Builder
 from opscope.tools.repair.recipe import Recipe

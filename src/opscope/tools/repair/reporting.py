@@ -18,7 +18,7 @@ from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
 from opscope.runtime.inputs.samples import InputSource
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 from opscope.runtime.onnx.side import OnnxSide
 from opscope.tools.blame.measures.metrics import TOP1
 from opscope.tools.blame.method import model_names
@@ -101,7 +101,7 @@ def _latency_ms(job: Job, named: Mapping[str, Data], side: OnnxSide) -> float | 
     inputs = pairing.sample_from(named).candidate
     seconds: list[float] = []
     try:
-        program = Runner(side.model, side.optimized.options).program(pairing.candidate.outputs, inputs)
+        program = OnnxRunner(side.model, side.optimized.options).program(pairing.candidate.outputs, inputs)
         program.run(inputs)
         while len(seconds) < _MAX_TIMED_RUNS and sum(seconds) < _TIMING_SECONDS:
             start = time.perf_counter()

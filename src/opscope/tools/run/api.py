@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from opscope.analysis.shapes.input_shapes import InputShapes
 from opscope.base.files import check_distinct, check_output
 from opscope.graph.model_like import ModelLike
-from opscope.runtime.onnx.backend import BackendOptions
+from opscope.runtime.options import BackendOptions
 from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model

@@ -15,9 +15,10 @@ from opscope.runtime.inputs.generate import GenerationOptions, generate_inputs
 from opscope.runtime.inputs.npz import Sample, save_samples
 from opscope.runtime.inputs.samples import InputSource, load_user_samples, needed_inputs
 from opscope.runtime.inputs.sizes import GUESSES
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.observing import Observed, observe_explained, run_generated
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.observing import Observed, observe_explained, run_generated
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.registry import make_runner
+from opscope.runtime.runner import Runner
 from opscope.runtime.tensor_report import report_tensor, stack_iterations
 from opscope.tools.run.non_finite import find_origins
 from opscope.tools.run.result import InputReport, RunReport
@@ -45,7 +46,7 @@ def run_model(
     """Run the model on each sample, report on the chosen tensors, and trace the first NaN or inf.
 
     Args:
-        model: An ONNX model.
+        model: One of a format that can be run.
         source: The samples, or how to generate one.
         options: The back end that runs the model.
         outputs: Names or globs of any tensors. By default the model's outputs.
@@ -53,7 +54,7 @@ def run_model(
         save_inputs: An `.npz` file to write the inputs to. It is replaced if it exists.
         save_outputs: Likewise for the chosen tensors.
     """
-    runner = Runner(model, options)
+    runner = make_runner(model, options)
     tensors = _find_tensors(runner, outputs, scope)
     report = RunReport(
         path=model.path,
@@ -177,7 +178,7 @@ def _add_origins(
     report.first_nan = next((origin for origin in origins if origin.kind == "nan"), None)
     report.non_finite_sample = sample_index
     is_float16 = any(output.dtype == "float16" for output in origins[0].outputs)
-    if is_float16 and runner.options.backend == "onnxruntime":
+    if is_float16 and runner.model.format == "onnx" and runner.options.backend == "onnxruntime":
         report.warnings.append(
             "on the CPU, ONNX Runtime passes float16 on as float32, "
             "so later tensors may not show the damage; `backend='reference'` does"

@@ -22,8 +22,8 @@ from opscope.analysis.summary.statistics import Statistics
 from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.data import KnownValues
-from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.onnx.tracing import trace_sample
+from opscope.runtime.failures import trace_sample
+from opscope.runtime.runner import Runner
 from opscope.runtime.tensor_report import report_tensor, statistics_of
 from opscope.tools.run.result import NonFiniteKind, Origin
 

@@ -24,11 +24,15 @@ from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.inputs.conform import check_shape, conform_sample, match_names
 from opscope.runtime.inputs.samples import needed_inputs
+from opscope.runtime.native.runner import NativeRunner
+from opscope.runtime.observing import Observed, observe_explained
 from opscope.runtime.onnx import ort_types
-from opscope.runtime.onnx.backend import BackendOptions, backend_for
-from opscope.runtime.onnx.observing import Observed, observe_explained
-from opscope.runtime.onnx.runner import Program, Runner, to_compute
+from opscope.runtime.onnx.backend import backend_for
+from opscope.runtime.onnx.runner import OnnxRunner, Program, to_compute
 from opscope.runtime.onnx.wrapping import WrappedSession, is_inference_session
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.registry import has_own_runtime, make_runner
+from opscope.runtime.runner import Runner
 from opscope.runtime.tensor_report import stack_iterations
 from opscope.runtime.torch import bridge
 from opscope.tools.arguments import Path, Paths, Providers, as_names, as_paths, as_providers, check_arguments
@@ -49,7 +53,7 @@ class Session:
         backend: `"onnxruntime"`, `"tvm"`, or `"reference"` for onnx's evaluator.
         providers: ONNX Runtime's providers in order, such as `["cuda", "cpu"]`. By default the CPU.
             Each may be a pair `(name, options)`. It is an error if one is not available, or the first
-            takes no node.
+            takes no node. For LiteRT it is the kernels, and for OpenVINO the device.
         optimization: `"disable"`, `"basic"` (the default), `"extended"` or `"all"` (ONNX Runtime's own).
         threads: How many threads one operator may use.
         custom_ops: Paths of libraries with custom operators.
@@ -116,8 +120,14 @@ class Session:
             return
 
         loaded = as_model(cast(ModelLike, model))
+        if has_own_runtime(loaded):
+            self._engine = native = cast(NativeRunner, make_runner(loaded, options))
+            self._outputs = _outputs_of_model(native.model, outputs, scope)
+            self._inputs, self._program = native.model.graph.inputs, None
+            _prepare_natively(native, self._outputs)
+            return
         _check_options(options, loaded)
-        self._engine = Runner(loaded, _without_files(options))
+        self._engine = OnnxRunner(loaded, _without_files(options))
         self._outputs = _outputs_of_model(loaded, outputs, scope)
         self._inputs = needed_inputs(loaded, self._outputs)
         self._program = self._compile(self._engine, options)
@@ -201,7 +211,7 @@ class Session:
             types.append(value_type)
         return types
 
-    def _compile(self, runner: Runner, options: BackendOptions) -> Program | None:
+    def _compile(self, runner: OnnxRunner, options: BackendOptions) -> Program | None:
         """Compile what the outputs need, so that a rejection comes at once. None if nothing is computed."""
         model = runner.model
         inputs: dict[Value, Any] = dict.fromkeys(self._inputs)  # their types do, without any content
@@ -267,6 +277,15 @@ class Session:
         if self._nvtx_range is None:
             return nullcontext()
         return self._nvtx_range("opscope.Session.run")
+
+
+def _prepare_natively(runner: NativeRunner, outputs: list[Value]) -> None:
+    """A model with state keeps it from run to run, as in its runtime's own interface."""
+    runner.keeps_state = True
+    try:
+        runner.prepare(outputs)
+    except RejectedError as error:
+        raise OpscopeError(f"{runner.description} rejects the model: {error}") from None
 
 
 def _check_options(options: BackendOptions, model: Model) -> None:

@@ -10,8 +10,10 @@ from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, no_progress
 from opscope.graph.model_like import ModelLike
 from opscope.runtime.errors import RejectedError
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.registry import has_own_runtime, make_runner
+from opscope.runtime.runner import Runner
 from opscope.tools.arguments import Path, Paths, Providers, as_paths, as_providers, check_arguments
 from opscope.tools.inputs import Ranges, Samples, input_source
 from opscope.tools.loading import as_model
@@ -38,7 +40,7 @@ def time_model(
     layer_info: Path | None = None,
     progress: Progress | None = None,
 ) -> Timing:
-    """Measure an ONNX model's latency under ONNX Runtime, and the time of each of its nodes.
+    """Measure a model's latency under ONNX Runtime, LiteRT or OpenVINO, and the time of each of its nodes.
 
     Args:
         model: Whatever `load` takes, or its result.
@@ -73,7 +75,11 @@ def time_model(
         custom_ops=as_paths(custom_ops),
     )
     # This checks the model and the settings, so it is made for a recorded profile too.
-    runner = Runner(loaded, replace(options, optimization=optimization or "all"))
+    runner: Runner
+    if has_own_runtime(loaded) and load_profile is None:
+        runner = make_runner(loaded, options)
+    else:
+        runner = OnnxRunner(loaded, replace(options, optimization=optimization or "all"))
     if not loaded.graph.outputs:
         raise OpscopeError("the model has no outputs, so nothing in it would run")
 

@@ -7,7 +7,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from opscope.analysis.cuts import Cut, cut_between
@@ -22,8 +22,8 @@ from opscope.onnx_edit.naming import Names
 from opscope.runtime.data import KnownValues
 from opscope.runtime.errors import RejectedError
 from opscope.runtime.onnx import ort
-from opscope.runtime.onnx.backend import OPTIMIZATIONS, BackendOptions
 from opscope.runtime.onnx.runner import Program
+from opscope.runtime.options import OPTIMIZATIONS, BackendOptions
 from opscope.tools.time.attribution import attribute_kernels
 from opscope.tools.time.kernel import ProfiledKernel
 from opscope.tools.time.ort_profile import read_ort_profile
@@ -35,7 +35,7 @@ _MIN_RUNS = 5
 _MAX_RUNS = 1000
 
 _MIN_PROFILED_RUNS = 3
-_MAX_PROFILED_RUNS = 30
+MAX_PROFILED_RUNS = 30
 _MAX_PROFILE_EVENTS = 60_000
 """Each node is an event in each run. The profiler keeps all in memory and writes 700 bytes for each."""
 
@@ -74,30 +74,31 @@ def prepare_model(model: Model) -> PreparedModel:
     return PreparedModel(model, cut, draft_model(model, cut, types, names=names), nodes_by_name)
 
 
+def time_program(program: Program, sample: KnownValues) -> float:
+    """The milliseconds of one run."""
+    start = time.perf_counter()
+    program.run(sample)
+    return (time.perf_counter() - start) * 1000
+
+
 def measure_latency(
-    program: Program,
+    time_run: Callable[[KnownValues], float],
     samples: Sequence[KnownValues],
     warmup: int,
     runs: int | None,
     progress: Progress,
 ) -> Latency:
     """Time whole runs with the profiler off. The samples take turns."""
-
-    def time_run(index: int) -> float:
-        start = time.perf_counter()
-        program.run(samples[index % len(samples)])
-        return (time.perf_counter() - start) * 1000
-
     warmup_ms = []
     for index in range(warmup):
         progress("Warming up", index, warmup)
-        warmup_ms.append(time_run(index))
+        warmup_ms.append(time_run(samples[index % len(samples)]))
 
     counted_ms: list[float] = []
     planned_runs = runs or _MIN_RUNS
     while len(counted_ms) < planned_runs:
         progress("Measuring the latency", len(counted_ms), planned_runs)
-        counted_ms.append(time_run(len(counted_ms)))
+        counted_ms.append(time_run(samples[len(counted_ms) % len(samples)]))
         if runs is None and len(counted_ms) == _MIN_RUNS:
             planned_runs = _plan_runs(statistics.median(counted_ms), len(samples))
 
@@ -195,7 +196,7 @@ def _max_profiled_runs(draft: Draft) -> int:
     """How many runs to profile at most, so that a large model's profile stays of a bearable size."""
     node_count = sum(len(graph.node) for graph in graphs_of(draft.proto))
     runs = _MAX_PROFILE_EVENTS // max(node_count, 1)
-    return max(_MIN_PROFILED_RUNS, min(runs, _MAX_PROFILED_RUNS))
+    return max(_MIN_PROFILED_RUNS, min(runs, MAX_PROFILED_RUNS))
 
 
 def _compile_and_read_optimized(

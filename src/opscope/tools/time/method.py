@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
+from typing import cast
 
 from opscope.analysis.shapes.input_shapes import apply_input_shapes
 from opscope.analysis.summary.listing import TensorInfo
@@ -15,10 +18,12 @@ from opscope.graph.model import Model, Value
 from opscope.graph.types import ValueType
 from opscope.runtime.data import KnownValues, type_of
 from opscope.runtime.errors import RunError
-from opscope.runtime.inputs.samples import InputSource, load_user_samples
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.observing import observe_explained, run_generated
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.inputs.samples import InputSource, load_user_samples, needed_inputs
+from opscope.runtime.native.runner import NativeRunner
+from opscope.runtime.observing import observe_explained, run_generated
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
+from opscope.runtime.runner import Runner
 from opscope.tools.time import measuring
 from opscope.tools.time.attribution import attribute_kernels
 from opscope.tools.time.kernel import ProfiledKernel
@@ -35,42 +40,27 @@ def time_by_running(
 ) -> Timing:
     """Measure the latency, and then each kernel under the profiler."""
     model = runner.model
-    prepared = measuring.prepare_model(model)
     warnings = list(model.warnings)
-    samples: list[KnownValues]
-    if source.is_generated:
-        progress("Finding inputs that the model accepts", 0, 1)
-        samples = [
-            run_generated(runner, model.graph.outputs, model.graph.inputs, source.generation).inputs.values
-        ]
-        runner.clear_cache()
-    else:
-        samples = load_user_samples(model, source, prepared.cut.inputs, warnings.append)
-
+    samples = find_samples(runner, source, progress, warnings.append)
     progress("Loading the model", 0, 1)
-    program = runner.compile(prepared.cut, prepared.draft)
+    time_run = make_timer(runner)
     provider_nodes = runner.provider_nodes()
     try:
-        latency = measuring.measure_latency(program, samples, warmup, runs, progress)
+        latency = measuring.measure_latency(time_run, samples, warmup, runs, progress)
     except RunError as error:
         for sample in samples:
             observe_explained(runner, model.graph.outputs, sample)  # raises an error that names the node
         raise OpscopeError(f"the run failed: {error}") from None
-    del program  # it holds the weights
-    kernels = measuring.measure_kernels(
-        prepared, runner.options, samples, latency.runs, progress, warnings.append
-    )
-
-    if any(_COMPILED_KERNEL.match(kernel.name) for kernel in kernels):
-        warnings.append(
-            "a provider compiles its nodes into kernels of its own, inside which nothing is timed"
-        )
+    del time_run  # it holds the weights
+    kernels = _measure_kernels(runner, samples, latency.runs, progress, warnings.append)
 
     progress("Counting MACs", 0, 1)
     input_types = _types_of(samples[0])
     if any(_types_of(sample) != input_types for sample in samples[1:]):
         warnings.append("the samples differ in shape. Times are of all of them, and MACs of the first")
     tensor_types = {value: value_type for value, value_type in input_types.items() if value_type.is_tensor}
+    if isinstance(runner, NativeRunner):  # its format has no shape inference here
+        tensor_types = _types_of(runner.observe_all(samples[0]))
     timing = build_timing(
         model,
         kernels,
@@ -85,6 +75,44 @@ def time_by_running(
     )
     timing.provider_nodes = provider_nodes
     return timing
+
+
+def find_samples(runner: Runner, source: InputSource, progress: Progress, warn: Warn) -> list[KnownValues]:
+    """The user's samples, or else a generated one that the model accepts."""
+    graph = runner.model.graph
+    if not source.is_generated:
+        return load_user_samples(runner.model, source, needed_inputs(runner.model, graph.outputs), warn)
+    progress("Finding inputs that the model accepts", 0, 1)
+    sample = run_generated(runner, graph.outputs, graph.inputs, source.generation).inputs.values
+    runner.clear_cache()
+    return [sample]
+
+
+def make_timer(runner: Runner) -> Callable[[KnownValues], float]:
+    """A function that runs the whole model once, and returns the milliseconds."""
+    if isinstance(runner, NativeRunner):
+        runner.prepare(runner.model.graph.outputs)
+        return runner.time_run
+    prepared = measuring.prepare_model(runner.model)
+    return partial(measuring.time_program, cast(OnnxRunner, runner).compile(prepared.cut, prepared.draft))
+
+
+def _measure_kernels(
+    runner: Runner, samples: list[KnownValues], runs: int, progress: Progress, warn: Warn
+) -> list[ProfiledKernel]:
+    if isinstance(runner, NativeRunner):
+        progress("Profiling", 0, 1)
+        if runner.kernel_warning:
+            warn(runner.kernel_warning)
+        if len(samples) > 1:
+            warn("the kernels are timed on the first sample")
+        timed = runner.time_kernels(samples[0], min(runs, measuring.MAX_PROFILED_RUNS))
+        return [ProfiledKernel(name, op, ms, nodes=nodes) for name, op, ms, nodes in timed]
+    prepared = measuring.prepare_model(runner.model)
+    kernels = measuring.measure_kernels(prepared, runner.options, samples, runs, progress, warn)
+    if any(_COMPILED_KERNEL.match(kernel.name) for kernel in kernels):
+        warn("a provider compiles its nodes into kernels of its own, inside which nothing is timed")
+    return kernels
 
 
 def time_from_profile(

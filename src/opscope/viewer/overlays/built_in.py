@@ -64,15 +64,15 @@ def mac_overlay(model: Model, shapes: InputShapes) -> Overlay:
 
 def run_overlays(model: Model, shapes: InputShapes, input_files: Sequence[str]) -> dict[str, Overlay]:
     """Run the model on the files' inputs, or else on generated ones, and return `RUN_OVERLAYS` by name."""
+    from opscope.runtime.failures import trace_sample
     from opscope.runtime.inputs.generate import GenerationOptions
     from opscope.runtime.inputs.samples import InputSource, load_user_samples
-    from opscope.runtime.onnx.backend import BackendOptions
-    from opscope.runtime.onnx.observing import run_generated
-    from opscope.runtime.onnx.runner import Runner
-    from opscope.runtime.onnx.tracing import trace_sample
+    from opscope.runtime.observing import run_generated
+    from opscope.runtime.onnx.runner import OnnxRunner
+    from opscope.runtime.options import BackendOptions
     from opscope.runtime.tensor_report import statistics_of
 
-    runner = Runner(model, BackendOptions())
+    runner = OnnxRunner(model, BackendOptions())
     graph = model.graph
     if input_files:
         samples = load_user_samples(model, InputSource(files=input_files), graph.inputs, lambda _: None)

@@ -12,13 +12,16 @@ from opscope.analysis.cuts import Cut
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.graph.dtypes import dtype_of
-from opscope.graph.model import Node, Overlay, Value
+from opscope.graph.model import Model, Node, Overlay, Value
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.activations import MemoryBudget
 from opscope.runtime.metrics import is_float_array
+from opscope.runtime.native.adapted import AdaptedSide
 from opscope.runtime.recording import Place
+from opscope.tools.blame.follow.converted import ConvertedPart, converted_part, converted_reasons
 from opscope.tools.blame.follow.evidence import Evidence
 from opscope.tools.blame.follow.follower import EXACT
+from opscope.tools.blame.follow.index import error_between
 from opscope.tools.blame.follow.other_inputs import other_inputs_note
 from opscope.tools.blame.follow.program import PlacedReason, ProgramPart, part_after, part_before
 from opscope.tools.blame.follow.reasons import find_reasons
@@ -38,6 +41,10 @@ def add_followed_culprits(result: Blame, pairing: Pairing, verdict: Verdict, opt
         sample = failure.sample
     elif verdict.shown:
         sample = verdict.shown[0].sample
+    if failure and isinstance(pairing.candidate.side, AdaptedSide):  # so it cannot be recorded
+        if failure.error.node is not None:
+            _add_failing_node(result, failure.error.node, pairing.candidate.side.native.model)
+        return
     with closing(MemoryBudget(options.memory_bytes)) as budget:
         search = FollowingSearch(pairing, sample, budget, options.progress)
         search.measure_segments()
@@ -55,9 +62,15 @@ def add_followed_culprits(result: Blame, pairing: Pairing, verdict: Verdict, opt
             culprits = _ranked_culprits(result, search, describer, verdict, options)
         result.culprits = [culprit for culprit, _ in culprits]
         focus = [node for _, node in culprits[:1]]
-        result._picture = PictureMaker(
-            partial(Picture, search.stepped.side.model, _overlays(culprits), focus)
-        )
+        result._picture = PictureMaker(partial(Picture, describer.drawn_model, _overlays(culprits), focus))
+
+
+def _add_failing_node(result: Blame, node: Node, model: Model) -> None:
+    labels = unique_labels(model, [node])
+    reason = Reason("failure", f"{node.label} fails where the reference runs")
+    culprit = Culprit(labels, [node.op], math.inf, math.inf, labels, [reason], ModulePaths().of(node), [])
+    result.culprits = [culprit]
+    result._picture = PictureMaker(partial(Picture, model, _overlays([(culprit, node)]), [node]))
 
 
 def _ranked_culprits(
@@ -69,9 +82,15 @@ def _ranked_culprits(
         measure = replace(measure, masks=())
     limits = RankLimits(options.max_culprits, min_effect(measure, expected, actual, verdict.tally.error))
     ranked = search.rank(measure, limits)
+    effects = {value: search.effect_of_rounding(value, measure) for value in search.rounded_inputs}
+    at_inputs = [
+        describer.rounded_input(value, measure.as_error(effect))
+        for value, effect in effects.items()
+        if effect >= limits.min_effect and value.consumers
+    ]
     if not ranked and search.suspects:
         ranked = sorted(search.suspects, key=lambda suspect: -suspect.local_error)[:1]
-    elif not ranked:
+    elif not ranked and not at_inputs:
         note = f"No segment differs by more than {EXACT:g} when every tensor is observed."
         if verdict.tally.error > 100 * EXACT and not verdict.fails_as_written:
             note += " So an optimization in the runtime causes the mismatch."
@@ -80,7 +99,8 @@ def _ranked_culprits(
     result.other_segments = len(others)
     if others:
         result.other_effect = measure.as_error(search.effect_of(others))
-    return [describer.suspect(suspect, measure.as_error(suspect.effect or 0)) for suspect in ranked]
+    culprits = [describer.suspect(suspect, measure.as_error(suspect.effect or 0)) for suspect in ranked]
+    return sorted([*culprits, *at_inputs], key=lambda entry: -entry[0].effect)[: options.max_culprits]
 
 
 class _Describer:
@@ -91,6 +111,11 @@ class _Describer:
         self._side = search.stepped.side
         self._paired = {pair.option.value for pair in search.pairs.values()} | search.recording.inputs.keys()
         self._modules = ModulePaths()
+        self._converted = search.recording.side
+        self.drawn_model = self._side.model
+        """The one whose nodes the culprits name."""
+        if self._converted is not None and search.steps_reference:
+            self.drawn_model = self._converted.model
 
     def suspect(self, suspect: Suspect, effect: float) -> tuple[Culprit, Node]:
         """The culprit for a ranked segment, and its main node."""
@@ -116,7 +141,34 @@ class _Describer:
             narrow,
             search.steps_reference,
         )
-        return self._culprit(evidence, find_reasons(evidence), suspect.local_error, effect)
+        reasons = find_reasons(evidence)
+        if self._converted is None:
+            return self._culprit(evidence, reasons, suspect.local_error, effect)
+        counterparts = [search.pairs[value].option.value for value in suspect.results]
+        converted = converted_part(self._converted, counterparts, self._paired, self._counterparts(cut))
+        reasons = [*map(PlacedReason, converted_reasons(evidence, converted)), *reasons]
+        culprit, _ = self._culprit(evidence, reasons, suspect.local_error, effect)
+        return self._with_both_sides(culprit, evidence, converted)
+
+    def _with_both_sides(
+        self, culprit: Culprit, evidence: Evidence, part: ConvertedPart
+    ) -> tuple[Culprit, Node]:
+        """The culprit with the converted model's nodes, where it had only that model's tensors."""
+        labels, ops = unique_labels(part.side.model, part.nodes), [node.op for node in part.nodes]
+        if not evidence.is_reference or not labels:
+            culprit = replace(culprit, reference_nodes=labels or culprit.nodes, _reference_ops=ops)
+            return culprit, evidence.main_nodes[0]
+        return replace(culprit, nodes=labels, ops=ops, _reference_ops=culprit.ops), part.nodes[0]
+
+    def rounded_input(self, value: Value, effect: float) -> tuple[Culprit, Node]:
+        """The culprit for an input's quantization, and a node that reads the input."""
+        exact, rounded = self._search.rounded_inputs[value], self._search.stepped.samples[0][value]
+        spans = [f"{data.min():.3g} to {data.max():.3g}" for data in (exact, rounded)]
+        reason = Reason("clipping", f"quantized, its values of {spans[0]} become {spans[1]}")
+        readers = unique_labels(self._side.model, value.consumers[:1])
+        culprit = Culprit([value.name], ["input"], error_between(exact, rounded), effect, readers, [reason], "", [])
+        drawn = self.drawn_model.graph
+        return culprit, value.consumers[0] if drawn is value.graph else drawn.nodes[0]
 
     def failure(self, failing: Node) -> tuple[Culprit, Node]:
         """The culprit for a node that fails on the recorded values."""

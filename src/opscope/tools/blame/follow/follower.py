@@ -7,6 +7,7 @@ that no error is inherited.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ EXACT = 1e-5
 _MIN_THRESHOLD, _MAX_THRESHOLD = 1e-4, 0.1
 _ROUNDING = {"float16": 2e-3, "bfloat16": 2e-2, "int8": 4e-2, "uint8": 4e-2}
 """The error that is to be expected of a tensor which holds real numbers in this type."""
+_MAX_UNPAIRED_IN_NOISE = 3
 _PATIENCE = 40
 """After so many float tensors without a counterpart, the run is taken to have gone astray."""
 
@@ -73,6 +75,10 @@ class Follower:
         self._errors: list[float] = []
         floats = filter(is_float_array, index.recording.tensors.values())
         self._rounding = max((_ROUNDING.get(dtype_of(data), 0) for data in floats), default=0)
+        self._is_coarse = index.recording.side is not None and index.recording.side.is_calibrated()
+        """Whether the recording is of a quantized graph, whose noise is near the size of a fault."""
+        if self._is_coarse:
+            self._rounding = _ROUNDING["int8"]
         self._sparseness = max(1, len(stepped.graph.nodes) // max(index.count, 1))
         self._resync = Resync(stepped, index, self.known, self._sparseness)
 
@@ -85,7 +91,7 @@ class Follower:
                 self._closest[option.value] = distance
         while True:
             is_at_end = self._compute_until_astray(patience)
-            self._accept(value for value, pair in self._proposals.items() if self._is_good(value, pair))
+            self._accept(self._good_proposals())
             lost = self._lost_tensors()
             if is_at_end and not lost and self.failure is None:
                 break
@@ -155,6 +161,16 @@ class Follower:
         self._proposals[value] = best
         self._closest[best.option.value] = min(best.error, self._closest.get(best.option.value, 1))
         return best
+
+    def _good_proposals(self) -> list[Value]:
+        """The tensors that agree. In noise, that of an output says little, nor does any after a near one."""
+        good = [value for value, pair in self._proposals.items() if self._is_good(value, pair)]
+        if not self._is_coarse:
+            return good
+        proposals = self._proposals.items()
+        near = (value for value, pair in proposals if pair.error > self.threshold and self._is_closest(value, pair))
+        end = min((value.position for value in near), default=math.inf)
+        return [value for value in good if value.position < end and value not in self._output_options]
 
     def _is_good(self, value: Value, pair: Pair) -> bool:
         return pair.error <= self.threshold and self._is_closest(value, pair)
@@ -230,6 +246,9 @@ class Follower:
             if value in self._proposals and self._is_closest(value, self._proposals[value])
         ]
         is_noisy = self.threshold > 100 * _MIN_THRESHOLD
+        if self._is_coarse:  # a fault may lie in a long stretch before the first near tensor
+            computed = [value for value in lost if self._varies_as_float(value)]
+            is_noisy = bool(near) and near[0] in computed[:_MAX_UNPAIRED_IN_NOISE]
         if near and is_noisy and self._proposals[near[0]].error < NEAR / 2:
             self._accept(near[:1])
             return True
@@ -239,12 +258,29 @@ class Follower:
         found = self._resync.find(
             candidates, lost, counterparts, errors, self._output_options, self.threshold
         )
+        if self._index.recording.side is not None:
+            end = min((lost.index(value) for value in (*near[:1], *(found or ())[:1])), default=len(lost))
+            found = self._first_namesake(lost[:end]) or found
         if found:
             value, option = found
             self._pair(value, Pair(option, max(self._index.error(option, self.real(value)), 2 * EXACT)))
         else:
             self._accept(near[:1])
         return bool(found or near)
+
+    def _varies_as_float(self, value: Value) -> bool:
+        data = self.real(value)
+        return is_float_array(data) and data.size > 1 and bool(np.ptp(data))
+
+    def _first_namesake(self, lost: list[Value]) -> tuple[Value, Option] | None:
+        """Where one fault follows another, no values agree again. But a converter may have kept the names."""
+        for value in lost:
+            data = self.real(value)
+            if is_float_array(data) and value.name and value not in self._output_options:
+                options = [option for option in self._index.options(data) if option.value.name == value.name]
+                if options:
+                    return value, min(options, key=lambda option: self._index.error(option, data))
+        return None
 
 
 def nodes_back_to(

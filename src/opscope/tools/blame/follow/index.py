@@ -77,7 +77,8 @@ class RecordingIndex:
             for value in self._by_size.get(data.size, ()):
                 recorded = self.recording.tensors[value]
                 # Text formats keep no types, so saved integers may have become floats.
-                if is_float_array(recorded) != is_float_array(data) and not self.recording.any_layout:
+                has_types = not self.recording.any_layout or self.recording.side is not None
+                if is_float_array(recorded) != is_float_array(data) and has_types:
                     continue
                 for axes in layouts(recorded.shape, data.shape) if self.recording.any_layout else [None]:
                     options.append(Option(value, axes))

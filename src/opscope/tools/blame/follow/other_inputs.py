@@ -17,7 +17,7 @@ _ADVICE = "Give the inputs that they were made from with `load_inputs=`."
 
 def other_inputs_note(search: FollowingSearch) -> str | None:
     """A note in place of culprits, for saved tensors that are only outputs or that differ from the start."""
-    if not search.recording.any_layout:
+    if not search.recording.any_layout or search.recording.side is not None:
         return None
     outputs = set(search.stepped.outputs)
     inner = [value for value in search.recording.tensors if value not in search.recording.outputs]

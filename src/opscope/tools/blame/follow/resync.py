@@ -22,6 +22,7 @@ from opscope.tools.blame.follow.index import Option, RecordingIndex, error_betwe
 _MAX_TENSORS = 60
 _MAX_OPTIONS_IN_ORDER = 6
 """Where the recording is known to be in order, only the next few of a size are tried."""
+_MAX_DOWNSTREAM = 200
 _MAX_TESTS = 2500
 _WINDOW = 14
 """How many nodes are run beyond the first that tells the right tensor from its like in another layer."""
@@ -144,7 +145,11 @@ class Resync:
             same += [option for option in index.options(data) if option.value in index.recording.inputs]
         start = max((self._positions[option.value] for option in sources), default=-1)
         free.sort(key=lambda option: (self._positions[option.value] <= start, self._positions[option.value]))
-        if index.recording.replay is not None:
+        if index.recording.side is not None:
+            free = _nearest_downstream(
+                free, [option.value for option in sources] or list(index.recording.inputs)
+            )
+        elif index.recording.replay is not None:
             free = [*free[:_MAX_OPTIONS_IN_ORDER], *self._of_another_size(data, start, taken)]
         return list(dict.fromkeys([*named, *nearest, *free[:_MAX_OPTIONS_IN_ORDER], *same, *free]))
 
@@ -206,7 +211,9 @@ class Resync:
                     result, as_real(self._side, result, data), option, taken, output_options
                 )
                 if _IMPROVEMENT * distance < errors.get(result, 1):
-                    distances.append(distance)
+                    before = as_real(self._side, result, self._known[result])
+                    if 2 * distance < self._distance(result, before, option, taken, output_options):
+                        distances.append(distance)
             if distances:
                 yield _Found(min(distances), value, option)
 
@@ -219,8 +226,21 @@ class Resync:
         if not is_float_array(data) or data.size < 2:
             return math.inf
         for distance, option in self._index.nearest(data, 1):
-            is_in_order = self._index.recording.replay is not None
+            is_in_order = (self._index.recording.replay or self._index.recording.side) is not None
             is_earlier = is_in_order and self._positions[option.value] < self._positions[tried.value]
             if option.value not in taken and option.value is not tried.value and not is_earlier:
                 return distance
         return math.inf
+
+
+def _nearest_downstream(options: Sequence[Option], starts: Sequence[Value]) -> list[Option]:
+    """Where the recorded tensors are a graph's, the first few options that follow from these."""
+    reached = list(dict.fromkeys(starts))
+    ranks = {value: rank for rank, value in enumerate(reached)}
+    for value in reached:  # grows
+        for result in (result for node in value.consumers for result in node.writes()):
+            if result not in ranks and len(ranks) < _MAX_DOWNSTREAM:
+                ranks[result] = len(ranks)
+                reached.append(result)
+    following = [option for option in options if option.value in ranks]
+    return sorted(following, key=lambda option: ranks[option.value])[: 4 * _MAX_OPTIONS_IN_ORDER]

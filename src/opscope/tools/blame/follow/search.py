@@ -1,4 +1,4 @@
-"""The search for culprits where a side is a PyTorch module or saved tensors.
+"""The search for culprits where a side is a PyTorch module, saved tensors, or run by another runtime.
 
 1. Record that side on the worst sample. If both are modules, the candidate's recording is stepped through.
 2. Pair the stepped side's tensors with the recorded ones (`follower`).
@@ -62,6 +62,13 @@ class FollowingSearch:
         self.stepped = (
             _replayed(own) if own else ComparedGraph(paired.side, paired.graph, [inputs], paired.outputs)
         )
+        self.rounded_inputs: dict[Value, Data] = {}
+        """The inputs that the other side quantizes, as they were. They are replaced, or all would inherit."""
+        given = self.stepped.samples[0] = dict(self.stepped.samples[0])
+        for value, data in given.items():
+            if value.name in recording.rounded_inputs:
+                self.rounded_inputs[value] = data
+                given[value] = recording.rounded_inputs[value.name].astype(data.dtype)
         self.index = RecordingIndex(recording)
         self._outputs = {
             value: other for value, other in zip(self.stepped.outputs, recording.outputs) if other
@@ -145,6 +152,13 @@ class FollowingSearch:
         """The error at the outputs that these suspects cause together."""
         assert self._effects is not None, "call rank first"
         return self._effects.effect_of([value for suspect in suspects for value in suspect.results])
+
+    def effect_of_rounding(self, value: Value, measure: Measure) -> float:
+        """The error at the outputs that the quantization of one of `rounded_inputs` causes."""
+        side, outputs, rounded = self.stepped.side, self.stepped.outputs, self.stepped.samples[0]
+        exact = rounded | self.rounded_inputs
+        expected, actual = (side.run(outputs, inputs) for inputs in (exact, exact | {value: rounded[value]}))
+        return replace(measure, masks=measure.masks[:1]).effect([expected], [actual])
 
     def _may_differ(self, value: Value, pair: Pair) -> bool:
         has_wrong_shape = value in self._outputs and np.shape(self.follower.known[value]) != np.shape(

@@ -20,9 +20,9 @@ from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data, type_of
 from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import identical, relative_error
-from opscope.runtime.onnx.backend import OPTIMIZATIONS
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 from opscope.runtime.onnx.side import as_onnx
+from opscope.runtime.options import OPTIMIZATIONS
 from opscope.tools.blame.comparison import ComparedGraph, Comparison, Trace
 from opscope.tools.blame.onnx.reasons.saturation import saturation_reason
 from opscope.tools.blame.result import Reason
@@ -150,7 +150,7 @@ class FusionSearch:
     def _reason(self, window: _Window) -> Reason:
         runner, traced = self._side.optimized, self._trace[self._sample]
 
-        def run(other: Runner) -> list[Data]:
+        def run(other: OnnxRunner) -> list[Data]:
             return list(self._run(window.nodes, self._sample, other).values())
 
         results = self._run(window.nodes, self._sample, runner)
@@ -173,7 +173,7 @@ class FusionSearch:
                 return level
         return None
 
-    def _error(self, nodes: Sequence[Node], runner: Runner | None = None) -> float:
+    def _error(self, nodes: Sequence[Node], runner: OnnxRunner | None = None) -> float:
         """The worst error of these nodes' outputs when they are optimized together."""
         traced = self._trace[self._sample]
         results = self._run(nodes, self._sample, runner or self._side.optimized)
@@ -183,7 +183,7 @@ class FusionSearch:
         ]
         return max(errors, default=0)
 
-    def _run(self, nodes: Sequence[Node], sample: int, runner: Runner) -> dict[Value, Data]:
+    def _run(self, nodes: Sequence[Node], sample: int, runner: OnnxRunner) -> dict[Value, Data]:
         """The nodes' outputs, as far as the trace has them too. Empty if the nodes do not run alone."""
         traced = self._trace[sample]
         cut = self._cut(nodes)

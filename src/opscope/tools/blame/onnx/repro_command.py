@@ -12,7 +12,7 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import Tolerance
-from opscope.runtime.onnx.backend import Provider
+from opscope.runtime.options import Provider
 from opscope.tools.blame.format_support import FormatSupport
 from opscope.tools.blame.measures.metrics import L2, METRICS
 from opscope.tools.blame.method import find_blame

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from opscope.graph.model import Model
-from opscope.runtime.onnx.backend import BackendOptions, Provider
 from opscope.runtime.onnx.side import OnnxSide
+from opscope.runtime.options import BackendOptions, Provider
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,6 @@ from opscope.runtime.inputs.generate import (
 )
 from opscope.runtime.inputs.sizes import Guess, is_cache, is_mask
 from opscope.runtime.metrics import has_no_numbers, is_float_array
-from opscope.runtime.side import Side
 from opscope.tools.blame.samples.branches import Branches
 from opscope.tools.blame.samples.pairing import Pairing, Sample, rejection
 from opscope.tools.blame.samples.sizes import open_sizes
@@ -118,7 +117,7 @@ class _Generator:
             "image": [first.image + 32],
             "scalar": [0.5],
         }
-        if not any(map(_is_calibrated, (self._reference.side, self._pairing.candidate.side))):
+        if not (self._reference.side.is_calibrated() or self._pairing.candidate.side.is_calibrated()):
             shorter["signed"] = [True]
         if any(map(is_cache, self._reference.graph.inputs)):
             shorter |= {"length": [1], "past": [7]}  # one step of decoding
@@ -287,12 +286,6 @@ def _with_candidates_sizes(pairing: Pairing, options: GenerationOptions) -> Gene
     return replace(
         options, shapes={**given, **{name: shape for name, shape in shapes.items() if name not in given}}
     )
-
-
-def _is_calibrated(side: Side) -> bool:
-    """Whether activations have fixed ranges. They need not fit negative inputs, if real data has none."""
-    values = (value for node in side.model.graph.nodes if side.varies(node) for value in node.writes())
-    return any(map(side.quantization, values))
 
 
 def _has_nan(data: Data) -> bool:

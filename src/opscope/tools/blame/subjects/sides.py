@@ -1,4 +1,4 @@
-"""From blame's arguments to two sides and their inputs, where one is a PyTorch module or saved tensors."""
+"""From blame's arguments to two sides and their inputs, where one is not an ONNX model."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from opscope.runtime.inputs.conform import conform
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import is_float_array
+from opscope.runtime.native.side import NativeSide
 from opscope.runtime.opaque import opaque_model
 from opscope.runtime.side import Side
 from opscope.runtime.torch.script import load_from_script
 from opscope.tools.blame.result import Paired
+from opscope.tools.blame.subjects.converted import ConvertedSubject
 from opscope.tools.blame.subjects.dumps import DumpSubject
 
 if TYPE_CHECKING:
@@ -49,27 +51,33 @@ def is_module(argument: object) -> bool:
 
 
 def make_subjects(
-    arguments: list[Any], onnx_side: Side | None, inputs: Any, source: InputSource, memory_bytes: int
+    arguments: list[Any], model_sides: Mapping[int, Side], inputs: Any, source: InputSource, memory_bytes: int
 ) -> Subjects:
     """Make the sides of the reference and the candidate, which are the `arguments`.
 
-    `onnx_side` is that of the one that is an ONNX model, if one is. `inputs` are the user's for a module.
+    `model_sides` has those that are models, by their position. `inputs` are the user's for a module.
     """
     if all(map(is_dump, arguments)):
         raise OpscopeError("both are saved tensors. One must be a model, which tells what they are")
-    sides: dict[int, Side] = {}
+    sides = dict(model_sides)
     subjects = Subjects([], source)
+    has_dump = any(map(is_dump, arguments))
     modules = {at: _load_module(argument) for at, argument in enumerate(arguments) if is_module(argument)}
     if modules:
-        _add_modules(subjects, sides, modules, onnx_side, inputs, has_dump=any(map(is_dump, arguments)))
+        _add_modules(subjects, sides, modules, next(iter(model_sides.values()), None), inputs, has_dump)
+    natives = [(at, side) for at, side in sorted(model_sides.items()) if isinstance(side, NativeSide)]
+    if natives and not has_dump:  # of two, the reference keeps its own inputs and outputs, and is stepped
+        at, native = natives[-1]
+        converted = ConvertedSubject(native, sides[1 - at], subjects.source)
+        sides[at], subjects.source = converted.side, converted.source
+        subjects.pairs += _in_order(converted.pairs, 1 - at)
     for at, argument in enumerate(arguments):
         if is_dump(argument):
             path = os.fspath(argument) if isinstance(argument, str | os.PathLike) else None
-            partner = onnx_side or sides[1 - at]
             dump = DumpSubject(
                 read_dump(argument),
                 path or "the mapping",
-                partner,
+                sides[1 - at],
                 subjects.source,
                 [path] if path else [],
                 memory_bytes,
@@ -78,7 +86,7 @@ def make_subjects(
             subjects.source = InputSource(dump.samples)
             subjects.pairs += _in_order(dump.pairs, at)
             subjects.warnings += dump.warnings
-    subjects.sides = [side for at in range(2) if (side := sides.get(at, onnx_side))]
+    subjects.sides = [sides[0], sides[1]]
     return subjects
 
 
@@ -102,7 +110,7 @@ def _add_modules(
     subjects: Subjects,
     sides: dict[int, Side],
     modules: dict[int, _Module],
-    onnx_side: Side | None,
+    model_side: Side | None,
     inputs: Any,
     has_dump: bool,
 ) -> None:
@@ -113,7 +121,9 @@ def _add_modules(
         raise OpscopeError("comparing a module or function needs PyTorch: pip install torch") from None
     source = subjects.source
     main = modules[min(modules)]
-    names = [value.name for value in onnx_side.model.graph.inputs] if onnx_side else []
+    names = [value.name for value in model_side.model.graph.inputs] if model_side else []
+    # A converter changes layouts too, so there it is the model that is adapted to the module.
+    partner = None if isinstance(model_side, NativeSide) else model_side
     example = next((module.example for module in modules.values() if module.example is not None), None)
     has_inputs = not (isinstance(inputs, tuple | list) and not inputs)
     if has_inputs and source.files:
@@ -123,7 +133,7 @@ def _add_modules(
     elif example is not None:
         calls = as_calls(main.function, example, names)
     else:
-        named = _first_sample(source, onnx_side, main)
+        named = _first_sample(source, model_side, main)
         calls = iter([as_call(main.function, named, names)])
     first = next(calls, None)
     if first is None:
@@ -134,7 +144,7 @@ def _add_modules(
         name = module.name
         if module is not main and name == main.name:
             name = f"{name} (candidate)"
-        subject = ModuleSubject(module.function, name, own_calls, onnx_side, module.files, module is not main)
+        subject = ModuleSubject(module.function, name, own_calls, partner, module.files, module is not main)
         sides[at] = subject.side
         subjects.pairs += _in_order(subject.pairs, at)
         if module is main and (has_inputs or (example is not None and not source.files)):
@@ -143,28 +153,28 @@ def _add_modules(
                 subjects.source = InputSource(samples)
             else:  # an export is right on its example whatever it has frozen, so other inputs are tried too
                 subjects.source = replace(
-                    source, samples=_with_opposite_signs(samples), also_generate=onnx_side is not None
+                    source, samples=_with_opposite_signs(samples), also_generate=model_side is not None
                 )
 
 
-def _first_sample(source: InputSource, onnx_side: Side | None, module: _Module) -> Mapping[str, Data]:
-    """A sample by name from the user's files, or else one that is generated for the ONNX model."""
+def _first_sample(source: InputSource, model_side: Side | None, module: _Module) -> Mapping[str, Data]:
+    """A sample by name from the user's files, or else one that is generated for the other model."""
     if source.files:
-        model: Model = onnx_side.model if onnx_side else opaque_model(module.name, {}, {})
+        model: Model = model_side.model if model_side else opaque_model(module.name, {}, {})
         for sample in islice(source.load(model), 1):
             types = {value.name: value.type for value in model.graph.inputs}
             return {
                 name: conform(data, types.get(name, UNKNOWN), name, lambda _: None)
                 for name, data in sample.items()
             }
-    if onnx_side is None:
+    if model_side is None:
         raise OpscopeError(
-            f"{module.name} needs inputs, as no ONNX model says what it takes. "
+            f"{module.name} needs inputs, as no model says what it takes. "
             "Give `load_inputs=` or, in Python, `inputs=`"
         )
-    graph = onnx_side.model.graph
-    guess = onnx_side.find_guess(graph.outputs, source.generation)
-    generated = generate_inputs(onnx_side.model, graph.inputs, source.generation, guess)
+    graph = model_side.model.graph
+    guess = model_side.find_guess(graph.outputs, source.generation)
+    generated = generate_inputs(model_side.model, graph.inputs, source.generation, guess)
     return {value.name: data for value, data in generated.values.items()}
 
 

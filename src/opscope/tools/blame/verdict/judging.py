@@ -11,6 +11,7 @@ from opscope.graph.model import Value
 from opscope.runtime.inputs.generate import ranges_by_input
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.metrics import has_no_numbers, identical, is_float_array
+from opscope.runtime.native.adapted import AdaptedSide
 from opscope.tools.blame.measures.measure import Measure, Outputs
 from opscope.tools.blame.result import Coverage
 from opscope.tools.blame.samples.generated import generate_samples
@@ -72,7 +73,8 @@ def find_verdict(
     way = _deciding_way(runs, criterion)
     tally = _tally_of(way)
     measure, shown = tally.for_search()
-    coverage = runs.coverage.finish(_tally_of(runs.as_written).samples if runs.as_written else 0)
+    written = None if isinstance(pairing.candidate.side, AdaptedSide) else runs.as_written
+    coverage = runs.coverage.finish(_tally_of(written).samples if written else 0)
     notes = [*noise_notes(runs, way), *tally_notes(tally, pairing, coverage), *optimizer_notes(runs, way)]
     notes += mask_advice(measure, shown, pairing, coverage)
     if _is_noise(way, shown):

@@ -20,7 +20,7 @@ from opscope.graph.types import Dim
 from opscope.runtime.data import Data, type_of
 from opscope.runtime.errors import FAILURES, NodeError
 from opscope.runtime.inputs.generate import GenerationOptions
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 
 _USUAL_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 256)
 _MAX_TRIES, _MAX_ELEMENTS = 400, 1 << 22
@@ -31,7 +31,7 @@ _Template = list[int | str]
 """A shape whose open sizes have names."""
 
 
-def other_input_could_help(runner: Runner, failure: NodeError, generation: GenerationOptions) -> bool:
+def other_input_could_help(runner: OnnxRunner, failure: NodeError, generation: GenerationOptions) -> bool:
     """Run the failing node alone, with other values, and other sizes where the inputs set those."""
     model, node = runner.model, failure.node
     if node is None:

@@ -19,13 +19,13 @@ from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.saving import to_skeleton
 from opscope.runtime.data import KnownValues, type_of
 from opscope.runtime.errors import NodeError, RejectedError, RunError
+from opscope.runtime.failures import explain_failure
 from opscope.runtime.inputs.conform import conform_sample
 from opscope.runtime.inputs.generate import GeneratedInputs, generate_inputs
 from opscope.runtime.inputs.sizes import GUESSES, Guess, larger
 from opscope.runtime.onnx import ort
-from opscope.runtime.onnx.backend import BackendOptions
-from opscope.runtime.onnx.runner import Program, Runner
-from opscope.runtime.onnx.tracing import explain_failure
+from opscope.runtime.onnx.runner import OnnxRunner, Program
+from opscope.runtime.options import BackendOptions
 from opscope.tools.check.trial.cause import other_input_could_help
 from opscope.tools.check.trial.messages import LINE_PREFIX, NODE_NAME, Event, Kind, Request
 
@@ -47,7 +47,7 @@ def try_model(request: Request) -> Iterator[Event]:
     yield from _ask_onnx(model)
 
     yield Event("stage", "load")
-    runner = Runner(model, BackendOptions(custom_ops=request.custom_ops))
+    runner = OnnxRunner(model, BackendOptions(custom_ops=request.custom_ops))
     draft = draft_everything(model)
     try:
         executable = ort.compile_draft(draft, replace(runner.options, optimization="all"))  # its default
@@ -79,7 +79,7 @@ def _ask_onnx(model: Model) -> Iterator[Event]:
             yield Event("onnx_refuses", first.rpartition("InferenceError] ")[2], _id_in(first))
 
 
-def _load_failure(runner: Runner, draft: Draft, message: str) -> Event:
+def _load_failure(runner: OnnxRunner, draft: Draft, message: str) -> Event:
     kind: Kind = "not_loaded"
     if _NO_MEMORY.search(message):
         return Event("no_memory")
@@ -106,7 +106,7 @@ def _load_failure(runner: Runner, draft: Draft, message: str) -> Event:
 class _Runs:
     """Runs a model that has loaded."""
 
-    def __init__(self, runner: Runner, program: Program) -> None:
+    def __init__(self, runner: OnnxRunner, program: Program) -> None:
         self._runner = runner
         self._model = runner.model
         self._program = program

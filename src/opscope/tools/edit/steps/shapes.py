@@ -13,8 +13,8 @@ from opscope.onnx_edit.passes import declarations, freeing
 from opscope.onnx_edit.saving import to_model
 from opscope.render.numbers import plural
 from opscope.runtime.inputs.generate import GenerationOptions
-from opscope.runtime.onnx.observing import run_generated
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.observing import run_generated
+from opscope.runtime.onnx.runner import OnnxRunner
 from opscope.tools.edit.editor import Editor, Step, all_nodes
 from opscope.tools.edit.other_sizes import FreedSize
 from opscope.tools.edit.result import EditChange
@@ -48,7 +48,7 @@ def _declare_baked_batch(editor: Editor, wanted: Shapes) -> None:
     }
     if not others or not any(node.op == "Reshape" for node in all_nodes(model)):
         return
-    runner = Runner(model, editor.options)
+    runner = OnnxRunner(model, editor.options)
 
     def runs_at(batch: int) -> bool:
         sizes = {name: (batch, *shape) for name, shape in others.items()}

@@ -11,7 +11,7 @@ from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.operators.operands import operand, stored_numbers
 from opscope.runtime.data import Data
 from opscope.runtime.metrics import is_float_array, relative_error, shapes_of
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.runner import OnnxRunner
 from opscope.runtime.onnx.side import as_onnx
 from opscope.tools.blame.measures.metrics import OutputPair
 from opscope.tools.blame.measures.outputs import OutputKind
@@ -50,7 +50,7 @@ def _dropout_reasons(run: SegmentRun) -> Iterator[NodeReason]:
 
 
 def _runtime_reasons(run: SegmentRun) -> Iterator[NodeReason]:
-    def run_again(runner: Runner) -> list[Data]:
+    def run_again(runner: OnnxRunner) -> list[Data]:
         data = runner.evaluate([run.result], run.candidate.inputs)[run.result]
         return [run.segments.candidate_run.dequantize(run.result, data)]
 

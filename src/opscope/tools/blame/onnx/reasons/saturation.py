@@ -20,15 +20,19 @@ from opscope.onnx_edit.naming import Names
 from opscope.runtime.data import Data
 from opscope.runtime.errors import FAILURES
 from opscope.runtime.metrics import relative_error
-from opscope.runtime.onnx.backend import BackendOptions, backend_for
-from opscope.runtime.onnx.runner import Runner
+from opscope.runtime.onnx.backend import backend_for
+from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.options import BackendOptions
 from opscope.tools.blame.result import Reason
 
 _REASON = Reason("saturation", "sums saturate on this CPU without VNNI: use uint8 weights or reduce_range")
 
 
 def saturation_reason(
-    runner: Runner, run: Callable[[Runner], Sequence[Data]], expected: Sequence[Data], actual: Sequence[Data]
+    runner: OnnxRunner,
+    run: Callable[[OnnxRunner], Sequence[Data]],
+    expected: Sequence[Data],
+    actual: Sequence[Data],
 ) -> Reason | None:
     """The reason `saturation`, if that outweighs all else. `run` computes `actual` again with any runner."""
     if runner.options.backend != "onnxruntime" or not cpu_saturates():

@@ -9,11 +9,11 @@ from opscope.base.errors import OpscopeError, quote_names
 from opscope.graph.model import Value
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import NodeError, RunError
+from opscope.runtime.failures import explain_failure
 from opscope.runtime.inputs.generate import GeneratedInputs, GenerationOptions, generate_inputs
 from opscope.runtime.inputs.samples import needed_inputs
 from opscope.runtime.inputs.sizes import GUESSES, Guess
-from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.onnx.tracing import explain_failure
+from opscope.runtime.runner import Runner
 
 Observed = dict[Value, list[Data]]
 """Each value's results, one for each time that its graph ran."""

@@ -1,4 +1,4 @@
-"""Running an ONNX model node by node: to see every value, and to find the node at which a run fails."""
+"""Running a model node by node: to see every value, and to find the node at which a run fails."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from opscope.analysis.cuts import (
-    Cut,
     cut_between,
     enclosing_graphs,
     graph_location,
@@ -18,8 +17,8 @@ from opscope.base.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
 from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import NodeError, RejectedError, RunError
-from opscope.runtime.onnx.runner import Runner
-from opscope.runtime.tracing import Compute, StageLimits, Tracer
+from opscope.runtime.runner import Runner
+from opscope.runtime.tracing import StageLimits, Tracer
 
 _STAGE_LIMITS = StageLimits(first_nodes=128, max_nodes=128)
 _MAX_SHOWN_INTEGERS = 8
@@ -31,12 +30,8 @@ def trace_sample(runner: Runner, wanted: Sequence[Value], known: KnownValues) ->
     Raises:
         NodeError: A node fails.
     """
-
-    def compile_cut(cut: Cut, examples: KnownValues) -> Compute:
-        return runner.compile(cut, runner.draft_cut(cut, examples)).run
-
     nodes = [node for node in cut_between(known, wanted).nodes if node.category != "constant"]
-    tracer = Tracer(nodes, wanted, compile_cut, partial(explain_node_failure, runner))
+    tracer = Tracer(nodes, wanted, runner.compile_cut, partial(explain_node_failure, runner))
     for stage in tracer.run([dict(known)], _STAGE_LIMITS):
         yield stage.values
 
@@ -50,10 +45,7 @@ def explain_failure(
     except NodeError as node_error:
         node_error.args = (f"{node_error}{_symbol_clash_note(known)}",)
         return node_error
-    if runner.options.backend == "onnxruntime":
-        advice = "so an optimization may be at fault; try with a lower level"
-    else:
-        advice = "so the back end itself may be at fault"
+    advice = runner.failure_advice
     return NodeError(
         f"the run failed: {error}{_symbol_clash_note(known)}. Each node runs when it is observed, {advice}"
     )

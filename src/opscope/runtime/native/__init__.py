@@ -1,0 +1,1 @@
+"""What the runtimes share that run a format of their own, in a child process."""

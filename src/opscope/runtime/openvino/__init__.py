@@ -1,0 +1,1 @@
+"""OpenVINO, which runs its own IR."""
