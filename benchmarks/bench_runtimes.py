@@ -56,9 +56,7 @@ def plant(reference: Path, name: str, sample: Sample) -> Iterator[Fault]:
     for kind in KINDS[name].split():
         for seed in range(40):
             model = onnx.load(reference)
-            nodes = getattr(faults, kind)(
-                faults.Graph(model, floats), np.random.default_rng([seed, 7])
-            )
+            nodes = getattr(faults, kind)(faults.Graph(model, floats), np.random.default_rng([seed, 7]))
             del model.graph.value_info[:]
             if nodes and MIN_ERROR < error_of(expected, output_of(model, sample)) < np.inf:
                 path = models.made(

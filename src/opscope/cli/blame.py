@@ -29,6 +29,7 @@ opscope blame model.onnx model_int8.onnx --fix -o fixed.onnx
 opscope blame export.py:load model.onnx
 opscope blame model.onnx dump.npz --load-inputs inputs.npz
 opscope blame model.onnx --simulate float16
+opscope blame model.onnx model.tflite
 opscope blame model.onnx --providers cuda
 """
 
@@ -38,10 +39,10 @@ _DEFAULT_MAX_RESTORED = 10
 
 def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
-    reading.add_model(
+    reading.add_runnable_model(
         parser,
         name="REFERENCE",
-        purpose="the original: ONNX, SCRIPT.py:FUNCTION for a PyTorch module, or saved tensors",
+        purpose="the original: a model, SCRIPT.py:FUNCTION for a PyTorch module, or saved tensors",
     )
     parser.add_argument(
         "second_model", nargs="?", metavar="CANDIDATE", help="the converted one, likewise (default: the same)"

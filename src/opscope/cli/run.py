@@ -20,7 +20,7 @@ opscope run model.onnx --load-inputs sample.npz --outputs '*' --save-outputs all
 
 def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
-    reading.add_model(parser)
+    reading.add_runnable_model(parser)
     common.add_json(parser)
 
     group = parser.add_argument_group("what to see")

@@ -22,7 +22,7 @@ opscope time model.onnx --load-profile trtexec.profile.json --layer-info trtexec
 
 def configure(parser: ArgumentParser) -> None:
     """Add the command's flags."""
-    reading.add_model(parser)
+    reading.add_runnable_model(parser)
     common.add_json(parser)
     common.add_all(parser)
     running.add_inputs(parser)

@@ -22,6 +22,13 @@ from opscope.graph.public import unwrap
 from opscope.tools.loading import load
 
 
+def add_runnable_model(parser: ArgumentParser, name: str = "MODEL", purpose: str = "") -> None:
+    """Add the argument for a model of any format that can be run."""
+    from opscope.runtime.registry import RUNTIMES
+
+    add_model(parser, name, purpose or "an ONNX, TFLite or OpenVINO file", types=("onnx", *RUNTIMES))
+
+
 def add_model(
     parser: ArgumentParser,
     name: str = "MODEL",

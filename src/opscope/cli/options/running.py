@@ -63,7 +63,10 @@ def add_backend(
             "--backend", choices=BACKENDS, default="onnxruntime", help="what runs it (default: onnxruntime)"
         )
     group.add_argument(
-        "--providers", **MANY, metavar="NAME", help="in order, such as: tensorrt cuda (default: cpu)"
+        "--providers",
+        **MANY,
+        metavar="NAME",
+        help="in order, such as: tensorrt cuda (default: cpu); or LiteRT's kernels, or OpenVINO's device",
     )
     group.add_argument(
         "--provider-option",

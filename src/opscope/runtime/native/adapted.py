@@ -80,7 +80,9 @@ class AdaptedSide(OpaqueSide):
         tensors = {value: native.as_real(value, data) for value, data in held.items()}
         given = {value: tensors[value] for value in own_inputs}
         tensors |= {port.value: port.to_other(tensors[port.value]) for port in ports}
-        recording = Recording(tensors, [port.value for port in ports], any_layout=True, side=native, inputs=given)
+        recording = Recording(
+            tensors, [port.value for port in ports], any_layout=True, side=native, inputs=given
+        )
         for name, port in self._inputs.items():
             if port.value in given and self.real_range(name):
                 recording.rounded_inputs[name] = port.to_other(given[port.value])

@@ -166,7 +166,9 @@ class _Describer:
         spans = [f"{data.min():.3g} to {data.max():.3g}" for data in (exact, rounded)]
         reason = Reason("clipping", f"quantized, its values of {spans[0]} become {spans[1]}")
         readers = unique_labels(self._side.model, value.consumers[:1])
-        culprit = Culprit([value.name], ["input"], error_between(exact, rounded), effect, readers, [reason], "", [])
+        culprit = Culprit(
+            [value.name], ["input"], error_between(exact, rounded), effect, readers, [reason], "", []
+        )
         drawn = self.drawn_model.graph
         return culprit, value.consumers[0] if drawn is value.graph else drawn.nodes[0]
 

@@ -168,7 +168,11 @@ class Follower:
         if not self._is_coarse:
             return good
         proposals = self._proposals.items()
-        near = (value for value, pair in proposals if pair.error > self.threshold and self._is_closest(value, pair))
+        near = (
+            value
+            for value, pair in proposals
+            if pair.error > self.threshold and self._is_closest(value, pair)
+        )
         end = min((value.position for value in near), default=math.inf)
         return [value for value in good if value.position < end and value not in self._output_options]
 
