@@ -84,8 +84,12 @@ def repair(output: Path, *arguments: object) -> Usage:
 
 
 def run_peer(tool: str, reference: Path, samples: Path, output: Path) -> Usage | None:
-    """None if it does not finish in time."""
-    usage = run_once(["python", PEERS, tool, reference, samples, output], PEER_SECONDS)
+    """None if it fails, or does not finish in time."""
+    try:
+        usage = run_once(["python", PEERS, tool, reference, samples, output], PEER_SECONDS)
+    except SystemExit as failure:
+        print(failure, file=sys.stderr)
+        return None
     return usage if output.exists() else None
 
 
@@ -107,7 +111,7 @@ def distilbert(folder: Path) -> None:
     if peer:
         table.add("NNCF's accuracy control", peers, peer)
     else:
-        row("NNCF's accuracy control", "", "", "", f"stopped after {PEER_SECONDS} s", "")
+        row("NNCF's accuracy control", "", "", "", f"no model within {PEER_SECONDS} s", "")
 
 
 def distilgpt2(folder: Path) -> None:
@@ -173,7 +177,7 @@ def t5(folder: Path) -> None:
     if peer:
         add("`auto_convert_mixed_precision`", peers, peer)
     else:
-        row("`auto_convert_mixed_precision`", "", "", "", f"stopped after {PEER_SECONDS} s", "")
+        row("`auto_convert_mixed_precision`", "", "", "", f"no model within {PEER_SECONDS} s", "")
 
 
 if __name__ == "__main__":

@@ -223,6 +223,49 @@ def perceptron(width: int, external: bool = False) -> Path:
     return made(name, make)
 
 
+def large_decoder(folder: Path, layers: int = 40, width: int = 2048) -> tuple[Path, Path]:
+    """8 GB of random weights, and a model that has the same file of them but reads one from the wrong place."""
+    graph = helper.make_graph(
+        [], "decoder", [helper.make_tensor_value_info("ids", TensorProto.INT64, [1, "n"])], []
+    )
+    noise = np.random.default_rng(0).standard_normal(5 * width * width, np.float32)
+
+    def node(op: str, name: str, *inputs: str, **attributes: object) -> str:
+        graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    def weight(name: str, rows: int, columns: int, scale: float) -> str:
+        tensor = graph.initializer.add(name=name, dims=[rows, columns], data_type=TensorProto.FLOAT)
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, text in (("location", "weights"), ("offset", file.tell()), ("length", 4 * rows * columns)):
+            tensor.external_data.add(key=key, value=str(text))
+        file.write(noise[1009 * len(graph.initializer) :][: rows * columns] * np.float32(scale))
+        return name
+
+    def linear(name: str, source: str, rows: int, columns: int, gain: float = 1) -> str:
+        return node("MatMul", name, source, weight(f"{name}.weight", rows, columns, gain / rows**0.5))
+
+    graph.initializer.append(numpy_helper.from_array(np.ones(width, np.float32), "gain"))
+    with open(folder / "weights", "wb") as file:
+        state = node("Gather", "embed", weight("table", 1000, width, 1), "ids")
+        for at in (f"/layers.{layer}" for layer in range(layers)):
+            normal = node("LayerNormalization", f"{at}/norm1", state, "gain")
+            query, key, value = (linear(f"{at}/{part}", normal, width, width, 0.15) for part in "qkv")
+            scores = node("MatMul", f"{at}/scores", query, node("Transpose", f"{at}/t", key, perm=[0, 2, 1]))
+            mixed = node("MatMul", f"{at}/mix", node("Softmax", f"{at}/softmax", scores), value)
+            state = node("Add", f"{at}/add1", state, linear(f"{at}/out", mixed, width, width))
+            normal = node("LayerNormalization", f"{at}/norm2", state, "gain")
+            hidden = node("Gelu", f"{at}/gelu", linear(f"{at}/up", normal, width, 4 * width))
+            state = node("Add", f"{at}/add2", state, linear(f"{at}/down", hidden, 4 * width, width, 0.5))
+    graph.output.append(helper.make_tensor_value_info(state, TensorProto.FLOAT, [1, "n", width]))
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    (folder / "good.onnx").write_bytes(model.SerializeToString())
+    offsets = {tensor.name: tensor.external_data[1] for tensor in model.graph.initializer[1:]}
+    offsets[f"/layers.{layers // 2}/down.weight"].value = offsets["/layers.0/down.weight"].value
+    (folder / "bad.onnx").write_bytes(model.SerializeToString())
+    return folder / "good.onnx", folder / "bad.onnx"
+
+
 def sentences() -> dict[str, np.ndarray]:
     """A padded batch for MiniLM."""
     from tokenizers import Tokenizer

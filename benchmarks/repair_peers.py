@@ -37,12 +37,14 @@ def nncf_accuracy_control(model: onnx.ModelProto, samples: list[dict]) -> onnx.M
 
 
 def auto_float16(model: onnx.ModelProto, samples: list[dict]) -> onnx.ModelProto:
+    import onnxslim
     from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
 
     def is_close(expected: list, found: list) -> bool:
         return np.linalg.norm(found[0] - expected[0]) <= 0.01 * np.linalg.norm(expected[0])
 
-    return auto_convert_mixed_precision(model, samples[0], is_close, keep_io_types=True)
+    # It breaks the export's Casts from float32 to float32, so those are taken out first.
+    return auto_convert_mixed_precision(onnxslim.slim(model), samples[0], is_close, keep_io_types=True)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,14 @@ def main() -> None:
     for name in sys.argv[1:] or re.findall(r"<!-- bench_(\w+) -->", PAGE.read_text(encoding="utf-8")):
         print(f"bench_{name}.py", flush=True)
         script = Path(__file__).with_name(f"bench_{name}.py")
-        figures = subprocess.check_output([sys.executable, script], encoding="utf-8").strip()
-        print(figures, flush=True)
+        lines = []
+        with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, encoding="utf-8") as process:
+            for line in process.stdout:
+                print(line, end="", flush=True)
+                lines.append(line)
+        if process.returncode:
+            raise SystemExit(f"{script.name} has failed")
+        figures = "".join(lines).strip()
         before, start, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- bench_{name} -->")
         PAGE.write_text(
             f"{before}{start}\n{figures}\n\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8"

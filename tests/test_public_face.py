@@ -24,6 +24,7 @@ RESULTS = {
     "repair": opscope.Repair,
     "diff": opscope.Diff,
     "time": opscope.Timing,
+    "time A B": opscope.TimeComparison,
     "reduce": opscope.Reduction,
     "check": opscope.Check,
     "build": opscope.Build,

@@ -76,12 +76,15 @@ if TYPE_CHECKING:
     from opscope.tools.run.result import Origin as Origin
     from opscope.tools.run.result import RunReport as RunReport
     from opscope.tools.run.session import Session as Session
+    from opscope.tools.time.api import compare_times as compare_times
     from opscope.tools.time.api import time_model as time_model
     from opscope.tools.time.result import KernelTime as KernelTime
     from opscope.tools.time.result import Latency as Latency
+    from opscope.tools.time.result import ModuleChange as ModuleChange
     from opscope.tools.time.result import ModuleTime as ModuleTime
     from opscope.tools.time.result import NodeTime as NodeTime
     from opscope.tools.time.result import OperatorTime as OperatorTime
+    from opscope.tools.time.result import TimeComparison as TimeComparison
     from opscope.tools.time.result import Timing as Timing
     from opscope.tools.view.api import View as View
     from opscope.tools.view.api import view as view
@@ -120,8 +123,8 @@ _NAMES_BY_MODULE = {
     "tools.run.api": "run",
     "tools.run.result": "InputReport Origin RunReport",
     "tools.run.session": "Session",
-    "tools.time.api": "time_model",
-    "tools.time.result": "KernelTime Latency ModuleTime NodeTime OperatorTime Timing",
+    "tools.time.api": "compare_times time_model",
+    "tools.time.result": "KernelTime Latency ModuleChange ModuleTime NodeTime OperatorTime TimeComparison Timing",
     "tools.view.api": "View view",
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -1,3 +1,3 @@
-from opscope.cli.main import entry_point
+from opscope.cli.process import entry_point
 
 entry_point()

@@ -45,7 +45,7 @@ def contents():
 
 
 def opscope(words, prelude="", variables=(), **options):
-    script = f"{prelude}\nfrom opscope.cli.main import entry_point\nentry_point()"
+    script = f"{prelude}\nfrom opscope.cli.process import entry_point\nentry_point()"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     done = subprocess.run([sys.executable, "-c", script, *words], env=os.environ | dict(variables), **options)
     assert b"Traceback" not in (done.stderr or b""), done.stderr.decode(errors="replace")

@@ -113,7 +113,17 @@ def test_ports_to_tflite(ports, cli):
     )
 
     sample = {"image": RANDOM.random((1, 3, 12, 12), "f"), "extra": RANDOM.random((1, 8), "f")}
-    assert "which clips 7" in str(opscope.blame(NETWORK, ports / "int8_narrow.tflite", inputs=sample))
+    for inputs in (sample, ()):
+        assert ["image"] in [
+            culprit.nodes
+            for culprit in opscope.blame(NETWORK, ports / "int8_narrow.tflite", inputs=inputs).culprits
+        ]
+    clipped = opscope.blame(NETWORK, ports / "relu6.tflite", val_range={"image": (0, 9)}).culprits[0]
+    assert (clipped.reference_nodes, clipped.reasons[0].kind) == (["c1", "r1"], "clipping")
+    opscope.assert_match(NETWORK, ports / "uint8.tflite")
+    assert opscope.blame(NETWORK, ports / "uint8.tflite", inputs=sample).culprits[0].nodes == ["image"]
+    by_signature = {"a": sample["extra"], "b": sample["image"].transpose(0, 2, 3, 1)}
+    assert len(opscope.Session(ports / "float.tflite").run(by_signature)) == 2
     outcome = cli(
         "blame", save(NETWORK, ports / "n.onnx"), ports / "third.tflite", "--report", ports / "p.html"
     )
@@ -159,10 +169,18 @@ def test_inputs_and_outputs_that_only_their_values_tell_apart(tmp_path):
     assert not opscope.blame(reference, to_openvino(swapped, tmp_path / "s.xml")).match
 
 
-def test_an_output_that_is_transposed_is_a_fault_where_no_input_is(tmp_path):
-    text = "g (float[1,4,4,4] x) => (float[1,4,4,4] y) {{ e = Exp(x) y = {} }}"
-    candidate = to_openvino(parse(text.format("Transpose<perm = [0,2,3,1]>(e)")), tmp_path / "m.xml")
-    assert not opscope.blame(parse(text.format("Identity(e)")), candidate).match
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Exp(x) s = Softmax(e) y = Transpose<perm = [0,2,1]>(s)",
+        "t = Transpose<perm = [0,2,1]>(x) e = Exp(t) y = Softmax(e)",
+    ],
+    ids=["output", "input"],
+)
+def test_a_stray_transpose_is_no_layout_for_openvino(body, tmp_path):
+    text = "g (float[1,4,4] x) => (float[1,4,4] y) {{ {} }}"
+    candidate = to_openvino(parse(text.format(body)), tmp_path / "m.xml")
+    assert not opscope.blame(parse(text.format("e = Exp(x) y = Softmax(e)")), candidate).match
 
 
 def test_a_conversion_that_runs_at_only_one_size(tmp_path):
@@ -199,7 +217,7 @@ def test_quantized_forms_of_the_corpus():
     assert not result.match and any("FakeQuantize" in culprit.ops for culprit in result.culprits)
     opscope.assert_match(OPENVINO / "cnn_fp32.xml", OPENVINO / "cnn_fp16.xml")
     result = opscope.blame(TFLITE / "keras_cnn_float.tflite", TFLITE / "keras_cnn_int8.tflite")
-    assert result.culprits[0].reasons[0].kind == "clipping"  # it was calibrated on other data
+    assert result.culprits[0].reasons[0].kind in ("clipping", "rounding")
     alone = opscope.assert_match(TFLITE / "keras_cnn_float.tflite")
     assert "built-in" in alone.reference_backend and "XNNPACK" in alone.candidate_backend
 

@@ -12,6 +12,8 @@ def reason(error: Exception) -> str:
     return (getattr(error, "strerror", None) or str(error)).lower()
 
 
+MAX_NESTING = 100
+"""How deeply nested a text or JSON file is sure to be read."""
 MALFORMED_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 """The errors raised by walking a parsed file, such as JSON, that is not laid out as expected."""
 UNREADABLE_ERRORS = (*MALFORMED_ERRORS, OSError, EOFError, RuntimeError)
@@ -21,7 +23,7 @@ UNREADABLE_ERRORS = (*MALFORMED_ERRORS, OSError, EOFError, RuntimeError)
 def describe_malformed(error: Exception) -> str:
     """Describe one of the errors above in words that make sense to the file's owner."""
     if isinstance(error, RecursionError):
-        return "it is nested too deeply"
+        return f"it is nested too deeply. opscope's limit is {MAX_NESTING} levels"
     if isinstance(error, KeyError):
         return f"{error} is missing"
     return str(error)

@@ -14,6 +14,8 @@ MAX_COPIED_NODES = 500_000
 
 A few functions that each call the next twice would otherwise expand without end.
 """
+NODES_PER_CALL = 25
+"""What a call itself counts towards that limit. Each copy of a body takes as long as so many nodes do."""
 MAX_CALL_DEPTH = 60
 """The limit on how deeply function calls nest."""
 _MAX_ELEMENTS = 1 << 40

@@ -63,6 +63,11 @@ class Source:
         except OSError as error:
             raise OpscopeError(f"cannot read {self.name}: {reason(error)}") from None
 
+    def require_unchanged(self) -> None:
+        """Raise an error if the file has changed, for those who hand its path to a runtime."""
+        with self.open():
+            pass
+
     def read(self, start: int, length: int) -> bytes:
         """Read up to `length` bytes from `start`."""
         with self.open() as file:

@@ -91,8 +91,11 @@ def print_lines(lines: Iterable[str]) -> None:
     """Wipe the status line, and write to stdout."""
     status.stop()
     _stdout.is_used = True
-    sys.stdout.writelines(f"{line}\n" for line in lines)
-    sys.stdout.flush()
+    try:
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough. The exit status still counts
+        discard_output()
 
 
 def print_warning(message: str) -> None:
@@ -109,16 +112,19 @@ def print_error(message: str, as_json: bool = False) -> None:
             print_lines([json.dumps({"schema": SCHEMA, "error": with_flags(message)}, indent=2)])
 
 
-def discard_output() -> None:
-    """Point a stdout that has failed at the null device, so that the flush at exit does not fail too."""
+def discard_output(stream: TextIO | None = None) -> None:
+    """Point a failed stream, by default stdout, at the null device, or the flush at exit would fail too."""
     with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
 
 
 def _print_message(label: str, label_style: str, message: str) -> None:
     status.stop()
     style = style_for(sys.stderr)
-    print(f"{style(label, label_style)} {style(style.spell(message))}", file=sys.stderr)
+    try:
+        print(f"{style(label, label_style)} {style(style.spell(message))}", file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        discard_output(sys.stderr)
 
 
 def _uses_colour(stream: TextIO) -> bool:

@@ -10,7 +10,6 @@ Each subcommand is a module of this package, and only the one that runs is impor
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -48,16 +47,6 @@ class _Parser(ArgumentParser):
         raise OpscopeError(f"{message}. See: {self.prog} --help")
 
 
-def entry_point() -> NoReturn:
-    """Run the process's command line, and exit."""
-    # A command makes many objects and little garbage, so frequent collections only cost time.
-    gc.set_threshold(1_000_000)
-    exit_code = main()
-    if "h5py" not in sys.modules:  # HDF5 crashes at exit over a failed file that was never collected
-        gc.freeze()  # spares the collection at exit
-    raise SystemExit(exit_code)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's, and return the exit status."""
     console.prepare_streams()
@@ -71,9 +60,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_status.BAD_INPUT
     except KeyboardInterrupt:
         return exit_status.INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        console.discard_output()
-        return exit_status.OK
     except OSError as error:  # a full disk under stdout or the temporary folder
         message = f"cannot go on: {reason(error)}"
         if error.filename:

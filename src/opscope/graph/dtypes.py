@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from opscope.base.errors import OpscopeError
@@ -79,8 +80,12 @@ def dtype_of(array: np.ndarray[Any, Any]) -> str:
     """The name of an array's element type."""
     if array.dtype.kind in "OSUT":  # objects, bytes, and strings of fixed or variable width
         return "string"
-    name: str = array.dtype.name
-    return name
+    return _name_of(array.dtype)
+
+
+@lru_cache(maxsize=128)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # numpy works it out anew each time
 
 
 def is_native(dtype: str) -> bool:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from opscope.analysis.cuts import Cut, enclosing_graphs
 from opscope.base.errors import OpscopeError
-from opscope.formats.onnx.attributes import SELF_CONTAINED, graphs_in, value_field
+from opscope.formats.onnx.attributes import SELF_CONTAINED, TENSOR, graphs_in, value_field
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.schema import ModelProto, Proto, is_function, plain_domain, text
 from opscope.formats.onnx.tensors.skeleton import MARK
 from opscope.formats.onnx.tensors.weights import DenseWeight, SparseWeight
 from opscope.formats.onnx.types import read_type, write_type
 from opscope.graph.model import Graph, Model, Node, Value
-from opscope.graph.types import ValueType
+from opscope.graph.types import UNKNOWN, ValueType
 from opscope.onnx_edit.editing import copy_fields, copy_message
 from opscope.onnx_edit.naming import Names
 
@@ -212,7 +212,7 @@ class _Copier:
 
     def _copy_node(self, node: Node, target: Proto) -> None:
         origin = node.origin
-        if all(attribute.type in SELF_CONTAINED for attribute in origin.attribute):
+        if all(map(_is_self_contained, origin.attribute)):
             copy_message(origin, target)
         else:
             copy_fields(origin, target, skip=("attribute", "input", "output"))
@@ -285,7 +285,7 @@ class _Copier:
         info = self._find_value_info(value)
         if info is not None:
             _copy_value_info(info, target.name, target)
-        if read_type(target.type) != value_type:
+        if (info is not None or value_type is not UNKNOWN) and read_type(target.type) != value_type:
             target.ClearField("type")
             write_type(value_type, target.type)
 
@@ -298,6 +298,13 @@ class _Copier:
                 infos += [*graph.origin.output, *graph.origin.input]
             self._value_infos[graph] = {info.name: info for info in infos}
         return self._value_infos[graph].get(value.name)
+
+
+def _is_self_contained(attribute: Proto) -> bool:
+    """Whether it can be copied as it is. A tensor can if it is sure to be too small for a mark."""
+    if attribute.type == TENSOR:
+        return not attribute.t.external_data and attribute.ByteSize() < MIN_EXTERNAL_BYTES // 8
+    return attribute.type in SELF_CONTAINED
 
 
 def _copy_value_info(info: Proto, name: str, target: Proto) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opscope.base.errors import OpscopeError, reason
+from opscope.base.temporary import temporary_folder
 from opscope.formats.onnx.schema import TensorProto
 from opscope.formats.onnx.tensors.external import ExternalFiles
 from opscope.formats.onnx.tensors.weights import EXTERNAL, DenseWeight, Storage
@@ -23,7 +24,7 @@ class WeightFolder:
     """A temporary folder with a file for each new weight. Its weights can be read until it is closed."""
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
+        self._folder = temporary_folder()
         self._storage = Storage(ExternalFiles(None, {"external_data_dir": self._folder.name}))
 
     def add(self, array: NDArray[Any]) -> DenseWeight:

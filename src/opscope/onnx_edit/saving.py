@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from opscope.base.errors import OpscopeError
 from opscope.base.files import check_output, write_together
+from opscope.base.source import Source
 from opscope.formats.onnx.schema import Proto
 from opscope.formats.onnx.tensors.skeleton import MARK
 from opscope.formats.onnx.tensors.weights import DenseWeight
@@ -121,6 +122,12 @@ def to_model_proto(draft: Draft) -> Proto:
     return model
 
 
+def files_of(draft: Draft) -> set[Source]:
+    """The files that a draft's skeleton may point into."""
+    ranges = (weight.byte_range() for weight in draft.weights)
+    return {found.source for found in ranges if found is not None and found.source.path}
+
+
 def to_skeleton(draft: Draft) -> tuple[bytes, str | None] | None:
     """Serialize the model with external data entries that point at the weights in their original files.
 
@@ -138,6 +145,8 @@ def to_skeleton(draft: Draft) -> tuple[bytes, str | None] | None:
             paths[index] = byte_range.source.path
             byte_ranges[index] = byte_range
 
+    for source in {found.source for found in byte_ranges.values()}:
+        source.require_unchanged()
     folder = None
     if paths:
         try:

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 
 CLIPPED_HUGE_NEGATIVE = -9_900
 """Converters to float16 clip huge negatives to -10,000 or -65,504."""
+_BLOCK = 1 << 20
 _TINY = 1e-30
 _MAX_EXACT_INTEGER = 2.0**53
 """From here on, float64 drops an integer's last digits."""
@@ -73,9 +74,11 @@ def relative_error(expected: Data, actual: Data, ignore_huge_negatives: bool = F
     if _are_float_arrays_of_one_shape(expected, actual):
         # The usual case, without copies in float64.
         with np.errstate(all="ignore"):
-            elements = expected.ravel()
-            difference = actual.ravel() - elements
-            squared_error, squared_norm = float(difference @ difference), float(elements @ elements)
+            elements, others = expected.ravel(), actual.ravel()
+            squared_error, squared_norm = 0.0, float(elements @ elements)
+            for start in range(0, len(elements), _BLOCK):
+                difference = others[start : start + _BLOCK] - elements[start : start + _BLOCK]
+                squared_error += float(difference @ difference)
         may_hold_huge_negatives = ignore_huge_negatives and squared_norm >= HUGE_NEGATIVE**2
         if (
             math.isfinite(squared_error + squared_norm)

@@ -40,6 +40,12 @@ class BackendOptions:
 
     Such sessions are our own, so blame may also raise their optimization level if they fail without it.
     """
+    copies_weights: bool = False
+    """Whether a session has weights of its own, and does not map the model's file, which may be saved again."""
+    stage_weight_bytes: int | None = None
+    """For a model that does not fit in memory: it is run in stages of so much weight, one at a time."""
+    takes_turns: bool = False
+    """Whether another model is timed between the runs, so that no thread may go on spinning after one."""
     unsigned_weights: bool = False
     """Turns int8 weights into uint8 ones on a CPU where their products would saturate."""
     profile_prefix: str | None = None

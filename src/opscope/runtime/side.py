@@ -147,6 +147,10 @@ class Side(ABC):
         except FAILURES:
             return None
 
+    def precompile(self, outputs: Sequence[Value]) -> None:
+        """Do ahead what the first `run` would. This may be called in another thread, and raises nothing."""
+        return
+
     def tag_sample(self, inputs: dict[Value, Data], number: int) -> None:
         """Add to the inputs of the user's sample with this number whatever the side needs to recognize it."""
         return

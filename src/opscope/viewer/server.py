@@ -9,13 +9,13 @@ import shutil
 import socket
 import socketserver
 import sys
-import tempfile
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
 from opscope.base.errors import OpscopeError, reason
+from opscope.base.temporary import temporary_folder
 from opscope.viewer.page import to_compact_json
 
 _MAX_REQUEST_BYTES = 1 << 24
@@ -139,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not 0 < length <= _MAX_REQUEST_BYTES:
             raise ValueError(length)
         node_ids = [int(word) for word in self.rfile.read(length).split()]
-        with tempfile.TemporaryDirectory(prefix="opscope-") as folder:
+        with temporary_folder() as folder:
             path = os.path.join(folder, "slice.onnx")
             site = self.server.site
             summary = quote(site.spell_options(site.save_slice(node_ids, path)), errors="replace")

@@ -23,9 +23,14 @@ def convert(name, fault="", calibration=None):
             + weights[f"{key}_bias"]
         )
 
-    @tf.function(input_signature=[tf.TensorSpec([1, 8], name="a"), tf.TensorSpec([1, 12, 12, 3], name="b")])
+    @tf.function(
+        input_signature=[
+            tf.TensorSpec([1, 8], name="a"),
+            tf.TensorSpec([1, 12, 12, 3], "uint8" if fault == "uint8" else "float32", "b"),
+        ]
+    )
     def network(a, b):
-        x = tf.nn.relu(conv(b, "first"))
+        x = (tf.nn.relu6 if fault == "relu6" else tf.nn.relu)(conv(tf.cast(b, "float32"), "first"))
         x = conv(x, "second", stride=2)
         x = x if fault == "activation" else tf.nn.relu(x)
         pooled = tf.reduce_mean(tf.nn.relu(conv(x, "third")), [1, 2]) + a
@@ -49,7 +54,7 @@ def convert(name, fault="", calibration=None):
 
 
 convert("float")
-for fault in ("third", "padding", "activation"):
+for fault in ("third", "padding", "activation", "relu6", "uint8"):
     convert(fault, fault)
 convert("int8", calibration=1)
 convert("int8_third", "third", calibration=1)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from opscope.analysis.align.compute_graph import ComputeGraph, Step
 from opscope.analysis.align.matching import ConversionMatcher
+from opscope.analysis.align.twins import Twins
 from opscope.graph.model import Graph, Node, Value
 
 Evidence = Literal["name", "structure", "values"]
@@ -36,9 +37,7 @@ class Alignment:
     """
 
     reference: ComputeGraph
-    """The reference."""
     candidate: ComputeGraph
-    """The candidate."""
     nodes: dict[Node, Node] = field(default_factory=dict)
     tensors: dict[Value, Match] = field(default_factory=dict)
 
@@ -73,7 +72,8 @@ def align(
 ) -> Alignment:
     """Align a graph with its conversion. `inputs` and `outputs` map the candidate's to the reference's."""
     if reference is candidate:
-        return _align_with_itself(reference)
+        values = {value: value for value in reference.values()}
+        return align_twins(reference, candidate, Twins({node: node for node in reference.nodes}, values, []))
     alignment = Alignment(ComputeGraph(reference), ComputeGraph(candidate))
     matcher = ConversionMatcher(alignment.reference, alignment.candidate)
     matcher.match(inputs, outputs)
@@ -88,14 +88,18 @@ def align(
     return alignment
 
 
-def _align_with_itself(graph: Graph) -> Alignment:
-    compute_graph = ComputeGraph(graph)
-    alignment = Alignment(compute_graph, compute_graph, nodes={node: node for node in graph.nodes})
+def align_twins(reference: Graph, candidate: Graph, twins: Twins) -> Alignment:
+    """The alignment of two graphs whose nodes are known to correspond."""
+    compute_graph = ComputeGraph(candidate)
+    alignment = Alignment(
+        compute_graph if reference is candidate else ComputeGraph(reference), compute_graph, twins.nodes
+    )
+    tensors = []
     for step in compute_graph.steps.values():
-        for value in (*step.operands, *map(compute_graph.result, step.node.writes())):
-            alignment.add(value, value, by="name", sure=True)
-    for value in graph.outputs:
-        alignment.add(value, value, by="name", sure=True)
+        tensors += (*step.operands, *map(compute_graph.result, step.node.writes()))
+    for value in dict.fromkeys((*tensors, *candidate.outputs)):
+        if original := twins.values.get(value):
+            alignment.add(value, original, "name" if value.name == original.name else "structure", sure=True)
     return alignment
 
 

@@ -21,6 +21,8 @@ from opscope.graph.model import Model
 from opscope.graph.public import unwrap
 from opscope.tools.loading import load
 
+_MODEL_NAME = r"\.(onnx|tflite|xml)$|\.py:\w+$"
+
 
 def add_runnable_model(parser: ArgumentParser, name: str = "MODEL", purpose: str = "") -> None:
     """Add the argument for a model of any format that can be run."""
@@ -129,7 +131,7 @@ def model_paths(arguments: Namespace) -> list[str]:
     # An option with several values may have taken the models for more of them.
     for values in _list_options(arguments):
         taken: list[str] = []
-        while len(paths) + len(taken) < 2 and len(values) > 1 and re.search(r"\.onnx$|\.py:\w+$", values[-1]):
+        while len(paths) + len(taken) < 2 and len(values) > 1 and re.search(_MODEL_NAME, values[-1]):
             taken.insert(0, values.pop())
         if taken:
             paths = sorted([*paths, *taken], key=arguments.argv.index)
@@ -157,6 +159,6 @@ def _list_options(arguments: Namespace) -> list[list[Any]]:
 def _take_model_from_option(arguments: Namespace) -> str:
     """Take back the model from an option that took it as one more value, as in `--show layers a.onnx`."""
     for values in _list_options(arguments):
-        if len(values) > 1 and (os.path.exists(values[-1]) or re.search(r"\.onnx$|\.py:\w+$", values[-1])):
+        if len(values) > 1 and (os.path.exists(values[-1]) or re.search(_MODEL_NAME, values[-1])):
             return str(values.pop())
     raise OpscopeError(f"name a model: opscope {arguments.command} MODEL")

@@ -5,5 +5,5 @@ from opscope.formats.format import Format
 FORMAT = Format(
     titles={"gguf": "GGUF"},
     has_magic_bytes=True,
-    conversion_advice="It holds weights but no graph. Export the model that it was made from",
+    conversion_advice="It has no graph to run. `opscope diff` compares its weights with another file's",
 )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES, NODES_PER_CALL
 from opscope.formats.onnx.attributes import graphs_in
 from opscope.formats.onnx.builder import Builder
 from opscope.formats.onnx.schema import Proto
+from opscope.graph.calls import Expansions
 from opscope.graph.model import Graph, Node
 
 
@@ -18,6 +19,7 @@ class FunctionInstances:
         self._call_stacks: dict[Graph, tuple[Graph | None, ...]] = {}
         """For a copy: the functions that it is inside of, with None for each nested graph on the way."""
         self._copied_nodes = 0
+        self._expansions = Expansions()
 
     def instance(self, call: Node) -> Graph | None:
         """The body for this call. None for a recursive call, and past the limits on depth and size."""
@@ -30,12 +32,15 @@ class FunctionInstances:
         function = call.callee
         if function is None or function in call_stack:
             return None
-        if len(call_stack) > MAX_CALL_DEPTH or self._copied_nodes > MAX_COPIED_NODES:
+        if (
+            len(call_stack) > MAX_CALL_DEPTH
+            or self._copied_nodes + self._expansions.of_call(function) > MAX_COPIED_NODES
+        ):
             return None
         body = Graph(function.name, function.dialect, _bind_attributes(function.origin, call.origin))
         count_before = self._builder.node_count
         self._builder.build(body)
-        self._copied_nodes += self._builder.node_count - count_before + 1  # an empty body counts too
+        self._copied_nodes += self._builder.node_count - count_before + NODES_PER_CALL
         self._call_stacks[body] = (*call_stack, function)
         return body
 

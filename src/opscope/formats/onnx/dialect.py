@@ -147,5 +147,6 @@ def require_onnx(model: Model) -> Storage:
     """Refuse a model of another format, with advice. Returns where the ONNX model's tensors are stored."""
     if not isinstance(model.dialect, OnnxDialect):
         advice = format_of(model.format).conversion_advice
-        raise OpscopeError(f"this needs an ONNX model, not a {model.format} one. {advice}")
+        article = "an" if model.format[0] in "aeiou" else "a"
+        raise OpscopeError(f"this needs an ONNX model, not {article} {model.format} one. {advice}")
     return model.dialect.storage

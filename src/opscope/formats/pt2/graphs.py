@@ -169,7 +169,7 @@ def _attribute(argument: Any) -> AttributeValue:
 
 def _scope(stack: str | None) -> tuple[str, ...] | None:
     """From `KEY,PATH,CLASS` for each module, with semicolons between them."""
-    if not stack:
+    if not stack or "_empty_nn_module_stack" in stack:
         return None
     return relative_names([entry.split(",")[1] for entry in stack.split(";") if entry.count(",") >= 2])
 

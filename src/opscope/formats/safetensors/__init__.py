@@ -24,5 +24,5 @@ FORMAT = Format(
     titles={"safetensors": "safetensors"},
     has_magic_bytes=True,
     locate=find_main_file,
-    conversion_advice="It holds weights but no graph. Export the model, for instance with torch.onnx.export",
+    conversion_advice="It has no graph to run. `opscope diff` compares its weights with another file's",
 )

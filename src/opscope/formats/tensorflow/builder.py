@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES, NODES_PER_CALL
 from opscope.base.source import Source
 from opscope.formats.graph_builder import (
     DescribedDialect,
@@ -119,7 +119,7 @@ class Builder:
                 value = Value(argument.name, scope.graph, None, value_type)
                 scope.bound_values[argument.name] = value
                 scope.graph.inputs.append(value)
-        self._copied_node_count += len(function.node_def)
+        self._copied_node_count += len(function.node_def) + NODES_PER_CALL
         self.add_nodes(scope, function.node_def)
         references = [function.ret.get(result.name, "") for result in function.signature.output_arg]
         return [self.resolve(scope, reference) for reference in references]

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from opscope.base.errors import MALFORMED_ERRORS, OpscopeError, describe_malformed
+from opscope.base.errors import MALFORMED_ERRORS, MAX_NESTING, OpscopeError, describe_malformed
 from opscope.base.source import Source, decode_text
 from opscope.formats.tensorrt.bindings import dtype_name
 from opscope.formats.tensorrt.records import EngineRecord, LayerRecord, ProfileRow, TensorRecord
@@ -73,7 +73,27 @@ def read_layer_times(source: Source) -> list[tuple[str, float]]:
 
 def _parse_json(text: str) -> Any:
     """Parse leniently, as TensorRT 8.6 does not escape control characters and backslashes in names."""
-    return json.loads(_BACKSLASH.sub(_escape_lone_backslash, text), strict=False)
+    document = json.loads(_BACKSLASH.sub(_escape_lone_backslash, text), strict=False)
+    level = [document]
+    for _ in range(MAX_NESTING):
+        nested = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [inner for items in nested for inner in items if isinstance(inner, dict | list)]
+    if level:
+        raise RecursionError
+    return document
+
+
+def _size(size: Any) -> int:
+    """A size, which a program that rewrites the file may have made `1.0` or `"1"`. -1 if it is open."""
+    if isinstance(size, bool) or not re.fullmatch(r"\s*-?\d+(\.0*)?\s*", str(size)):
+        raise ValueError(f"the size {json.dumps(size)[:40]} is no whole number")
+    return max(-1, int(str(size).partition(".")[0]))
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    if not isinstance(sizes, list):
+        raise TypeError(f"the shape {json.dumps(sizes)[:40]} is no list")
+    return tuple(map(_size, sizes))
 
 
 def _escape_lone_backslash(match: re.Match[str]) -> str:
@@ -130,7 +150,7 @@ def _read_tensor(entry: Any) -> TensorRecord:
     dims = entry.get("Dimensions")
     shape = None
     if dims is not None:
-        shape = tuple(size if type(size) is int and size >= 0 else -1 for size in dims)
+        shape = _shape(dims)
     dtype = _find_dtype(_expect_text(entry.get("Datatype") or entry.get("DataType") or format_and_dtype))
     name = _expect_text(entry["Name"])
     tensor_format = _format_name(_expect_text(entry.get("Format", format_and_dtype)))
@@ -182,7 +202,7 @@ def _read_io_tensors(entries: Any, record: EngineRecord) -> None:
             record.outputs.append(tensor)
         for index, profile in enumerate(profiles):
             if "MinShape" in profile and -1 in (tensor.shape or ()):
-                bounds = [tuple(map(int, profile[key])) for key in ("MinShape", "OptShape", "MaxShape")]
+                bounds = [_shape(profile[key]) for key in ("MinShape", "OptShape", "MaxShape")]
                 record.profiles.append(ProfileRow(index, tensor.name, *bounds))
     record.profiles.sort(key=lambda row: row.profile)
 

@@ -61,7 +61,12 @@ def read(source: Source, head: bytes, options: ReadOptions) -> Model:
             producer=root["description"] or None,
             origin=(source, main, options),
             metadata=dict(_metadata(buffer, root)),
-            tables={"signatures": [_signature_row(key, signature) for key, signature in signatures.items()]},
+            tables={
+                "signatures": [
+                    _signature_row(key, signature, reader) for key, signature in signatures.items()
+                ],
+                "quantization": list(_quantization_rows(graphs[0], dialect)),
+            },
         )
 
 
@@ -91,11 +96,26 @@ def _main_index(signatures: dict[str, Table], wanted: str | None) -> int:
     return int(signatures[wanted]["subgraph_index"])
 
 
-def _signature_row(key: str, signature: Table) -> dict[str, str]:
-    inputs, outputs = (
-        ", ".join(entry["name"] for entry in signature[side]) for side in ("inputs", "outputs")
-    )
-    return {"signature": key, "inputs": inputs, "outputs": outputs}
+def _signature_row(key: str, signature: Table, reader: SubgraphReader) -> dict[str, str]:
+    """Each name of a signature, with that of its tensor."""
+    tensors = reader.subgraphs[signature["subgraph_index"]]["tensors"]
+    row = {"signature": key}
+    for side in ("inputs", "outputs"):
+        names = ((entry["name"], tensors[entry["tensor_index"]]["name"]) for entry in signature[side])
+        row[side] = ", ".join(own if own in tensor else f"{own} = {tensor}" for own, tensor in names)
+    return row
+
+
+def _quantization_rows(graph: Graph, dialect: TfliteDialect) -> Iterator[dict[str, str]]:
+    """What a caller needs to feed the inputs and to read the outputs."""
+    for value in dict.fromkeys((*graph.inputs, *graph.outputs)):
+        found = dialect.quantizations.get(value, {})
+        if isinstance(found.get("scale"), float):
+            yield {
+                "tensor": value.name,
+                "scale": str(found["scale"]),
+                "zero_point": str(found.get("zero_point", 0)),
+            }
 
 
 def _metadata(buffer: Buffer, root: Table) -> Iterator[tuple[str, str]]:

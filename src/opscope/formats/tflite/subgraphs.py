@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opscope.base.errors import OpscopeError
-from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES, NODES_PER_CALL
 from opscope.formats.graph_builder import DescribedDialect, Description, add_weight, fixed_product
 from opscope.formats.op_categories import guess_category
 from opscope.formats.tflite.flatbuffer import Buffer, Table, enum_name
@@ -60,7 +60,7 @@ class SubgraphReader:
             raise ValueError(f"its subgraph {index} does not exist, calls itself, or is nested too deeply")
         subgraph = self.subgraphs[index]
         tensors, operators, inputs = subgraph["tensors"], subgraph["operators"], subgraph["inputs"]
-        self._copied_nodes += (len(operators) + 1) * (index in self.used)
+        self._copied_nodes += (len(operators) + NODES_PER_CALL) * (index in self.used)
         if self._copied_nodes > MAX_COPIED_NODES:
             raise OpscopeError(
                 f"its subgraphs expand to more than {MAX_COPIED_NODES:,} nodes, opscope's limit"

@@ -80,7 +80,8 @@ class Tensors:
             weight.nbytes = length
         else:
             weight = raw_weight(name, dtype, shape, self._source, start, min(length, _bytes_of(dtype, shape)))
-        if is_small_literal(weight):
+        is_bias = tensor["quantization"] is not None and tensor["quantization"].range_of("scale")[1] > 0
+        if is_small_literal(weight) and not is_bias:
             weight.stands_for = 0
         if not counts:
             return weight

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES
+from opscope.base.limits import MAX_CALL_DEPTH, MAX_COPIED_NODES, NODES_PER_CALL
 from opscope.formats.graph_builder import DescribedDialect, Description, link_graph
 from opscope.formats.tvm.expressions import Module
 from opscope.formats.tvm.lowering import FunctionLowering
@@ -50,7 +50,7 @@ class TvmDialect(DescribedDialect):
 
         copy = self._fill(Graph(call.callee.name, self, call_stack), {})
         self._instances[call] = copy
-        self._copied_nodes += sum(len(graph.nodes) for graph in copy.walk()) + 1
+        self._copied_nodes += sum(len(graph.nodes) for graph in copy.walk()) + NODES_PER_CALL
         return copy
 
     def build_main_graph(self, name: str, parameters: Mapping[str, Weight]) -> Graph:

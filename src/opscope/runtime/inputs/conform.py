@@ -23,7 +23,9 @@ _MAX_LISTED_INPUTS = 4
 def feedable_inputs(model: Model) -> dict[str, Value]:
     """All that a run may be given, by name: the inputs, then the weights that are also listed as inputs."""
     weights = model.dialect.overridable_weights(model.graph)
-    return {value.name: value for value in (*model.graph.inputs, *weights)}
+    aliases = {name: value for value in model.graph.inputs for name in model.dialect.other_names(value)}
+    named = {value.name: value for value in (*model.graph.inputs, *weights)}
+    return named | {name: value for name, value in aliases.items() if name not in named}
 
 
 def match_names(model: Model, names: Collection[str], needed: Sequence[Value]) -> dict[str, Value]:
@@ -39,7 +41,8 @@ def match_names(model: Model, names: Collection[str], needed: Sequence[Value]) -
         if name not in inputs:
             hint = suggestion(str(name), [value.name for value in model.graph.inputs])
             raise OpscopeError(f"the model has no input '{name}'{hint}")
-    missing = [value for value in needed if value.name not in names and value.type.kind != "optional"]
+    given = {inputs[name].name for name in names}
+    missing = [value for value in needed if value.name not in given and value.type.kind != "optional"]
     if missing:
         description = ", ".join(f"'{value.name}' {value.type}" for value in missing[:_MAX_LISTED_INPUTS])
         if len(missing) > _MAX_LISTED_INPUTS:

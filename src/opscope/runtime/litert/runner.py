@@ -30,7 +30,8 @@ class LiteRtRunner(NativeRunner):
     runtime = Runtime("LiteRT", "ai-edge-litert", "litert", "opscope.runtime.litert.child")
     plain_options = BackendOptions(providers=[Provider("builtin")])
     failure_advice = "so the delegate may be at fault; try `providers='builtin'`"
-    kernel_warning = "LiteRT shows no kernel's time, so each operator is timed alone, with no fusion"
+    kernel_warning = "LiteRT has no profiler in Python. In its place, each operator is timed alone"
+    moves_channels = True
 
     def __init__(self, model: Model, options: BackendOptions) -> None:
         super().__init__(with_named_tensors(model), options)

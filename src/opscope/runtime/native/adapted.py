@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope.graph.dtypes import dtype_of, is_float, numpy_dtype
+from opscope.graph.dtypes import dtype_of, is_float, is_integer, numpy_dtype
 from opscope.graph.model import Model, Value
 from opscope.graph.types import ValueType
 from opscope.runtime.data import Data, KnownValues
@@ -20,8 +20,6 @@ from opscope.runtime.recording import Recording
 from opscope.runtime.side import OpaqueSide, Quantization, Side
 
 Axes = tuple[int, ...]
-
-_NOTABLE_CLIPPING = 0.01
 
 
 class Port(NamedTuple):
@@ -60,7 +58,8 @@ class AdaptedSide(OpaqueSide):
         self._inputs = inputs
         self._outputs = outputs
         self._others = {value.name: value for value in partner.model.graph.inputs}
-        self._clipped: dict[str, str] = {}
+        self.remarks: list[str] = []
+        """What the report should say of the pairing."""
         super().__init__(self._make_model(), native.runtime)
 
     @property
@@ -84,8 +83,9 @@ class AdaptedSide(OpaqueSide):
             tensors, [port.value for port in ports], any_layout=True, side=native, inputs=given
         )
         for name, port in self._inputs.items():
-            if port.value in given and self.real_range(name):
-                recording.rounded_inputs[name] = port.to_other(given[port.value])
+            quantization = self.input_quantization(name)
+            if port.value in given and quantization and is_float(self._others[name].type.dtype):
+                recording.rounded_inputs[name] = port.to_other(quantization.decode(own_inputs[port.value]))
         return recording
 
     def own_inputs(self, inputs: KnownValues) -> dict[Value, Data]:
@@ -94,15 +94,14 @@ class AdaptedSide(OpaqueSide):
             self._inputs[value.name].value: self._adapt(value.name, data) for value, data in inputs.items()
         }
 
-    def real_range(self, name: str) -> tuple[float, float] | None:
-        """The numbers that an input's codes can stand for, if real numbers are quantized for it."""
-        value = self._inputs[name].value
-        quantization = self.native.quantization(value)
-        if quantization is None or name not in self._others or not is_float(self._others[name].type.dtype):
+    def input_quantization(self, name: str) -> Quantization | None:
+        """How real numbers become an integer input. One that is only cast has steps of 1."""
+        value, other = self._inputs[name].value, self._others.get(name)
+        if other is None or not is_integer(value.type.dtype):
             return None
-        limits = np.iinfo(str(value.type.dtype))
-        low, high = quantization.decode(np.array([limits.min, limits.max]))
-        return float(low), float(high)
+        if not is_float(other.type.dtype) and self._partner.quantization(other) is None:
+            return None
+        return self.native.quantization(value) or Quantization(1, 0)
 
     def find_guess(self, outputs: Sequence[Value], options: GenerationOptions) -> Guess:
         try:
@@ -111,10 +110,10 @@ class AdaptedSide(OpaqueSide):
             return super().find_guess(outputs, options)
 
     def is_calibrated(self) -> bool:
-        return self.native.is_calibrated()
+        return self.native.is_calibrated() or any(map(self.input_quantization, self._inputs))
 
     def notes(self) -> list[str]:
-        return list(self._clipped.values())
+        return self.remarks
 
     def release_memory(self) -> None:
         self.native.release_memory()
@@ -142,20 +141,6 @@ class AdaptedSide(OpaqueSide):
         theirs = self._partner.quantization(self._others[name]) if name in self._others else None
         if theirs is not None:
             data = theirs.decode(data)
-        ours = self.native.quantization(value)
-        if ours is not None and is_float(dtype_of(data)):
-            data = self._encode(name, data, ours, str(value.type.dtype))
+        if ours := self.input_quantization(name):
+            data = ours.encode(data, str(value.type.dtype))
         return np.asarray(data, numpy_dtype(value.type.dtype or dtype_of(data)), order="C")
-
-    def _encode(self, name: str, data: Data, quantization: Quantization, dtype: str) -> Data:
-        codes = quantization.encode(data, dtype)
-        share = (
-            float(np.mean(np.abs(quantization.decode(codes) - data) > quantization.scale)) if data.size else 0
-        )
-        if share > _NOTABLE_CLIPPING and (covered := self.real_range(name)):
-            self._clipped.setdefault(
-                name,
-                f"The {dtype} input for {name} covers {covered[0]:.3g} to {covered[1]:.3g}, "
-                f"which clips {share:.0%} of the values given. Was it calibrated on such data?",
-            )
-        return codes

@@ -49,6 +49,8 @@ class NativeRunner(Runner):
     runtime: Runtime
     plain_options = BackendOptions()
     """The way to run a model that other ways are compared with."""
+    moves_channels = False
+    """Whether converters to its format change layouts unasked."""
     kernel_warning = ""
     """What the user should know about `time_kernels`."""
 

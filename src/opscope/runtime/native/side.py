@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opscope.analysis.cuts import Cut, cut_between
+from opscope.analysis.cuts import Cut
 from opscope.graph.model import Node, Value
 from opscope.runtime.data import Data, KnownValues
 from opscope.runtime.errors import NodeError, RunError
@@ -15,6 +15,7 @@ from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.inputs.sizes import Guess
 from opscope.runtime.native.runner import NativeRunner
 from opscope.runtime.observing import observe_explained, run_generated
+from opscope.runtime.pieces import run_pieces, split_cut
 from opscope.runtime.side import CompiledCut, Offset, Quantization, Side
 
 
@@ -42,16 +43,20 @@ class NativeSide(Side):
         self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
     ) -> CompiledCut:
         """These runtimes cannot change a tensor on the way, so the cut is run in pieces that end at those."""
-        pieces = [self.runner.compile_cut(piece, examples) for piece in self._pieces(cut, adjustable or {})]
+        ends = {value.producer for value in adjustable or ()}
+        pieces = split_cut(cut, self.varies, ends)
+        computes = [self.runner.compile_cut(piece, examples) for piece in pieces]
 
         def compute(
             known: KnownValues, offsets: Mapping[Value, Offset] | None = None, /
         ) -> dict[Value, Data]:
-            values = {value: known[value] for value in cut.inputs}
-            for piece in pieces:
-                for value, data in piece(values).items():
-                    values[value] = _moved(data, offsets[value]) if offsets and value in offsets else data
-            return {value: values[value] for value in cut.outputs}
+            def run_piece(at: int, values: KnownValues) -> dict[Value, Data]:
+                results, moves = computes[at](values), offsets or {}
+                return results | {
+                    value: _moved(results[value], moves[value]) for value in results if value in moves
+                }
+
+            return run_pieces(cut, pieces, run_piece, known)
 
         return compute
 
@@ -72,19 +77,6 @@ class NativeSide(Side):
 
     def is_calibrated(self) -> bool:
         return self.runner.is_calibrated() or super().is_calibrated()
-
-    def _pieces(self, cut: Cut, adjustable: Mapping[Value, str]) -> list[Cut]:
-        pieces, known = [], set(cut.inputs)
-        written: list[Value] = []
-        for node in cut.nodes if adjustable else ():
-            written += node.writes() if self.varies(node) else ()
-            if any(value in adjustable for value in node.writes()):
-                pieces.append(cut_between(known, written))
-                known.update(written)
-                written = []
-        if not pieces:
-            return [cut]
-        return [*pieces, cut_between(known, [value for value in cut.outputs if value not in known])]
 
 
 def _moved(data: Data, offset: Offset) -> Data:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnxruntime
 
 from opscope.base.errors import OpscopeError
+from opscope.base.source import Source
+from opscope.base.temporary import temporary_folder
 from opscope.onnx_edit.draft import Draft
-from opscope.onnx_edit.saving import save_draft, to_skeleton
+from opscope.onnx_edit.saving import files_of, save_draft, to_skeleton
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError, RunError
 from opscope.runtime.onnx import ort_values, providers
@@ -56,16 +58,25 @@ class OrtExecutable:
 
     session: onnxruntime.InferenceSession
     weights_folder: tempfile.TemporaryDirectory[str] | None = None
-    """Holds the weights of a model that cannot be handed over as bytes."""
+    """Holds a copy of the weights, where the original files will not do."""
     provider_nodes: dict[str, int] = field(default_factory=dict)
     """How many nodes each provider has taken. Empty on the CPU alone."""
+    mapped_files: Collection[Source] = ()
+    """Were one of these saved again, the session would compute with the new bytes, or die of a bus error."""
 
     def run(self, feeds: Mapping[str, Data]) -> list[Data]:
         """Return the model's outputs, in order."""
+        self._require_unchanged_files()
         try:
             return ort_values.run(self.session, feeds)
         except Exception as error:  # its exceptions share no base class
             raise RunError(reason(error)) from None
+        finally:
+            self._require_unchanged_files()
+
+    def _require_unchanged_files(self) -> None:
+        for source in self.mapped_files:
+            source.require_unchanged()
 
     @property
     def uses_gpu(self) -> bool:
@@ -96,14 +107,17 @@ def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
     model: bytes | str
     skeleton = to_skeleton(draft)
     # The user's options can be neither copied nor rid of an entry again, so they must not get the folder.
-    if skeleton is not None and (skeleton[1] is None or options.session_options is None):
+    may_map = options.session_options is None and not options.copies_weights
+    mapped_files: Collection[Source] = ()
+    if skeleton is not None and (skeleton[1] is None or may_map):
         model, folder = skeleton
         if folder is not None:
+            mapped_files = files_of(draft)
             session_options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path", folder
             )
     else:
-        weights_folder = tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True)
+        weights_folder = temporary_folder()
         model = save_draft(draft, os.path.join(weights_folder.name, "model.onnx"), True, False, ()).path
     try:
         session = onnxruntime.InferenceSession(
@@ -126,7 +140,7 @@ def compile_draft(draft: Draft, options: BackendOptions) -> OrtExecutable:
     session.disable_fallback()
     if failed := [name for name in chosen if name not in session.get_providers()]:
         raise providers.start_failure(failed[0])
-    return OrtExecutable(session, weights_folder, providers.count_nodes(session, chosen))
+    return OrtExecutable(session, weights_folder, providers.count_nodes(session, chosen), mapped_files)
 
 
 def reason(error: Exception) -> str:
@@ -151,6 +165,10 @@ def _session_options(options: BackendOptions) -> onnxruntime.SessionOptions:
             session_options.enable_mem_reuse
         ) = False
         session_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if options.stage_weight_bytes:  # packing copies each weight, which one run does not repay
+        session_options.add_session_config_entry("session.disable_prepacking", "1")
+    if options.takes_turns:
+        session_options.add_session_config_entry("session.force_spinning_stop", "1")
     if options.unsigned_weights:
         session_options.add_session_config_entry("session.x64quantprecision", "1")
     if options.profile_prefix:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
 
 import numpy as np
 
 from opscope.analysis.cuts import Cut, cut_between, enclosing_graphs, needed_in_graph, split_by_nesting
+from opscope.analysis.roles import Role, find_roles
 from opscope.base.errors import OpscopeError, quote_names
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.operators.control_flow import Iteration, iteration_of
 from opscope.formats.onnx.operators.operands import ints_attribute, operand
+from opscope.graph.calls import require_bounded_calls
 from opscope.graph.model import Graph, Model, Node, Value
 from opscope.graph.types import UNKNOWN, ValueType, fill_unknown
 from opscope.onnx_edit.draft import Draft, draft_model
@@ -22,6 +25,7 @@ from opscope.runtime.errors import RunError
 from opscope.runtime.onnx.backend import Executable, backend_for
 from opscope.runtime.onnx.shares import check_first_provider, describe_shares
 from opscope.runtime.options import BackendOptions
+from opscope.runtime.pieces import ends_by_weights, run_pieces, split_cut
 from opscope.runtime.runner import Runner
 from opscope.runtime.tracing import Compute
 
@@ -45,6 +49,16 @@ class Program:
         return dict(zip(self.outputs, self.executable.run(feeds)))
 
 
+@dataclass(frozen=True, slots=True)
+class _Transient:
+    """An executable that is compiled for each run, so that it holds no weights between runs."""
+
+    compile: Callable[[], Executable]
+
+    def run(self, feeds: Mapping[str, Data]) -> list[Data]:
+        return self.compile().run(feeds)
+
+
 class OnnxRunner(Runner):
     """Runs parts of one model with one back end.
 
@@ -56,6 +70,7 @@ class OnnxRunner(Runner):
     ) -> None:
         """`rewrite` may change each cut before it is compiled."""
         require_onnx(model)
+        require_bounded_calls(model)
         super().__init__(model, options)
         self.failure_advice = "so the back end itself may be at fault"
         if options.backend == "onnxruntime":
@@ -110,14 +125,38 @@ class OnnxRunner(Runner):
 
     def compile(self, cut: Cut, draft: Draft, options: BackendOptions | None = None) -> Program:
         """Hand a cut's model to the back end, by default with the runner's options."""
-        executable = self._backend.compile_draft(draft, options or self.options)
+        make = partial(self._backend.compile_draft, draft, options or self.options)
+        executable = _Transient(make) if self.options.stage_weight_bytes else make()
         if len(cut.nodes) > self._largest_cut:
             self._largest_cut = len(cut.nodes)
             self._provider_nodes = getattr(executable, "provider_nodes", {})
         return Program(executable, {value: draft.names.read[value] for value in cut.inputs}, cut.outputs)
 
     def compile_cut(self, cut: Cut, examples: KnownValues) -> Compute:
-        return self.compile(cut, self.draft_cut(cut, examples)).run
+        pieces = self.pieces(cut)
+        if len(pieces) == 1:
+            return self.compile(cut, self.draft_cut(cut, examples)).run
+
+        def run_piece(at: int, known: KnownValues) -> dict[Value, Data]:
+            return self.compile(pieces[at], self.draft_cut(pieces[at], known)).run(known)
+
+        return partial(run_pieces, cut, pieces, run_piece)
+
+    def pieces(self, cut: Cut) -> list[Cut]:
+        """The cut itself, unless the model is run in stages and this part has too many weights for one."""
+        if not self.options.stage_weight_bytes:
+            return [cut]
+
+        def varies(node: Node) -> bool:
+            return self._roles.get(node) is not Role.CONSTANT
+
+        return split_cut(
+            cut, varies, set(ends_by_weights(cut.nodes, varies, self.options.stage_weight_bytes))
+        )
+
+    @cached_property
+    def _roles(self) -> dict[Node, Role]:
+        return find_roles(self.model.graph)
 
     def program(
         self,
@@ -143,7 +182,10 @@ class OnnxRunner(Runner):
 
     def evaluate(self, wanted: Sequence[Value], known: KnownValues, keep: bool = True) -> dict[Value, Data]:
         results = known_or_stored(wanted, known)
-        if computed := to_compute(wanted, known):
+        computed = to_compute(wanted, known)
+        if computed and self.options.stage_weight_bytes:
+            results |= self.compile_cut(cut_between(known, computed), known)(known)
+        elif computed:
             results |= self.program(computed, known, keep).run(known)
         return results
 

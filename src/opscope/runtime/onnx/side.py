@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Literal, TypeVar
@@ -10,6 +11,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from opscope.analysis.cuts import Cut
+from opscope.base.errors import OpscopeError
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.onnx.operators.operands import stored_numbers
 from opscope.formats.onnx.operators.quantized import activation_scale
@@ -24,8 +26,9 @@ from opscope.runtime.failures import explain_node_failure
 from opscope.runtime.inputs.generate import GenerationOptions
 from opscope.runtime.inputs.sizes import Guess
 from opscope.runtime.observing import observe_explained, run_generated
-from opscope.runtime.onnx.runner import OnnxRunner
+from opscope.runtime.onnx.runner import OnnxRunner, to_compute
 from opscope.runtime.options import BackendOptions
+from opscope.runtime.pieces import run_pieces
 from opscope.runtime.side import CompiledCut, Offset, Quantization, Side
 
 Precision = Literal["as stored", "float32", "float16", "bfloat16"]
@@ -69,6 +72,8 @@ class OnnxSide(Side):
     @property
     def description(self) -> str:
         runtime = self.optimized.description
+        if self.optimized.options.stage_weight_bytes:
+            runtime += ", in stages"
         if self._rounded_to:
             dtypes = " and ".join(sorted(set(self._rounded_to.values())))
             return f"{runtime}, rounded to {dtypes} after each node"
@@ -90,6 +95,12 @@ class OnnxSide(Side):
             return None
         return [results[value] for value in outputs]
 
+    def precompile(self, outputs: Sequence[Value]) -> None:
+        inputs = dict.fromkeys(self.model.graph.inputs)
+        if all(value.type.name for value in inputs) and not self.optimized.options.stage_weight_bytes:
+            with suppress(OpscopeError):  # the run will report it
+                self.optimized.program(to_compute(outputs, inputs), inputs)
+
     def as_written(self) -> Side | None:
         options = self.optimized.options
         if options.optimization in (None, "disable"):
@@ -102,7 +113,19 @@ class OnnxSide(Side):
     def step(
         self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
     ) -> CompiledCut:
-        return _CompiledOnnxCut(self.unfused, cut, examples, adjustable)
+        pieces = self.unfused.pieces(cut)
+        if len(pieces) == 1:
+            return _CompiledOnnxCut(self.unfused, cut, examples, adjustable)
+
+        def compute(
+            known: KnownValues, offsets: Mapping[Value, Offset] | None = None, /
+        ) -> dict[Value, Data]:
+            def run_piece(at: int, values: KnownValues) -> dict[Value, Data]:
+                return _CompiledOnnxCut(self.unfused, pieces[at], values, adjustable)(values, offsets)
+
+            return run_pieces(cut, pieces, run_piece, known)
+
+        return compute
 
     def evaluate(self, wanted: Sequence[Value], known: KnownValues) -> dict[Value, Data]:
         return self.unfused.evaluate(wanted, known)  # it keeps the last few compiled cuts

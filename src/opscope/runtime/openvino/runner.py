@@ -28,7 +28,7 @@ class OpenVinoRunner(NativeRunner):
             properties["INFERENCE_NUM_THREADS"] = str(self.options.threads)
         self._settings = {key.upper(): str(setting) for key, setting in settings.items()}
         if problems := [warning for warning in self.model.warnings if "no values" in warning]:
-            raise OpscopeError(f"the model cannot be run: {problems[0]}")
+            raise OpscopeError(f"{self.model.path or 'the model'} cannot be run: {problems[0]}")
         return *self.model.origin, self._device, properties | self._settings
 
     @property

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from opscope.base.errors import OpscopeError
 from opscope.base.interrupts import deferred_errors
+from opscope.base.temporary import temporary_folder
 from opscope.formats.format import ReadOptions
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
 from opscope.formats.tensorrt.network import is_network, read_network
 from opscope.formats.tensorrt.network_edits import edit_network
+from opscope.graph.calls import require_bounded_calls
 from opscope.graph.model import Model
 from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.saving import save_draft, to_skeleton
@@ -67,7 +68,7 @@ def _run_parser(parser: Any, draft: Draft) -> bool:
         serialized, weights_folder = skeleton
         # No such file exists. The parser only looks for external data beside it.
         return bool(parser.parse(serialized, os.path.join(weights_folder or "", "model.onnx")))
-    with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         saved = save_draft(draft, os.path.join(folder, "model.onnx"), external=True, force=False, inputs=())
         return bool(parser.parse_from_file(saved.path))
 
@@ -77,6 +78,7 @@ def to_live_network(model: Model, options: ParserOptions) -> ParsedNetwork:
     if model.format == "tensorrt-network":
         return _original_network(model)
     require_onnx(model)
+    require_bounded_calls(model)
     parsed = parse_draft(draft_everything(model), options)
     if parsed.errors:
         error = parsed.errors[0]

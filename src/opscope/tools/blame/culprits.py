@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
+from opscope.analysis.align.twins import find_twins
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
 from opscope.graph.model import Node, Overlay
@@ -23,15 +24,17 @@ from opscope.tools.blame.comparison import ComparedGraph, Comparison
 from opscope.tools.blame.format_support import FormatSupport
 from opscope.tools.blame.measures.measure import Measure
 from opscope.tools.blame.options import BlameOptions
-from opscope.tools.blame.overlays import blame_overlays
+from opscope.tools.blame.overlays import blame_overlays, inherited_errors
 from opscope.tools.blame.result import AlignmentCounts, Blame, Culprit
 from opscope.tools.blame.samples.pairing import Pairing, Sample
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.failure import find_failure_culprit
 from opscope.tools.blame.search.faulty_segment import FaultySegment, NodeCulprit
 from opscope.tools.blame.search.ranking import SHARE_DIVISOR, RankLimits, min_effect, worth_listing
+from opscope.tools.blame.verdict import running
 from opscope.tools.blame.verdict.judging import Verdict
 
+_TWINS_AGREEMENT = 0.1
 _FUSION_FACTOR = 2
 """Fusions are searched if the error is this many times smaller without them."""
 
@@ -82,6 +85,29 @@ def add_culprits(
                 result.repro_command = support.save_failure(comparison, options)
 
 
+def _search_as_twins(
+    comparison: Comparison, verdict: Verdict, support: FormatSupport
+) -> CulpritSearch | None:
+    """The quick search, with its segments measured. None unless what it finds accounts for the whole error."""
+    reference, candidate = comparison.reference, comparison.candidate
+    is_run_alike = reference.side.description == candidate.side.description
+    if not is_run_alike or len(candidate.graph.nodes) < running.LARGE_GRAPH_NODES:
+        return None
+    twins = find_twins(reference.graph, candidate.graph, comparison.input_pairs, comparison.output_pairs)
+    if twins is None or not twins.changed:
+        return None
+    search = CulpritSearch(comparison, support.explain, twins=twins)
+    search.measure_segments()
+    error = comparison.measure.effect(verdict.expected, verdict.actual)
+    if math.isfinite(error) and math.isclose(
+        search.effect_of(search.suspects), error, rel_tol=_TWINS_AGREEMENT
+    ):
+        return search
+    for trace in search.reference_trace:
+        trace.clear()
+    return None
+
+
 class _Search:
     """The search on the samples that show the error best, with the notes that it leads to."""
 
@@ -100,7 +126,8 @@ class _Search:
         self._support = support
         self._measure = comparison.measure
         has_wrong_shape = shapes_of(verdict.expected) != shapes_of(verdict.actual)
-        self._search = CulpritSearch(comparison, support.explain, wrong_output_shape=has_wrong_shape)
+        shortcut = None if has_wrong_shape else _search_as_twins(comparison, verdict, support)
+        self._search = shortcut or CulpritSearch(comparison, support.explain, has_wrong_shape)
         self._error = self._measure.error(verdict.expected, verdict.actual)
         self._ratio = self._measure.tolerance_ratio(verdict.expected, verdict.actual)
         self._limits = RankLimits(
@@ -110,8 +137,10 @@ class _Search:
 
     def run(self) -> None:
         result, search, measure = self._result, self._search, self._measure
-        unfused_ratio = measure.tolerance_ratio(search.reference_outputs, search.candidate_outputs)
-        is_due_to_fusion = self._is_due_to_fusion(unfused_ratio)
+        unfused_ratio = self._ratio
+        if not search.twins:
+            unfused_ratio = measure.tolerance_ratio(search.reference_outputs, search.candidate_outputs)
+        is_due_to_fusion = not search.twins and self._is_due_to_fusion(unfused_ratio)
         faulty: list[FaultySegment] = []
         if is_due_to_fusion:
             faulty += self._search_fusions(
@@ -142,9 +171,13 @@ class _Search:
             result.repro_command = self._support.save_repro(faulty[0], self._options)
         focus = [segment.nodes[0] for segment in faulty[:1]]
         overlays = blame_overlays(search, faulty)
-        result._picture = PictureMaker(
-            partial(Picture, self._comparison.candidate.side.model, overlays, focus)
-        )
+        model = self._comparison.candidate.side.model
+        result._picture = PictureMaker(partial(Picture, model, overlays, focus))
+        if search.twins:  # the candidate's own tensors are only computed if they are to be drawn
+            make = partial(
+                inherited_errors, self._comparison, search.segments.alignment, self._options.memory_bytes
+            )
+            result._picture = PictureMaker(lambda: Picture(model, [*overlays, make()], focus))
 
     def _is_due_to_fusion(self, unfused_ratio: float) -> bool:
         if _FUSION_FACTOR * unfused_ratio >= self._ratio:
@@ -159,7 +192,8 @@ class _Search:
     def _search_segments(self) -> list[FaultySegment]:
         """Return the segments with the largest effect. Notes the others in the result."""
         result, search, limits = self._result, self._search, self._limits
-        search.measure_segments()
+        if not search.twins:
+            search.measure_segments()
         listed = worth_listing(search.rank(limits), limits)
         others = [suspect for suspect in search.suspects if suspect not in listed]
         result.other_segments = len(others)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 
-from opscope.graph.model import Node, Overlay
+from opscope.analysis.align.alignment import Alignment
+from opscope.base.progress import no_progress
+from opscope.graph.model import Node, Overlay, Value
+from opscope.runtime.activations import MemoryBudget
+from opscope.tools.blame.comparison import Comparison
+from opscope.tools.blame.search.candidate_run import CandidateRun, best_counterpart
 from opscope.tools.blame.search.culprits import CulpritSearch
 from opscope.tools.blame.search.faulty_segment import FaultySegment
 
@@ -26,12 +33,7 @@ def blame_overlays(search: CulpritSearch, faulty: Sequence[FaultySegment]) -> li
         local_errors[node] = segment.local_error
         remarks[node] = "; ".join(reason.message for reason in segment.reasons)
 
-    accumulated: dict[Node, float | None] = {}
-    for value, counterpart in segments.pairs.items():
-        # A tensor that was aligned by its values was not compared while the candidate ran by itself.
-        if value.producer and segments.alignment.tensors[value].evidence != "values":
-            accumulated[value.producer] = segments.candidate_run.errors[value][counterpart]
-    return [
+    overlays = [
         Overlay(
             "Effect",
             effects,
@@ -47,11 +49,28 @@ def blame_overlays(search: CulpritSearch, faulty: Sequence[FaultySegment]) -> li
             "error",
             note="Of each segment's result, given the reference's values.",
         ),
-        Overlay(
-            "Error so far",
-            accumulated,
-            "max",
-            "error",
-            note="Of each tensor when the candidate runs by itself.",
-        ),
     ]
+    if not search.twins:
+        overlays.append(_error_so_far(segments.alignment, segments.candidate_run, segments.pairs))
+    return overlays
+
+
+def inherited_errors(comparison: Comparison, alignment: Alignment, memory_bytes: int) -> Overlay:
+    """The last of those overlays, for a search that has not run the candidate's tensors."""
+    with closing(MemoryBudget(memory_bytes)) as budget:
+        comparison = replace(comparison, budget=budget, progress=no_progress)
+        run = CandidateRun(comparison, alignment, comparison.trace(comparison.reference, ""), False)
+    return _error_so_far(
+        alignment, run, {value: best_counterpart(errors) for value, errors in run.errors.items()}
+    )
+
+
+def _error_so_far(alignment: Alignment, run: CandidateRun, pairs: Mapping[Value, Value]) -> Overlay:
+    errors: dict[Node, float | None] = {}
+    for value, counterpart in pairs.items():
+        # A tensor that was aligned by its values was not compared while the candidate ran by itself.
+        if value.producer and alignment.tensors[value].evidence != "values":
+            errors[value.producer] = run.errors[value][counterpart]
+    return Overlay(
+        "Error so far", errors, "max", "error", note="Of each tensor when the candidate runs by itself."
+    )

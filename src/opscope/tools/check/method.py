@@ -15,24 +15,24 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from opscope.analysis.cuts import graph_location
 from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.analysis.names import unique_labels
-from opscope.base.limits import MAX_COPIED_NODES
 from opscope.base.progress import Progress
 from opscope.formats.onnx.dialect import require_onnx
 from opscope.formats.tensorrt import bindings
-from opscope.graph.model import Flaw, Graph, Model, Node, Overlay, Types
+from opscope.graph.calls import PAST_THE_LIMIT, Expansions, require_bounded_calls
+from opscope.graph.model import Flaw, Model, Node, Overlay, Types
 from opscope.render.result import Picture, PictureMaker
 from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.check import rules
 from opscope.tools.check.result import Check, Finding
-from opscope.tools.check.trial.parent import try_in_child
+from opscope.tools.check.trial.parent import Child, try_in_child, waiting_child
 
 _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 """With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
@@ -56,11 +56,17 @@ class CheckOptions(NamedTuple):
 
 def check_model(model: Model, options: CheckOptions, progress: Progress) -> Check:
     """Find all that is wrong with an ONNX model."""
+    with waiting_child() if options.run else nullcontext() as child:
+        return _check(model, options, child, progress)
+
+
+def _check(model: Model, options: CheckOptions, child: Child | None, progress: Progress) -> Check:
     parser_options = options.parser
     # A model of another format, or a missing TensorRT, is an error before any work is done.
     storage = require_onnx(model)
     target = tensorrt_version = None
     if parser_options is not None:
+        require_bounded_calls(model)
         target = "tensorrt"
         tensorrt_version = bindings.version_of(bindings.load_tensorrt())
 
@@ -77,15 +83,15 @@ def check_model(model: Model, options: CheckOptions, progress: Progress) -> Chec
 
     tried: list[str] = []
     not_tried = None
-    if not options.run:
+    if child is None:
         not_tried = "that was left out"
     elif any(flaw.severity == "error" and flaw.kind in _UNRUNNABLE_KINDS for flaw in flaws):
         not_tried = "its weights are not at hand" if storage.external.ignored else "the errors would stop it"
-    elif _expanded_size(model) > MAX_COPIED_NODES:
-        not_tried = f"its functions expand to more than {MAX_COPIED_NODES:,} nodes"
+    elif Expansions().is_past_limit(model.graph):
+        not_tried = PAST_THE_LIMIT
     else:
         progress("Loading and running it", 0, 1)
-        trial = try_in_child(model, options.inputs, options.custom_ops)
+        trial = try_in_child(child, model, options.inputs, options.custom_ops)
         known = {
             (flaw.kind, flaw.node)
             for flaw in flaws
@@ -132,19 +138,6 @@ def check_model(model: Model, options: CheckOptions, progress: Progress) -> Chec
     overlays = [_make_overlay(flaws)] if flawed_nodes else []
     result._picture = PictureMaker(partial(Picture, model, overlays, focus=flawed_nodes[:1]))
     return result
-
-
-def _expanded_size(model: Model) -> int:
-    """How many nodes calls add, once a runtime has inlined them. No function may be recursive."""
-    calls = {
-        root: [node.callee for graph in root.walk() for node in graph.nodes if node.callee]
-        for root in (model.graph, *model.functions)
-    }
-    sizes: dict[Graph, int] = {}
-    for root in TopologicalSorter(calls).static_order():
-        own = 0 if root is model.graph else sum(len(graph.nodes) for graph in root.walk())
-        sizes[root] = own + sum(sizes[callee] for callee in calls.get(root, ()))
-    return sizes[model.graph]
 
 
 def _ask_tensorrt(

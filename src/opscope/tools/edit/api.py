@@ -18,6 +18,7 @@ from opscope.base.files import check_model_output
 from opscope.base.progress import Progress, no_progress
 from opscope.base.source import Source
 from opscope.formats.onnx.dialect import require_onnx
+from opscope.graph.calls import require_bounded_calls
 from opscope.graph.model import Model
 from opscope.graph.model_like import ModelLike
 from opscope.onnx_edit.passes.nodes import Setting
@@ -103,6 +104,7 @@ def edit(
     """
     loaded = as_model(model)
     require_onnx(loaded)
+    require_bounded_calls(loaded)
     _require_whole(loaded)
     source = input_source(loaded, inputs, load_inputs, None, val_range, seed)
     ranges_by_input(loaded, source.generation.ranges)  # for its check

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from opscope.analysis.cuts import cut_between
 from opscope.analysis.names import unique_labels
 from opscope.base.errors import OpscopeError, quote_names
 from opscope.base.progress import Progress
+from opscope.base.temporary import temporary_folder
 from opscope.graph.model import Node
 from opscope.onnx_edit.saving import save_draft
 from opscope.runtime.data import Data, KnownValues
@@ -161,7 +161,7 @@ class Search:
         total = result.source_node_count
         remaining = len(self._nodes) or total
         self._progress(f"Run {result.runs + 1}: {remaining:,} nodes left", total - remaining, total)
-        with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+        with temporary_folder() as folder:
             path = os.path.join(folder, "model.onnx")
             save_draft(trial.draft, path, external=False, force=False, inputs=())
             save_samples(inputs_path(path), trial.samples)

@@ -13,12 +13,12 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from opscope.base.progress import Warn
+from opscope.base.temporary import temporary_folder
 from opscope.formats.registry import read_model
 from opscope.graph.model import Model, Node
 from opscope.onnx_edit.new_weights import WeightFolder
@@ -167,7 +167,7 @@ def _is_by_chance(verdict: Verdict) -> bool:
 
 def _verdict_on_file(job: Job, split: Split, remedies: Sequence[Remedy]) -> Verdict:
     """Judge the file that would be saved. It is written elsewhere, so that an interruption leaves nothing."""
-    with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         path = os.path.join(folder, os.path.basename(job.path))
         save_draft(job.builder.build(remedies).draft, path, job.has_external_data, False, ())
         return judge_on(job, split.final, job.side_of(read_model(path)))

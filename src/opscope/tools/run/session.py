@@ -127,6 +127,7 @@ class Session:
             _prepare_natively(native, self._outputs)
             return
         _check_options(options, loaded)
+        options = replace(options, copies_weights=True)
         self._engine = OnnxRunner(loaded, _without_files(options))
         self._outputs = _outputs_of_model(loaded, outputs, scope)
         self._inputs = needed_inputs(loaded, self._outputs)

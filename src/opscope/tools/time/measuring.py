@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from opscope.analysis.cuts import Cut, cut_between
 from opscope.base.errors import OpscopeError
 from opscope.base.progress import Progress, Warn
+from opscope.base.temporary import temporary_folder
 from opscope.formats.registry import read_model
 from opscope.graph.model import Graph, Model, Node
 from opscope.graph.types import UNKNOWN
@@ -102,6 +103,11 @@ def measure_latency(
         if runs is None and len(counted_ms) == _MIN_RUNS:
             planned_runs = _plan_runs(statistics.median(counted_ms), len(samples))
 
+    return latency_of(warmup_ms, counted_ms)
+
+
+def latency_of(warmup_ms: Sequence[float], counted_ms: Sequence[float]) -> Latency:
+    """The figures of some runs' times."""
     deciles = counted_ms
     if len(counted_ms) > 1:
         deciles = statistics.quantiles(counted_ms, n=10, method="inclusive")
@@ -113,7 +119,7 @@ def measure_latency(
         max_ms=max(counted_ms),
         first_ms=(warmup_ms or counted_ms)[0],
         runs=len(counted_ms),
-        warmup=warmup,
+        warmup=len(warmup_ms),
     )
 
 
@@ -129,7 +135,7 @@ def measure_kernels(
     progress("Loading it for the profiler", 0, 1)
     rounds = max(1, min(runs, _max_profiled_runs(prepared.draft)) // len(samples))
     schedule = list(samples) * (rounds + 1)  # the first round warms up
-    with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         options = replace(options, profile_prefix=os.path.join(folder, "profile"))
         executable, optimized = _compile_and_read_optimized(prepared.draft, options, folder)
         program = prepared.program(executable)
@@ -161,7 +167,7 @@ def reproduce_optimized_model(
     levels = [options.optimization] if options.optimization else list(reversed(OPTIMIZATIONS))
     for level in levels:
         level_settings = replace(options, optimization=level)
-        with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+        with temporary_folder() as folder:
             try:
                 # The executable is dropped at once, as it holds the weights.
                 optimized = _compile_and_read_optimized(prepared.draft, level_settings, folder)[1]

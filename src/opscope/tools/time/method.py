@@ -28,7 +28,7 @@ from opscope.tools.time import measuring
 from opscope.tools.time.attribution import attribute_kernels
 from opscope.tools.time.kernel import ProfiledKernel
 from opscope.tools.time.ort_profile import read_ort_profile
-from opscope.tools.time.result import Timing
+from opscope.tools.time.result import Latency, Timing
 from opscope.tools.time.tables import build_timing
 from opscope.tools.time.trt_profile import read_trt_profile
 
@@ -39,19 +39,20 @@ def time_by_running(
     runner: Runner, source: InputSource, warmup: int, runs: int | None, progress: Progress
 ) -> Timing:
     """Measure the latency, and then each kernel under the profiler."""
-    model = runner.model
-    warnings = list(model.warnings)
+    warnings = list(runner.model.warnings)
     samples = find_samples(runner, source, progress, warnings.append)
     progress("Loading the model", 0, 1)
     time_run = make_timer(runner)
-    provider_nodes = runner.provider_nodes()
-    try:
-        latency = measuring.measure_latency(time_run, samples, warmup, runs, progress)
-    except RunError as error:
-        for sample in samples:
-            observe_explained(runner, model.graph.outputs, sample)  # raises an error that names the node
-        raise OpscopeError(f"the run failed: {error}") from None
+    latency = measuring.measure_latency(time_run, samples, warmup, runs, progress)
     del time_run  # it holds the weights
+    return timing_with(runner, samples, latency, progress, warnings)
+
+
+def timing_with(
+    runner: Runner, samples: list[KnownValues], latency: Latency, progress: Progress, warnings: list[str]
+) -> Timing:
+    """Add each kernel's time to a latency that has been measured."""
+    model, provider_nodes = runner.model, runner.provider_nodes()
     kernels = _measure_kernels(runner, samples, latency.runs, progress, warnings.append)
 
     progress("Counting MACs", 0, 1)
@@ -90,11 +91,26 @@ def find_samples(runner: Runner, source: InputSource, progress: Progress, warn: 
 
 def make_timer(runner: Runner) -> Callable[[KnownValues], float]:
     """A function that runs the whole model once, and returns the milliseconds."""
+    outputs = runner.model.graph.outputs
+    time_run: Callable[[KnownValues], float]
     if isinstance(runner, NativeRunner):
-        runner.prepare(runner.model.graph.outputs)
-        return runner.time_run
-    prepared = measuring.prepare_model(runner.model)
-    return partial(measuring.time_program, cast(OnnxRunner, runner).compile(prepared.cut, prepared.draft))
+        runner.prepare(outputs)
+        time_run = runner.time_run
+    else:
+        prepared = measuring.prepare_model(runner.model)
+        time_run = partial(
+            measuring.time_program, cast(OnnxRunner, runner).compile(prepared.cut, prepared.draft)
+        )
+    runner.provider_nodes()  # for its check
+
+    def time_explained(sample: KnownValues) -> float:
+        try:
+            return time_run(sample)
+        except RunError as error:
+            observe_explained(runner, outputs, sample)  # raises an error that names the node
+            raise OpscopeError(f"the run failed: {error}") from None
+
+    return time_explained
 
 
 def _measure_kernels(

@@ -1,8 +1,9 @@
-"""The result of `time_model`."""
+"""The results of `time_model` and `compare_times`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from opscope.analysis.summary.listing import TensorInfo
 from opscope.render.result import Result
@@ -152,3 +153,45 @@ class Timing(Result):
     modules: ModuleTime
     warnings: list[str]
     provider_nodes: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleChange:
+    """A module's time in two models, under the profiler.
+
+    Attributes:
+        module: Its path. If modules inside it have rows of their own, this is for the rest of it.
+        a_ms: Its time in one run of the first model. None if that has no such module.
+        b_ms: Likewise in the second.
+    """
+
+    module: str
+    a_ms: float | None
+    b_ms: float | None
+
+
+@dataclass
+class TimeComparison(Result):
+    """Two models' latencies, from runs in turns. The fields are the keys of `opscope time A B --json`.
+
+    Attributes:
+        verdict: What the second model is beside the first. `noise` if the difference may be only that.
+        ratio: The second's latency over the first's: the median over the rounds.
+        ratio_low: With `ratio_high`, where that is with 99% confidence. 0 for under 8 rounds.
+        ratio_high: See `ratio_low`. Infinite for under 8 rounds.
+        rounds: How many turns each has had.
+        a: All about the first model.
+        b: All about the second.
+        modules: The time by module, with the largest difference first.
+        warnings: What the command prints on standard error.
+    """
+
+    verdict: Literal["faster", "slower", "noise"]
+    ratio: float
+    ratio_low: float
+    ratio_high: float
+    rounds: int
+    a: Timing
+    b: Timing
+    modules: list[ModuleChange]
+    warnings: list[str]

@@ -1,4 +1,4 @@
-"""A Timing as terminal text."""
+"""A Timing, or a comparison of two, as terminal text."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.origins import innermost_user_frame, with_module
 from opscope.render.terminal import Cell, Span, Style, shorten
-from opscope.tools.time.result import ModuleTime, NodeTime, Timing
+from opscope.tools.time.result import ModuleTime, NodeTime, TimeComparison, Timing
 
 _MAX_NODES = 6
 _MAX_OPERATORS = 6
@@ -32,8 +32,11 @@ def headline(timing: Timing) -> Span:
     return Span(f"Latency: {_format_ms(timing.latency.median_ms)} ms")
 
 
-def report_lines(timing: Timing, style: Style) -> Iterator[str]:
+def report_lines(timing: Timing | TimeComparison, style: Style) -> Iterator[str]:
     """The lines that `opscope time` prints."""
+    if isinstance(timing, TimeComparison):
+        yield from _comparison_lines(timing, style)
+        return
     yield from _setup_lines(timing, style)
     yield ""
     yield from _total_lines(timing, style)
@@ -45,6 +48,52 @@ def report_lines(timing: Timing, style: Style) -> Iterator[str]:
     yield from style.table(rows, ">>><")
 
 
+def _comparison_lines(result: TimeComparison, style: Style) -> Iterator[str]:
+    rows: list[_Row] = []
+    for label, timing in (("A", result.a), ("B", result.b)):
+        rows.append([(label, "dim"), timing.path or "model"])
+        if label == "B" or timing.backend != result.b.backend:
+            rows.append([("Run with", "dim"), timing.backend])
+    rows.append([("Inputs", "dim"), _inputs_text(result.a, style)])
+    yield from style.table(rows, "<<", indent="")
+    yield ""
+
+    medians = (_format_ms(timing.latency.median_ms) for timing in (result.a, result.b) if timing.latency)
+    latencies = f"{' → '.join(medians)} ms"
+    if result.verdict == "noise":
+        yield style.heading("No more than noise", latencies)
+    elif result.verdict == "faster":
+        yield f"{style(f'B is {1 / result.ratio:.2f}× as fast', 'good')}  {latencies}"
+    else:
+        yield f"{style(f'B takes {result.ratio:.2f}× as long', 'bad')}  {latencies}"
+    rounds = numbers.plural(result.rounds, "round")
+    if result.ratio_low:
+        interval = f"{result.ratio_low:.3g} to {result.ratio_high:.3g} of A's time"
+        yield style(f"  B takes {interval}, with 99% confidence, in {rounds} of turns.", "dim")
+    else:
+        yield style(f"  It takes 8 rounds to tell, and there were {result.rounds}.", "dim")
+
+    shown = result.modules if style.in_full else result.modules[:_MAX_MODULES]
+    rows = [
+        [],
+        [("A, ms", "dim"), ("B, ms", "dim"), ("change", "dim"), ("Modules, under the profiler", "heading")],
+    ]
+    for change in shown:
+        times = ("-" if ms is None else _format_ms(ms) for ms in (change.a_ms, change.b_ms))
+        difference = (change.b_ms or 0) - (change.a_ms or 0)
+        signed = ("-" if difference < 0 else "+") + _format_ms(abs(difference))
+        rows.append([*times, (signed, "heading"), shorten(change.module, _name_width(style), keep_end=True)])
+    if hidden := len(result.modules) - len(shown):
+        rows.append(["", "", "", (f"and {hidden:,} more; {style.all_rows} lists them", "dim")])
+    if shown:
+        yield from style.table(rows, ">>><")
+
+
+def _inputs_text(timing: Timing, style: Style) -> str:
+    inputs = ", ".join(f"{tensor.name} {ValueType(tensor.dtype, tensor.shape)}" for tensor in timing.inputs)
+    return shorten(inputs, style.width - 10)
+
+
 def _setup_lines(timing: Timing, style: Style) -> Iterator[str]:
     """What was timed, with what, and on which inputs."""
     rows: list[_Row] = [
@@ -52,10 +101,7 @@ def _setup_lines(timing: Timing, style: Style) -> Iterator[str]:
         [("Run with", "dim"), timing.backend],
     ]
     if timing.inputs:
-        inputs = ", ".join(
-            f"{tensor.name} {ValueType(tensor.dtype, tensor.shape)}" for tensor in timing.inputs
-        )
-        rows.append([("Inputs", "dim"), shorten(inputs, style.width - 10)])
+        rows.append([("Inputs", "dim"), _inputs_text(timing, style)])
     return style.table(rows, "<<", indent="")
 
 

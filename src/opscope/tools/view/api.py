@@ -21,6 +21,7 @@ from opscope.base.errors import OpscopeError
 from opscope.base.files import atomic_write, check_output
 from opscope.base.gc_pause import gc_paused
 from opscope.base.progress import Warn
+from opscope.graph.calls import PAST_THE_LIMIT, Expansions
 from opscope.graph.model import Model, Overlay
 from opscope.graph.model_like import ModelLike
 from opscope.render import numbers
@@ -153,6 +154,8 @@ def view(
         raise OpscopeError(": ".join(["there is nothing to draw", *loaded.warnings[-1:]]))
     shapes = as_shapes(input_shapes, loaded) or picture.input_shapes
     warnings += shape_warnings(loaded, shapes)
+    if loaded.functions and Expansions().is_past_limit(loaded.graph):
+        warnings.append(f"some calls cannot be opened, as {PAST_THE_LIMIT}")
     with gc_paused():
         scene = build_scene(loaded, subject.cut)
         opened = open_groups(scene, depth)
@@ -200,7 +203,7 @@ def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
         return _Subject(Picture(source._model, (), ()), source.warnings, source._cut)
     model = as_model(source)
     if "nodes" in model.unknown and model.graph.weights:
-        note = "the file has weights but no graph, so the arrows only show their order"
+        note = "the file has weights but no graph, so the picture only shows their names and order"
         model = replace(with_a_node_per_weight(model), warnings=[*model.warnings, note])
     return _Subject(Picture(model, (), ()), model.warnings)
 

@@ -49,8 +49,9 @@ def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText
     """The text of every box. Inputs and outputs show the types that the file declares."""
     parameters = parameter_counts(scene)
     nodes = node_counts(scene)
-    captions = group_captions(scene)
-    noun = "tensor" if "nodes" in scene.model.unknown else "compute node"
+    noun, captions = "tensor", {}
+    if "nodes" not in scene.model.unknown:
+        noun, captions = "compute node", group_captions(scene)
     texts = {}
     for box in scene.boxes:
         width = _MAX_GROUP_LINE_WIDTH if box.children else _MAX_LINE_WIDTH

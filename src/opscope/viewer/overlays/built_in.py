@@ -72,7 +72,7 @@ def run_overlays(model: Model, shapes: InputShapes, input_files: Sequence[str]) 
     from opscope.runtime.options import BackendOptions
     from opscope.runtime.tensor_report import statistics_of
 
-    runner = OnnxRunner(model, BackendOptions())
+    runner = OnnxRunner(model, BackendOptions(copies_weights=True))  # a viewer stays open for long
     graph = model.graph
     if input_files:
         samples = load_user_samples(model, InputSource(files=input_files), graph.inputs, lambda _: None)

@@ -23,6 +23,7 @@ _EXPLAINED = 4
 _MAX_PERMUTED_RANK = 4
 _MIN_WEIGHT_SIZE = 4
 _FEW_LEVELS = 24
+_BEYOND_ROUNDING = 0.2
 
 
 class ConvertedPart(NamedTuple):
@@ -71,7 +72,18 @@ def converted_reasons(evidence: Evidence, part: ConvertedPart) -> list[Reason]:
     is_about_range = any(reason.kind in ("clipping", "rounding") for reason in in_result)
     if is_about_range or not evidence.is_reference:
         return in_result
-    return list(islice(_weight_reasons(evidence, part, error_between(expected, actual)), 1)) or in_result
+    error = error_between(expected, actual)
+    in_weights = list(islice(_weight_reasons(evidence, part, error), 1))
+    return in_weights or in_result or (_extra_operators(evidence, part) if error > _BEYOND_ROUNDING else [])
+
+
+def _extra_operators(evidence: Evidence, part: ConvertedPart) -> list[Reason]:
+    """The candidate's operators of a kind that the reference's segment lacks, and that no conversion needs."""
+    usual = {node.category for node in evidence.cut.nodes} | {"conversion", "quantization", "shape", "math"}
+    extra = [node.op for node in part.nodes if node.category not in usual and "pad" not in node.op.lower()]
+    if not extra or len(extra) == len(part.nodes):
+        return []
+    return [Reason("extra", f"the candidate also has {', '.join(dict.fromkeys(extra))} here")]
 
 
 def _reasons_in_result(expected: Array, actual: Array) -> Iterator[Reason]:
@@ -83,11 +95,16 @@ def _reasons_in_result(expected: Array, actual: Array) -> Iterator[Reason]:
     def span(data: Array) -> str:
         return f"{data.min():.3g} to {data.max():.3g}"
 
-    if explains(expected.clip(actual.min(), actual.max()), actual):
+    def is_clipped(data: Array, source: Array) -> bool:
+        at_ends = np.count_nonzero((data == data.min()) | (data == data.max()))
+        beyond = np.count_nonzero((source < data.min()) | (source > data.max()))
+        return 2 * at_ends >= beyond and explains(source.clip(data.min(), data.max()), data)
+
+    if is_clipped(actual, expected):
         yield Reason(
             "clipping", f"its result is clipped to {span(actual)}, and the reference's spans {span(expected)}"
         )
-    if explains(actual.clip(expected.min(), expected.max()), expected):
+    if is_clipped(expected, actual):
         yield Reason(
             "operator",
             f"the reference's result is clipped to {span(expected)}, and its own spans {span(actual)}",
@@ -141,7 +158,7 @@ def _weight_reasons(evidence: Evidence, part: ConvertedPart, local_error: float)
         ):
             yield Reason("weight", f"{value.name} has the reference's values in another order")
         else:
-            yield Reason("weight", f"{value.name} differs from the reference's weight by {error:.2g}")
+            yield Reason("weight", f"{value.name} differs from the reference's weight by {error:.0%}")
 
 
 def _has_factor(nodes: Sequence[Node]) -> bool:

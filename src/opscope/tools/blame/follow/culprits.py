@@ -164,7 +164,9 @@ class _Describer:
         """The culprit for an input's quantization, and a node that reads the input."""
         exact, rounded = self._search.rounded_inputs[value], self._search.stepped.samples[0][value]
         spans = [f"{data.min():.3g} to {data.max():.3g}" for data in (exact, rounded)]
-        reason = Reason("clipping", f"quantized, its values of {spans[0]} become {spans[1]}")
+        reason = Reason(
+            "clipping", f"quantized, its values of {spans[0]} become {spans[1]}. Was it made for such data?"
+        )
         readers = unique_labels(self._side.model, value.consumers[:1])
         culprit = Culprit(
             [value.name], ["input"], error_between(exact, rounded), effect, readers, [reason], "", []

@@ -265,6 +265,7 @@ class Follower:
         if self._index.recording.side is not None:
             end = min((lost.index(value) for value in (*near[:1], *(found or ())[:1])), default=len(lost))
             found = self._first_namesake(lost[:end]) or found
+            found = found and self._past_fused_activation(*found)
         if found:
             value, option = found
             self._pair(value, Pair(option, max(self._index.error(option, self.real(value)), 2 * EXACT)))
@@ -275,6 +276,17 @@ class Follower:
     def _varies_as_float(self, value: Value) -> bool:
         data = self.real(value)
         return is_float_array(data) and data.size > 1 and bool(np.ptp(data))
+
+    def _past_fused_activation(self, value: Value, option: Option) -> tuple[Value, Option]:
+        """An activation leaves its own result as it is, so that result also passes for its operand."""
+        if len(value.consumers) == 1 and value.consumers[0].category == "activation":
+            result, producer = value.consumers[0].writes()[0], option.value.producer
+            has_own = any(node.category == "activation" for node in option.value.consumers)
+            if producer and not has_own and result in self.known and result not in self.pairs:
+                errors = [self._index.error(option, self.real(other)) for other in (result, value)]
+                if errors[0] < errors[1]:
+                    return result, option
+        return value, option
 
     def _first_namesake(self, lost: list[Value]) -> tuple[Value, Option] | None:
         """Where one fault follows another, no values agree again. But a converter may have kept the names."""

@@ -157,7 +157,11 @@ def _reason_in_result(evidence: Evidence, is_rounding: bool) -> Reason | None:
         return Reason("non_finite", f"it makes {count:,} NaN or inf")
     with np.errstate(all="ignore"):
         factor = float(expected @ actual / (expected @ expected))
-    if np.isfinite(factor) and factor and 10 * error_between(expected * factor, actual) < abs(1 / factor - 1):
+    if (
+        np.isfinite(factor)
+        and factor
+        and 10 * error_between(expected * factor, actual) < min(2, abs(1 / factor - 1))
+    ):
         return Reason("scaled", f"its result is {factor:.3g} times the reference's")
     if is_rounding:
         return Reason("rounding", f"rounding to {'integers' if _is_quantized(evidence) else narrow}")

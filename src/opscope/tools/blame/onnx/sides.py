@@ -6,8 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from opscope.base.memory import memory_limit
 from opscope.graph.model import Model
 from opscope.runtime.onnx.side import OnnxSide
+
+_COPIES_OF_WEIGHTS = 4
+"""How many may be in memory at once: both models', each as it is stored and as the runtime packs it."""
+_MAX_STAGE_BYTES = 500 * 10**6
 from opscope.runtime.options import BackendOptions, Provider
 
 
@@ -45,19 +50,24 @@ def make_reference_side(model: Model, choices: RunChoices) -> OnnxSide:
         optimization=choices.reference_optimization or options.optimization,
     )
     if choices.is_one_model:
-        return OnnxSide(model, _with_default_level(options, "disable"), "float32")
-    return OnnxSide(model, _with_default_level(options, "all"), "as stored")
+        return OnnxSide(model, _for_model(model, options, "disable"), "float32")
+    return OnnxSide(model, _for_model(model, options, "all"), "as stored")
 
 
 def make_candidate_side(model: Model, choices: RunChoices) -> OnnxSide:
     """The candidate is run with all optimizations, unless a type is simulated."""
     if choices.simulate:
-        return OnnxSide(model, _with_default_level(choices.candidate, "disable"), choices.simulate)
-    return OnnxSide(model, _with_default_level(choices.candidate, "all"), "as stored")
+        return OnnxSide(model, _for_model(model, choices.candidate, "disable"), choices.simulate)
+    return OnnxSide(model, _for_model(model, choices.candidate, "all"), "as stored")
 
 
-def _with_default_level(options: BackendOptions, optimization: str) -> BackendOptions:
-    """Set ONNX Runtime's optimization level, unless the user has."""
+def _for_model(model: Model, options: BackendOptions, optimization: str) -> BackendOptions:
+    """Set ONNX Runtime's optimization level, unless the user has, and stages if the model is too large."""
+    weight_bytes = sum(
+        value.weight.nbytes for graph in model.graph.walk() for value in graph.weights if value.weight
+    )
+    if options.is_ort_on_cpu and _COPIES_OF_WEIGHTS * weight_bytes > (limit := memory_limit()):
+        options = replace(options, stage_weight_bytes=min(_MAX_STAGE_BYTES, limit // _COPIES_OF_WEIGHTS // 4))
     if options.backend != "onnxruntime" or options.optimization:
         return options
     return replace(options, optimization=optimization, many_sessions=optimization == "disable")

@@ -12,7 +12,7 @@ from opscope.base.progress import Warn
 from opscope.graph.model import Graph, Value
 from opscope.runtime.data import Data
 from opscope.runtime.errors import RejectedError
-from opscope.runtime.inputs.conform import feedable_inputs
+from opscope.runtime.inputs.conform import feedable_inputs, match_names
 from opscope.runtime.inputs.samples import InputSource, complete_sample, needed_inputs
 from opscope.runtime.side import OpaqueSide, Side
 
@@ -140,4 +140,6 @@ def _complete(
     paired: PairedModel, named: NamedSample, warn: Warn, has_other_names: bool
 ) -> tuple[dict[Value, Data], list[Value]]:
     own = {name: data for name, data in named.items() if name in paired.feedable}
+    if paired.needed and not own:
+        match_names(paired.side.model, named, ())  # for its hint at the right names
     return complete_sample(paired.side.model, own, paired.needed, warn, has_other_names)

@@ -28,8 +28,14 @@ class CandidateRun:
     """
 
     def __init__(
-        self, comparison: Comparison, alignment: Alignment, reference_trace: Trace, wrong_output_shape: bool
+        self,
+        comparison: Comparison,
+        alignment: Alignment,
+        reference_trace: Trace,
+        wrong_output_shape: bool,
+        is_twin: bool = False,
     ) -> None:
+        """A twin of the reference is not run. It gets the reference's types, and no errors or outputs."""
         self._comparison = comparison
         self._side = comparison.candidate.side
         self._alignment = alignment
@@ -45,7 +51,11 @@ class CandidateRun:
         """Each tensor's error against each usable counterpart, with all that it inherits from upstream."""
         self.overflowing: set[Value] = set()
         """The 16-bit tensors whose counterpart has values beyond their type's range."""
-        self.outputs = self._run()
+        self.outputs: Outputs = []
+        if is_twin:
+            self._take_from_reference()
+        else:
+            self.outputs = self._run()
 
     def dequantize(self, value: Value, data: Data) -> Data:
         """A tensor of the candidate as real numbers, if it holds integer codes."""
@@ -66,6 +76,16 @@ class CandidateRun:
     def is_float(self, value: Value) -> bool:
         """Whether the tensor was computed as floats or, if it was not computed, is declared so."""
         return is_float(self.dtypes.get(value) or value.type.dtype)
+
+    def _take_from_reference(self) -> None:
+        for value, match in self._alignment.tensors.items():
+            counterpart = match.options[0]
+            data = self._reference_trace[0].get(counterpart)
+            if isinstance(data, np.ndarray) and all(
+                counterpart in sample for sample in self._reference_trace
+            ):
+                self.dtypes[value], self.ranks[value] = dtype_of(data), data.ndim
+                self.errors[value] = {counterpart: 0}
 
     def _run(self) -> Outputs:
         comparison, candidate = self._comparison, self._comparison.candidate

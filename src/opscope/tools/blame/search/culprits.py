@@ -5,6 +5,8 @@
    it inherits no error (`local_errors`), and correct the alignment by the outcome (`realigning`).
 3. Rank the segments that differ by their effect on the reference's outputs (`effects`, `ranking`).
 4. Examine the worst. Where one is a branch, a loop or a call, search its body in the same way.
+
+If the candidate is the reference with a few nodes changed in place, only those nodes' segments need to run.
 """
 
 from __future__ import annotations
@@ -13,7 +15,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from opscope.analysis.align.alignment import align
+from opscope.analysis.align.alignment import align, align_twins
+from opscope.analysis.align.twins import Twins
 from opscope.analysis.cuts import Cut
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Graph, Node, Value
@@ -44,7 +47,9 @@ class CulpritSearch:
         explain: Callable[[SegmentRun], list[NodeReason]],
         wrong_output_shape: bool = False,
         nesting: int = 0,
+        twins: Twins | None = None,
     ) -> None:
+        self.twins = twins
         self.comparison = comparison
         self._explain = explain
         self._nesting = nesting
@@ -54,8 +59,13 @@ class CulpritSearch:
         self.reference_outputs = reference.outputs_in(self.reference_trace)
         """With `candidate_outputs`, the outputs when every tensor is observed, and so nothing is fused."""
         comparison.progress("Aligning", 0, 1)
-        alignment = align(reference.graph, candidate.graph, comparison.input_pairs, comparison.output_pairs)
-        run = CandidateRun(comparison, alignment, self.reference_trace, wrong_output_shape)
+        if twins:
+            alignment = align_twins(reference.graph, candidate.graph, twins)
+        else:
+            alignment = align(
+                reference.graph, candidate.graph, comparison.input_pairs, comparison.output_pairs
+            )
+        run = CandidateRun(comparison, alignment, self.reference_trace, wrong_output_shape, twins is not None)
         self.candidate_outputs = run.outputs
 
         self.segments = Segments(comparison, alignment, self.reference_trace, run)
@@ -66,8 +76,12 @@ class CulpritSearch:
     def measure_segments(self) -> None:
         """Run every segment, and make a suspect of each that differs."""
         local_errors, pairs = self._local_errors, self.segments.pairs
-        local_errors.measure(pairs)
-        realign(local_errors)
+        if self.twins:
+            changed = (value for node in self.twins.changed for value in node.writes())
+            local_errors.measure(self.segments.results_reached(changed))
+        else:
+            local_errors.measure(pairs)
+            realign(local_errors)
         results_by_node: dict[Node, list[Value]] = {}
         for value in pairs:
             measurement = local_errors.measurements.get(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from opscope.analysis.align.alignment import Match
 from opscope.graph.dtypes import is_float
@@ -177,21 +177,12 @@ class _Realigner:
             del self._pairs[value]
         return dropped
 
-    def _segments_touching(self, changed: Iterable[Value]) -> set[Value]:
+    def _segments_touching(self, changed: list[Value]) -> set[Value]:
         """The results of the segments that start at, end at or pass through these tensors."""
-        pending = list(changed)
-        seen = set(pending)
-        results = seen & self._pairs.keys()
-        while pending:
-            value = pending.pop()
-            for node in (*value.consumers, *value.capturing_nodes):
-                for output in node.writes():
-                    if output in self._pairs:
-                        results.add(output)
-                    elif output not in seen:
-                        seen.add(output)
-                        pending.append(output)
-        return results
+        readers = (node for value in changed for node in (*value.consumers, *value.capturing_nodes))
+        return self._segments.results_reached(
+            [*changed, *(value for node in readers for value in node.writes())]
+        )
 
 
 def _has_bias(node: Node | None) -> bool:

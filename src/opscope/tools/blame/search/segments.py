@@ -6,7 +6,7 @@ the nearest other such tensors, which are its inputs.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from opscope.analysis.align.alignment import Alignment
 from opscope.analysis.cuts import Cut, cut_between, sort_nodes
@@ -73,6 +73,17 @@ class Segments:
     def aligned_inputs(self, result: Value) -> list[Value]:
         """The inputs of one segment that are other segments' results."""
         return [value for value in self.cut([result]).inputs if value in self.pairs]
+
+    def results_reached(self, values: Iterable[Value]) -> set[Value]:
+        """The results of the segments that end at or pass through these tensors."""
+        pending = list(values)
+        seen = set(pending)
+        for value in pending:  # grows
+            for node in (*value.consumers, *value.capturing_nodes) if value not in self.pairs else ():
+                new = [output for output in node.writes() if output not in seen]
+                seen.update(new)
+                pending += new
+        return seen & self.pairs.keys()
 
     def main_nodes(self, cut: Cut) -> list[Node]:
         """A segment's nodes without constants and shape arithmetic. The one that matters most is first."""

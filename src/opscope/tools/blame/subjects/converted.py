@@ -17,7 +17,7 @@ from opscope.base.errors import OpscopeError
 from opscope.graph.dtypes import is_float
 from opscope.graph.model import Value
 from opscope.runtime.data import Data, KnownValues, type_of
-from opscope.runtime.inputs.generate import generate_inputs
+from opscope.runtime.inputs.generate import Range, generate_inputs
 from opscope.runtime.inputs.samples import InputSource, complete_sample
 from opscope.runtime.metrics import is_float_array
 from opscope.runtime.native.adapted import AdaptedSide, Port
@@ -30,6 +30,7 @@ from opscope.tools.blame.subjects.ports import Ports, by_name, choices
 _MAX_COMPARED_TENSORS = 120
 _STAGE_BYTES = 200 * 10**6
 _AGREEMENT = 0.1
+_COARSE_STEP = 0.1
 _CLEARLY_BETTER = 5
 
 
@@ -49,6 +50,13 @@ class ConvertedSubject:
         }
         input_choices = choices(native, own.inputs, input_types, {})
         inputs = self._choose_inputs(input_choices)
+        if source.is_generated and len(inputs) < len(own.inputs):
+            ours, theirs = (
+                ", ".join(f"{value.name} {value.type}" for value in side.inputs) for side in (own, graph)
+            )
+            raise OpscopeError(
+                f"the models' inputs do not correspond: one takes {theirs}, and the other {ours}"
+            )
         output_choices, outputs = self._choose_outputs(inputs)
         own_inputs, own_outputs = _with_own_names(inputs, own.inputs), _with_own_names(outputs, own.outputs)
         self.side = AdaptedSide(native, partner, own_inputs, own_outputs)
@@ -56,11 +64,21 @@ class ConvertedSubject:
             *self._describe("input", inputs, input_choices, own.inputs, graph.inputs),
             *self._describe("output", outputs, output_choices, own.outputs, graph.outputs),
         ]
-        if None not in source.generation.ranges:  # the only values that a quantized input can take
-            covered: dict[str | None, tuple[float, float]]
-            covered = {name: found for name in inputs if (found := self.side.real_range(name))}
-            ranges = {**covered, **source.generation.ranges}
-            self.source = replace(self.source, generation=replace(source.generation, ranges=ranges))
+        self.side.remarks += _layout_remarks("input", inputs, input_choices)
+        self.side.remarks += _layout_remarks("output", outputs, output_choices)
+        if None not in source.generation.ranges:
+            ranges: dict[str | None, Range] = dict(self._coarse_ranges(inputs))
+            generation = replace(source.generation, ranges={**ranges, **source.generation.ranges})
+            self.source = replace(self.source, generation=generation)
+
+    def _coarse_ranges(self, inputs: Ports) -> Iterator[tuple[str, Range]]:
+        """What to generate for an input whose steps are too coarse for numbers from 0 to 1, as pixels' are."""
+        for value in self._partner.model.graph.inputs:
+            quantization = self.side.input_quantization(value.name) if value.name in inputs else None
+            if quantization and quantization.scale > _COARSE_STEP and is_float(value.type.dtype):
+                limits = np.iinfo(str(inputs[value.name].value.type.dtype))
+                low, high = quantization.decode(np.array([limits.min, limits.max]).clip(-128, 255))
+                yield value.name, (float(low), float(high))
 
     def _first_given(self) -> KnownValues:
         """The user's first sample, as the partner takes it. Empty if there is none."""
@@ -105,7 +123,7 @@ class ConvertedSubject:
             return options[0]
         counts = list(map(self._count_agreeing, options))
         best = max(counts)
-        return options[counts.index(best) if best > counts[0] + 1 else 0]
+        return options[counts.index(best) if best > counts[0] + (counts[0] > 0) else 0]
 
     def _count_agreeing(self, inputs: Ports) -> int:
         try:
@@ -148,10 +166,8 @@ class ConvertedSubject:
 
         types = {name: type_of(data) for name, data in expected.items()}
         options = choices(native, own, types, {value: type_of(data) for value, data in actual.items()})
-        is_transposed = any(port.axes for port in inputs.values())
-        if not is_transposed:  # then an output with its axes swapped is a fault, where the sizes allow both
-            plain = [ports for ports in options if not any(port.axes for port in ports.values())]
-            options = plain or options
+        if not native.runner.moves_channels and not any(port.axes for port in inputs.values()):
+            options = [{name: port._replace(axes=None) for name, port in ports.items()} for ports in options]
         first = options[0]
 
         def gain(ports: Ports) -> float:
@@ -178,7 +194,7 @@ class ConvertedSubject:
                 words = ["name"]
             elif port.value is not options[0].get(name, port).value:
                 words = ["values"]
-            elif len(own) > 1 and len({option[name].value for option in options if name in option}) == 1:
+            elif len(own) > 1 and [value.type.shape for value in own].count(port.value.type.shape) == 1:
                 words = ["shape"]
             words += self._adaptations(kind, port, others[name])
             yield Paired(kind, name, port.value.name, ", ".join(words))
@@ -194,6 +210,16 @@ class ConvertedSubject:
             yield f"quantized to {own.dtype}" if kind == "input" else f"dequantized from {own.dtype}"
         elif kind == "input" and own.dtype != other.type.dtype:
             yield f"cast to {own.dtype}"
+
+
+def _layout_remarks(kind: str, ports: Ports, options: Sequence[Ports]) -> Iterator[str]:
+    """A transposition that the shapes do not demand may be a converter's habit, or a fault."""
+    for name, port in ports.items():
+        if port.axes and any(option.get(name) == Port(port.value) for option in options):
+            yield (
+                f"The {kind} {name} has the same shape in both models, but is compared with its axes in the order "
+                f"{np.argsort(port.axes).tolist()}, as only that fits. If the converter was not to move them, that is a fault."
+            )
 
 
 def _with_own_names(ports: Ports, values: Sequence[Value]) -> Mapping[str, Port]:

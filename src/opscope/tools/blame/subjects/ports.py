@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, permutations, product
 
 from opscope.graph.dtypes import is_float
@@ -47,10 +48,13 @@ def choices(
 
     def ports_for(name: str, value: Value) -> list[Port]:
         own_type = types.get(value, value.type)
-        is_real = is_float(own_type.dtype) or native.quantization(value) is not None
+        is_real = is_float(own_type.dtype) or own_type.dtype in ("uint8", "int8", "int16")
         if name not in named and is_float(others[name].dtype) and not is_real:
             return []
-        return list(_layouts(value, own_type, others[name]))
+        ports = list(_layouts(value, own_type, others[name]))
+        if not ports and name in named and own_type.shape:  # so that an error is about the batch alone
+            ports = list(_layouts(value, replace(own_type, shape=(None, *own_type.shape[1:])), others[name]))
+        return ports if native.runner.moves_channels else ports[:1]
 
     named = by_name(own, others)
     rest = sorted((value for value in own if value not in named.values()), key=_order)

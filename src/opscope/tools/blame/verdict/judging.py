@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,10 +17,13 @@ from opscope.tools.blame.measures.measure import Measure, Outputs
 from opscope.tools.blame.result import Coverage
 from opscope.tools.blame.samples.generated import generate_samples
 from opscope.tools.blame.samples.pairing import PairedModel, Pairing, Sample
+from opscope.tools.blame.verdict import running
 from opscope.tools.blame.verdict.notes import NOISE, mask_advice, noise_notes, optimizer_notes, tally_notes
 from opscope.tools.blame.verdict.randomness import shared_in_all
 from opscope.tools.blame.verdict.running import Runs, Way
 from opscope.tools.blame.verdict.tally import Criterion, Run, Tally
+
+_SMALL_WEIGHTS = 200 * 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ def find_verdict(
     pairing: Pairing, source: InputSource, criterion: Criterion, progress: Progress, is_brief: bool = False
 ) -> Verdict:
     """Run both models on all samples, and compare their outputs. `BlameOptions` tells of `is_brief`."""
+    _compile_side_by_side(pairing)
     runs = Runs(pairing, criterion, progress, is_brief)
     if source.is_generated or source.also_generate:
         progress("Generating inputs", 0, 1)
@@ -92,6 +97,15 @@ def find_verdict(
         shown=shown,
         input_pairs=pairing.input_pairs | shared_in_all(runs.random_pairs, [run.sample for run in shown]),
     )
+
+
+def _compile_side_by_side(pairing: Pairing) -> None:
+    """A large graph takes seconds to compile, on one core. With large weights, one at a time is in memory."""
+    both = (pairing.reference, pairing.candidate)
+    weights = (value.weight.nbytes for paired in both for value in paired.graph.weights if value.weight)
+    if len(pairing.candidate.graph.nodes) >= running.LARGE_GRAPH_NODES and sum(weights) < _SMALL_WEIGHTS:
+        with ThreadPoolExecutor(len(both)) as threads:
+            list(threads.map(lambda paired: paired.side.precompile(paired.outputs), both))
 
 
 def _given_and_generated(pairing: Pairing, source: InputSource, is_brief: bool) -> list[Sample]:

@@ -22,6 +22,8 @@ from opscope.tools.blame.verdict.coverage import CoverageRecorder
 from opscope.tools.blame.verdict.randomness import pair_random_values, share_random_values
 from opscope.tools.blame.verdict.tally import Criterion, Run, Tally
 
+LARGE_GRAPH_NODES = 3000
+"""From here on, compiling a model takes longer than running it."""
 _FIRST_SAMPLES = 4
 _MAX_CHUNK, _MAX_CHUNK_BYTES = 64, 32 * 10**6
 """The models take turns by chunks of samples, as the idle threads of one slow the other for a while."""
@@ -85,7 +87,9 @@ class Runs:
             runs = self._run_chunk(self.as_run, first, is_first=True, release=False)
         else:
             runs = self._run_chunk(self.as_run, first, is_first=True, release=True)
-            written_runs = self._run_first_as_written(first)
+            is_large = len(self._pairing.candidate.graph.nodes) >= LARGE_GRAPH_NODES
+            is_settled = is_large and self.as_run.tally is not None and not self.as_run.tally.match
+            written_runs = [] if is_settled else self._run_first_as_written(first)
         self.optimizer_matters = any(map(_is_further_off, written_runs, runs))
 
         size = max(1, min(_MAX_CHUNK, _MAX_CHUNK_BYTES // max(map(_bytes_of, first, runs))))

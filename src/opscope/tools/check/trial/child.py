@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import onnx
+
 from opscope.analysis.bisecting import first_failing_node
 from opscope.base.errors import OpscopeError
 from opscope.formats.registry import read_model
@@ -66,8 +68,6 @@ def try_model(request: Request) -> Iterator[Event]:
 
 def _ask_onnx(model: Model) -> Iterator[Event]:
     """What its full check adds to the checks of single nodes, which the parent has made."""
-    import onnx
-
     skeleton = to_skeleton(draft_everything(model))
     if skeleton is None:
         return

@@ -7,12 +7,13 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
 from opscope.analysis.cuts import cut_between
+from opscope.base.temporary import temporary_folder
 from opscope.graph.model import Flaw, Model, Node
 from opscope.onnx_edit.draft import draft_everything
 from opscope.onnx_edit.naming import Names
@@ -29,6 +30,9 @@ _FIX_THE_NODE = "Correct the node or its operands, or export the model again."
 _GIVE_INPUTS = "Give real inputs with `load_inputs=`, or steer with `input_shapes=` and `val_range=`."
 
 
+Child = subprocess.Popen[bytes]
+
+
 class Trial(NamedTuple):
     """What came of trying a model."""
 
@@ -37,7 +41,7 @@ class Trial(NamedTuple):
     """A few words on each thing that has worked."""
 
 
-def try_in_child(model: Model, source: InputSource, custom_ops: Sequence[str]) -> Trial:
+def try_in_child(child: Child, model: Model, source: InputSource, custom_ops: Sequence[str]) -> Trial:
     """Check the model with onnx, load it in ONNX Runtime, and run it."""
     nodes = {node.id: node for graph in model.graphs() for node in graph.nodes}
     draft = draft_everything(model, Names({node: name_of(node) for node in nodes.values()}))
@@ -49,12 +53,12 @@ def try_in_child(model: Model, source: InputSource, custom_ops: Sequence[str]) -
     weight_bytes = sum(weight.nbytes for weight in draft.weights)
     max_bytes = _BASE_BYTES + _BYTES_PER_WEIGHT_BYTE * weight_bytes
     seconds = _BASE_SECONDS + _SECONDS_PER_GB * weight_bytes // 10**9
-    with tempfile.TemporaryDirectory(prefix="opscope-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         content: tuple[bytes | str, str | None] | None = to_skeleton(draft)
         if content is None:
             content = save_draft(draft, os.path.join(folder, "model.onnx"), True, False, ()).path, None
         request = Request(*content, source.generation, samples, custom_ops, max_bytes)
-        events, status = _ask(request, seconds)
+        events, status = _ask(child, request, seconds)
 
     def with_labels(text: str) -> str:
         return NODE_NAME.sub(lambda name: nodes[int(name[1])].label if int(name[1]) in nodes else "?", text)
@@ -85,23 +89,28 @@ def try_in_child(model: Model, source: InputSource, custom_ops: Sequence[str]) -
     return Trial(flaws, list(_tried(events)))
 
 
-def _ask(request: Request, seconds: int) -> tuple[list[Event], int | None]:
-    """The child's events and its exit status, which is None if it ran out of time."""
+@contextmanager
+def waiting_child() -> Iterator[Child]:
+    """Start the child, so that it does its imports while the parent applies the rules."""
     command = [sys.executable, "-P", "-m", "opscope.tools.check.trial.child"]
     # The child must find this very opscope, but no module in the working folder.
     paths = [path for path in sys.path if path not in ("", os.getcwd())]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def _ask(child: Child, request: Request, seconds: int) -> tuple[list[Event], int | None]:
+    """The child's events and its exit status, which is None if it ran out of time."""
     status: int | None
     try:
-        child = subprocess.run(
-            command,
-            input=pickle.dumps(request),
-            capture_output=True,
-            env=variables,
-            timeout=seconds,
-            check=False,
-        )
-        output, status = child.stdout, child.returncode
+        output, status = child.communicate(pickle.dumps(request), seconds)[0], child.wait()
     except subprocess.TimeoutExpired as expired:
         output, status = expired.stdout or b"", None
     lines = output.decode(errors="replace").splitlines()

@@ -16,6 +16,7 @@ from opscope.tools.blame.result import Reason
 _MAX_ELEMENTS = 1 << 27
 _LARGE = 1 << 16
 """From this many elements on, copies in float64 cost more memory than their digits are worth."""
+_HUGE = 1 << 22
 _MAX_SHOWN = 6
 _ROUNDING_ERRORS = {4: 0.25, 8: 0.06, 16: 0.005}
 """The relative error that storing a weight in up to so many bits plausibly causes."""
@@ -32,7 +33,7 @@ def weight_as_used(side: OnnxSide, node: Node, value: Value) -> Array | None:
     if not isinstance(array, np.ndarray) or dtype_of(array) not in BITS or array.dtype.kind == "c":
         return None
     if is_float(dtype_of(array)):
-        return array.astype(np.float32)
+        return array.astype(np.float32, copy=False)
     if not is_integer(dtype_of(array)) or array.itemsize == 8:  # booleans, sizes and indices
         return array
     operands = weight_scale(node, value)
@@ -62,7 +63,8 @@ def compare_weights(
         return Reason(
             "weight", f"the constant {name} is {_list_values(actual)}, not {_list_values(expected)}"
         )
-    if change := _describe_change(expected, actual, error):
+    is_worth_copies = is_more_than_rounding or expected.size < _HUGE
+    if is_worth_copies and (change := _describe_change(expected, actual, error)):
         return Reason("weight", f"the weight {name} {change}")
     if is_more_than_rounding:
         return Reason("weight", f"the weight {name} differs by {error:.2g}")
@@ -93,7 +95,9 @@ def _dequantize(side: OnnxSide, node: Node, codes: Array, scale: Value, zero_poi
     if "Conv" in node.op or int_attribute(node, "transB"):  # the channels are on the first axis
         shape = (-1,) + (1,) * (codes.ndim - 1)
         scales, zero_points = scales.reshape(shape), zero_points.reshape(shape)
-    return np.asarray((codes.astype(np.float32) - zero_points) * scales)
+    numbers = np.asarray(np.subtract(codes, zero_points, dtype=np.float32))
+    numbers *= scales
+    return numbers
 
 
 def _unpack_matrix(side: OnnxSide, node: Node) -> Array | None:
@@ -111,7 +115,7 @@ def _plausible_rounding_error(weight: Array, bits: int) -> float:
     error = next((error for max_bits, error in _ROUNDING_ERRORS.items() if bits <= max_bits), 0)
     if bits == 8 and weight.size > _MAX_SHOWN:
         # With one scale for the whole tensor, its largest value sets the step for all.
-        step, norm = float(np.abs(weight).max()) / 127, float(np.linalg.norm(weight))
+        step, norm = max(float(weight.max()), -float(weight.min())) / 127, float(np.linalg.norm(weight))
         if 0 < norm < np.inf:
             error = max(error, 1.1 * step * float((weight.size / 12) ** 0.5) / norm)
     return error
