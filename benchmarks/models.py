@@ -224,7 +224,7 @@ def perceptron(width: int, external: bool = False) -> Path:
 
 
 def large_decoder(folder: Path, layers: int = 40, width: int = 2048) -> tuple[Path, Path]:
-    """8 GB of random weights, and a model that has the same file of them but reads one from the wrong place."""
+    """8 GB of random weights, and a model with the same file that reads one from the wrong place."""
     graph = helper.make_graph(
         [], "decoder", [helper.make_tensor_value_info("ids", TensorProto.INT64, [1, "n"])], []
     )

@@ -124,7 +124,9 @@ _NAMES_BY_MODULE = {
     "tools.run.result": "InputReport Origin RunReport",
     "tools.run.session": "Session",
     "tools.time.api": "compare_times time_model",
-    "tools.time.result": "KernelTime Latency ModuleChange ModuleTime NodeTime OperatorTime TimeComparison Timing",
+    "tools.time.result": (
+        "KernelTime Latency ModuleChange ModuleTime NodeTime OperatorTime TimeComparison Timing"
+    ),
     "tools.view.api": "View view",
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -24,7 +24,7 @@ def entry_point() -> NoReturn:
         exit_code = main()
     except (Exception, KeyboardInterrupt):
         if not received:
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            sys.excepthook(*sys.exc_info())
         exit_code = exit_status.BAD_INPUT  # Python's own would be 1, which means a finding
     # An extension module that is interrupted while it loads raises ImportError instead.
     if received and exit_code != exit_status.OK:

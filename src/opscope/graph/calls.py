@@ -7,8 +7,8 @@ from opscope.base.limits import MAX_COPIED_NODES, NODES_PER_CALL
 from opscope.graph.model import Graph, Model
 
 PAST_THE_LIMIT = (
-    f"its function calls expand to more than {MAX_COPIED_NODES:,} nodes, counting {NODES_PER_CALL} for each call, "
-    "which is opscope's limit"
+    f"its function calls expand to more than {MAX_COPIED_NODES:,} nodes, "
+    f"counting {NODES_PER_CALL} for each call, which is opscope's limit"
 )
 
 

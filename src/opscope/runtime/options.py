@@ -41,7 +41,7 @@ class BackendOptions:
     Such sessions are our own, so blame may also raise their optimization level if they fail without it.
     """
     copies_weights: bool = False
-    """Whether a session has weights of its own, and does not map the model's file, which may be saved again."""
+    """Whether a session has weights of its own: the model's file may be saved again while it is open."""
     stage_weight_bytes: int | None = None
     """For a model that does not fit in memory: it is run in stages of so much weight, one at a time."""
     takes_turns: bool = False

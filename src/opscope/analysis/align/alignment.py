@@ -91,10 +91,11 @@ def align(
 def align_twins(reference: Graph, candidate: Graph, twins: Twins) -> Alignment:
     """The alignment of two graphs whose nodes are known to correspond."""
     compute_graph = ComputeGraph(candidate)
+    nodes = {node: original for node, original in twins.nodes.items() if node.op == original.op}
     alignment = Alignment(
-        compute_graph if reference is candidate else ComputeGraph(reference), compute_graph, twins.nodes
+        compute_graph if reference is candidate else ComputeGraph(reference), compute_graph, nodes
     )
-    tensors = []
+    tensors: list[Value] = []
     for step in compute_graph.steps.values():
         tensors += (*step.operands, *map(compute_graph.result, step.node.writes()))
     for value in dict.fromkeys((*tensors, *candidate.outputs)):

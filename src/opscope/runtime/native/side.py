@@ -43,7 +43,7 @@ class NativeSide(Side):
         self, cut: Cut, examples: KnownValues, adjustable: Mapping[Value, str] | None = None
     ) -> CompiledCut:
         """These runtimes cannot change a tensor on the way, so the cut is run in pieces that end at those."""
-        ends = {value.producer for value in adjustable or ()}
+        ends = {value.producer for value in adjustable or () if value.producer}
         pieces = split_cut(cut, self.varies, ends)
         computes = [self.runner.compile_cut(piece, examples) for piece in pieces]
 

@@ -88,7 +88,7 @@ def add_culprits(
 def _search_as_twins(
     comparison: Comparison, verdict: Verdict, support: FormatSupport
 ) -> CulpritSearch | None:
-    """The quick search, with its segments measured. None unless what it finds accounts for the whole error."""
+    """The quick search, with its segments measured. None unless it accounts for the whole error."""
     reference, candidate = comparison.reference, comparison.candidate
     is_run_alike = reference.side.description == candidate.side.description
     if not is_run_alike or len(candidate.graph.nodes) < running.LARGE_GRAPH_NODES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from opscope.base.errors import OpscopeError
@@ -103,18 +104,25 @@ def _samples_for_both(
 
 def _module_changes(a: Sequence[ModuleTime], b: Sequence[ModuleTime], prefix: str) -> Iterator[ModuleChange]:
     """The innermost modules that both have, and those that only one has."""
-    by_name = [{module.name: module for module in modules} for modules in (a, b)]
+    by_name = [_by_first_name(modules) for modules in (a, b)]
     for name in dict.fromkeys([*by_name[0], *by_name[1]]):
         old, new = (modules.get(name) for modules in by_name)
-        shared = (
-            {child.name for child in old.children} & {child.name for child in new.children}
-            if old and new
-            else ()
-        )
-        if old and new and shared:
+        if old and new and _by_first_name(old.children).keys() & _by_first_name(new.children).keys():
             yield from _module_changes(old.children, new.children, f"{prefix}{name}/")
             own_ms = [module.ms - sum(child.ms for child in module.children) for module in (old, new)]
             if max(own_ms) > 1e-9:
                 yield ModuleChange(prefix + name, max(0, own_ms[0]), max(0, own_ms[1]))
         else:
             yield ModuleChange(prefix + name, old.ms if old else None, new.ms if new else None)
+
+
+def _by_first_name(modules: Sequence[ModuleTime]) -> dict[str, ModuleTime]:
+    """The modules by name. One that shares a row with its only child, as `mlp/up`, is two again."""
+    by_name: dict[str, ModuleTime] = {}
+    for module in modules:
+        first, _, rest = module.name.partition("/")
+        if rest and first not in by_name:
+            by_name[first] = replace(module, name=first, children=[replace(module, name=rest)])
+        else:
+            by_name[module.name] = module
+    return by_name

@@ -78,7 +78,7 @@ def converted_reasons(evidence: Evidence, part: ConvertedPart) -> list[Reason]:
 
 
 def _extra_operators(evidence: Evidence, part: ConvertedPart) -> list[Reason]:
-    """The candidate's operators of a kind that the reference's segment lacks, and that no conversion needs."""
+    """The candidate's operators of a kind that the reference's segment lacks and no conversion needs."""
     usual = {node.category for node in evidence.cut.nodes} | {"conversion", "quantization", "shape", "math"}
     extra = [node.op for node in part.nodes if node.category not in usual and "pad" not in node.op.lower()]
     if not extra or len(extra) == len(part.nodes):
@@ -98,7 +98,7 @@ def _reasons_in_result(expected: Array, actual: Array) -> Iterator[Reason]:
     def is_clipped(data: Array, source: Array) -> bool:
         at_ends = np.count_nonzero((data == data.min()) | (data == data.max()))
         beyond = np.count_nonzero((source < data.min()) | (source > data.max()))
-        return 2 * at_ends >= beyond and explains(source.clip(data.min(), data.max()), data)
+        return bool(2 * at_ends >= beyond) and explains(source.clip(data.min(), data.max()), data)
 
     if is_clipped(actual, expected):
         yield Reason(

@@ -9,11 +9,11 @@ from typing import Literal
 from opscope.base.memory import memory_limit
 from opscope.graph.model import Model
 from opscope.runtime.onnx.side import OnnxSide
+from opscope.runtime.options import BackendOptions, Provider
 
 _COPIES_OF_WEIGHTS = 4
 """How many may be in memory at once: both models', each as it is stored and as the runtime packs it."""
 _MAX_STAGE_BYTES = 500 * 10**6
-from opscope.runtime.options import BackendOptions, Provider
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,7 +72,7 @@ class ConvertedSubject:
             self.source = replace(self.source, generation=generation)
 
     def _coarse_ranges(self, inputs: Ports) -> Iterator[tuple[str, Range]]:
-        """What to generate for an input whose steps are too coarse for numbers from 0 to 1, as pixels' are."""
+        """What to generate for an input whose steps are too coarse for 0 to 1, as those of pixels are."""
         for value in self._partner.model.graph.inputs:
             quantization = self.side.input_quantization(value.name) if value.name in inputs else None
             if quantization and quantization.scale > _COARSE_STEP and is_float(value.type.dtype):
@@ -217,8 +217,9 @@ def _layout_remarks(kind: str, ports: Ports, options: Sequence[Ports]) -> Iterat
     for name, port in ports.items():
         if port.axes and any(option.get(name) == Port(port.value) for option in options):
             yield (
-                f"The {kind} {name} has the same shape in both models, but is compared with its axes in the order "
-                f"{np.argsort(port.axes).tolist()}, as only that fits. If the converter was not to move them, that is a fault."
+                f"The {kind} {name} has the same shape in both models, but is compared with its axes "
+                f"in the order {np.argsort(port.axes).tolist()}, as only that fits. "
+                "If the converter was not to move them, that is a fault."
             )
 
 
