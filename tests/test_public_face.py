@@ -4,6 +4,7 @@ Programs rely on each line, so lines are only ever added. `python tests/test_pub
 """
 
 import doctest
+import hashlib
 import inspect
 import re
 import typing
@@ -16,6 +17,9 @@ import opscope
 from opscope.cli.main import COMMANDS, build_parser
 from opscope.graph.quantity import Quantity
 
+PINNED = Path(__file__).parent / "data" / "public_face.txt"
+RELEASES = {"97cbce0": (860, "d9a92c5bc21e73e3a8fcba2054b3925511e38ffd34700937a960ecfefbc57af0")}
+"""How many lines that file had at each release, and their SHA-256."""
 RESULTS = {
     "inspect": opscope.Summary,
     "extract": opscope.Extraction,
@@ -89,9 +93,15 @@ def public_face():
 
 
 def test_the_public_face_is_the_pinned_one():
-    pinned = set((Path(__file__).parent / "data" / "public_face.txt").read_text().splitlines())
+    pinned = set(PINNED.read_text().splitlines())
     assert pinned - set(public_face()) == set(), "programs rely on these"
     assert set(public_face()) - pinned == set(), "add these to the list, if they are to stay for good"
+
+
+@pytest.mark.parametrize(("lines", "digest"), RELEASES.values(), ids=RELEASES)
+def test_the_pinned_face_starts_with_that_of_each_release(lines, digest):
+    released = PINNED.read_text().splitlines()[:lines]
+    assert hashlib.sha256("\n".join(released).encode()).hexdigest() == digest
 
 
 def test_every_type_that_a_result_holds_is_public():

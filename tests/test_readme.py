@@ -9,7 +9,7 @@ import sys
 import venv
 
 import pytest
-from support import EXAMPLE, ROOT
+from support import EXAMPLE, FAULTY, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,19 +43,13 @@ def test_commands_print_what_the_page_shows(page, cli, beside_examples):
 
 
 def test_the_install_command_in_a_fresh_environment(tmp_path):
-    """Builds a wheel from a copy of the sources, as `pip install .` does. Dependencies are borrowed."""
+    """Builds a wheel from a copy of the sources, as `pip install .` does."""
     clone = tmp_path / "clone"
     for name in ("src", "examples"):
         shutil.copytree(ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, clone)
-    environment = tmp_path / "environment"
-    venv.create(environment, with_pip=True)
-    packages = next(environment.rglob("site-packages"))
-    (packages / "borrowed.pth").write_text(
-        "\n".join(path for path in sys.path if path.endswith("site-packages"))
-    )
-    scripts = environment / ("Scripts" if os.name == "nt" else "bin")
+    scripts, packages = new_environment(tmp_path / "environment")
     variables = os.environ | {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
 
     command = blocks(ROOT / "README.md", "sh")[0]
@@ -65,4 +59,38 @@ def test_the_install_command_in_a_fresh_environment(tmp_path):
     assert "encoder/layer.0-3" in done.stdout, done.stderr
     assert (packages / "opscope" / "py.typed").exists()
     shutil.rmtree(clone)
-    assert b"Operators" in subprocess.check_output([scripts / "opscope", "inspect", EXAMPLE], cwd=tmp_path)
+    assert_inspects_and_blames(scripts, tmp_path)
+
+
+def test_installing_from_a_git_url(tmp_path):
+    """Only what is committed arrives that way, so a file that git ignores would be missed."""
+    repository = tmp_path / "repository"
+    shutil.copytree(ROOT / "src", repository / "src")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    for words in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -q -m all"):
+        subprocess.run(["git", *words.split()], cwd=repository, check=True)
+    scripts, _ = new_environment(tmp_path / "environment")
+    subprocess.run([scripts / "pip", "install", "-q", f"git+{repository.as_uri()}"], check=True)
+    shutil.rmtree(repository)
+    assert_inspects_and_blames(scripts, tmp_path)
+
+
+def new_environment(folder):
+    """Its folders of scripts and of packages. The dependencies are borrowed from this one."""
+    venv.create(folder, with_pip=True)
+    packages = next(folder.rglob("site-packages"))
+    (packages / "borrowed.pth").write_text(
+        "\n".join(path for path in sys.path if path.endswith("site-packages"))
+    )
+    return folder / ("Scripts" if os.name == "nt" else "bin"), packages
+
+
+def assert_inspects_and_blames(scripts, folder):
+    def run(*words):
+        return subprocess.run([scripts / "opscope", *words], cwd=folder, capture_output=True, check=False)
+
+    assert b"Operators" in run("inspect", EXAMPLE).stdout
+    blamed = run("blame", EXAMPLE, FAULTY, "--report", "report.html")
+    assert blamed.returncode == 1 and b"value.weight is transposed" in blamed.stdout, blamed.stderr
+    assert (folder / "report.html").stat().st_size > 100_000

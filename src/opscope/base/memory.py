@@ -10,9 +10,10 @@ from pathlib import Path
 
 def memory_limit() -> int:
     """The least of the machine's memory, a container's limit, and `ulimit -v` or `-d`, in bytes."""
-    if sys.platform == "win32":
+    try:
+        import resource
+    except ImportError:  # Windows
         return sys.maxsize
-    import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
