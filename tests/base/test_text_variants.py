@@ -15,6 +15,7 @@ WAYS = {
     "blank lines": lambda text: f"\n{text}\n".replace("\n", "\n \n").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
+BINARY = (".params", ".pt2", ".tflite")
 NODE = "/encoder/layer.0/mlp/up/MatMul"
 
 
@@ -35,7 +36,7 @@ TEXTS = {
     "in.json": (inputs, '{\n"input_ids": [[5, 6, 7]],\n"attention_mask": [[1, 1, 0]]\n}\n'),
     "ms.csv": (overlay, f"node,ms\n{NODE},1.5\n"),
     "ms.json": (overlay, f'{{\n"{NODE}": 1.5\n}}\n'),
-} | {path.name: (model, path.read_text()) for path in SEEDS.iterdir() if path.suffix != ".params"}
+} | {path.name: (model, path.read_text()) for path in SEEDS.iterdir() if path.suffix not in BINARY}
 
 
 @pytest.mark.parametrize("name", sorted(TEXTS))

@@ -83,4 +83,4 @@ def test_a_copy_is_the_model_itself_and_a_pickle_is_refused():
     assert copy.deepcopy(model) is model and copy.copy(model) is model
     with pytest.raises(TypeError, match="Pass its path"):
         pickle.dumps(model)
-    assert model.warnings == ("`signature=` is ignored, as it is only for tensorflow models",)
+    assert model.warnings == ("`signature=` is ignored, as it is only for tensorflow and tflite models",)

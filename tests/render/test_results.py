@@ -62,7 +62,7 @@ def words(command):
 def assert_survives_copying(result):
     for copied in (pickle.loads(pickle.dumps(result)), copy.deepcopy(result)):
         assert (copied.to_dict(), str(copied)) == (result.to_dict(), str(result))
-    assert dataclasses.asdict(result).keys() <= result.to_dict().keys()
+    assert {key for key in dataclasses.asdict(result) if key[0] != "_"} <= result.to_dict().keys()
 
 
 @each_call

@@ -74,7 +74,7 @@ def _parse(source: Source) -> Element:
     parser.StartDoctypeDeclHandler = refuse
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
-    parser.Parse(read_limited(source, 0, source.size, "the XML"), True)
+    parser.Parse(decode_text(read_limited(source, 0, source.size, "the XML")).lstrip(), True)
     return builder.close()
 
 
