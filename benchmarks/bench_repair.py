@@ -83,14 +83,14 @@ def repair(output: Path, *arguments: object) -> Usage:
     return run_once(["opscope", "repair", *arguments, "-o", output])
 
 
-def run_peer(tool: str, reference: Path, samples: Path, output: Path) -> Usage | None:
-    """None if it fails, or does not finish in time."""
+def run_peer(tool: str, reference: Path, samples: Path, output: Path) -> Usage | str:
+    """What it took, or else why there is no model."""
     try:
         usage = run_once(["python", PEERS, tool, reference, samples, output], PEER_SECONDS)
     except SystemExit as failure:
         print(failure, file=sys.stderr)
-        return None
-    return usage if output.exists() else None
+        return "stops with an error"
+    return usage if output.exists() else f"no model within {PEER_SECONDS} s"
 
 
 def distilbert(folder: Path) -> None:
@@ -102,16 +102,18 @@ def distilbert(folder: Path) -> None:
     )
     peer = run_peer("nncf", reference, samples, peers)
     is_cheap = (
-        megabytes(result) <= 72 and usage.megabytes <= 2000 and (not peer or usage.seconds < peer.seconds)
+        megabytes(result) <= 72
+        and usage.megabytes <= 2000
+        and (isinstance(peer, str) or usage.seconds < peer.seconds)
     )
     table = LabelTable("DistilBERT SST-2, QDQ", reference, candidate, reviews[100:])
     table.add(
         "opscope", result, usage, lambda kept: verdict(kept >= 0.99 and is_cheap, "99%, 72 MB, 2 GB, faster")
     )
-    if peer:
+    if isinstance(peer, Usage):
         table.add("NNCF's accuracy control", peers, peer)
     else:
-        row("NNCF's accuracy control", "", "", "", f"no model within {PEER_SECONDS} s", "")
+        row("NNCF's accuracy control", "", "", "", peer, "")
 
 
 def distilgpt2(folder: Path) -> None:
@@ -174,10 +176,10 @@ def t5(folder: Path) -> None:
     add("ONNX Runtime's converter", candidate)
     add("opscope", ours, usage, is_ours=True)
     add(f"`blame --fix` at {FIRST_RELEASE}", old, old_usage)
-    if peer:
+    if isinstance(peer, Usage):
         add("`auto_convert_mixed_precision`", peers, peer)
     else:
-        row("`auto_convert_mixed_precision`", "", "", "", f"no model within {PEER_SECONDS} s", "")
+        row("`auto_convert_mixed_precision`", "", "", "", peer, "")
 
 
 if __name__ == "__main__":
