@@ -29,13 +29,13 @@ def beside_the_first_release(folder: Path) -> None:
     heading("Command", "opscope", f"At {FIRST_RELEASE}", "Faster", "Target")
     for title, words, more, goal in (
         ("`blame`, 18,000 nodes, one wrong weight", ["blame", models.llama(), folder / "wrong.onnx"], [], 2),
-        ("`inspect --shape-inference`, MiniLM", ["inspect", models.minilm(), "--shape-inference"], [], 0),
-        ("`check --no-run`, MiniLM", ["check", models.minilm()], ["--no-run"], 0),
-        ("`check`, which now also loads and runs it", ["check", models.minilm()], [], 0),
+        ("`inspect --shape-inference`, MiniLM", ["inspect", models.minilm(), "--shape-inference"], [], 1.2),
+        ("`check --no-run`, MiniLM", ["check", models.minilm()], ["--no-run"], 1.2),
+        ("`check`, which now also loads and runs it", ["check", models.minilm()], [], 1.2),
     ):
         ours, theirs = compare([*new, *words, *more], [*old, *words], repeats=3)
         ratio = theirs.seconds / ours.seconds
-        row(title, ours, theirs, f"{ratio:.1f}×", verdict(ratio >= goal, f"{goal}×") if goal else "")
+        row(title, ours, theirs, f"{ratio:.1f}×", verdict(ratio >= goal, f"{goal}×"))
 
 
 def memory(folder: Path) -> None:

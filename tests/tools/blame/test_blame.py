@@ -6,6 +6,7 @@ import sys
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from conversions import copied, dynamic_int8, float16, four_bit
 from make_tiny_transformer import make_faulty_twin, make_model
@@ -359,18 +360,23 @@ def test_a_candidate_that_does_not_run_or_fit():
 
 
 @pytest.mark.real_models
-def test_the_published_int8_minilm():
+def test_the_published_int8_minilm(tmp_path):
     paths = [minilm(), minilm("model_quantized")]
     ids = np.array([[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102, *[0] * 15]])
-    result = opscope.blame(
-        *paths, inputs={"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
-    )
+    sample = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+    result = opscope.blame(*paths, inputs=sample, fix=tmp_path / "fixed.onnx", max_restored=1)
     worst = result.culprits[0]
     assert (worst.nodes[0], worst.reasons[0].kind) == (
         "/encoder/layer.0/output/dense/MatMul_quant",
         "outliers",
     )
     assert "attention_mask is 0" in result.notes[0]
+
+    # Cheaper remedies do little here, so the one change must be the whole segment.
+    expected, before, after = (
+        onnxruntime.InferenceSession(path).run(None, sample)[0] for path in (*paths, result.fix.path)
+    )
+    assert np.linalg.norm(after - expected) < np.linalg.norm(before - expected) / 3
 
 
 def test_a_mask_is_not_laid_over_classes_or_over_everything():

@@ -46,3 +46,5 @@ class Step(NamedTuple):
     """The harm that it is expected to remove."""
     is_required: bool = False
     """Whether it is kept even if the samples do without it, since other inputs may not."""
+    whole_gain: float = 0
+    """The harm that it removes if the cheaper remedies for its segment are not taken. 0 for those."""

@@ -37,10 +37,19 @@ class Search:
         self._given = list(given)
         self.limited_by: str | None = None
         """The limit that has kept steps of the plan from being tried: `max_size` or `max_changes`."""
+        self._whole_plan = plan
         self._plan = self._affordable(plan)
 
     def run(self, goal: float) -> Trial:
         """The best model that is found. `goal` is the `Trial.risk` to get below."""
+        chosen = self._follow_plan(goal)
+        if self.limited_by == "max_changes" and not chosen.meets(goal):
+            # The plan starts with what is cheap. If changes are few, each should rather do the most.
+            self._plan = self._affordable(_worst_segments_first(self._whole_plan))
+            chosen = self._follow_plan(goal)
+        return chosen
+
+    def _follow_plan(self, goal: float) -> Trial:
         # A margin beyond the usual one rests on few samples. It is not worth a larger file.
         free = self._without_growth()
         if goal < MARGIN and self._first_worth_trying(self._plan, goal) <= len(free) < len(self._plan):
@@ -163,3 +172,10 @@ class Search:
 
     def _is_out_of_time(self) -> bool:
         return self._job.has_used(SEARCH_TIME_SHARE)
+
+
+def _worst_segments_first(plan: Sequence[Step]) -> list[Step]:
+    """A plan that restores whole segments, after the steps that are needed in any case."""
+    first = [step for step in plan if step.is_required or step.remedy.kind == "uint8_weights"]
+    restoring = [step._replace(gain=step.whole_gain) for step in plan if step.whole_gain]
+    return first + sorted(restoring, key=lambda step: -step.gain)

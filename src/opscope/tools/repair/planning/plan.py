@@ -140,7 +140,8 @@ class _CandidatePlanner:
                 site_harms[site] = site_harms.get(site, 0) + harm
                 left += harm * _share_left(site, len(site.options))
             reason = self._reason(suspect) if rank < _EXPLAINED and explained < 1 else ""
-            rated.append((left, self._restoring(suspect.results, reason, nodes)))
+            restoring = self._restoring(suspect.results, reason, nodes)
+            rated.append((left, restoring._replace(whole_gain=harms[suspect])))
         for site, harm in site_harms.items():
             rated += self._site_steps(site, harm)
         return _in_order(rated)
