@@ -25,6 +25,15 @@ from browsing import chromium, inside, settle
 REPEATS = 3
 PROGRAMS = Path(sys.executable).parent
 
+# The page notes the time itself, as Playwright looks only every 0.1 to 0.5 s.
+NOTE_READY = """
+const observer = new MutationObserver(() => {
+  if (!document.querySelector("html[data-ready], body.default #canvas .node")) return;
+  window.readyAt = Date.now();
+  observer.disconnect();
+});
+observer.observe(document, { attributeFilter: ["data-ready", "class"], subtree: true });
+"""
 RECORD_FRAMES = """() => {
     window.frameTimes = [];
     let last = performance.now();
@@ -61,7 +70,8 @@ def opened(browser: Browser, tool: str | Command, path: Path) -> Iterator[tuple[
     else:
         words = [*([tool] if isinstance(tool, str) else tool), "view", path, "--no-browser"]
     page = context.new_page()
-    start = time.perf_counter()
+    page.add_init_script(NOTE_READY)
+    start = time.time()
     command = [PROGRAMS / str(words[0]), *words[1:], "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
@@ -72,7 +82,7 @@ def opened(browser: Browser, tool: str | Command, path: Path) -> Iterator[tuple[
             else:
                 page.goto(process.stdout.readline().strip(), wait_until="commit")
                 page.wait_for_selector("html[data-ready]", state="attached", timeout=120_000)
-            yield page, time.perf_counter() - start
+            yield page, page.evaluate("window.readyAt") / 1000 - start
         finally:
             context.close()
             process.kill()

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 _STATIC = Path(__file__).parent / "static"
+_WORKER_SCRIPT = 'import "opscope/layout_worker.js";'
 _START_SCRIPT = 'import "opscope/main.js";'
 _IMPORT_PATH = re.compile(r'(?<=from ")\.[^"]+\.js(?=";)')
 """The relative path in `import … from "./x.js";`. JSDoc's imports of types have no semicolon."""
+_COMMENT = re.compile(r"^ *(?://.*|/\*\*(?:[^*]|\*(?!/))*\*/)\n", re.MULTILINE)
+"""One that has its lines to itself. Those are a third of the source, which the browser has to decode."""
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 """A name in double braces, in `index.html`."""
 
@@ -24,9 +27,10 @@ def render_page(data: dict[str, Any]) -> str:
     import_map = _import_map()
     data_json = to_compact_json({**data, "worker": _worker_url("layout/worker.js")})
     parts = {
-        "policy": _content_security_policy([import_map, _START_SCRIPT]),
+        "policy": _content_security_policy([import_map, _WORKER_SCRIPT, _START_SCRIPT]),
         "style": _read_static("style.css"),
         "imports": import_map,
+        "worker": _WORKER_SCRIPT,
         "start": _START_SCRIPT,
         # With no `<` left, no name can end the script element or open a comment.
         "data": data_json.replace("<", "\\u003c"),
@@ -75,7 +79,7 @@ def _data_url(module: str, link: Callable[[str], str]) -> str:
     def link_import(match: re.Match[str]) -> str:
         return link(posixpath.normpath(posixpath.join(folder, match[0])))
 
-    source = _IMPORT_PATH.sub(link_import, _read_static(module))
+    source = _IMPORT_PATH.sub(link_import, _COMMENT.sub("", _read_static(module)))
     return f"data:text/javascript;base64,{_base64(source.encode())}"
 
 

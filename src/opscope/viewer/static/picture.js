@@ -1,17 +1,8 @@
 // The boxes and edges that are visible with the present groups open, laid out in a worker.
 
 import { FONTS, textWidth } from "./canvas/theme.js";
-import {
-  boxCount,
-  boxes,
-  children,
-  isGroup,
-  nodeCounts,
-  pageData,
-  programOrder,
-  Tier,
-  values,
-} from "./scene.js";
+import { restartWorker, worker } from "./layout_worker.js";
+import { boxCount, boxes, children, isGroup, nodeCounts, programOrder, Tier, values } from "./scene.js";
 import { isInShownTier, state } from "./state.js";
 
 /** @import { Point, Rect } from "./camera.js" */
@@ -39,13 +30,8 @@ const BADGE_PADDING = 20;
 const MIN_NODE_WIDTH = 104;
 const MIN_BOX_WIDTH = 72;
 
-let worker = startWorker();
 /** @type {(() => void) | null} While a layout is under way: resolves its promise to null. */
 let resolveAsCancelled = null;
-
-function startWorker() {
-  return new Worker(pageData.worker, { type: "module" });
-}
 
 /**
  * Lays out what the state says is visible. Resolves to null if it is cancelled, as a newer call does.
@@ -69,8 +55,7 @@ export function layOut() {
 /** Stops the layout that is under way, if any. */
 export function cancelLayout() {
   if (!resolveAsCancelled) return;
-  worker.terminate();
-  worker = startWorker();
+  restartWorker();
   resolveAsCancelled();
   resolveAsCancelled = null;
 }
