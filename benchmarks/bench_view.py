@@ -29,7 +29,7 @@ PROGRAMS = Path(sys.executable).parent
 NOTE_READY = """
 const observer = new MutationObserver(() => {
   if (!document.querySelector("html[data-ready], body.default #canvas .node")) return;
-  window.readyAt = Date.now();
+  document.documentElement.dataset.readyAt = Date.now();
   observer.disconnect();
 });
 observer.observe(document, { attributeFilter: ["data-ready", "class"], subtree: true });
@@ -82,7 +82,7 @@ def opened(browser: Browser, tool: str | Command, path: Path) -> Iterator[tuple[
             else:
                 page.goto(process.stdout.readline().strip(), wait_until="commit")
                 page.wait_for_selector("html[data-ready]", state="attached", timeout=120_000)
-            yield page, page.evaluate("window.readyAt") / 1000 - start
+            yield page, int(page.get_attribute("html[data-ready-at]", "data-ready-at")) / 1000 - start
         finally:
             context.close()
             process.kill()
