@@ -27,13 +27,21 @@ def inside(page, expression):
     }}""")
 
 
+def wait_for_frames(page):
+    """Scroll events and animations come with frames, of which a busy machine may draw none for a while."""
+    page.evaluate(
+        "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => done())))"
+    )
+
+
 def settle(page):
     """Waits until no layout is under way and the camera rests."""
     page.wait_for_selector("html[data-ready]:not([data-busy])", state="attached", timeout=60_000)
     before = None
     while before != (now := inside(page, "camera")):
         before = now
-        page.wait_for_timeout(60)
+        page.wait_for_timeout(30)
+        wait_for_frames(page)
 
 
 def closed_titles(page):

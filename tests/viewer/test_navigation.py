@@ -23,9 +23,10 @@ def assert_all_is_in_sight_at_11_px(page):
 
 
 def rest(page):
-    page.wait_for_timeout(350)
+    """The place, once the page's timers for uncovering a box and for writing the address have run."""
+    page.evaluate("() => new Promise((done) => setTimeout(done, 420))")
     settle(page)
-    page.wait_for_timeout(120)
+    page.evaluate("() => new Promise((done) => setTimeout(done, 120))")
     return inside(page, PLACE)
 
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from browsing import inside, search, selected, settle
+from browsing import inside, search, selected, settle, wait_for_frames
 from firefox import in_both_browsers
 from support import EXAMPLE, FAULTY, parse, save, with_weights
 
@@ -103,9 +103,11 @@ def test_a_timing_has_its_shares_and_its_shapes_and_ranks_every_node(page, show)
     show(timing)
     assert "2×24×32" in inside(page, "state.types.short")
     assert re.fullmatch(r"\S+ ms · [\d.]+%", page.locator("#legend .row b").first.inner_text())
+    if page.locator(".ranked").is_hidden():  # beside a long report, the legend starts folded
+        page.click("#legend .fold")
     for _ in range(3):
         page.locator(".ranked").evaluate("(list) => list.scrollTo(0, list.scrollHeight)")
-        page.wait_for_timeout(100)
+        wait_for_frames(page)
     assert page.locator("#legend .row").count() == sum(node.ms > 0 for node in timing.nodes) > 100
     assert timing.nodes[-1].node not in page.inner_text("#report")
     page.get_by_text("Show all").click()
