@@ -66,22 +66,31 @@ def test_functions_that_no_runtime_could_expand_are_not_given_to_one():
         (model("bad = PRelu(x, slope) y = Neg(bad)", slope=3), (2, 4)),
         (model("i = Constant<value=int64{4}>() bad = Gather<axis=1>(x, i) y = Neg(bad)"), (2, 4)),
         (
-            model(
-                "bad = LSTM<hidden_size=2>(x, w, r) y = Neg(bad)", "float[T,N,4] x", w=(1, 8, 5), r=(1, 8, 2)
-            ),
-            (3, 1, 4),
-        ),
-        (
             model("bad = Conv<kernel_shape=[2,2]>(x, w) y = Neg(bad)", "float[N,1,H,W] x", w=(1, 1, 3, 3)),
             (1, 1, 8, 8),
         ),
     ],
-    ids=["Gemm bias", "PRelu slope", "index", "LSTM weight", "kernel_shape"],
+    ids=["Gemm bias", "PRelu slope", "index", "kernel_shape"],
 )
 def test_what_onnx_runtime_cannot_run_is_an_error_at_its_node(faulty, shape):
     with pytest.raises(Exception, match="ONNXRuntimeError"):
         plain_run(faulty, {"x": np.ones(shape, np.float32)})
     assert [node for severity, _, node in found(faulty) if severity == "error"] == ["bad"]
+
+
+@pytest.mark.parametrize(("op", "rows"), [("LSTM", 8), ("GRU", 6), ("RNN", 2)])
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_recurrent_weights_must_fit_whichever_runtime_is_installed(op, rows, direction, count):
+    body = f'bad = {op}<hidden_size=2, direction="{direction}">(x, w, r, b) y = Neg(bad)'
+    shapes = {"w": (count, rows, 4), "r": (count, rows, 2), "b": (count, 2 * rows)}
+    healthy = model(body, "float[T,N,4] x", **shapes)
+    plain_run(healthy, {"x": np.ones((3, 1, 4), np.float32)})
+    assert found(healthy, run=False) == []
+    for name, shape in shapes.items():
+        faulty = model(body, "float[T,N,4] x", **shapes | {name: (*shape[:-1], shape[-1] + 1)})
+        (finding,) = opscope.check(faulty, run=False).findings
+        assert (finding.severity, finding.node) == ("error", "bad")
+        assert f"its {name.upper()} is" in finding.message
 
 
 @pytest.mark.parametrize("value", ["float{nan}", "float[4]{1, nan, 1, 1}"])

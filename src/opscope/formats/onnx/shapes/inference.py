@@ -12,6 +12,7 @@ from dataclasses import replace
 from opscope.formats.onnx.operators.control_flow import NO_LIMIT, Iteration, iteration_of, may_stop_early
 from opscope.formats.onnx.operators.operands import operand
 from opscope.formats.onnx.shapes.node_inference import ConflictError, InferredValue, NodeInference
+from opscope.formats.onnx.shapes.rule_gaps import sizes_contradict
 from opscope.formats.onnx.shapes.symbols import SymbolAliases
 from opscope.graph.model import Graph, Model, Node, Types, Value
 from opscope.graph.types import UNKNOWN, Dim, ValueType, common_type, fill_unknown
@@ -377,8 +378,4 @@ def _contradicts(first: ValueType, second: ValueType) -> bool:
         return True
     if first.shape is None or second.shape is None:
         return False
-    if len(first.shape) != len(second.shape):
-        return True
-    return any(
-        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first.shape, second.shape)
-    )
+    return sizes_contradict(first.shape, second.shape)

@@ -104,6 +104,8 @@ class NodeInference:
         shapes = [operand.type.shape if operand else None for operand in operands]
         second = operands[1] if len(operands) > 1 else None
         second_is_constant = second is not None and second.ir_value.const_value is not None
+        if not domain and (reason := rule_gaps.unfit_recurrent_weight(node, shapes)):
+            raise ConflictError(reason)
 
         outputs = None
         if not rule_gaps.is_library_unreliable(node, shapes, second_is_constant):

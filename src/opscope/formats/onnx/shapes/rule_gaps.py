@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from opscope.formats.onnx.operators.operands import int_attribute, ints_attribute, operand, stored_numbers
 from opscope.graph.model import Node
-from opscope.graph.types import Dim, Shape
+from opscope.graph.types import Dim, Shape, format_shape
 
 STANDARD_EQUIVALENTS = {
     "DequantizeLinear": "DequantizeLinear",
@@ -22,6 +22,7 @@ STANDARD_EQUIVALENTS = {
     "QuantizeLinear": "QuantizeLinear",
 }
 """ONNX Runtime's operators whose results have the shapes of a standard operator's."""
+_GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
 
 def is_library_unreliable(node: Node, shapes: Sequence[Shape | None], second_is_constant: bool) -> bool:
@@ -52,6 +53,30 @@ def _concat_sizes_differ(node: Node, shapes: Sequence[Shape | None]) -> bool:
         if axis != concat_axis and len({dim for dim in dims if isinstance(dim, int)}) > 1:
             return True
     return False
+
+
+def unfit_recurrent_weight(node: Node, shapes: Sequence[Shape | None]) -> str | None:
+    """What is wrong with the shape of an LSTM's, GRU's or RNN's weight, if anything.
+
+    Neither onnx nor the library compares them, and ONNX Runtime 1.24 runs such an LSTM without a word.
+    """
+    if node.op not in _GATES or not shapes or not (hidden := int_attribute(node, "hidden_size")):
+        return None
+    directions = 2 if node.attributes.get("direction") == "bidirectional" else 1
+    rows = _GATES[node.op] * hidden
+    width = shapes[0][-1] if shapes[0] else None
+    needed = {"W": (directions, rows, width), "R": (directions, rows, hidden), "B": (directions, 2 * rows)}
+    for (name, wanted), shape in zip(needed.items(), shapes[1:]):
+        if shape is not None and sizes_contradict(shape, wanted):
+            return f"its {name} is {format_shape(shape)} and must be {format_shape(wanted)}"
+    return None
+
+
+def sizes_contradict(first: Shape, second: Shape) -> bool:
+    """Whether two shapes differ in rank or a numeric size. Symbols contradict nothing."""
+    if len(first) != len(second):
+        return True
+    return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first, second))
 
 
 def clamp_slice(node: Node, input_shape: Shape, output_shape: Shape) -> Shape:
