@@ -2,7 +2,7 @@
 
 1. Infer the types of the model's values.
 2. Collect flaws: by the rules for any graph (`rules.py`), and by ONNX's own, which its dialect knows.
-3. Unless those already stop it, load and run the model (`trial/`).
+3. Unless those stop it, load and run the model (`trial/`). A child process starts on that during step 1.
 4. If TensorRT is the target, add unbounded sizes and every node that its parser rejects (`rejections.py`).
    On request, build it (`building.py`).
 5. Turn each `Flaw`, which refers to a node of the model, into a `Finding`, which is plain data.
@@ -15,7 +15,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ from opscope.runtime.inputs.samples import InputSource
 from opscope.runtime.tensorrt.parsing import ParserOptions
 from opscope.tools.check import rules
 from opscope.tools.check.result import Check, Finding
-from opscope.tools.check.trial.parent import Child, try_in_child, waiting_child
+from opscope.tools.check.trial.parent import Child, Trial, running_trial, waiting_child
 
 _UNPARSABLE_KINDS = ("cycle", "undefined", "missing_data", "recursion")
 """With a flaw of one of these kinds, the model cannot be given to TensorRT's parser."""
@@ -70,37 +70,28 @@ def _check(model: Model, options: CheckOptions, child: Child | None, progress: P
         target = "tensorrt"
         tensorrt_version = bindings.version_of(bindings.load_tensorrt())
 
-    types = model.dialect.infer_types(model, {})
-    flaws = [
-        *rules.order_flaws(model),
-        *rules.name_flaws(model),
-        *rules.recursive_calls(model),
-        *model.dialect.flaws(model, types),
-        *rules.usage_flaws(model),
-        *rules.shape_conflicts(types),
-        *rules.weight_flaws(model, progress),
-    ]
-
+    structure = [*rules.order_flaws(model), *rules.name_flaws(model), *rules.recursive_calls(model)]
+    usage = list(rules.usage_flaws(model))
+    weights = list(rules.weight_flaws(model, progress))
     tried: list[str] = []
-    not_tried = None
-    if child is None:
-        not_tried = "that was left out"
-    elif any(flaw.severity == "error" and flaw.kind in _UNRUNNABLE_KINDS for flaw in flaws):
-        not_tried = "its weights are not at hand" if storage.external.ignored else "the errors would stop it"
-    elif Expansions().is_past_limit(model.graph):
-        not_tried = PAST_THE_LIMIT
-    else:
-        progress("Loading and running it", 0, 1)
-        trial = try_in_child(child, model, options.inputs, options.custom_ops)
-        known = {
-            (flaw.kind, flaw.node)
-            for flaw in flaws
-            if flaw.kind in ("newer_ir", "stale_shape", "not_standard")
-        }
-        flaws += [flaw for flaw in trial.flaws if (flaw.kind, flaw.node) not in known]
-        tried = trial.tried
-        if tried and any(flaw.kind in _MENDED_IN_A_COPY and flaw.edit_flags for flaw in flaws):
-            tried[0] = f"once mended, {tried[0]}"
+    with ExitStack() as stack:
+        wait_for_trial = None
+        if child is not None and _reason_not_to_try(model, [*structure, *usage, *weights]) is None:
+            wait_for_trial = stack.enter_context(
+                running_trial(child, model, options.inputs, options.custom_ops)
+            )
+        types = model.dialect.infer_types(model, {})  # while the child works, as both are slow
+        flaws = [
+            *structure,
+            *model.dialect.flaws(model, types),
+            *usage,
+            *rules.shape_conflicts(types),
+            *weights,
+        ]
+        not_tried = "that was left out" if child is None else _reason_not_to_try(model, flaws)
+        if wait_for_trial is not None and not_tried is None:
+            progress("Loading and running it", 0, 1)
+            flaws, tried = _with_trial(flaws, wait_for_trial())
 
     partitions = None
     if parser_options is not None:
@@ -138,6 +129,28 @@ def _check(model: Model, options: CheckOptions, child: Child | None, progress: P
     overlays = [_make_overlay(flaws)] if flawed_nodes else []
     result._picture = PictureMaker(partial(Picture, model, overlays, focus=flawed_nodes[:1]))
     return result
+
+
+def _reason_not_to_try(model: Model, flaws: Sequence[Flaw]) -> str | None:
+    if any(flaw.severity == "error" and flaw.kind in _UNRUNNABLE_KINDS for flaw in flaws):
+        if require_onnx(model).external.ignored:
+            return "its weights are not at hand"
+        return "the errors would stop it"
+    if Expansions().is_past_limit(model.graph):
+        return PAST_THE_LIMIT
+    return None
+
+
+def _with_trial(flaws: Sequence[Flaw], trial: Trial) -> Trial:
+    """The rules' flaws, and those of the trial that they have not found already."""
+    known = {
+        (flaw.kind, flaw.node) for flaw in flaws if flaw.kind in ("newer_ir", "stale_shape", "not_standard")
+    }
+    new = [flaw for flaw in trial.flaws if (flaw.kind, flaw.node) not in known]
+    all_flaws, tried = [*flaws, *new], list(trial.tried)
+    if tried and any(flaw.kind in _MENDED_IN_A_COPY and flaw.edit_flags for flaw in all_flaws):
+        tried[0] = f"once mended, {tried[0]}"
+    return Trial(all_flaws, tried)
 
 
 def _ask_tensorrt(

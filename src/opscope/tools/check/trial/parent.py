@@ -7,7 +7,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
@@ -41,8 +42,14 @@ class Trial(NamedTuple):
     """A few words on each thing that has worked."""
 
 
-def try_in_child(child: Child, model: Model, source: InputSource, custom_ops: Sequence[str]) -> Trial:
-    """Check the model with onnx, load it in ONNX Runtime, and run it."""
+@contextmanager
+def running_trial(
+    child: Child, model: Model, source: InputSource, custom_ops: Sequence[str]
+) -> Iterator[Callable[[], Trial]]:
+    """Have the child check the model with onnx, load it in ONNX Runtime, and run it.
+
+    Gives a function that waits for the outcome. Leaving the block stops the child.
+    """
     nodes = {node.id: node for graph in model.graphs() for node in graph.nodes}
     draft = draft_everything(model, Names({node: name_of(node) for node in nodes.values()}))
     samples = []
@@ -53,12 +60,22 @@ def try_in_child(child: Child, model: Model, source: InputSource, custom_ops: Se
     weight_bytes = sum(weight.nbytes for weight in draft.weights)
     max_bytes = _BASE_BYTES + _BYTES_PER_WEIGHT_BYTE * weight_bytes
     seconds = _BASE_SECONDS + _SECONDS_PER_GB * weight_bytes // 10**9
-    with temporary_folder() as folder:
+    with temporary_folder() as folder, ThreadPoolExecutor(1) as waiter:
         content: tuple[bytes | str, str | None] | None = to_skeleton(draft)
         if content is None:
             content = save_draft(draft, os.path.join(folder, "model.onnx"), True, False, ()).path, None
         request = Request(*content, source.generation, samples, custom_ops, max_bytes)
-        events, status = _ask(child, request, seconds)
+        answer = waiter.submit(_ask, child, pickle.dumps(request), seconds)
+        try:
+            yield lambda: _read_events(*answer.result(), nodes, seconds)
+        finally:
+            child.kill()  # which ends the thread's wait
+
+
+def _read_events(
+    events: Sequence[Event], status: int | None, nodes: Mapping[int, Node], seconds: int
+) -> Trial:
+    """What the child has reported, in terms of the model's own nodes, which are given by their ids."""
 
     def with_labels(text: str) -> str:
         return NODE_NAME.sub(lambda name: nodes[int(name[1])].label if int(name[1]) in nodes else "?", text)
@@ -106,11 +123,11 @@ def waiting_child() -> Iterator[Child]:
             child.kill()
 
 
-def _ask(child: Child, request: Request, seconds: int) -> tuple[list[Event], int | None]:
+def _ask(child: Child, request: bytes, seconds: int) -> tuple[list[Event], int | None]:
     """The child's events and its exit status, which is None if it ran out of time."""
     status: int | None
     try:
-        output, status = child.communicate(pickle.dumps(request), seconds)[0], child.wait()
+        output, status = child.communicate(request, seconds)[0], child.wait()
     except subprocess.TimeoutExpired as expired:
         output, status = expired.stdout or b"", None
     lines = output.decode(errors="replace").splitlines()
