@@ -253,3 +253,14 @@ def test_runs_that_were_saved_for_the_same_inputs_are_each_compared(dump_is_refe
     sides = [model, [{"y": x}, {"y": x + 5}, {"y": x}]]
     result = opscope.blame(*(sides[::-1] if dump_is_reference else sides), inputs=[{"x": x}] * 3)
     assert [row.match for row in result.outputs] == [True, False, True]
+
+
+def test_trtexecs_keys_may_come_in_any_order(tmp_path):
+    path = tmp_path / "dump.json"
+    entry = {"values": HEALTHY["logits"].ravel().tolist(), "dimensions": "2x3", "name": "logits"}
+    path.write_text(json.dumps([entry], indent=800))
+    result = opscope.blame(EXAMPLE, path, inputs=TOKENS, tolerance=1e-5)
+    assert (result.match, result.pairs[0].by) == (True, "name")
+    path.write_text(json.dumps([entry | {"name": None}]))
+    with pytest.raises(opscope.OpscopeError, match="has no name"):
+        opscope.blame(EXAMPLE, path, inputs=TOKENS)

@@ -91,7 +91,7 @@ def _read_path(path: str) -> Sequence[Sample]:
     if not path.lower().endswith(".json"):
         raise OpscopeError("it is not in numpy's format")
     content = decode_text(source.read(0, source.size))
-    if re.match(r'\s*\[\s*\{\s*"name"\s*:', content) and '"dimensions"' in content[:4096]:
+    if re.match(r"\s*\[\s*\{", content) and re.search(r'"dimensions"\s*:\s*"', content):
         return [_parse_trtexec(content)]
     return parse_samples(content, {}, "output")
 
@@ -108,11 +108,13 @@ def _parse_trtexec(content: str) -> Sample:
         ) from None
     sample = {}
     for entry in entries:
+        name = entry.get("name") if isinstance(entry, dict) else None
+        if not isinstance(name, str):
+            raise OpscopeError("one of its tensors has no name")
         try:
             shape = [int(size) for size in re.findall(r"\d+", entry["dimensions"])]
-            sample[entry["name"]] = np.array(entry["values"], np.float64).reshape(shape)
+            sample[name] = np.array(entry["values"], np.float64).reshape(shape)
         except (KeyError, TypeError, ValueError):
-            name = entry.get("name") if isinstance(entry, dict) else entry
             raise OpscopeError(
                 f"the values of {name!r:.60} are missing, or do not fill its dimensions"
             ) from None
