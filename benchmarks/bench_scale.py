@@ -8,8 +8,10 @@ import tempfile
 from pathlib import Path
 
 import models
+import numpy as np
 import onnx
 from bench_blame import with_wrong_weight
+from bench_everyday import edited
 from bench_repair import GPT2, converted
 from conversions import dynamic_int8
 from measure import FIRST_RELEASE, compare, describe_machine, heading, opscope_at, row, run_once, verdict
@@ -36,6 +38,25 @@ def beside_the_first_release(folder: Path) -> None:
         ours, theirs = compare([*new, *words, *more], [*old, *words], repeats=3)
         ratio = theirs.seconds / ours.seconds
         row(title, ours, theirs, f"{ratio:.1f}×", verdict(ratio >= goal, f"{goal}×"))
+
+
+def headlines(folder: Path) -> None:
+    """The README's jobs. A peer is the same for both, so its ratio has fallen only if a job is slower."""
+    old, new = opscope_at(FIRST_RELEASE, folder), opscope_at(None, folder)
+    kokoro, llama, inputs = models.kokoro(), models.llama(), folder / "inputs.npz"
+    tensor = next(node.outputs[0].name for node in opscope.load(kokoro).graph.nodes if node.op == "Softmax")
+    np.savez(inputs, **models.sentences())
+    heading("The README's job", "opscope", f"At {FIRST_RELEASE}", "Faster", "Target")
+    for title, words in {
+        "Inspect Kokoro": ["inspect", kokoro],
+        "Inspect the Llama": ["inspect", llama],
+        "Cut Kokoro": ["extract", kokoro, "--outputs", tensor, "-o", folder / "cut.onnx", "--force"],
+        "Blame MiniLM's int8 file": ["blame", models.minilm(), models.minilm_int8(), "--load-inputs", inputs],
+        "Diff the Llama": ["diff", llama, edited(llama, folder)],
+    }.items():
+        ours, theirs = compare([*new, *words], [*old, *words], repeats=15)
+        ratio = theirs.seconds / ours.seconds
+        row(title, ours, theirs, f"{ratio:.2f}×", verdict(ratio >= 1, "no slower"))
 
 
 def memory(folder: Path) -> None:
@@ -74,7 +95,7 @@ def in_turns(folder: Path) -> None:
 
 if __name__ == "__main__":
     describe_machine("opscope", "onnxruntime", "ml_dtypes")
-    for part in (beside_the_first_release, memory, in_turns):
+    for part in (beside_the_first_release, headlines, memory, in_turns):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))
