@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 from functools import cache
 
 OPSCOPE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -18,6 +17,8 @@ def is_users_file(path: str) -> bool:
 
 def describe_exception(error: BaseException) -> str:
     """An exception of the user's code, with the innermost of the user's lines."""
+    import traceback  # every command imports this module, and few get here
+
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     return f"{type(error).__name__}{where}: {' '.join(str(error).split())}"

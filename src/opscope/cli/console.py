@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -81,10 +80,16 @@ def report(
         for warning in result.warnings:
             print_warning(warning)
     if as_json:
-        print_lines([json.dumps(result.to_dict(), indent=2, allow_nan=False)])
+        _print_json(result.to_dict())
     else:
         style = replace(style_for(sys.stdout), in_full=in_full)
         print_lines(report_lines(result, style))
+
+
+def _print_json(content: object) -> None:
+    import json  # not at start-up, which is most of a short command
+
+    print_lines([json.dumps(content, indent=2, allow_nan=False)])
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -109,7 +114,7 @@ def print_error(message: str, as_json: bool = False) -> None:
     _print_message("error:", "bad", message)
     if as_json and not _stdout.is_used:  # after a result, a second object would spoil the first
         with suppress(OSError):
-            print_lines([json.dumps({"schema": SCHEMA, "error": with_flags(message)}, indent=2)])
+            _print_json({"schema": SCHEMA, "error": with_flags(message)})
 
 
 def discard_output(stream: TextIO | None = None) -> None:
