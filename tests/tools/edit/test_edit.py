@@ -340,3 +340,42 @@ def test_a_model_that_loaded_must_still_load(tmp_path):
     picky.graph.node.append(onnx.helper.make_node("Reshape", ["y", "s"], ["z"]))
     picky.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [37, 41]))
     assert opscope.edit(picky, tmp_path / "out.onnx", input_shapes={"x": [2, 5]}).verified is False
+
+
+@pytest.mark.parametrize(
+    ("body", "second"),
+    [
+        ("m = Cast<to=1>(mask) n = ReduceMean(m) y = Div(x, n)", "int64[1,4] mask"),
+        ("m = Cast<to=1>(ids) n = ReduceMax(m) y = Div(x, n)", "int64[1,4] ids"),
+        (
+            """y = If<then_branch = t () => (float[1,4] a) { a = Relu(x) },
+                    else_branch = e () => (float[1,4] b) { b = Softmax<axis=0>(x) }>(c)""",
+            "bool c",
+        ),
+    ],
+    ids=["by a mask", "by integers", "in the other branch"],
+)
+def test_rows_that_are_mixed_only_for_some_inputs(tmp_path, body, second):
+    frozen = model(body, f"float[1,4] x, {second}", "float[1,4] y")
+    shapes = {value.name: ["N", 4] for value in frozen.graph.input if value.name != "c"}
+    result = opscope.edit(frozen, tmp_path / "out.onnx", input_shapes=shapes)
+    assert (result.verified, "one by one" in result.notes[0]) == (False, True)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_mixed_rows_show_with_the_users_samples_too(tmp_path, count):
+    frozen = model("m = ReduceMean(x, zero) y = Sub(x, m)", "float[1,4] x", "float[1,4] y", zero=[0])
+    samples = [{"x": X[row : row + 1]} for row in range(count)]
+    assert (
+        opscope.edit(frozen, tmp_path / "out.onnx", input_shapes="x:[N,4]", inputs=samples).verified is False
+    )
+
+
+def test_an_edit_in_a_branch_that_never_ran_has_a_note(tmp_path):
+    body = """k = Mul(mode, mode) c = Equal(k, rare)
+        y = If<then_branch = t () => (float[2,4] a) { a = LeakyRelu(x) },
+               else_branch = e () => (float[2,4] b) { b = Relu(x) }>(c)"""
+    branching = model(body, "float[2,4] x, int64 mode", rare=np.int64(37 * 37))
+    branching.graph.node[-1].attribute[0].g.node[0].name = "leaky"
+    result = opscope.edit(branching, tmp_path / "out.onnx", set_attribute={"leaky": {"alpha": 5.0}})
+    assert "No sample has run" in result.notes[0]

@@ -174,4 +174,6 @@ def _as_bounds(bound: object) -> dict[str, float]:
     for limit in bounds.values():
         if not isinstance(limit, Real) or not math.isfinite(limit):
             raise OpscopeError(f"a bound must be a number, and not {limit!r:.60}")
+    if bounds.get("*", 0) < 0:
+        raise OpscopeError(f"a bound for sizes cannot be negative, as {bounds['*']:g} is")
     return bounds  # type: ignore[return-value]

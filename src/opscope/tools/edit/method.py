@@ -47,7 +47,7 @@ def edit_model(
         if mended and not edits.fix:
             editor.add(draft_everything(editor.model), EditChange("sort", mended))
         if destination.external_data not in (None, had_external_data):
-            where = "beside the model" if destination.external_data else "inside the model"
+            where = "beside the model, all but tiny ones" if destination.external_data else "inside the model"
             editor.record(EditChange("external_data", f"the weights are {where}"))
         if not editor.steps:
             editor.add(draft_everything(model), EditChange("sort", "the nodes are in order already"))

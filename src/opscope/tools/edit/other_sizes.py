@@ -46,16 +46,24 @@ def try_other_sizes(
     Raises:
         WrongError: The model fails, or the rows of a batch are not what they give one by one.
     """
-    is_random = any(node.category == "random" for node in original.model.graph.nodes)
-    lengths = [size for size in sizes if is_random or not _is_batch(original.model, size)]
-    for size in sizes:
-        if size not in lengths:
-            _try_batch(original, freed, size, samples)
-    if lengths:
+    try_batches(original, freed, sizes, samples)
+    if lengths := [size for size in sizes if not _is_batch(original.model, size)]:
         yield _try_lengths(freed, lengths, samples)
 
 
+def try_batches(
+    original: OnnxSide, freed: OnnxSide, sizes: Sequence[FreedSize], samples: Sequence[KnownValues]
+) -> None:
+    """The same, for only those sizes that are a batch."""
+    for size in sizes:
+        if _is_batch(original.model, size):
+            _try_batch(original, freed, size, samples)
+
+
 def _is_batch(model: Model, size: FreedSize) -> bool:
+    """Whether the results along this axis should be those of its rows alone."""
+    if any(node.category == "random" for node in model.graph.nodes):
+        return False
     for value in model.graph.inputs:
         for node in value.consumers if value.name in size.axes else ():
             if node.op in ("GRU", "LSTM", "RNN") and node.inputs[0] is value:
@@ -106,7 +114,8 @@ def _try_lengths(freed: OnnxSide, sizes: Sequence[FreedSize], samples: Sequence[
     smaller = {size.symbol: size.wanted or max(1, size.old // 2) for size in sizes}
 
     def run(counts: Mapping[str, int]) -> str:
-        words = ", ".join(str(size.wanted or f"{size.symbol} {counts[size.symbol]}") for size in sizes)
+        each = (f"{'size' if size.wanted else size.symbol} {counts[size.symbol]}" for size in sizes)
+        words = ", ".join(dict.fromkeys(each))
         _run(freed, _resized(samples, counts, sizes), words)
         return f"It runs at {words} too, but the original does not, so those results were not compared."
 

@@ -11,8 +11,7 @@ from itertools import groupby
 from opscope.base.errors import OpscopeError
 from opscope.graph.model import Model, Value
 from opscope.onnx_edit.draft import draft_everything
-from opscope.runtime.data import Data, KnownValues
-from opscope.runtime.inputs.generate import generate_inputs
+from opscope.runtime.data import Data
 from opscope.runtime.inputs.samples import InputSource, load_user_samples
 from opscope.runtime.onnx.ort import compile_draft
 from opscope.runtime.onnx.side import OnnxSide
@@ -22,7 +21,10 @@ from opscope.tools.blame.options import BlameOptions
 from opscope.tools.blame.verdict.tally import Tally
 from opscope.tools.blame.verdict_text import figure
 from opscope.tools.edit.editor import Step
-from opscope.tools.edit.other_sizes import SAMPLES, WrongError, try_other_sizes
+from opscope.tools.edit.other_sizes import WrongError, try_batches, try_other_sizes
+from opscope.tools.edit.rows import generated_rows, rows_among
+
+_INPUT_ADVICE = ". That comes from the generated"
 
 
 @dataclass(slots=True)
@@ -90,7 +92,7 @@ class Prover:
             verdict = judge(self._side(before), self._side(after), options, lambda _: None)[1]
         except OpscopeError as error:
             self._require_sound(before, after, options)
-            reason = str(error).partition(". That comes from the generated")[0]
+            reason = str(error).partition(_INPUT_ADVICE)[0]
             reason = reason.replace("the candidate", "it").replace("in the reference, ", "")
             raise WrongError(f"The edited model does not run: {reason}.") from None
         tally = verdict.tally
@@ -100,6 +102,8 @@ class Prover:
                 self._side(after), verdict.shown[0].sample.candidate if verdict.shown else {}
             )
             raise WrongError(f"The edited model fails where the original runs{failure}.")
+        if unseen := verdict.coverage.branches_not_run:
+            proof.notes.append(f"No sample has run {', '.join(unseen[:3])}{' and more' * (len(unseen) > 3)}.")
         if step.claim == "changes":
             proof.changed_by = tally.error
             if math.isinf(tally.error):
@@ -109,8 +113,6 @@ class Prover:
             self._require_sound(before, after, options)
             raise WrongError(" ".join([_difference(tally), *verdict.notes]))
         proof.error = max(proof.error or 0, tally.error)
-        if unseen := verdict.coverage.branches_not_run:
-            proof.notes.append(f"No sample has run {', '.join(unseen[:3])}{' and more' * (len(unseen) > 3)}.")
         # The optimizer is on by default, and has rules for only some opsets.
         if after.opsets != before.opsets and (refusal := self._load_error(after, "all")):
             proof.notes.append(f"ONNX Runtime loads it only with its optimizer off: {refusal}.")
@@ -127,10 +129,12 @@ class Prover:
             if (refusal := self._load_error(after, "disable")) and not self._load_error(before, "disable"):
                 raise WrongError(f"The edited model does not load: {refusal}.") from None
             reason = str(error).replace("in the reference, ", "").replace("the reference", "it").rstrip(".")
-            has_run = self._runs(after, options)
-            raise _UnknownError(
-                f"The model did not run before the edits{', and now does' if has_run else ''}: {reason}."
-            ) from None
+            if self._runs(after, options):  # so the inputs were not at fault
+                reason = reason.partition(_INPUT_ADVICE)[0]
+                raise _UnknownError(
+                    f"The model did not run before the edits, and now does: {reason}."
+                ) from None
+            raise _UnknownError(f"The model did not run before the edits, nor after: {reason}.") from None
         if not verdict.tally.match:
             raise _UnknownError(f"The model does not even match itself. {' '.join(verdict.notes)}".strip())
 
@@ -142,15 +146,17 @@ class Prover:
         return True
 
     def _prove_other_sizes(self, before: Model, step: Step, source: InputSource) -> None:
-        original, inputs = self._side(before), before.graph.inputs
-        samples: Sequence[KnownValues]
+        original, freed = self._side(before), self._side(step.model)
         if source.is_generated:
-            guess = original.find_guess(before.graph.outputs, source.generation)
-            guesses = [replace(guess, draw=draw) for draw in range(SAMPLES)]
-            samples = [generate_inputs(before, inputs, source.generation, one).values for one in guesses]
-        else:
-            samples = load_user_samples(before, source, inputs, lambda _: None)[:1]
-        self._proof.notes += try_other_sizes(original, self._side(step.model), step.freed, samples)
+            for samples in generated_rows(original, source.generation):
+                self._proof.notes += try_other_sizes(original, freed, step.freed, samples)
+            return
+        samples = rows_among(load_user_samples(before, source, before.graph.inputs, lambda _: None))
+        self._proof.notes += try_other_sizes(original, freed, step.freed, samples)
+        if len(samples) == 1:  # a batch of equal rows would not show that they are mixed
+            with suppress(OpscopeError):
+                for samples in generated_rows(original, source.generation):
+                    try_batches(original, freed, step.freed, samples)
 
     def _load_error(self, model: Model, optimization: str) -> str | None:
         """Why ONNX Runtime does not load the model. None if it does."""

@@ -73,8 +73,12 @@ def _as_weight(editor: Editor, value: Value, array: NDArray[Any]) -> NDArray[Any
     stored = value.graph.dialect.literal(value)
     if stored is None or stored.dtype == "string":
         raise OpscopeError(f"'{value.name}' is not a weight or a constant of numbers")
+
+    def warn(message: str) -> None:
+        editor.warn(message.replace("input", "weight", 1))
+
     try:
-        converted: NDArray[Any] = conform(array, ValueType(stored.dtype), value.name, editor.warn)
+        converted: NDArray[Any] = conform(array, ValueType(stored.dtype), value.name, warn)
     except OpscopeError as error:
         raise OpscopeError(str(error).replace("input", "weight", 1)) from None
     if converted.shape != stored.shape:
