@@ -141,6 +141,7 @@ def test_functions_that_double_are_not_expanded(cli, tmp_path):
     assert drawn.status == 0 and "500,000 nodes" in drawn.err
     assert (tmp_path / "page.html").stat().st_size < 10**6
     assert cli("inspect", path, "--shape-inference").status == 0
+    assert cli("check", path, "--strict").status == 1
     for command in (["run"], ["time"], ["blame"], ["repair", "--to", "float16", "-o", tmp_path / "out.onnx"]):
         assert "500,000 nodes" in cli(*command, path).error
 

@@ -228,3 +228,37 @@ def test_a_failure_to_build_is_narrowed_down_to_its_node(monkeypatch):
 def test_a_trial_of_a_mended_copy_says_so():
     twice = named(parse("g (float[2] x) => (float[2] y) { a = Relu(x) a = Neg(a) y = Neg(a) }"))
     assert opscope.check(twice).tried[0].startswith("once mended")
+
+
+def nested_gemm(place, width, bias):
+    """A Gemm with a weight of 4 rows, in a function or in the branch that a true flag does not take."""
+    gemm = "h = Concat<axis=1>(x, x) bad = Gemm(h, w, b)"
+    body, functions = "y = local.F(x, w, b)", ""
+    if place == "function":
+        functions = f'<domain: "local", opset_import: ["": 20]> F (x, w, b) => (bad) {{ {gemm} }}'
+    else:
+        body = f"""y = If<then_branch = t () => (float[N,?] a) {{ a = Relu(x) }},
+                        else_branch = e () => (float[N,?] bad) {{ {gemm} }}>(c)"""
+    inputs = f"float[N,{width}] x" + ", bool c" * (place == "branch")
+    parsed = parse(f"g ({inputs}) => (float[N,?] y) {{ {body} }}", 20, functions)
+    return with_weights(parsed, w=np.ones((4, 3), np.float32), b=np.ones(bias, np.float32))
+
+
+@pytest.mark.parametrize("place", ["function", "branch"])
+def test_a_nested_node_that_can_never_run_is_an_error(place):
+    assert found(nested_gemm(place, 2, bias=3)) == []
+    assert [entry[:2] for entry in found(nested_gemm(place, 2, bias=5))] == [("error", "run_failure")]
+
+
+@pytest.mark.parametrize("place", ["function", "branch"])
+def test_a_nested_node_that_runs_at_another_size_is_no_error(place):
+    healthy = nested_gemm(place, "K", bias=3)
+    flag = {"c": np.array(False)} if place == "branch" else {}
+    plain_run(healthy, {"x": np.ones((1, 2), np.float32), **flag})
+    assert [entry[:2] for entry in found(healthy)] == [("warning", "refused_input")]
+
+
+def test_nan_that_no_weight_holds():
+    filled = model("s = Shape(x) c = ConstantOfShape<value=float[1]{nan}>(s) y = Add(x, c)")
+    assert found(filled) == [("warning", "non_finite", "y")]
+    assert found(model("y = LeakyRelu<alpha=nan>(x)")) == [("error", "non_finite", "y")]

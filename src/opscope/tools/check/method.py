@@ -71,7 +71,7 @@ def _check(model: Model, options: CheckOptions, child: Child | None, progress: P
         tensorrt_version = bindings.version_of(bindings.load_tensorrt())
 
     structure = [*rules.order_flaws(model), *rules.name_flaws(model), *rules.recursive_calls(model)]
-    usage = list(rules.usage_flaws(model))
+    usage = [*rules.usage_flaws(model), *rules.nan_attributes(model)]
     weights = list(rules.weight_flaws(model, progress))
     tried: list[str] = []
     with ExitStack() as stack:
@@ -92,6 +92,10 @@ def _check(model: Model, options: CheckOptions, child: Child | None, progress: P
         if wait_for_trial is not None and not_tried is None:
             progress("Loading and running it", 0, 1)
             flaws, tried = _with_trial(flaws, wait_for_trial())
+    if not_tried == PAST_THE_LIMIT:
+        flaws.append(
+            _unchecked("it is too large to be tried", remedy="Look for functions that call others twice.")
+        )
 
     partitions = None
     if parser_options is not None:
@@ -126,7 +130,7 @@ def _check(model: Model, options: CheckOptions, child: Child | None, progress: P
         not_tried=not_tried,
     )
     flawed_nodes = [flaw.node for flaw in flaws if flaw.node]
-    overlays = [_make_overlay(flaws)] if flawed_nodes else []
+    overlays = [_make_overlay(flaws)] if flaws else []
     result._picture = PictureMaker(partial(Picture, model, overlays, focus=flawed_nodes[:1]))
     return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -222,6 +223,16 @@ def _weight_flaw(value: Value) -> Flaw | None:
         remedy = "Unless it is a mask, a conversion has overflowed: keep it in float32."
         return Flaw("warning", "non_finite", node, message, remedy)
     return None
+
+
+def nan_attributes(model: Model) -> Iterator[Flaw]:
+    """Nodes that compute with an attribute that is NaN, such as an `alpha` or an `epsilon`."""
+    for graph in model.graphs():
+        for node in graph.nodes:
+            if node.category in ("activation", "layer", "normalization"):
+                for name, number in node.attributes.items():
+                    if isinstance(number, float) and math.isnan(number):
+                        yield Flaw("error", "non_finite", node, f"its {name} is NaN", "Set it to a number.")
 
 
 def unbounded_sizes(model: Model) -> Iterator[Flaw]:

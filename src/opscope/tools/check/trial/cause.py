@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.analysis.cuts import cut_between
+from opscope.analysis.cuts import cut_between, enclosing_graphs
 from opscope.analysis.roles import Role, find_roles
 from opscope.analysis.shapes.input_shapes import apply_input_shapes
 from opscope.formats.onnx.operators.operands import stored_numbers
@@ -37,7 +37,12 @@ def other_input_could_help(runner: OnnxRunner, failure: NodeError, generation: G
     if node is None:
         return False
     roles = find_roles(model.graph)
-    if node not in roles or node.subgraphs or node.callee:
+    is_nested = node not in roles
+    if is_nested:
+        roles = dict.fromkeys(
+            (inner for graph in enclosing_graphs(node.graph) for inner in graph.nodes), Role.COMPUTE
+        )
+    if node.subgraphs or node.callee:
         return any(not value.type.shape or not _is_fixed(value.type.shape) for value in model.graph.inputs)
     operands = {value: data for value, data in failure.operands.items() if not _is_constant(value, roles)}
     for value, data in operands.items():
@@ -54,7 +59,7 @@ def other_input_could_help(runner: OnnxRunner, failure: NodeError, generation: G
         shape = types.of(value).shape
         if shape is None or len(shape) != data.ndim:
             shape = (None,) * data.ndim
-        is_open = _has_open_source(value, generation)
+        is_open = is_nested or _has_open_source(value, generation)
         templates[value] = [
             size if isinstance(dim, int) or not is_open else dim or f"{number}:{axis}"
             for axis, (dim, size) in enumerate(zip(shape, data.shape))

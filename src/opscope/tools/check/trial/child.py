@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from opscope.analysis.bisecting import first_failing_node
@@ -19,12 +20,13 @@ from opscope.graph.model import Model, Node, Value
 from opscope.graph.types import Shape, format_shape
 from opscope.onnx_edit.draft import Draft, draft_everything
 from opscope.onnx_edit.saving import to_skeleton
-from opscope.runtime.data import KnownValues, type_of
+from opscope.runtime.data import Data, KnownValues, type_of
 from opscope.runtime.errors import NodeError, RejectedError, RunError
 from opscope.runtime.failures import explain_failure
 from opscope.runtime.inputs.conform import conform_sample
-from opscope.runtime.inputs.generate import GeneratedInputs, generate_inputs
+from opscope.runtime.inputs.generate import GeneratedInputs, generate_inputs, ranges_by_input
 from opscope.runtime.inputs.sizes import GUESSES, Guess, larger
+from opscope.runtime.metrics import is_float_array
 from opscope.runtime.onnx import ort
 from opscope.runtime.onnx.runner import OnnxRunner, Program
 from opscope.runtime.options import BackendOptions
@@ -39,6 +41,7 @@ _UNSUPPORTED = re.compile(
 )
 _NO_MEMORY = re.compile("bad_alloc|Failed to allocate|Could not allocate")
 _MAX_SIZES_SHOWN = 5
+_MAX_FLAGS = 4
 
 
 def try_model(request: Request) -> Iterator[Event]:
@@ -112,6 +115,7 @@ class _Runs:
         self._program = program
         self._wrong_dims: list[dict[tuple[Value, int], str]] = []
         """For each run, words for the outputs' axes that were not as declared."""
+        self._always_nan = list(program.outputs)
 
     def on_samples(self, request: Request) -> Iterator[Event]:
         """The model has to take whatever the user gives."""
@@ -123,18 +127,29 @@ class _Runs:
                 yield self._failure(known, error, f"sample {number}", "failed")
                 return
             yield Event("ran", sizes=f"sample {number}")
-        yield from self._shape_events()
+        yield from self._output_events()
 
     def on_generated_inputs(self, request: Request) -> Iterator[Event]:
-        """Find sizes at which it runs, and then try a second set."""
+        """Find sizes at which it runs, and then try a second set, and each flag the other way."""
+        found = self._find_inputs(request)
+        if isinstance(found, Event):
+            yield found
+            return
+        guess, inputs = found
+        yield Event("ran", sizes=self._sizes(inputs))
+        yield from self._at_other_sizes(request, guess, inputs)
+        yield from self._with_other_flags(request, inputs)
+        yield from self._output_events()
+
+    def _find_inputs(self, request: Request, flag: str = "") -> tuple[Guess, GeneratedInputs] | Event:
+        """The first guess with which the model runs, or else the failure. `flag` is for its words."""
         tried: dict[str, tuple[GeneratedInputs, RunError]] = {}
         for guess in GUESSES:
             try:
                 inputs = generate_inputs(self._model, self._model.graph.inputs, request.generation, guess)
             except OpscopeError as error:
                 if not tried:
-                    yield Event("no_inputs", str(error))
-                    return
+                    return Event("no_inputs", str(error))
                 continue
             key = f"{_shapes(inputs)} {list(inputs.generated_as.values())}"
             if key in tried:
@@ -144,12 +159,27 @@ class _Runs:
             except RunError as error:
                 tried[key] = inputs, error
                 continue
-            yield Event("ran", sizes=self._sizes(inputs))
-            yield from self._at_other_sizes(request, guess, inputs)
-            yield from self._shape_events()
-            return
+            return guess, inputs
         inputs, failure = next(iter(tried.values()))
-        yield self._failure(inputs.values, failure, self._sizes(inputs), None, request)
+        words = ", ".join(filter(None, [flag, self._sizes(inputs)]))
+        return self._failure(inputs.values, failure, words, None, request)
+
+    def _with_other_flags(self, request: Request, inputs: GeneratedInputs) -> Iterator[Event]:
+        """A flag may choose a branch that has not run."""
+        if not any(node.subgraphs for graph in self._model.graphs() for node in graph.nodes):
+            return
+        ranges = ranges_by_input(self._model, request.generation.ranges)
+        flags = [
+            (value.name, not data.item())
+            for value, data in inputs.values.items()
+            if value.type.dtype == "bool" and getattr(data, "size", 0) == 1 and value.name not in ranges
+        ]
+        for name, setting in flags[:_MAX_FLAGS]:
+            pinned = [*ranges.items(), (name, (int(setting), int(setting)))]
+            generation = replace(request.generation, ranges=dict(pinned))
+            words = f"{name} {str(setting).lower()}"
+            found = self._find_inputs(request._replace(generation=generation), words)
+            yield found if isinstance(found, Event) else Event("ran", sizes=words)
 
     def _at_other_sizes(
         self, request: Request, first: Guess, first_inputs: GeneratedInputs
@@ -169,6 +199,7 @@ class _Runs:
 
     def _run(self, known: KnownValues) -> None:
         results = self._program.run(known)
+        self._always_nan = [value for value in self._always_nan if _has_nan(results[value])]
         sizes = {
             dim: size
             for value, data in known.items()
@@ -187,12 +218,15 @@ class _Runs:
                     )
         self._wrong_dims.append(wrong)
 
-    def _shape_events(self) -> Iterator[Event]:
+    def _output_events(self) -> Iterator[Event]:
         by_output = {
             value: text for wrong in reversed(self._wrong_dims) for (value, _), text in wrong.items()
         }
         for value, text in by_output.items():
             yield Event("other_shape", text, _id_of(value.producer))
+        if self._always_nan:
+            first = self._always_nan[0]
+            yield Event("nan", first.name, _id_of(first.producer))
 
     def _failure(
         self,
@@ -222,6 +256,10 @@ class _Runs:
         if len(words) > _MAX_SIZES_SHOWN:
             words[_MAX_SIZES_SHOWN:] = ["…"]
         return ", ".join(words)
+
+
+def _has_nan(data: Data) -> bool:
+    return is_float_array(data) and bool(np.isnan(data).any())
 
 
 def _shapes(inputs: GeneratedInputs) -> list[Shape | None]:

@@ -46,6 +46,7 @@ Kind = Literal[
     "refused_input",  # on all that were generated
     "refused_size",  # having run at another
     "other_shape",  # than an output declares
+    "nan",  # in an output, in every run
     "no_inputs",  # could be generated
     "no_memory",
 ]

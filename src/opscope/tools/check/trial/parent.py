@@ -151,7 +151,11 @@ def _flaws_of(event: Event, node: Node | None, is_accepted: bool) -> Iterator[Fl
         case "unsupported":
             remedy = "It may run elsewhere. For a custom operator, name its library with `custom_ops=`."
             yield Flaw(
-                "warning", "unsupported", node, f"ONNX Runtime on the CPU lacks something: {text}", remedy
+                "warning",
+                "unsupported",
+                node,
+                f"ONNX Runtime on the CPU lacks something, so the trial ends here: {text}",
+                remedy,
             )
         case "not_loaded":
             yield Flaw("error", "load_failure", node, f"ONNX Runtime cannot load it: {text}", _FIX_THE_NODE)
@@ -161,7 +165,8 @@ def _flaws_of(event: Event, node: Node | None, is_accepted: bool) -> Iterator[Fl
         case "failed":
             yield Flaw("error", "run_failure", node, f"it fails{at_sizes}{given}", _FIX_THE_NODE)
         case "refused_input":
-            message = f"it fails on all inputs that were generated, first{at_sizes or ' those'}{given}"
+            first = f", first{at_sizes}" if at_sizes else ""
+            message = f"it fails on all inputs that were generated{first}{given}"
             yield Flaw("warning", "refused_input", node, message, _GIVE_INPUTS)
         case "refused_size":
             remedy = "Unless that is meant, declare the sizes that it takes, or free those that are baked in."
@@ -169,6 +174,11 @@ def _flaws_of(event: Event, node: Node | None, is_accepted: bool) -> Iterator[Fl
             yield Flaw("warning", "refused_size", node, message, remedy, _freeing_flags(node))
         case "other_shape":
             yield Flaw("warning", "stale_shape", node, text, "Declare the shape that it has.", ("--fix",))
+        case "nan":
+            remedy = (
+                "`opscope run MODEL` tells where it starts. If real inputs would not cause it, give some."
+            )
+            yield Flaw("warning", "non_finite", node, f"the output '{text}' holds NaN in every run", remedy)
         case "no_inputs":
             yield Flaw("warning", "unchecked", None, f"it was not run: {text}", _GIVE_INPUTS)
         case "no_memory":
