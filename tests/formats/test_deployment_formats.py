@@ -238,7 +238,7 @@ def test_gguf_block_sizes_are_the_librarys():
     assert {int(kind): (kind.name, *size) for kind, size in sizes if kind not in PLAIN_TYPES} == BLOCK_TYPES
 
 
-def test_diff_tells_how_far_a_quantized_file_is_from_its_original(cli):
+def test_diff_tells_how_far_a_quantized_file_is_from_its_original(cli, tmp_path):
     import gguf
 
     paths = [CORPUS / "gguf" / f"llama_{kind}.gguf" for kind in ("f16", "q8_0")]
@@ -255,6 +255,8 @@ def test_diff_tells_how_far_a_quantized_file_is_from_its_original(cli):
         {name: error for name, error in errors.items() if error}
     )
     assert f"weights: {len(changes)} changed" in cli("diff", *paths).out
+    assert cli("diff", *paths, "--report", tmp_path / "page.html").status == 1
+    assert (tmp_path / "page.html").stat().st_size
 
 
 @pytest.mark.parametrize("name", SAMPLES)

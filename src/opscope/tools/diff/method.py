@@ -30,7 +30,7 @@ from opscope.tools.diff.matching.match_graph import InterfacePairs, MatchGraph, 
 from opscope.tools.diff.matching.pairing import pair_vertices
 from opscope.tools.diff.model_changes import find_model_changes, find_output_changes, uncounted_differences
 from opscope.tools.diff.node_changes import find_changed_vertices
-from opscope.tools.diff.picture import make_picture
+from opscope.tools.diff.picture import make_picture, make_weights_picture
 from opscope.tools.diff.result import Change, ChangedNode, Diff, NodeName
 
 _PROGRESS_STEPS = 4
@@ -80,6 +80,8 @@ def compare_models(old: Model, new: Model, *, compare_weights: bool, progress: P
     if _has_only_weights(new):
         differing = {change.name for change in model_changes if change.kind == "weight"}
         result._same_weights = sum(value.name not in differing for value in new.graph.weights)
+        result._picture = PictureMaker(partial(make_weights_picture, new, model_changes))
+        return result
     focus = [edit.first_node for edit in edits]
     result._picture = PictureMaker(
         partial(make_picture, old_graph, new_graph, interface, changes_by_vertex, focus)

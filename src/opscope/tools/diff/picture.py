@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from opscope.analysis.cuts import enclosing_graphs
+from opscope.analysis.modules.from_weights import with_a_node_per_weight
 from opscope.analysis.summary.statistics import gather_statistics
 from opscope.graph.model import Model, Node, Overlay
 from opscope.render import numbers
@@ -64,6 +65,25 @@ def make_picture(
     )
     focused_copies = [copies[node] for node in focus[:_MAX_FOCUSED_NODES] if node in copies]
     return Picture(model, [overlay], focused_copies, size_text=_size_text(old.model, new.model))
+
+
+def make_weights_picture(model: Model, changes: Sequence[Change]) -> Picture:
+    """For files of weights alone: the new model's names, with those marked that were added or changed."""
+    drawn = with_a_node_per_weight(model)
+    by_name = {change.name: change for change in changes if change.kind == "weight"}
+    changed = {node: by_name[node.name] for node in drawn.graph.nodes if node.name in by_name}
+    marks = {node: _ADDED if change.before is None else _CHANGED for node, change in changed.items()}
+    overlay = Overlay(
+        "Changes",
+        dict.fromkeys(marks, 1),
+        rollup="sum",
+        unit="count",
+        note="These are the second file's weights. Those that were removed are only in the report.",
+        remarks={node: change.outcome() for node, change in changed.items()},
+        marks=marks,
+        hues={mark: _HUES[mark] for mark in (_ADDED, _CHANGED)},
+    )
+    return Picture(drawn, [overlay], [])
 
 
 def _comparisons(vertex: Vertex, change: Change) -> Iterator[tuple[str, str, str]]:
