@@ -53,6 +53,24 @@ def test_the_first_screen_of_a_wide_engine(page, show):
     assert_all_is_in_sight_at_11_px(page)
 
 
+def test_forward_leads_to_where_a_move_was_going_when_back_cut_it_short(page, show):
+    show(EXAMPLE)
+    search(page, SOFTMAX)
+    rest(page)
+    target = page.evaluate("""async () => {
+        const { camera, moveTo } = await import("opscope/camera.js");
+        const y = camera.y - 300;
+        moveTo({ ...camera, y }, { smooth: true });
+        await null;
+        history.back();
+        return y;
+    }""")
+    rest(page)
+    page.evaluate("history.forward()")
+    rest(page)
+    assert inside(page, "camera.y") == pytest.approx(target, abs=1)
+
+
 @in_both_browsers
 def test_back_forward_and_reload_restore_the_place(page, show):
     show(EXAMPLE)

@@ -1,7 +1,7 @@
 // The user's place in the URL's fragment, so that Back, Forward, a reload and a link all lead there.
 
 import { relayout, resetView, reveal, openAncestors, select } from "./actions.js";
-import { camera, moveTo, toPicture } from "./camera.js";
+import { camera, destination, moveTo, toPicture } from "./camera.js";
 import { boxCount, boxes, children, isGroup, pageData } from "./scene.js";
 import { state } from "./state.js";
 import { chooseOverlay } from "./widgets/legend.js";
@@ -18,13 +18,17 @@ const groups = [...children.keys()].filter((box) => box === 0 || isGroup(box));
 /** The address without the camera, as it was last written. null while the page is being put in its place. */
 let lastPlace = /** @type {string | null} */ (null);
 let timer = 0;
+let writtenDestination = destination;
 
 /**
  * Has the address written soon. A new place is a new entry in the history; a move of the camera is not.
  * @param {boolean} isOnlyCamera
  */
 export function updateAddress(isOnlyCamera) {
-  if (!isOnlyCamera) {
+  // Where an animation ends is written at its start, as the user may go back before the camera rests.
+  const isNewDestination = destination !== null && destination !== writtenDestination;
+  writtenDestination = destination;
+  if (!isOnlyCamera || isNewDestination) {
     queueMicrotask(writeAddress); // once all that one action changes has been changed
     return;
   }
@@ -35,8 +39,9 @@ export function updateAddress(isOnlyCamera) {
 function writeAddress() {
   if (lastPlace === null || root.dataset.busy) return;
   const place = describePlace();
-  const { x, y } = toPicture(camera.width / 2, camera.height / 2);
-  const address = `#${place}&at=${x.toFixed(1)},${y.toFixed(1)},${camera.scale.toPrecision(5)}`;
+  const transform = destination ?? camera;
+  const { x, y } = toPicture(camera.width / 2, camera.height / 2, transform);
+  const address = `#${place}&at=${x.toFixed(1)},${y.toFixed(1)},${transform.scale.toPrecision(5)}`;
   try {
     if (place === lastPlace) history.replaceState(null, "", address);
     else history.pushState(null, "", address);

@@ -17,15 +17,18 @@ const MIN_SCALE = 0.0005;
 const MAX_SCALE = 3;
 const ANIMATION_MS = 220;
 let animationFrame = 0;
+/** Where an animation is taking the camera. null while there is none. */
+export let destination = /** @type {Transform | null} */ (null);
 
 /**
  * The point of the picture that lies at a point of the screen.
  * @param {number} x
  * @param {number} y
+ * @param {Transform} [transform] By default the camera's.
  * @returns {Point}
  */
-export function toPicture(x, y) {
-  return { x: (x - camera.x) / camera.scale, y: (y - camera.y) / camera.scale };
+export function toPicture(x, y, transform = camera) {
+  return { x: (x - transform.x) / transform.scale, y: (y - transform.y) / transform.scale };
 }
 
 /**
@@ -35,6 +38,7 @@ export function toPicture(x, y) {
  */
 export function pan(dx, dy) {
   cancelAnimationFrame(animationFrame);
+  destination = null;
   camera.x += dx;
   camera.y += dy;
   notify("canvas");
@@ -60,6 +64,7 @@ export function moveTo({ x, y, scale }, { smooth = false } = {}) {
   const start = { ...camera };
   const startTime = performance.now();
   const isAnimated = smooth && !matchMedia("(prefers-reduced-motion: reduce)").matches;
+  destination = { x, y, scale };
 
   function step() {
     let progress = 1;
@@ -70,6 +75,7 @@ export function moveTo({ x, y, scale }, { smooth = false } = {}) {
     camera.x = start.x + (x - start.x) * progress;
     camera.y = start.y + (y - start.y) * progress;
     camera.scale = start.scale + (scale - start.scale) * progress;
+    if (progress === 1) destination = null;
     notify("canvas");
     if (progress < 1) animationFrame = requestAnimationFrame(step);
   }
