@@ -71,6 +71,7 @@ def odd_keras_models():
         "custom": keras.Model(x, Stack(3, name="stack")(x)),
         "inside_and_outside": keras.Model(x, L.Dense(2)(shared(around("inner", shared, L.ReLU())(x)))),
         "in_two_models": keras.Model(x, around("second", shared)(around("first", shared)(x))),
+        "in_a_wrapper": keras.Model(x, L.TimeDistributed(shared)(L.RepeatVector(2)(shared(x)))),
         "only_namesakes": keras.Model(x, twin("second")(twin("first")(x))),
     }
     around("repeated", shared, L.ReLU(), shared, L.Dense(2)).save("repeated.keras")  # which Keras cannot load

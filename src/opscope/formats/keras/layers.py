@@ -90,7 +90,9 @@ class LayerBuilder:
             value.type = fill_unknown(value.type, body_output.type)
 
     def _attach_weights(self, node: Node, layer: Any, weight_group: str) -> None:
-        weights = self._weights.claim(weight_group, node.name, layer["config"])
+        # TimeDistributed has no weights but its layer's, which the model may also use by itself.
+        owner = layer["config"].get("layer", layer) if node.op == "TimeDistributed" else layer
+        weights = self._weights.claim(weight_group, node.name, owner["config"])
         node.inputs = [*node.inputs, *(add_weight(node.graph, weight) for weight in weights)]
 
     def _record_calls(

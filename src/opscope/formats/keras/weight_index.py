@@ -51,7 +51,7 @@ class WeightIndex:
             else:
                 weight.name = relative_path.removesuffix(":0")
         weights.sort(key=lambda weight: -len(weight.shape))
-        namesakes = self._claimed.setdefault(name, [])
+        namesakes = self._claimed.setdefault(str(config.get("name", name)), [])
         if not self._is_archive and any(
             config == other and _are_copies(weights, earlier) for other, earlier in namesakes
         ):
