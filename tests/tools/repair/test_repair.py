@@ -45,6 +45,10 @@ def test_a_sound_candidate_is_saved_as_it_is(folder, cli):
     assert onnx.load("out.onnx").graph.node == onnx.load("small.onnx").graph.node
 
 
+def test_a_model_equals_itself_exactly_though_the_optimizer_changes_its_last_digits(folder, cli):
+    assert cli("repair", EXAMPLE, EXAMPLE, "-o", "out.onnx", "--tolerance", 0).status == 0
+
+
 def test_a_size_limit_gives_the_best_model_within_it(folder, cli):
     limit = os.path.getsize("small.onnx") + 3500
     outcome = cli(

@@ -148,9 +148,10 @@ def _notes(outcome: Outcome, result: Repair) -> Iterator[str]:
 
 
 def _how_far_off(outcome: Outcome, result: Repair) -> str:
-    if result.max_size is not None and result.file_size > result.max_size:
-        return f"It is {numbers.size(result.file_size - result.max_size)} too large."
     ratio, where = outcome.verdict.tally.tolerance_ratio, ""
+    if result.max_size is not None and result.file_size > result.max_size:
+        also = ", and beyond the tolerance" if ratio > 1 else ""
+        return f"It is {numbers.size(result.file_size - result.max_size)} too large{also}."
     if ratio <= 1 and outcome.chosen:
         ratio, where = outcome.chosen.ratio, " on the search's samples"
     if math.isinf(ratio):

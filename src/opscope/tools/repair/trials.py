@@ -73,6 +73,7 @@ class Trials:
         self._expected = StoredSamples(job.budget)
         self._draws = StoredSamples(job.budget)
         self._run_reference(first)
+        self._expected_as_written = self._run_reference_as_written(first)
 
     def run(self, remedies: Sequence[Remedy]) -> Trial:
         """Measure the model with these remedies, unless that has been done."""
@@ -89,7 +90,7 @@ class Trials:
         pairing = self._pair_with(side)
         tally, _ = self._tally(pairing, side, _FIRST_LOOK)
         if tally.tolerance_ratio <= 1 and (written := side.as_written()):
-            other, _ = self._tally(pairing, written, _SAMPLES_AS_WRITTEN)
+            other, _ = self._tally(pairing, written, _SAMPLES_AS_WRITTEN, is_as_written=True)
             tally = max(tally, other, key=lambda either: either.tolerance_ratio)
         return pairing, tally
 
@@ -129,6 +130,20 @@ class Trials:
         reference.side.release_memory()
         pairing.candidate.side.release_memory()
 
+    def _run_reference_as_written(self, pairing: Pairing) -> StoredSamples:
+        """What a model as written is held to, since the optimizer changes the reference's last digits too."""
+        reference, written = pairing.reference, pairing.reference.side.as_written()
+        if written is None:
+            return self._expected
+        expected = StoredSamples(self._job.budget)
+        for sample, named in islice(zip(self.samples_for(pairing), self._expected), _SAMPLES_AS_WRITTEN):
+            outputs = written.try_run(reference.outputs, sample.reference) or ()
+            expected.append(
+                {**named, **{value.name: data for value, data in zip(reference.outputs, outputs)}}
+            )
+        written.release_memory()
+        return expected
+
     def _pair_with(self, side: Side) -> Pairing:
         return Pairing(self._job.reference, side, self._job.options.outputs, lambda _: None)
 
@@ -139,7 +154,7 @@ class Trials:
         error, ratio = tally.error, tally.tolerance_ratio
         is_first = not self.done
         if (is_first or (risk <= 1 and self._checks_as_written)) and (written := side.as_written()):
-            other, _ = self._tally(pairing, written, _SAMPLES_AS_WRITTEN, with_estimate=False)
+            other, _ = self._tally(pairing, written, _SAMPLES_AS_WRITTEN, is_as_written=True)
             # A mean over so few samples only tells a gross fault, which the optimizer has removed.
             is_telling = not self._criterion.metric.is_pooled or _noise(other) > 10 * _noise(tally)
             self._checks_as_written |= is_telling
@@ -150,16 +165,17 @@ class Trials:
         return Trial(remedies, size, error, ratio, risk, _noise(tally), labels / tally.samples)
 
     def _tally(
-        self, pairing: Pairing, side: Side, count: int, with_estimate: bool = True
+        self, pairing: Pairing, side: Side, count: int, is_as_written: bool = False
     ) -> tuple[Tally, float]:
         """Run a model on the first samples. Returns its errors, and their `Trial.risk`."""
         tally: Tally | None = None
         changes: dict[int, LabelChanges] = {}
-        for sample, named in islice(zip(self.samples_for(pairing), self._expected), count):
+        stored = self._expected_as_written if is_as_written else self._expected
+        for sample, named in islice(zip(self.samples_for(pairing), stored), count):
             expected = [named[value.name] for value in pairing.reference.outputs]
             if tally is None:
                 tally = Tally(pairing, self._criterion, expected)
-                if self._counts_labels and with_estimate:
+                if self._counts_labels and not is_as_written:
                     changes = {
                         at: LabelChanges() for at, item in enumerate(tally.outputs) if item.metric is TOP1
                     }
