@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from itertools import chain, islice
 from typing import Any
@@ -44,14 +44,18 @@ def input_source(
     return source
 
 
-def _as_numpy_samples(inputs: Samples) -> Iterable[dict[str, Any]] | None:
+def _as_numpy_samples(inputs: Samples | None) -> Iterable[dict[str, Any]] | None:
     """An iterator that converts each sample when it is needed. None if there are none."""
+    if inputs is None:
+        return None
     if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
         inputs = [inputs]
     samples = map(_to_numpy, inputs)
     if not isinstance(inputs, Sequence):  # a generator may fill the same arrays again
         samples = map(deepcopy, samples)
     first = list(islice(samples, 1))
+    if not first and isinstance(inputs, Iterator):
+        raise OpscopeError("`inputs=` is an iterator that yields no sample. Has it been used before?")
     return chain(first, samples) if first else None
 
 

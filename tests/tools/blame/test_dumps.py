@@ -264,3 +264,34 @@ def test_trtexecs_keys_may_come_in_any_order(tmp_path):
     path.write_text(json.dumps([entry | {"name": None}]))
     with pytest.raises(opscope.OpscopeError, match="has no name"):
         opscope.blame(EXAMPLE, path, inputs=TOKENS)
+
+
+def test_an_inner_tensor_is_not_taken_for_an_output_that_the_runtime_has_spoiled():
+    dump = dump_of(cnn(), IMAGE)
+    nameless = {f"t{number}": data for number, data in enumerate(dump.values())}
+    assert opscope.blame(cnn(), nameless, inputs=IMAGE).warnings == []
+    spoiled = {"spoiled": np.sqrt(dump["y"]) * 3}
+    with pytest.raises(opscope.OpscopeError, match="cannot tell which saved tensor is the output"):
+        opscope.blame(cnn(), nameless | spoiled, inputs=IMAGE)
+    assert "'spoiled' has that shape" in opscope.blame(cnn(), spoiled | nameless, inputs=IMAGE).warnings[0]
+
+
+def test_flat_and_channels_last_at_once():
+    def flat(model):
+        return {name: data.transpose(0, 2, 3, 1).ravel() for name, data in dump_of(model, IMAGE).items()}
+
+    assert opscope.blame(cnn(), flat(cnn()), inputs=IMAGE).match
+    result = opscope.blame(cnn(), flat(cnn(v=lambda weight: weight[::-1].copy())), inputs=IMAGE)
+    assert [culprit.nodes[0] for culprit in result.culprits] == ["cv"]
+
+
+def test_saved_inputs_rule_out_other_inputs():
+    dump = dump_of(cnn(u=lambda weight: weight[:, ::-1].copy()), IMAGE)
+    assert opscope.blame(cnn(), dump | IMAGE).culprits[0].nodes == ["cu"]
+
+
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_complex_numbers_in_place_of_real_ones(name):
+    dump = dump_of(cnn(), IMAGE) | IMAGE
+    with pytest.raises(opscope.OpscopeError, match="of another type"):
+        opscope.blame(cnn(), dump | {name: dump[name].astype(np.complex64)}, inputs=IMAGE)

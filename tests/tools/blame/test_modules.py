@@ -361,6 +361,13 @@ class Calls(nn.Module):
         return self.function(x)
 
 
+def test_an_export_that_runs_at_no_generated_size_is_a_mismatch():
+    module = Calls(lambda x: x.sin().view(int(x.shape[0]), 2, 2))
+    model = traced(module, (torch.ones(5, 4),), input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    result = opscope.blame(module, model)
+    assert (result.match, "x.sin().view" in result.culprits[0].source[0]) == (False, True)
+
+
 def test_a_list_that_is_longer_than_the_exports():
     module = Calls(lambda x: [2 * x[row] for row in range(x.shape[0])])
     model = traced(module, (X[:2],), input_names=["x"], dynamic_axes={"x": {0: "batch"}})

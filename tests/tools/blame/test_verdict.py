@@ -466,6 +466,51 @@ def test_empty_outputs_are_named():
     nothing = model("(float[4] x) => (int64[1,K] y)", "b = IsNaN(x) y = NonZero(b)")
     result = opscope.blame(nothing, copied(nothing))
     assert (result.coverage.empty_outputs, "no values are compared" in result.warnings[0]) == (["y"], True)
+    assert not result.match
+    assert "there are no numbers to compare" in str(result)
+
+
+def test_a_fault_that_only_odd_sides_show():
+    def pool(mode):
+        body = f"y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode={mode}>(x)"
+        return model("(float[N,3,H,W] x) => (float[N,3,A,B] y)", body)
+
+    assert "ceil_mode is 0, not 1" in str(opscope.blame(pool(1), pool(0)))
+
+
+def test_large_labels_that_are_off_by_one():
+    def classifier(first):
+        body = "a = ArgMax<axis=1, keepdims=0>(x) y = Gather(labels, a)"
+        return model("(float[N,16] x) => (int64[N] y)", body, labels=np.arange(first, first + 16))
+
+    result = opscope.blame(classifier(1000), classifier(1001))
+    assert (result.match, result.error, result.coverage.inputs_without_effect) == (False, 1, [])
+    assert "the weight labels is shifted by 1" in str(result)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "kl", "top1"])
+def test_no_metric_passes_ruined_scores_beside_boxes(metric):
+    def detector(score):
+        factors = np.float32([640, 320, 160, 80, score, score])
+        return model("(float[N,100,6] x) => (float[N,100,6] y)", "s = Sigmoid(x) y = Mul(s, c)", c=factors)
+
+    assert opscope.blame(detector(1), detector(1.001), metric=metric).match
+    assert opscope.blame(detector(1), detector(0), metric=metric).totals[0].ruined_part
+
+
+def test_an_iterator_that_is_used_up_is_an_error_and_none_generates():
+    with pytest.raises(opscope.OpscopeError, match="yields no sample"):
+        opscope.blame(EXAMPLE, inputs=iter([]))
+    assert opscope.blame(EXAMPLE, inputs=None).seed == 0
+
+
+def test_what_only_the_reference_has_is_named():
+    both = model("(float[4] x, float[4] w) => (float[4] y, float[4] z)", "y = Relu(x) z = Add(x, w)")
+    assert "0.01, leaving out z" in str(
+        opscope.blame(both, model("(float[4] x) => (float[4] y)", "y = Relu(x)"))
+    )
+    without = model("(float[4] x) => (float[4] y, float[4] z)", "y = Relu(x) z = Identity(x)")
+    assert "which has no such input" in " ".join(opscope.blame(both, without).notes)
 
 
 @pytest.mark.parametrize("op", ["Relu", "Abs"])

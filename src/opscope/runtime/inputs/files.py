@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
-from opscope.base.errors import UNREADABLE_ERRORS, OpscopeError, reason
+from opscope.base.errors import UNREADABLE_ERRORS, OpscopeError, describe_malformed, reason
 from opscope.base.source import Source, decode_text
 from opscope.graph.model import Model
 from opscope.runtime.data import Data
@@ -92,7 +92,7 @@ def reading(noun: str, path: str) -> Iterator[None]:
         MemoryError,
         *UNREADABLE_ERRORS,
     ) as error:
-        raise OpscopeError(f"cannot read {noun} from {path}: {error}") from None
+        raise OpscopeError(f"cannot read {noun} from {path}: {describe_malformed(error)}") from None
 
 
 def _split_argument(argument: str) -> tuple[str | None, str]:

@@ -182,7 +182,7 @@ def blame(
         add_fix(result, subjects.sides, options, os.fspath(fix), max_restored, input_files)
     result.pairs = subjects.pairs
     result.warnings = [*subjects.warnings, *result.warnings]
-    if subjects.source.is_generated and not isinstance(inputs, tuple):
+    if subjects.source.is_generated and isinstance(inputs, list):
         result.warnings.append("`inputs=` holds no sample, so the inputs were generated")
     return result
 

@@ -22,7 +22,9 @@ def verdict_lines(result: Blame, style: Style) -> Iterator[str]:
     else:
         allowed = allowed_error(result.tolerance, result.metric)
     if result.match:
-        yield f"{style('Match', 'good')}  {style(f'within {allowed}')}"
+        left_out = result.coverage.outputs_not_compared
+        gap = f", leaving out {listed(left_out, 2)}" if left_out else ""
+        yield f"{style('Match', 'good')}  {style(f'within {allowed}{gap}')}"
     else:
         yield f"{style('Mismatch', 'bad')}  {style(_how_it_fails(result, allowed))}"
 
@@ -100,6 +102,8 @@ def _how_it_fails(result: Blame, allowed: str) -> str:
     if result.as_written:
         return f"as written, beyond {allowed}"
     failing = [total for total in result.totals if not total.match]
+    if not failing and len(result.coverage.empty_outputs) == len(result.totals):
+        return "there are no numbers to compare"
     if not failing:
         return "in outputs that only one of the two has"
     if all(total.metric != result.metric for total in failing):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from opscope.analysis.cuts import Cut
 from opscope.analysis.modules.from_weights import with_a_node_per_weight
@@ -28,14 +28,13 @@ from opscope.render import numbers
 from opscope.render.result import Picture, Result, report_of
 from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
+from opscope.tools.extract.api import extract
+from opscope.tools.extract.method import Slice
 from opscope.tools.loading import as_model
 from opscope.tools.view.styling import NodeInfo, call_style
 from opscope.viewer.drawing.box_text import box_texts
 from opscope.viewer.overlays.built_in import saved_tensor_overlays
 from opscope.viewer.site import ModelSite, SiteOptions
-
-if TYPE_CHECKING:
-    from opscope.tools.extract.method import Slice
 
 _FILE_KINDS = ("html", "dot", "svg", "png", "pdf")
 _MAX_BOXES_IN_AN_IMAGE = 1500
@@ -200,11 +199,8 @@ def _read_subject(source: ModelLike | Slice | Result) -> _Subject:
     if isinstance(source, Result):
         picture = _picture_of(source)
         return _Subject(picture, picture.model.warnings)
-    if not isinstance(source, Model):  # which the command gives, and whose first draw must not wait for this
-        from opscope.tools.extract.method import Slice
-
-        if isinstance(source, Slice):
-            return _Subject(Picture(source._model, (), ()), source.warnings, source._cut)
+    if isinstance(source, Slice):
+        return _Subject(Picture(source._model, (), ()), source.warnings, source._cut)
     model = as_model(source)
     if "nodes" in model.unknown and model.graph.weights:
         note = "the file has weights but no graph, so the picture only shows their names and order"
@@ -242,8 +238,6 @@ def _read_user_overlays(
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> str:
     """Write these nodes as a model in one file, for the page's Download button, and tell what it holds."""
-    from opscope.tools.extract.api import extract
-
     saved = extract(model, nodes=[f"#{node_id}" for node_id in node_ids]).save(path)
     if saved.data_path:
         raise OpscopeError(

@@ -18,6 +18,8 @@ from opscope.runtime.recording import Recording
 _OUTLIER_FACTOR = 8
 _MAX_PERMUTED_RANK = 5
 _MAX_LAYOUTS = 6
+CHANNELS_FIRST = (0, 3, 1, 2)
+"""The transposition of a channels-last image."""
 
 
 class Option(NamedTuple):
@@ -61,9 +63,7 @@ class RecordingIndex:
 
     def read(self, option: Option, like: Array) -> Array:
         """A recorded tensor with the layout of another, and its shape if they have as many elements."""
-        data: Array = self.recording.tensors[option.value]
-        if option.axes is not None:
-            data = data.transpose(option.axes)
+        data = transposed(self.recording.tensors[option.value], option.axes, like.shape)
         return np.ascontiguousarray(data).reshape(like.shape if data.size == like.size else data.shape)
 
     def error(self, option: Option, data: Array) -> float:
@@ -82,7 +82,7 @@ class RecordingIndex:
                     continue
                 for axes in layouts(recorded.shape, data.shape) if self.recording.any_layout else [None]:
                     options.append(Option(value, axes))
-                    fingerprints.append(_fingerprint(recorded if axes is None else recorded.transpose(axes)))
+                    fingerprints.append(_fingerprint(transposed(recorded, axes, data.shape)))
             self._stacks[key] = options, np.array(fingerprints)
         return self._stacks[key]
 
@@ -90,6 +90,8 @@ class RecordingIndex:
 def layouts(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...] | None]:
     """None for the same order of elements, and then the transpositions that give the wanted sizes."""
     yield None
+    if len(shape) == 1 and len(wanted) == 4 and wanted[1] > 1 and wanted[2] * wanted[3] > 1:
+        yield CHANNELS_FIRST
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     sizes = [size for size in wanted if size != 1]
@@ -98,6 +100,15 @@ def layouts(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, 
             order for order in islice(permutations(axes), 1, None) if [shape[axis] for axis in order] == sizes
         )
         yield from ((*ones, *order) for order in islice(orders, _MAX_LAYOUTS))
+
+
+def transposed(data: Array, axes: tuple[int, ...] | None, wanted: Sequence[int]) -> Array:
+    """A tensor in one of its `layouts`. A flat one first gets the sizes that this turns into `wanted`."""
+    if axes is not None and data.ndim == 1 and len(axes) == len(wanted) and data.size == math.prod(wanted):
+        data = data.reshape([wanted[axis] for axis in np.argsort(axes)])
+    if axes is None or data.ndim != len(axes):
+        return data
+    return data.transpose(axes)
 
 
 def error_between(expected: Data, actual: Data) -> float:

@@ -22,11 +22,16 @@ def other_inputs_note(search: FollowingSearch) -> str | None:
     outputs = set(search.stepped.outputs)
     inner = [value for value in search.recording.tensors if value not in search.recording.outputs]
     input_names = {value.name for value in search.stepped.samples[0]}
+    # Saved inputs have been compared with the given ones.
+    has_inputs = input_names <= {value.name for value in inner}
     if all(value.name in input_names for value in inner):
         note = "Only the outputs are saved, so no node can be named: save inner tensors too."
-        if all(search.pairs[value].error > 0.5 for value in outputs if value in search.pairs):
+        is_far_off = all(search.pairs[value].error > 0.5 for value in outputs if value in search.pairs)
+        if is_far_off and not has_inputs:
             note += f" They are so far off that they may have been made from other inputs. {_ADVICE}"
         return note
+    if has_inputs:
+        return None
     if outputs.issuperset(search.pairs):
         return f"No saved tensor agrees, so they were made from other inputs or another model. {_ADVICE}"
     for suspect in search.suspects:

@@ -19,6 +19,10 @@ _FEATURES_NAME = re.compile("embed|hidden|feature|pool|box|attention", re.IGNORE
 _PRODUCTS = {"Gemm", "MatMul"}
 _SOFTMAXES = {"LogSoftmax", "Softmax"}
 _INDEX_OPS = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
+_LABEL_OPS = {
+    *("ArrayFeatureExtractor", "CategoryMapper", "LabelEncoder"),
+    *("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"),
+}
 _PASSING_CATEGORIES = ("conversion", "layout", "quantization")
 _PASSING_OPS = ("Clip", "Gather", "Slice")
 _SCORE_ARITHMETIC = ("Mul", "Pow", "ReduceMax", "Sqrt")
@@ -73,7 +77,8 @@ def _kind_of(value: Value, data: Data) -> OutputKind:
     if not is_float_array(data):
         is_integers = isinstance(data, np.ndarray) and data.dtype.kind in "iu"
         holds_cache = is_cache(value) and (not isinstance(data, np.ndarray) or data.ndim > 2)
-        return OutputKind(is_cache=holds_cache, is_indices=is_integers and bool(ops & _INDEX_OPS))
+        selects = bool(ops & (_INDEX_OPS | _LABEL_OPS)) or _is_looked_up(value)
+        return OutputKind(is_cache=holds_cache, is_indices=is_integers and selects)
     is_scores = bool(_SCORES_NAME.search(value.name))
     holds_cache = is_cache(value) and data.ndim > 2  # `object_present` is none
     if not is_scores and not _FEATURES_NAME.search(value.name) and ops:
@@ -91,6 +96,14 @@ def _kind_of(value: Value, data: Data) -> OutputKind:
         has_probabilities=_is_joined(value) and not earlier_ops.isdisjoint(_PROBABILITY_OPS),
         class_axis=_class_axis(value, data.shape),
     )
+
+
+def _is_looked_up(output: Value) -> bool:
+    """Whether its elements come from a stored list, as a classifier's own labels do."""
+    for node in _nodes_before(output, _PASSING_OPS):
+        if node.op == "Gather" and (table := node.reads()[0]).is_stored:
+            return len(table.type.shape or ()) <= 1
+    return False
 
 
 def _look_like_probabilities(value: Value, data: Data) -> bool:

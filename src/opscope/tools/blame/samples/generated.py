@@ -114,7 +114,7 @@ class _Generator:
         }
         shorter: dict[str, Sequence[Any]] = {
             "batch": [batches[1]],
-            "image": [first.image + 32],
+            "image": [first.image + 33, first.image + 32],  # only odd sides show how a size is rounded
             "scalar": [0.5],
         }
         if not (self._reference.side.is_calibrated() or self._pairing.candidate.side.is_calibrated()):

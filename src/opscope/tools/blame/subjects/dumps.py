@@ -24,12 +24,19 @@ from opscope.runtime.recording import Recording
 from opscope.runtime.side import OpaqueSide, Side
 from opscope.tools.blame.comparison import ComparedGraph
 from opscope.tools.blame.follow.follower import Follower
-from opscope.tools.blame.follow.index import RecordingIndex, error_between, layouts
+from opscope.tools.blame.follow.index import (
+    CHANNELS_FIRST,
+    RecordingIndex,
+    error_between,
+    layouts,
+    transposed,
+)
 from opscope.tools.blame.result import Paired
 from opscope.tools.blame.subjects.names import Found, pair_by_name
 
 _SAME = 0.005
 """Saved inputs may have been rounded to 16 bits."""
+_AGREEING = 0.05
 
 
 class DumpSubject:
@@ -72,7 +79,7 @@ class DumpSubject:
         for value in graph.outputs:
             if value.name in found:
                 key, by = found[value.name]
-                if (saved[0][key].dtype.kind in "OSU") != (np.asarray(results[value]).dtype.kind in "OSU"):
+                if _sort_of(saved[0][key]) != _sort_of(np.asarray(results[value])):
                     raise OpscopeError(f"'{key}' in {name} is of another type than the output '{value.name}'")
                 axes = _best_layout(saved[0][key], results[value], self._is_channels_last)
                 form = partial(_to_models_form, axes=axes, first=saved[0][key], like=results[value])
@@ -125,8 +132,11 @@ class DumpSubject:
             given, saved = sample.get(input_name), tensors.get(found.item)
             if not isinstance(given, np.ndarray) or saved is None:
                 continue
-            form = _to_models_form(saved, _best_layout(saved, given), saved, given)
-            if error_between(given, form) > (_SAME if is_float(dtype_of(given)) else 0):
+            if _sort_of(saved) != _sort_of(given):
+                raise OpscopeError(
+                    f"'{found.item}' in {name} is of another type than the input '{input_name}'"
+                )
+            if _error_of(saved, given) > (_SAME if is_float(dtype_of(given)) else 0):
                 raise OpscopeError(
                     f"{name} was made from other inputs: its '{found.item}' is not the one given"
                 )
@@ -164,7 +174,31 @@ class DumpSubject:
             elif len(keys) > 1:
                 found[value.name] = Found(_nearest(keys, tensors, data), "values")
             spoken_for.add(found[value.name].item)
+        if followed is not None:
+            spoken_for.update(followed.values())
+            unexplained = [key for key in tensors if key not in spoken_for]
+            for value, data in results.items():
+                if value.name in found and found[value.name].by == "values":
+                    self._check_for_rival(value, data, found[value.name].item, tensors, unexplained)
         return found
+
+    def _check_for_rival(
+        self, output: Value, data: Array, chosen: str, tensors: Mapping[str, Data], unexplained: Sequence[str]
+    ) -> None:
+        """A tensor that agrees with an output may be an inner one, if the runtime went on to spoil it."""
+        if _error_of(tensors[chosen], data) > _AGREEING:
+            return
+        rivals = [key for key in unexplained if _may_stand_for(tensors[key], data)]
+        rivals = [key for key in rivals if _error_of(tensors[key], data) > _AGREEING]
+        if not rivals:
+            return
+        message = (
+            f"'{chosen}' agrees with the output '{output.name}', but '{rivals[-1]}' has that shape too, "
+            "and agrees with nothing. Save the output under its own name"
+        )
+        if rivals[-1] == list(tensors)[-1]:
+            raise OpscopeError(f"cannot tell which saved tensor is the output: {message}")
+        self.warnings.append(message)
 
     def _follow(self, tensors: Mapping[str, Data], inputs: KnownValues) -> dict[Value, str]:
         """The saved tensor for each of the model's. After a fault, only this tells which is an output."""
@@ -185,31 +219,42 @@ class DumpSubject:
         return {value: pair.option.value.name for value, pair in follower.pairs.items()}
 
 
+def _sort_of(array: Array) -> str:
+    """What the elements are, as far as that decides whether two arrays can be compared."""
+    if array.dtype.kind in "OSU":
+        return "text"
+    return "complex" if array.dtype.kind == "c" else "real"
+
+
 def _may_stand_for(saved: Array, data: Array) -> bool:
+    if _sort_of(saved) != _sort_of(data):
+        return False
     sizes = [sorted(size for size in array.shape if size != 1) for array in (saved, data)]
     return sizes[0] == sizes[1] or (saved.ndim == 1 and saved.size == data.size)
 
 
 def _nearest(keys: Sequence[str], tensors: Mapping[str, Data], data: Array) -> str:
     """The most similar tensor or, if none is similar, the last."""
+    errors = {key: _error_of(tensors[key], data) for key in keys}
+    nearest = min(keys, key=errors.__getitem__)
+    return nearest if errors[nearest] < 0.5 else keys[-1]
 
-    def error(key: str) -> float:
-        return error_between(
-            data, _to_models_form(tensors[key], _best_layout(tensors[key], data), tensors[key], data)
-        )
 
-    nearest = min(keys, key=error)
-    return nearest if error(nearest) < 0.5 else keys[-1]
+def _error_of(saved: Array, data: Array) -> float:
+    """The error of a saved tensor in its best layout."""
+    return error_between(data, _to_models_form(saved, _best_layout(saved, data), saved, data))
 
 
 def _best_layout(saved: Array, like: Data, is_channels_last: bool = False) -> tuple[int, ...] | None:
     """How a saved tensor is to be transposed. `is_channels_last` says that other saved tensors are."""
-    if not isinstance(like, np.ndarray) or saved.size != like.size or saved.dtype.kind in "OSU":
+    if not isinstance(like, np.ndarray) or saved.size != like.size or _sort_of(saved) != "real":
         return None
 
     def error(axes: tuple[int, ...] | None) -> float:
-        return error_between(like, (saved if axes is None else saved.transpose(axes)).reshape(like.shape))
+        return error_between(like, transposed(saved, axes, like.shape).reshape(like.shape))
 
+    if saved.ndim == 1:
+        return CHANNELS_FIRST if like.ndim == 4 and 10 * error(CHANNELS_FIRST) < error(None) else None
     if [size for size in saved.shape if size != 1] != [size for size in like.shape if size != 1]:
         options = list(layouts(saved.shape, like.shape))
         return min(options[1:] or options, key=error)
@@ -222,8 +267,7 @@ def _best_layout(saved: Array, like: Data, is_channels_last: bool = False) -> tu
 
 def _to_models_form(data: Array, axes: tuple[int, ...] | None, first: Array, like: Data) -> Array:
     """A saved tensor in the layout of the model's. `first` and `like` are the two in the first sample."""
-    if axes is not None and data.ndim == len(axes):
-        data = data.transpose(axes)
+    data = transposed(data, axes, getattr(like, "shape", ()))
     if not isinstance(like, np.ndarray) or first.size != like.size or not _may_stand_for(first, like):
         return data
     if data.size == like.size and (data.ndim != like.ndim or axes is not None):

@@ -16,9 +16,11 @@ from opscope.graph.model import Model
 from opscope.graph.types import UNKNOWN
 from opscope.runtime.data import Data
 from opscope.runtime.dumps.reading import is_dump, read_dump
+from opscope.runtime.errors import NodeError
 from opscope.runtime.inputs.conform import conform
 from opscope.runtime.inputs.generate import generate_inputs
 from opscope.runtime.inputs.samples import InputSource
+from opscope.runtime.inputs.sizes import Guess
 from opscope.runtime.metrics import is_float_array
 from opscope.runtime.native.side import NativeSide
 from opscope.runtime.opaque import opaque_model
@@ -125,7 +127,7 @@ def _add_modules(
     # A converter changes layouts too, so there it is the model that is adapted to the module.
     partner = None if isinstance(model_side, NativeSide) else model_side
     example = next((module.example for module in modules.values() if module.example is not None), None)
-    has_inputs = not (isinstance(inputs, tuple | list) and not inputs)
+    has_inputs = inputs is not None and not (isinstance(inputs, tuple | list) and not inputs)
     if has_inputs and source.files:
         raise OpscopeError("for a module, give either `inputs=` or `load_inputs=`")
     if has_inputs:
@@ -173,7 +175,10 @@ def _first_sample(source: InputSource, model_side: Side | None, module: _Module)
             "Give `load_inputs=` or, in Python, `inputs=`"
         )
     graph = model_side.model.graph
-    guess = model_side.find_guess(graph.outputs, source.generation)
+    try:
+        guess = model_side.find_guess(graph.outputs, source.generation)
+    except NodeError:  # if the module takes these inputs, that is the mismatch
+        guess = Guess()
     generated = generate_inputs(model_side.model, graph.inputs, source.generation, guess)
     return {value.name: data for value, data in generated.values.items()}
 

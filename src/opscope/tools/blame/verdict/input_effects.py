@@ -78,7 +78,7 @@ def _changed(value: Value, data: Data) -> Data:
             # A softmax does not tell all masked from none, and a decoder only looks to the left.
             other[..., -1] = True
     elif is_float(dtype_of(data)):
-        other = 0.7 * data.astype(np.float64) + 0.0371
+        other = 0.7 * np.flip(data).astype(np.float64) + 0.0371  # scaling alone seldom changes a label
     elif rows := value.graph.dialect.table_size(value):
         other = (data.astype(np.int64) + 1) % rows
     else:  # never to 0, which may be a divisor

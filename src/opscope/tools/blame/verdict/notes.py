@@ -75,8 +75,10 @@ def tally_notes(tally: Tally, pairing: Pairing, coverage: Coverage) -> Iterator[
             where = f"on {len(tally.failed_samples):,} of {tally.samples:,} samples, {where}"
         on_sample = f"On sample {tally.failure.sample.number}," if tally.samples > 1 else "There,"
         yield f"The candidate fails {where}. {on_sample} {str(tally.failure.error).rstrip('.')}."
+    shared = {value.name for value in pairing.input_pairs.values()}
     for name in coverage.inputs_ignored[:3]:
-        yield f"{name} changes the reference's outputs, but not the candidate's."
+        why = "" if name in shared else ", which has no such input"
+        yield f"{name} changes the reference's outputs, but not the candidate's{why}."
     for value, output in zip(pairing.candidate.outputs, tally.outputs):
         if output.samples_without_numbers:
             count = len(output.samples_without_numbers)
@@ -90,7 +92,7 @@ def tally_notes(tally: Tally, pairing: Pairing, coverage: Coverage) -> Iterator[
         elif part := output.ruined_part():
             yield (
                 f"{output.name} is off by {part.error:.3g} at {part}. "
-                f"Its larger values hide that: as a whole it is off by {output.error:.2g}."
+                f"Its larger values hide that: as a whole it is off by {output.total().l2:.2g}."
             )
         elif output.ratio <= 1 and output.metric is L2:
             yield from _hidden_by_l2(output.name, output.changed_integers, output.top1_agreement)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from opscope.runtime.metrics import Tolerance, has_no_numbers
-from opscope.tools.blame.measures.metrics import L2, TOP1, Loss, Metric, OutputPair
+from opscope.tools.blame.measures.metrics import L2, METRICS, TOP1, Loss, Metric, OutputPair
 from opscope.tools.blame.measures.outputs import OutputKind
 from opscope.tools.blame.measures.parts import Part, SliceErrors
 from opscope.tools.blame.result import OutputError, OutputTotal
@@ -44,7 +44,9 @@ class OutputTally:
         self._worst_l2 = 0.0
         self._changed_labels = Loss(0, 0)
         self._slices: SliceErrors | None = None
-        if metric is L2 and not tolerance.is_elementwise and not kind.is_cache:
+        # A task's metric says all about scores. Elsewhere large values hide ruined ones from it as from L2.
+        is_for_task = metric is not L2 and (kind.is_scores or metric not in (ROUGH_L2, *METRICS.values()))
+        if not is_for_task and not tolerance.is_elementwise and not kind.is_cache:
             self._slices = SliceErrors()
 
     def add(self, sample: int, pair: OutputPair) -> tuple[float, float]:
@@ -98,8 +100,10 @@ class OutputTally:
 
     def ruined_part(self) -> Part | None:
         """Slices that are ruined, and that the error of the whole output does not show."""
-        part = self._slices.ruined_part(self.tolerance.relative_l2) if self._slices else None
-        if part and (self.ratio <= 1 or (part.error > 10 * self.error and part.share < 0.1)):
+        tolerance = self.tolerance if self.metric is L2 else ROUGH_TOLERANCE
+        part = self._slices.ruined_part(tolerance.relative_l2) if self._slices else None
+        is_hidden = part and self.metric is L2 and part.error > 10 * self.error and part.share < 0.1
+        if self.ratio <= 1 or is_hidden:
             return part
         return None
 

@@ -134,11 +134,13 @@ def _describe_change(expected: Array, actual: Array, error: float) -> str | None
     if not actual.any():
         return "is all zeros"
     expected, actual = expected.astype(np.float32, copy=False), actual.astype(np.float32, copy=False)
-    if factor := scale_factor(expected, actual):
-        return f"is scaled by {factor:.3g}"
     difference = actual - expected
     shift = float(difference.mean())
-    if 2 * relative_error(expected, actual - shift) < error:
+    error_if_shifted = relative_error(expected, actual - shift)
+    factor = scale_factor(expected, actual)
+    if factor and relative_error(expected, actual / factor) <= error_if_shifted:
+        return f"is scaled by {factor:.{3 if abs(factor - 1) > 0.01 else 6}g}"
+    if 2 * error_if_shifted < error:
         return f"is shifted by {shift:.3g}"
     if (changed := int(np.count_nonzero(difference))) <= _MAX_SHOWN:
         return f"differs in {changed} of {expected.size:,} elements"
