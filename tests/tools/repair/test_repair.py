@@ -62,10 +62,10 @@ def test_a_size_limit_gives_the_best_model_within_it(folder, cli):
     assert true_error(reference, valid("out.onnx"), samples) < true_error(
         reference, onnx.load("small.onnx"), samples
     )
-    assert (
-        "does not shrink"
-        in cli("repair", "float.onnx", "small.onnx", "-o", "b.onnx", "--max-size", "1kB").out
+    words = " ".join(
+        cli("repair", "float.onnx", "small.onnx", "-o", "b.onnx", "--max-size", "1kB").out.split()
     )
+    assert "and beyond the tolerance" in words and "does not shrink" in words
 
 
 def test_a_time_limit_ends_the_search(folder):

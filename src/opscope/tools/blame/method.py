@@ -36,8 +36,7 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
     pairing, verdict = judge(reference, candidate, options, warnings.append)
     if options.mask and not verdict.tally.has_masked and len(verdict.tally.failed_samples) < verdict.samples:
         warnings.append(f"no output has the positions of '{options.mask}', so the mask leaves nothing out")
-    is_empty = len(verdict.coverage.empty_outputs) == len(pairing.reference.outputs)
-    if is_empty:
+    if verdict.is_empty:
         warnings.append("the reference's outputs are empty for these inputs, so no values are compared")
 
     result = _verdict_result(pairing, verdict, options)
@@ -54,7 +53,8 @@ def find_blame(reference: Side, candidate: Side, options: BlameOptions, support:
             candidate.prepare_retry()
             result = _verdict_result(pairing, verdict, options)
             add_culprits(result, pairing, verdict, options, support)
-    if is_empty and result.match:  # any broken candidate that finds nothing would pass
+    can_hold_values = any(0 not in (value.type.shape or ()) for value in pairing.reference.outputs)
+    if result.match and verdict.is_empty and can_hold_values:  # as a broken detector that finds nothing
         result.match, result.error = False, math.inf
         result.notes.append("Give inputs for which the model has results, with `load_inputs=`.")
     if options.repro_folder and result.repro_command is None:

@@ -104,6 +104,8 @@ class Prover:
             raise WrongError(f"The edited model fails where the original runs{failure}.")
         if unseen := verdict.coverage.branches_not_run:
             proof.notes.append(f"No sample has run {', '.join(unseen[:3])}{' and more' * (len(unseen) > 3)}.")
+        if verdict.is_empty:
+            proof.notes.append("The outputs are empty for these inputs, so no values were compared.")
         if step.claim == "changes":
             proof.changed_by = tally.error
             if math.isinf(tally.error):

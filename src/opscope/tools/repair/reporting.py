@@ -194,6 +194,8 @@ def _branch_warnings(outcome: Outcome, side: OnnxSide) -> Iterator[str]:
 def _sample_warnings(outcome: Outcome, result: Repair) -> Iterator[str]:
     if result.seed is not None:
         yield "the samples are generated, and may lack real data's outliers. Give some with `load_inputs=`"
+    if outcome.verdict.is_empty:
+        yield "the reference's outputs are empty for these inputs, so no values are compared"
     if not result.held_out:
         yield "with one sample none can be held out, so the error is that of the search's own sample"
     elif outcome.job.options.metric is TOP1 and result.tolerance:

@@ -26,6 +26,7 @@ from opscope.tools.blame.comparison import ComparedGraph
 from opscope.tools.blame.follow.follower import Follower
 from opscope.tools.blame.follow.index import (
     CHANNELS_FIRST,
+    Option,
     RecordingIndex,
     error_between,
     layouts,
@@ -54,6 +55,7 @@ class DumpSubject:
         self._partner = partner
         self._memory_bytes = memory_bytes
         self._is_channels_last = False
+        self._followed: dict[Value, Option] | None = None
         self.warnings: list[str] = []
         graph = partner.model.graph
         spellings = {key: [key] for key in saved[0]}
@@ -81,7 +83,10 @@ class DumpSubject:
                 key, by = found[value.name]
                 if _sort_of(saved[0][key]) != _sort_of(np.asarray(results[value])):
                     raise OpscopeError(f"'{key}' in {name} is of another type than the output '{value.name}'")
-                axes = _best_layout(saved[0][key], results[value], self._is_channels_last)
+                is_channels_last = self._is_channels_last or self._is_flat_and_channels_last(
+                    saved[0], key, results[value], samples[0]
+                )
+                axes = _best_layout(saved[0][key], results[value], is_channels_last)
                 form = partial(_to_models_form, axes=axes, first=saved[0][key], like=results[value])
                 outputs[value.name] = SavedOutput(key, form)
                 self.pairs.append(Paired("output", key, value.name, by + ", transposed" * (axes is not None)))
@@ -161,7 +166,7 @@ class DumpSubject:
                 continue
             found[value.name] = Found(keys[0], "shape")
             if len(keys) > 1 and len(tensors) > len(results) and not isinstance(self._partner, OpaqueSide):
-                followed = self._follow(tensors, inputs) if followed is None else followed
+                followed = {own: option.value.name for own, option in self._follow(tensors, inputs).items()}
             if followed is not None and len(keys) > 1:
                 if followed.get(value) in keys:
                     found[value.name] = Found(followed[value], "values")
@@ -200,8 +205,23 @@ class DumpSubject:
             raise OpscopeError(f"cannot tell which saved tensor is the output: {message}")
         self.warnings.append(message)
 
-    def _follow(self, tensors: Mapping[str, Data], inputs: KnownValues) -> dict[Value, str]:
+    def _is_flat_and_channels_last(
+        self, tensors: Mapping[str, Data], key: str, data: Data, inputs: KnownValues
+    ) -> bool:
+        """Of a flat image that is wrong in either layout, only the inner tensors can tell that."""
+        is_flat_image = tensors[key].ndim == 1 and getattr(data, "ndim", 0) == 4
+        if (
+            not is_flat_image
+            or isinstance(self._partner, OpaqueSide)
+            or _error_of(tensors[key], data) < _AGREEING
+        ):
+            return False
+        return any(option.axes == CHANNELS_FIRST for option in self._follow(tensors, inputs).values())
+
+    def _follow(self, tensors: Mapping[str, Data], inputs: KnownValues) -> dict[Value, Option]:
         """The saved tensor for each of the model's. After a fault, only this tells which is an output."""
+        if self._followed is not None:
+            return self._followed
         side = self._partner
         graph = side.model.graph
         recording = Recording(
@@ -216,7 +236,8 @@ class DumpSubject:
                 no_progress,
             )
             follower.follow()
-        return {value: pair.option.value.name for value, pair in follower.pairs.items()}
+        self._followed = {value: pair.option for value, pair in follower.pairs.items()}
+        return self._followed
 
 
 def _sort_of(array: Array) -> str:
@@ -254,7 +275,8 @@ def _best_layout(saved: Array, like: Data, is_channels_last: bool = False) -> tu
         return error_between(like, transposed(saved, axes, like.shape).reshape(like.shape))
 
     if saved.ndim == 1:
-        return CHANNELS_FIRST if like.ndim == 4 and 10 * error(CHANNELS_FIRST) < error(None) else None
+        is_moved = like.ndim == 4 and (is_channels_last or 10 * error(CHANNELS_FIRST) < error(None))
+        return CHANNELS_FIRST if is_moved else None
     if [size for size in saved.shape if size != 1] != [size for size in like.shape if size != 1]:
         options = list(layouts(saved.shape, like.shape))
         return min(options[1:] or options, key=error)

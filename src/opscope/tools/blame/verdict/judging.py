@@ -48,6 +48,11 @@ class Verdict:
     """The reference's input for each of the candidate's, with the random values that they share."""
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the reference's outputs are empty in all samples, so that no values were compared."""
+        return len(self.coverage.empty_outputs) == len(self.tally.outputs)
+
+    @property
     def expected(self) -> Outputs:
         """The reference's outputs in the `shown` runs."""
         return [run.expected for run in self.shown]
