@@ -117,6 +117,15 @@ def test_what_is_short_for_something_huge_is_not_expanded(make, size, tmp_path):
     assert capped("diff", path, path).returncode in (0, 2)
 
 
+def test_shape_inference_makes_nothing_for_each_element_of_a_long_vector(tmp_path):
+    model = parse(
+        """g (float[N,2] x, int64[1000000000] s) => (float[] y, int64[] z) {
+            y = Reshape(x, s) z = Concat<axis=0>(s, s) }"""
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "[2000000000]" in capped("inspect", tmp_path / "m.onnx", "--shape-inference").stdout
+
+
 def test_an_archive_of_inputs_that_expands(tmp_path):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(

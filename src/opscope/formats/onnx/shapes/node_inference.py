@@ -106,6 +106,8 @@ class NodeInference:
         second_is_constant = second is not None and second.ir_value.const_value is not None
         if not domain and (reason := rule_gaps.unfit_recurrent_weight(node, shapes)):
             raise ConflictError(reason)
+        if node.op == "Reshape" and second and operands[0] and rule_gaps.is_long_vector(second.type.shape):
+            return [self.make_value(ValueType(operands[0].type.dtype))]
 
         outputs = None
         if not rule_gaps.is_library_unreliable(node, shapes, second_is_constant):

@@ -23,6 +23,7 @@ STANDARD_EQUIVALENTS = {
 }
 """ONNX Runtime's operators whose results have the shapes of a standard operator's."""
 _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
+_LONG_VECTOR = 1 << 14
 
 
 def is_library_unreliable(node: Node, shapes: Sequence[Shape | None], second_is_constant: bool) -> bool:
@@ -35,12 +36,17 @@ def is_library_unreliable(node: Node, shapes: Sequence[Shape | None], second_is_
     if node.op == "Gemm":  # from opset 29 it takes any rank
         return bool(shapes) and shapes[0] is not None and len(shapes[0]) != 2
     if node.op == "Concat":  # the rule takes the first operand's sizes without comparing
-        return _concat_sizes_differ(node, shapes)
+        return _concat_sizes_differ(node, shapes) or any(map(is_long_vector, shapes))
     if node.op in ("QLinearAveragePool", "QLinearGlobalAveragePool"):  # their equivalents have one layout
         return bool(int_attribute(node, "channels_last"))
     if node.op == "QLinearReduceMean":  # the rule keeps the input's shape
         return True
     return node.op in ("CausalConvWithState", "Unique") and node.domain != "com.microsoft"
+
+
+def is_long_vector(shape: Shape | None) -> bool:
+    """Whether it is too long for the rules of Concat and Reshape, which make a symbol for each element."""
+    return shape is not None and len(shape) == 1 and isinstance(shape[0], int) and shape[0] > _LONG_VECTOR
 
 
 def _concat_sizes_differ(node: Node, shapes: Sequence[Shape | None]) -> bool:
