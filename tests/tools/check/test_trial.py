@@ -95,7 +95,7 @@ def test_recurrent_weights_must_fit_whichever_runtime_is_installed(op, rows, dir
 
 @pytest.mark.parametrize("value", ["float{nan}", "float[4]{1, nan, 1, 1}"])
 def test_nan_in_a_constant_node(value):
-    assert found(model(f"c = Constant<value={value}>() y = Mul(x, c)"))[0][:2] == ("error", "non_finite")
+    assert found(model(f"c = Constant<value={value}>() y = Mul(x, c)")) == [("error", "non_finite", "y")]
 
 
 def test_the_report_says_what_was_tried_and_a_flag_leaves_it_out(cli, tmp_path):

@@ -151,6 +151,8 @@ def _with_trial(flaws: Sequence[Flaw], trial: Trial) -> Trial:
         (flaw.kind, flaw.node) for flaw in flaws if flaw.kind in ("newer_ir", "stale_shape", "not_standard")
     }
     new = [flaw for flaw in trial.flaws if (flaw.kind, flaw.node) not in known]
+    if any(flaw.kind == "non_finite" and flaw.severity == "error" for flaw in flaws):  # that is the cause
+        new = [flaw for flaw in new if flaw.kind != "non_finite"]
     all_flaws, tried = [*flaws, *new], list(trial.tried)
     if tried and any(flaw.kind in _MENDED_IN_A_COPY and flaw.edit_flags for flaw in all_flaws):
         tried[0] = f"once mended, {tried[0]}"
