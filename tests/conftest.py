@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -61,3 +62,8 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"in CI no test may skip: {report.longrepr}"
     return report
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
