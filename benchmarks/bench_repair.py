@@ -108,7 +108,10 @@ def distilbert(folder: Path) -> None:
     )
     table = LabelTable("DistilBERT SST-2, QDQ", reference, candidate, reviews[100:])
     table.add(
-        "opscope", result, usage, lambda kept: verdict(kept >= 0.99 and is_cheap, "99%, 72 MB, 2 GB, faster")
+        "opscope",
+        result,
+        usage,
+        lambda kept: verdict(kept >= 0.99 and is_cheap, "99%, 72 MB, 2 GB, before NNCF"),
     )
     if isinstance(peer, Usage):
         table.add("NNCF's accuracy control", peers, peer)
