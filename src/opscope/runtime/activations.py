@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import IO, Any
@@ -26,6 +27,10 @@ class _OnDisk:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class MemoryBudget:
     """The memory that several caches share, and the temporary file for what does not fit."""
@@ -37,6 +42,8 @@ class MemoryBudget:
         self.stage_bytes = total_bytes // 4
         """How much one stage of a run may return. It needs about as much again to work in."""
         self._file: IO[bytes] | None = None
+        self._free_offsets: defaultdict[int, list[int]] = defaultdict(list)
+        """By size, the places in the file that can be written again. Tensors' sizes recur."""
 
     def store(self, data: Data, sample: int = 0) -> Data:
         """Count the data against the budget or write it to disk. Returns an entry for `load` and `free`."""
@@ -48,7 +55,10 @@ class MemoryBudget:
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(prefix="opscope-")  # noqa: SIM115
-            offset = self._file.seek(0, os.SEEK_END)
+            if self._free_offsets[size]:
+                offset = self._file.seek(self._free_offsets[size].pop())
+            else:
+                offset = self._file.seek(0, os.SEEK_END)
             self._file.write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         except OSError as error:
             raise OpscopeError(
@@ -67,8 +77,11 @@ class MemoryBudget:
         return array
 
     def free(self, entry: Data) -> None:
-        """Give an entry's memory back to the budget. Space in the file is not reused."""
-        self._free_bytes += _counted_bytes(entry)
+        """Give back an entry's memory, or its place in the file."""
+        if isinstance(entry, _OnDisk):
+            self._free_offsets[entry.nbytes].append(entry.offset)
+        else:
+            self._free_bytes += _counted_bytes(entry)
 
     def close(self) -> None:
         """Delete the temporary file."""
@@ -89,7 +102,7 @@ class ActivationCache(MutableMapping[Value, Data]):
         """A tensor's size, without loading it. 0 for one that is absent or tiny."""
         entry = self._entries.get(value)
         if isinstance(entry, _OnDisk):
-            return math.prod(entry.shape) * entry.dtype.itemsize
+            return entry.nbytes
         return _counted_bytes(entry)
 
     def discard(self, value: Value) -> None:
