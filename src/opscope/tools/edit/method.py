@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -52,6 +53,7 @@ def edit_model(
         if not editor.steps:
             editor.add(draft_everything(model), EditChange("sort", "the nodes are in order already"))
 
+        gc.collect()  # the models between rounds of edits are cyclic garbage, and the proof needs the room
         steps = editor.steps
         proof = Prover(backend, options).prove(model, steps) if verify else Proof(None)
         result = Edit(
