@@ -26,10 +26,11 @@ REPEATS = 3
 PROGRAMS = Path(sys.executable).parent
 
 # The page notes the time itself, as Playwright looks only every 0.1 to 0.5 s.
+# It waits for the end of the next frame, as only that puts the graph on the screen.
 NOTE_READY = """
 const observer = new MutationObserver(() => {
   if (!document.querySelector("html[data-ready], body.default #canvas .node")) return;
-  document.documentElement.dataset.readyAt = Date.now();
+  requestAnimationFrame(() => setTimeout(() => (document.documentElement.dataset.readyAt = Date.now())));
   observer.disconnect();
 });
 observer.observe(document, { attributeFilter: ["data-ready", "class"], subtree: true });

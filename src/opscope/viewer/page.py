@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 _STATIC = Path(__file__).parent / "static"
-_WORKER_SCRIPT = 'import "opscope/layout_worker.js";'
 _START_SCRIPT = 'import "opscope/main.js";'
 _IMPORT_PATH = re.compile(r'(?<=from ")\.[^"]+\.js(?=";)')
 """The relative path in `import … from "./x.js";`. JSDoc's imports of types have no semicolon."""
@@ -27,10 +26,9 @@ def render_page(data: dict[str, Any]) -> str:
     import_map = _import_map()
     data_json = to_compact_json({**data, "worker": _worker_url("layout/worker.js")})
     parts = {
-        "policy": _content_security_policy([import_map, _WORKER_SCRIPT, _START_SCRIPT]),
+        "policy": _content_security_policy([import_map, _START_SCRIPT]),
         "style": _read_static("style.css"),
         "imports": import_map,
-        "worker": _WORKER_SCRIPT,
         "start": _START_SCRIPT,
         # With no `<` left, no name can end the script element or open a comment.
         "data": data_json.replace("<", "\\u003c"),
@@ -58,8 +56,7 @@ def _import_map() -> str:
     imports = {}
     for path in sorted(_STATIC.rglob("*.js")):
         module = path.relative_to(_STATIC).as_posix()
-        if not module.startswith("layout/"):  # those run only in the worker
-            imports[_specifier(module)] = _data_url(module, _specifier)
+        imports[_specifier(module)] = _data_url(module, _specifier)
     return json.dumps({"imports": imports})
 
 

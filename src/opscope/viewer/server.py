@@ -15,7 +15,6 @@ from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
 from opscope.base.errors import OpscopeError, reason
-from opscope.base.temporary import temporary_folder
 from opscope.viewer.page import to_compact_json
 
 _MAX_REQUEST_BYTES = 1 << 24
@@ -52,6 +51,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, site: Site, host: str, port: int) -> None:
         self.site = site
+        self.page = b""
         self.token = secrets.token_urlsafe(16)
         self.host = host
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -67,6 +67,11 @@ class Server(socketserver.ThreadingTCPServer):
         if ":" in host:
             host = f"[{host}]"
         return f"http://{host}:{self.server_address[1]}/{self.token}/"
+
+    def serve_forever(self, poll_interval: float = 0.5) -> None:
+        """Make the page while the browser is still starting, and then answer requests."""
+        self.page = self.site.page().encode()
+        super().serve_forever(poll_interval)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # a closed tab is no error
@@ -115,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif not slash:  # the page's relative URLs need it
                 self._send(HTTPStatus.PERMANENT_REDIRECT, "text/plain", b"", Location=f"/{token}/")
             elif not route:
-                self._send(HTTPStatus.OK, "text/html", site.page().encode())
+                self._send(HTTPStatus.OK, "text/html", self.server.page)
             else:
                 self._send_answer(route)
         except OpscopeError as error:
@@ -135,6 +140,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_slice(self) -> None:
         """Send a model of the nodes whose ids the request's body lists, with spaces between them."""
+        from opscope.base.temporary import temporary_folder
+
         length = int(self.headers.get("Content-Length", ""))
         if not 0 < length <= _MAX_REQUEST_BYTES:
             raise ValueError(length)

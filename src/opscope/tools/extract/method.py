@@ -14,14 +14,16 @@ from opscope.base.files import check_output
 from opscope.base.gc_pause import gc_paused
 from opscope.graph.model import Model, Value
 from opscope.graph.types import ValueType
-from opscope.onnx_edit.boundary import Boundary, find_boundary
-from opscope.onnx_edit.draft import Draft, draft_model
-from opscope.onnx_edit.saving import SavedFiles, save_draft, to_model_proto
 from opscope.tools.arguments import Path, check_arguments
 from opscope.tools.extract.result import BoundaryTensor, Extraction
 
+# What writes ONNX is imported where it is used, as `view` needs this module for models of any format.
 if TYPE_CHECKING:
     import onnx
+
+    from opscope.onnx_edit.boundary import Boundary
+    from opscope.onnx_edit.draft import Draft
+    from opscope.onnx_edit.saving import SavedFiles
 
 
 class Slice:
@@ -73,6 +75,8 @@ class Slice:
             external_data: Put the weights in `PATH.data`. Above 2 GB they always are.
             force: Replace existing files. The source model's own never are.
         """
+        from opscope.onnx_edit.saving import save_draft
+
         source_files = [*self._model.dialect.files(), *input_paths(self._input_files)]
         check_output(os.fspath(path), force, source_files)  # before inference, which may take long
         draft = self._build_draft()
@@ -81,6 +85,8 @@ class Slice:
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model in memory, with its weights."""
+        from opscope.onnx_edit.saving import to_model_proto
+
         model: onnx.ModelProto = to_model_proto(self._build_draft())
         return model
 
@@ -89,6 +95,8 @@ class Slice:
         return f"<Slice of {len(self._cut.nodes):,} nodes: {inputs} to {outputs}>"
 
     def _build_draft(self) -> Draft:
+        from opscope.onnx_edit.draft import draft_model
+
         with gc_paused():
             boundary = self._boundary
             return draft_model(
@@ -98,6 +106,8 @@ class Slice:
     @cached_property
     def _boundary(self) -> Boundary:
         """The types of the inputs and outputs. Finding them may add to `warnings`."""
+        from opscope.onnx_edit.boundary import find_boundary
+
         boundary = find_boundary(self._model, self._cut, self._user_types, self._probe_types)
         self.warnings += boundary.warnings
         return boundary

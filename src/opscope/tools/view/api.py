@@ -28,7 +28,6 @@ from opscope.render import numbers
 from opscope.render.result import Picture, Result, report_of
 from opscope.render.terminal import Style
 from opscope.tools.arguments import Path, Paths, as_paths, as_shapes, check_arguments
-from opscope.tools.extract.api import extract
 from opscope.tools.extract.method import Slice
 from opscope.tools.loading import as_model
 from opscope.tools.view.styling import NodeInfo, call_style
@@ -238,6 +237,8 @@ def _read_user_overlays(
 
 def _save_slice(model: Model, node_ids: list[int], path: str) -> str:
     """Write these nodes as a model in one file, for the page's Download button, and tell what it holds."""
+    from opscope.tools.extract.api import extract
+
     saved = extract(model, nodes=[f"#{node_id}" for node_id in node_ids]).save(path)
     if saved.data_path:
         raise OpscopeError(

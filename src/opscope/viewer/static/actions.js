@@ -34,11 +34,27 @@ function copyFolding({ openGroups, isTierShown }) {
  * @param {number} [anchor] The box that stays where it is on screen. By default `defaultAnchor`.
  */
 export async function relayout(anchor) {
+  const picture = await layOutWithNotice();
+  if (!picture) return false;
+  showPicture(picture, anchor);
+  return true;
+}
+
+/** Lays out what the state says is visible, and tells the user if that is slow or fails. */
+async function layOutWithNotice() {
   const toastTimer = setTimeout(() => showToast("Laying out… Esc cancels"), SLOW_LAYOUT_MS);
   root.dataset.busy = "true";
   const picture = await layOut().catch(showError);
   clearTimeout(toastTimer);
-  if (!picture) return false;
+  return picture;
+}
+
+/**
+ * Replaces the picture on screen.
+ * @param {Picture} picture
+ * @param {number} [anchor] As for `relayout`.
+ */
+function showPicture(picture, anchor) {
   hideToast();
   const oldPicture = state.picture;
   state.picture = picture;
@@ -46,7 +62,6 @@ export async function relayout(anchor) {
   if (oldPicture) keepInPlace(anchor ?? defaultAnchor(oldPicture), oldPicture, picture);
   delete root.dataset.busy;
   notify("picture");
-  return true;
 }
 
 /**
@@ -141,18 +156,16 @@ export async function resetView() {
   /** @type {(picture: Picture) => boolean} */
   const fits = (picture) => transformToFit(rectOfSlot(picture, 0), { minScale: 0 }).scale >= goal;
   state.openGroups = new Set(open);
-  root.dataset.busy = "true";
-  while (pageData.fitsScreen && open.length > 1) {
-    const picture = await layOut().catch(showError);
-    if (!picture) return;
-    if (fits(picture)) break;
+  let picture = await layOutWithNotice();
+  while (picture && pageData.fitsScreen && open.length > 1 && !fits(picture)) {
     open.pop();
     state.openGroups = new Set(open);
+    picture = await layOutWithNotice();
   }
-  const isLaidOut = await relayout();
-  if (!isLaidOut || !state.picture) return;
+  if (!picture) return;
+  showPicture(picture);
   fitToWindow();
-  if (camera.scale < READABLE_SCALE) showTop(state.picture, goal);
+  if (camera.scale < READABLE_SCALE) showTop(picture, goal);
 }
 
 /**

@@ -1,8 +1,18 @@
-// The boxes and edges that are visible with the present groups open, laid out in a worker.
+// The boxes and edges that are visible with the present groups open, and their layout.
 
 import { FONTS, textWidth } from "./canvas/theme.js";
-import { restartWorker, worker } from "./layout_worker.js";
-import { boxCount, boxes, children, isGroup, nodeCounts, programOrder, Tier, values } from "./scene.js";
+import { layoutNested } from "./layout/nested.js";
+import {
+  boxCount,
+  boxes,
+  children,
+  isGroup,
+  nodeCounts,
+  pageData,
+  programOrder,
+  Tier,
+  values,
+} from "./scene.js";
 import { isInShownTier, state } from "./state.js";
 
 /** @import { Point, Rect } from "./camera.js" */
@@ -29,7 +39,11 @@ const CHEVRON_WIDTH = 20;
 const BADGE_PADDING = 20;
 const MIN_NODE_WIDTH = 104;
 const MIN_BOX_WIDTH = 72;
+/** Up to this many boxes and edges together are laid out in less time than a worker takes to start. */
+const MAX_SIZE_WITHOUT_WORKER = 300;
 
+/** @type {Worker | null} It lays out large pictures, so that the page stays responsive. */
+let worker = null;
 /** @type {(() => void) | null} While a layout is under way: resolves its promise to null. */
 let resolveAsCancelled = null;
 
@@ -37,11 +51,14 @@ let resolveAsCancelled = null;
  * Lays out what the state says is visible. Resolves to null if it is cancelled, as a newer call does.
  * @returns {Promise<Picture | null>}
  */
-export function layOut() {
+export async function layOut() {
   cancelLayout();
   const graph = collectBoxes();
   collectEdges(graph);
+  const size = graph.shown.length + graph.request.edges.length / 2;
+  if (size <= MAX_SIZE_WITHOUT_WORKER) return { ...graph, ...layoutNested(graph.request) };
   return new Promise((resolve, reject) => {
+    worker ??= new Worker(pageData.worker, { type: "module" });
     resolveAsCancelled = () => resolve(null);
     worker.onmessage = (event) => {
       resolveAsCancelled = null;
@@ -55,7 +72,8 @@ export function layOut() {
 /** Stops the layout that is under way, if any. */
 export function cancelLayout() {
   if (!resolveAsCancelled) return;
-  restartWorker();
+  worker?.terminate();
+  worker = null;
   resolveAsCancelled();
   resolveAsCancelled = null;
 }
