@@ -101,6 +101,15 @@ def test_expand_all_and_shape_arithmetic(page, show):
     assert "Shape" in closed_titles(page)
 
 
+def test_only_a_large_picture_waits_for_a_worker(page, show):
+    show(EXAMPLE)
+    settle(page)
+    assert page.workers == []
+    page.keyboard.press("e")
+    settle(page)
+    assert len(page.workers) == 1
+
+
 def test_a_layout_can_be_cancelled(page, show):
     show(EXAMPLE)
     before = closed_titles(page)

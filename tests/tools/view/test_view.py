@@ -53,6 +53,13 @@ def test_the_server_guards_its_page_and_stops_cleanly():
         assert (process.wait(10), process.stderr.read()) == (0, "")
 
 
+def test_the_first_page_imports_nothing_that_only_a_download_needs():
+    script = "import sys, opscope; opscope.view(sys.argv[1])._site.page(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, EXAMPLE], text=True).split()
+    assert "opscope.viewer.page" in modules
+    assert not {"opscope.onnx_edit", "onnx", "numpy", "sympy"} & set(modules)
+
+
 def svg_text(path):
     return [element.text for element in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
 
