@@ -10,9 +10,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import ENGINES, EXAMPLE, HELPERS, needs_corpus, needs_tensorrt
+from support import ENGINES, EXAMPLE, HELPERS, load_internal, needs_corpus, needs_tensorrt
 
 import opscope
+from opscope.analysis.modules.hierarchy import ModulePaths
 
 PLAN = b"ftrt" + bytes(12) + (64).to_bytes(8, "little") + bytes((10, 3, 0, 26)) + bytes(36)
 ENDS = (
@@ -229,6 +230,27 @@ def test_files_beside_an_engine_are_found_and_others_are_not(cli, tmp_path):
         "the layer information in model.engine.graph.json",
     )
     assert "slowest_layers" in report["tables"]
+
+
+@pytest.mark.parametrize("has_metadata", [True, False])
+@pytest.mark.parametrize(("joint", "module"), [(" || ", "net"), (" + ", "net/q")])
+def test_layers_fused_side_by_side_are_in_the_module_of_them_all(tmp_path, has_metadata, joint, module):
+    def layer(parts, source, target):
+        tensors = [
+            [{"Name": name, "Dimensions": [1], "Format/Datatype": "Float"}] for name in (source, target)
+        ]
+        metadata = "\x1e".join(f"[ONNX Layer: {part}]" for part in parts) if has_metadata else ""
+        return {
+            "Name": joint.join(parts),
+            "LayerType": "kgen",
+            "Inputs": tensors[0],
+            "Outputs": tensors[1],
+            "Metadata": metadata,
+        }
+
+    layers = [layer(["/net/q/Gemm", "/net/k/Gemm"], "x", "a"), layer(["/head/Relu"], "a", "y")]
+    graph = load_internal(written(tmp_path / "l.json", {"Layers": layers, "Bindings": ["x", "y"]})).graph
+    assert [ModulePaths().of(node) for node in graph.nodes] == [module, "head"]
 
 
 def test_branches_and_characters_that_json_forbids(cli, tmp_path):

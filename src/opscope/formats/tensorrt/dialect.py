@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from opscope.formats.tensorrt.layer_graph import onnx_origins
 from opscope.graph.model import AttributeValue, Dialect, Model, Node, Types, Value
@@ -26,6 +26,8 @@ _NAME_CLUTTER = re.compile(r"^__myl_|_myl\d+_\d+$|^.*/(?=[^/]+/)")
 """What the Myelin compiler puts around a kernel's name, and all but the last two parts of a path."""
 _PATH_IN_NAME = re.compile(r"(?:^|[ (\[])(/[^ ,)\]]+)")
 """An ONNX node's name that starts with a slash, within a fused layer's name such as `PWN(/a/Add, /a/Mul)`."""
+_SIDE_BY_SIDE = " || "
+"""What joins the names of layers that read the same input and were fused into one."""
 _BRANCH_OR_NODE = re.compile(r".* \((\w+_branch|body)\)$|^(.*) \(\w+\)$")
 """Group 1 is the role in `then (then_branch)`, and group 2 the name in `n_next (If)`."""
 
@@ -64,22 +66,20 @@ class LayerDialect(Dialect):
         return ["ONNX node " + " in ".join(origin) for origin in onnx_origins(node.origin.metadata)]
 
     def scope(self, node: Node) -> tuple[str, ...] | None:
-        """The module path of the first ONNX node that the layer comes from."""
-        if origins := onnx_origins(node.origin.metadata):
-            name, *outer_names = origins[0]
-        elif match := _PATH_IN_NAME.search(node.name):  # a fused layer's name lists its parts
-            name, outer_names = match[1], []
-        else:
+        """The module path of the first ONNX node that the layer comes from.
+
+        A layer that does several nodes' work side by side is in the module that holds them all.
+        """
+        origins = onnx_origins(node.origin.metadata)
+        if not origins:  # a fused layer's name lists its parts
+            origins = [[name] for name in _PATH_IN_NAME.findall(node.name)]
+        if _SIDE_BY_SIDE not in node.name:
+            origins = origins[:1]
+        scopes = [_scope_of(name, outer_names) for name, *outer_names in origins if name]
+        if not scopes:
             return None
-        if not name:
-            return None
-        if outer_names:
-            path = "/".join([_BRANCH_OR_NODE.sub(r"\1\2", step) for step in reversed(outer_names)])
-        else:
-            path = name.rpartition("/")[0]
-        parts = [part for part in path.split("/") if part]
-        # In `layer/layer.0` the first part adds nothing.
-        return tuple(part for part, after in pairwise([*parts, ""]) if not after.startswith(f"{part}."))
+        shared_levels = takewhile(lambda names: len(set(names)) == 1, zip(*scopes))
+        return tuple(names[0] for names in shared_levels)
 
     def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:
         """Why no optimization profile takes the shapes. An engine runs under one profile for all inputs."""
@@ -133,3 +133,14 @@ def _is_out_of_range(shape: Shape, min_shape: Sequence[int], max_shape: Sequence
         isinstance(size, int) and not low <= size <= high
         for low, size, high in zip(min_shape, shape, max_shape)
     )
+
+
+def _scope_of(name: str, outer_names: Sequence[str]) -> list[str]:
+    """The modules around an ONNX node, from its name or from the branches and nodes around it."""
+    if outer_names:
+        path = "/".join([_BRANCH_OR_NODE.sub(r"\1\2", step) for step in reversed(outer_names)])
+    else:
+        path = name.rpartition("/")[0]
+    parts = [part for part in path.split("/") if part]
+    # In `layer/layer.0` the first part adds nothing.
+    return [part for part, after in pairwise([*parts, ""]) if not after.startswith(f"{part}.")]
