@@ -63,9 +63,16 @@ def update_tensorflow() -> None:
     (FORMATS / "tensorflow" / "schema.binpb").write_bytes(
         b"".join(wire.delimited(1, file) for file in files.values())
     )
-    definitions = filter(None, map(op_def_registry.get, dir(tf.raw_ops)))
+    definitions = list(filter(None, map(op_def_registry.get, dir(tf.raw_ops))))
     write_table(FORMATS / "tensorflow" / "results.json", {op.name: results_of(op) for op in definitions})
-    heading = "schema.binpb and results.json are made from the definitions in TensorFlow {}.\n"
+    operands = {
+        op.name: [
+            (argument.name, argument.number_attr or argument.type_list_attr) for argument in op.input_arg
+        ]
+        for op in definitions
+    }
+    write_table(FORMATS / "tensorflow" / "operands.json", operands)
+    heading = "schema.binpb, operands.json and results.json are made from the definitions in TensorFlow {}.\n"
     write_licence("tensorflow", "tensorflow-cpu", heading + "Copyright The TensorFlow Authors.")
 
 

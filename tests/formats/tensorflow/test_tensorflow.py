@@ -146,6 +146,31 @@ def test_commands_that_need_onnx_say_how_to_convert(cli, words, path):
     assert "ONNX model" in message and ("tf2onnx" in message or 'format="onnx"' in message)
 
 
+@pytest.mark.parametrize(
+    ("attribute", "roles"),
+    [
+        ("i: 2", ["values[0]", "values[1]", "axis"]),
+        ("i: 1000000000000", ["values[0]", "values[1]", "values[2]"]),
+        ('s: "2"', []),
+    ],
+    ids=["right", "too large", "no number"],
+)
+def test_operands_that_are_lists_have_a_role_each(tmp_path, attribute, roles):
+    (tmp_path / "graph.pbtxt").write_text(f"""
+        node {{ name: "x" op: "Placeholder" }}
+        node {{ name: "y" op: "ConcatV2" input: ["x", "x", "x"] attr {{ key: "N" value {{ {attribute} }} }} }}
+    """)
+    graph = load_internal(tmp_path / "graph.pbtxt").graph
+    assert graph.dialect.roles(graph.nodes[-1]) == (roles, ["output"])
+
+
+@each("nodes")
+def test_every_operand_and_result_has_a_role(name):
+    for node in stored_graph(load_internal(FOLDER / name)).nodes:
+        counts = [len(roles) for roles in node.graph.dialect.roles(node)]
+        assert counts == [len(node.inputs), len(node.outputs)], node.op
+
+
 def test_no_framework_is_imported():
     script = "import sys, opscope; [opscope.summarize(p) for p in sys.argv[1:]]; print(*sys.modules)"
     paths = [KWS, FOLDER / "gen_residual_frozen.pb", CORPUS / "tvm" / "relax27_byoc.json"]

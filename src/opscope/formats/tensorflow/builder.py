@@ -17,6 +17,7 @@ from opscope.formats.graph_builder import (
 )
 from opscope.formats.op_categories import guess_category
 from opscope.formats.tensorflow import tensors
+from opscope.formats.tensorflow.roles import roles_of
 from opscope.formats.tensorflow.schema import Proto, operator_results, results_of
 from opscope.graph.categories import Category
 from opscope.graph.model import Graph, Node, Value
@@ -50,6 +51,9 @@ class TensorFlowDialect(DescribedDialect):
 
     def is_branch(self, node: Node) -> bool:
         return node.op.endswith(("If", "Case"))
+
+    def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
+        return roles_of(node)
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""TensorFlow's message classes and its operators' results, as `scripts/update_schemas.py` wrote them."""
+"""TensorFlow's message classes and its operators' arguments, as `scripts/update_schemas.py` wrote them."""
 
 from __future__ import annotations
 
@@ -46,6 +46,14 @@ def operator_results() -> dict[str, list[ResultSpec]]:
     """
     with open(os.path.join(_FOLDER, "results.json"), encoding="utf-8") as file:
         table: dict[str, list[ResultSpec]] = json.load(file)
+    return table
+
+
+@cache
+def operator_operands() -> dict[str, list[tuple[str, str]]]:
+    """The inputs of each built-in operator: the name and, of a list, the attribute that gives its count."""
+    with open(os.path.join(_FOLDER, "operands.json"), encoding="utf-8") as file:
+        table: dict[str, list[tuple[str, str]]] = json.load(file)
     return table
 
 
