@@ -1,12 +1,14 @@
 """The first screen, keeping the user's place, and the side panel."""
 
+import fnmatch
+
 import numpy as np
 import onnx
 import pytest
 from browsing import click, closed_titles, inside, search, selected, settle, top_of
 from firefox import in_both_browsers
 from make_tiny_transformer import make_model
-from support import ENGINES, EXAMPLE, TRICKY, from_hub, needs_corpus, parse, with_weights
+from support import CORPUS, ENGINES, EXAMPLE, TRICKY, from_hub, needs_corpus, parse, with_weights
 
 pytestmark = pytest.mark.browser
 
@@ -51,6 +53,8 @@ def test_the_first_screen_of_real_models(page, show, repository, file, parts):
 def test_the_first_screen_of_a_wide_engine(page, show):
     show(ENGINES / "trt8.6_diffusion.layers.json")
     assert_all_is_in_sight_at_11_px(page)
+    tops = inside(page, "state.picture.request.edges.map((slot) => state.picture.rects[4 * slot + 1])")
+    assert all(source < target for source, target in zip(tops[::2], tops[1::2])), "an edge leads upwards"
 
 
 def test_forward_leads_to_where_a_move_was_going_when_back_cut_it_short(page, show):
@@ -208,6 +212,25 @@ def test_operands_have_roles_and_omitted_ones_keep_their_places(page, show):
         ["roi", "omitted"],
         ["scales", "s"],
     ]
+
+
+@needs_corpus
+def test_a_tflite_lstms_operands_have_roles_that_fit_their_shapes(page, show):
+    show(CORPUS / "tflite" / "trained_lstm.tflite")  # 28 features, 20 units, no peepholes or projection
+    search(page, "unidirectional")
+    operands = dict(text.split("\n", 1) for text in cards(page, "Inputs"))
+    assert len(operands) == 24
+    for pattern, count, expected in (
+        ("input_to_*", 4, "[20, 28]"),
+        ("recurrent_to_*", 4, "[20, 20]"),
+        ("*_gate_bias", 4, "[20]"),
+        ("*_state", 2, "[1, 20]"),
+        ("cell_to_*", 3, "omitted"),
+        ("projection_*", 2, "omitted"),
+    ):
+        assert [expected in operands[role] for role in fnmatch.filter(operands, pattern)] == [True] * count
+    lines = inside(page, "boxes.lines[[...state.selected][0]]")
+    assert lines == ["⟨20×28⟩", "⟨20×28⟩", "and 12 more weights", "+ TANH"]
 
 
 @needs_corpus

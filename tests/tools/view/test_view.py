@@ -231,6 +231,12 @@ def test_one_block_of_a_stack_keeps_its_own_name():
     assert [line.split()[0] for line in lines if "nodes" in line] == ["encoder/layer.2"]
 
 
+def test_a_group_of_unlike_outputs_names_them():
+    outputs = ", ".join(f"float {name}" for name in "abcde")
+    nodes = " ".join(f"{name} = Neg(x)" for name in "abcde")
+    assert "a, b, c, d, e" in str(opscope.view(parse(f"g (float x) => ({outputs}) {{ {nodes} }}")))
+
+
 def test_overlays_of_one_title_are_all_kept(cli, tmp_path):
     files = [tmp_path / "before.csv", tmp_path / "after.csv"]
     for path in files:

@@ -136,7 +136,7 @@ def _type_lines(box: Box, types: Types) -> list[str]:
 def _node_lines(box: Box) -> list[str]:
     """A node's caption, the shapes of its weights, and its key attributes."""
     lines = []
-    if box.caption:
+    if box.caption and box.caption != box.label:
         lines.append(box.caption)
     weights = []
     for value in box.reads:
@@ -169,13 +169,20 @@ def _weight_lines(weights: Sequence[Weight]) -> list[str]:
         line = f"⟨{', '.join(shapes)}⟩"
     if len(line) < _MAX_LINE_WIDTH:
         return [line]
-    return [f"⟨{shape}⟩" for shape in shapes[:_MAX_WEIGHT_LINES]]
+    lines = [f"⟨{shape}⟩" for shape in shapes]
+    if len(lines) > _MAX_WEIGHT_LINES:
+        shown = _MAX_WEIGHT_LINES - 1
+        lines[shown:] = [f"and {len(lines) - shown} more weights"]
+    return lines
 
 
 def _group_lines(group: Box, work: str, size: str, parameter_count: int) -> list[str]:
     """What a group is, and its size."""
     if group.parent is not None and is_terminal(group):
-        return [f"{group.walk()[-1].kind}s"]
+        kinds = f"{group.walk()[-1].kind}s"
+        if group.label == kinds:  # the title says that already
+            return [", ".join(child.label for child in group.children)]
+        return [kinds]
     lines = []
     if group.caption not in ("", "graph"):
         lines.append(group.caption)

@@ -133,7 +133,7 @@ function describeSeveral(selection) {
 function createHeading(text) {
   const closeButton = createButton(".icon", () => select([]), "✕");
   closeButton.ariaLabel = "Close";
-  return create("div.spread", create("h2", text), closeButton);
+  return create("div.spread", create("h2", ...breakable(text)), closeButton);
 }
 
 function createTraceButtons() {
@@ -279,5 +279,13 @@ function createRows(items, createRow) {
  * @param {HTMLElement} value
  */
 function createPair(name, value) {
-  return create("div.pair", create("span.quiet", name), value);
+  return create("div.pair", create("span.quiet", ...breakable(name)), value);
+}
+
+/**
+ * A name in parts, so that a line can end after any underscore and need not end within a word.
+ * @param {string} name
+ */
+function breakable(name) {
+  return name.split(/(?<=_)/).flatMap((part) => [part, create("wbr")]);
 }
