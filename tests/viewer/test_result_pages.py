@@ -142,6 +142,15 @@ def test_the_user_chooses_what_a_group_shows_and_may_name_modules(page, show):
         assert inside(page, totals) == expected
 
 
+def test_an_output_shows_its_shape_for_the_given_inputs(page, show, tmp_path):
+    show(EXAMPLE, input_shapes="input_ids:2x24")
+    page.click("#export")
+    with page.expect_download() as started:
+        page.click("#export-svg")
+    started.value.save_as(tmp_path / "slide.svg")
+    assert "float32 2×3" in ElementTree.parse(tmp_path / "slide.svg").getroot().itertext()
+
+
 def test_export_as_svg_and_png(page, show, tmp_path):
     show(opscope.blame(EXAMPLE, FAULTY))
     settle(page)

@@ -15,7 +15,7 @@ from opscope.graph.types import ValueType
 from opscope.render import numbers
 from opscope.render.numbers import Formulas
 from opscope.viewer.details import DIGITS, FIRST_ELEMENTS, Details
-from opscope.viewer.drawing.box_text import BoxText, compact_shape, parameter_counts
+from opscope.viewer.drawing.box_text import BoxText, compact_shape, parameter_counts, type_lines
 from opscope.viewer.drawing.palette import hue_of
 from opscope.viewer.overlays.placing import values_by_box
 
@@ -81,6 +81,11 @@ class Payload:
             "full": [_full_type_text(value_type) for value_type in type_ids],
             "short": [_short_type_text(value_type, abbreviations) for value_type in type_ids],
             "legend": legend,
+            "outputLines": {
+                box_id: type_lines(box, types)
+                for box, box_id in self._box_ids.items()
+                if box.kind == "output"
+            },
             "literals": literals,
             "unread": unread,
         }

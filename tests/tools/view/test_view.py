@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from support import EXAMPLE, FAULTY, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
+from support import CORPUS, EXAMPLE, FAULTY, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
 
 import opscope
 from opscope.viewer.overlays.user import read_overlays
@@ -229,6 +229,12 @@ def test_unknown_names_warn_and_a_run_is_an_overlay(cli, tmp_path):
 def test_one_block_of_a_stack_keeps_its_own_name():
     lines = str(opscope.view(opscope.extract(EXAMPLE, modules="encoder/layer.2"), depth=1)).splitlines()
     assert [line.split()[0] for line in lines if "nodes" in line] == ["encoder/layer.2"]
+
+
+@needs_corpus
+def test_a_node_that_only_waits_for_weights_shows_none():
+    lines = str(opscope.view(CORPUS / "tensorflow" / "gen_residual_frozen.pb", depth=1)).splitlines()
+    assert [line.split() for line in lines if line.startswith("NoOp")] == [["NoOp"]]
 
 
 def test_a_group_of_unlike_outputs_names_them():

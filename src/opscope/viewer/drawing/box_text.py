@@ -64,7 +64,7 @@ def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText
         elif box.kind == "port":
             lines = []
         else:
-            lines = _type_lines(box, Types())
+            lines = type_lines(box, Types())
             width = _MAX_TYPE_WIDTH
         label, colour = box.label, None
         if style and box.node:
@@ -80,7 +80,7 @@ def with_types(texts: Mapping[Box, BoxText], types: Types) -> dict[Box, BoxText]
     updated = dict(texts)
     for box, text in texts.items():
         if box.kind in ("input", "output"):
-            updated[box] = replace(text, lines=_type_lines(box, types))
+            updated[box] = replace(text, lines=type_lines(box, types))
     return updated
 
 
@@ -120,7 +120,7 @@ def compact_shape(value_type: ValueType, abbreviations: Mapping[str, str] | None
     return "×".join(dims) or "scalar"
 
 
-def _type_lines(box: Box, types: Types) -> list[str]:
+def type_lines(box: Box, types: Types) -> list[str]:
     """The line with an input's or output's type, or no line if that is unknown."""
     value = (box.writes or box.reads)[0]
     value_type = types.of(value)
@@ -139,7 +139,8 @@ def _node_lines(box: Box) -> list[str]:
     if box.caption and box.caption != box.label:
         lines.append(box.caption)
     weights = []
-    for value in box.reads:
+    operands = box.node.reads() if box.node else []  # the box also reads the nodes that must run first
+    for value in operands:
         weight = weight_behind(value)
         if weight is None or weight.size <= 1:
             continue

@@ -56,6 +56,7 @@
  * @property {string[]} full Types as the side panel shows them.
  * @property {string[]} short Shapes as edges show them, with letters for symbolic dimensions.
  * @property {string[]} legend Lines that explain those letters: `b = batch`.
+ * @property {Record<number, string[]>} outputLines By an output's box, its `lines` with the inferred type.
  * @property {Record<number, string>} literals By value, the content of short constants.
  * @property {Record<number, 1>} unread The stored values that are too long for that.
  *

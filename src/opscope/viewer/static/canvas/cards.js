@@ -164,7 +164,7 @@ function drawTitle(context, box, rect, anchor) {
 function drawSmallText(context, box, rect, anchor) {
   context.font = FONTS.line;
   context.fillStyle = smallTextColour(box);
-  boxes.lines[box].forEach((line, index) => {
+  linesOf(box, rect).forEach((line, index) => {
     context.fillText(line, anchor.x, anchor.y + 16 + index * LINE_HEIGHT);
   });
   if (isGroup(box) || isPill(box)) return;
@@ -174,6 +174,20 @@ function drawSmallText(context, box, rect, anchor) {
     context.textAlign = "right";
     context.fillText(literal, rect.x + rect.width - 10, anchor.y);
   }
+}
+
+/**
+ * The lines below a box's title. An output's inferred type replaces its declared one if the box has room,
+ * since a new layout would move the picture under the user's hand.
+ * @param {number} box
+ * @param {Rect} rect
+ */
+function linesOf(box, rect) {
+  const lines = boxes.lines[box];
+  const inferred = state.types?.outputLines[box];
+  if (inferred?.length !== lines.length) return lines;
+  const fits = inferred.every((line) => textWidth(line, FONTS.line) <= rect.width - TEXT_PADDING / 2);
+  return fits ? inferred : lines;
 }
 
 /** @param {number} box */
