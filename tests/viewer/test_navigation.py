@@ -95,6 +95,60 @@ def test_back_forward_and_reload_restore_the_place(page, show):
     assert rest(page) == first
 
 
+# Until `release()`, the worker's answers are held back, as those for a large model are.
+HOLD_LAYOUTS = """
+const post = Worker.prototype.postMessage;
+const held = [];
+Worker.prototype.postMessage = function (message) {
+    held.push(() => post.call(this, message));
+    document.documentElement.dataset.held = "true";
+};
+window.release = () => {
+    Worker.prototype.postMessage = post;
+    held.forEach((send) => send());
+};
+"""
+
+
+@pytest.mark.parametrize("interruption", ["back", "forward", "Escape"])
+def test_a_step_back_that_is_interrupted_leaves_a_place_that_the_user_knows(page, show, interruption):
+    show(EXAMPLE)
+    search(page, SOFTMAX)
+    searched = rest(page)
+    page.keyboard.press("e")
+    rest(page)
+    page.keyboard.press("r")
+    overview = rest(page)
+    page.evaluate(f"() => {{ {HOLD_LAYOUTS} }}")
+    page.evaluate("history.back()")
+    page.wait_for_selector("html[data-held]", state="attached")
+    if interruption == "Escape":
+        page.keyboard.press("Escape")
+    else:
+        page.evaluate(
+            f"() => new Promise((done) => {{ onpopstate = () => done(); history.{interruption}(); }})"
+        )
+    page.evaluate("release()")
+    expected = searched if interruption == "back" else overview
+    assert rest(page) == expected
+    page.reload()
+    assert rest(page) == expected
+
+
+@pytest.mark.parametrize("key", ["Escape", "r"])
+def test_a_reload_that_is_interrupted_leads_to_the_first_screen(page, show, key):
+    show(EXAMPLE)
+    first = rest(page)
+    page.keyboard.press("e")
+    rest(page)
+    page.add_init_script(HOLD_LAYOUTS)
+    page.reload()
+    page.wait_for_selector("html[data-held]", state="attached")
+    assert page.evaluate("canvas.getContext('2d').getImageData(1, 1, 1, 1).data[0]") > 200
+    page.keyboard.press(key)
+    assert rest(page) == first
+
+
 def test_expand_all_keeps_the_middle_of_the_screen(page, show):
     show(make_model(layers=60), depth=3)
     x, y = top_of(page, "encoder/layer.45")

@@ -60,6 +60,7 @@ function showPicture(picture, anchor) {
   state.picture = picture;
   drawnFolding = copyFolding(state);
   if (oldPicture) keepInPlace(anchor ?? defaultAnchor(oldPicture), oldPicture, picture);
+  else fitToWindow();
   delete root.dataset.busy;
   notify("picture");
 }
@@ -110,6 +111,10 @@ function keepInPlace(box, oldPicture, newPicture) {
 
 /** Stops the layout that is under way, and undoes the change that started it. */
 export function cancelRelayout() {
+  if (!state.picture) {
+    resetView(); // there is nothing else to go back to
+    return;
+  }
   cancelLayout();
   Object.assign(state, copyFolding(drawnFolding));
   delete root.dataset.busy;
@@ -147,7 +152,10 @@ export function expandAll() {
   return relayout();
 }
 
-/** Goes back to the first screen: as many of its groups as fit at a size that can be read. */
+/**
+ * Goes back to the first screen: as many of its groups as fit at a size that can be read.
+ * Resolves to false if that fails or is cancelled.
+ */
 export async function resetView() {
   state.isTierShown = state.isTierShown.map((_, tier) => tier === Tier.MAIN);
   select([]);
@@ -162,10 +170,11 @@ export async function resetView() {
     state.openGroups = new Set(open);
     picture = await layOutWithNotice();
   }
-  if (!picture) return;
+  if (!picture) return false;
   showPicture(picture);
   fitToWindow();
   if (camera.scale < READABLE_SCALE) showTop(picture, goal);
+  return true;
 }
 
 /**
@@ -205,7 +214,7 @@ export function setTrace(direction) {
 }
 
 /**
- * Opens the groups down to the boxes, selects them, and moves to the first.
+ * Opens the groups down to the boxes, selects them, and moves to the first. Resolves as `relayout` does.
  * @param {number[]} selection
  */
 export async function reveal(selection, { smooth = true } = {}) {
@@ -216,6 +225,7 @@ export async function reveal(selection, { smooth = true } = {}) {
   select(selection);
   const isLaidOut = await relayout(selection[0]);
   if (isLaidOut) bringIntoView(selection[0], { smooth });
+  return isLaidOut;
 }
 
 /**

@@ -18,6 +18,8 @@ const groups = [...children.keys()].filter((box) => box === 0 || isGroup(box));
 /** The address without the camera, as it was last written. null while the page is being put in its place. */
 let lastPlace = /** @type {string | null} */ (null);
 let timer = 0;
+/** How often the address has been read. A reading gives up when a later one has begun. */
+let readings = 0;
 let writtenDestination = destination;
 
 /**
@@ -97,6 +99,7 @@ function groupsFrom(text) {
 
 /** Shows what the URL names. Without a fragment that is the first screen, or a result's focus. */
 export async function readAddress() {
+  const reading = ++readings;
   lastPlace = null;
   const parameters = new URLSearchParams(location.hash.slice(1));
   const overlayName = parameters.get("overlay");
@@ -106,7 +109,22 @@ export async function readAddress() {
   // It comes first, as its legend takes room from the picture. But one that runs the model is not waited for.
   const isChosen = chooseOverlay(overlay, rollup);
   if (overlay <= pageData.firstOverlay || root.dataset.ready) await isChosen;
+  if (reading !== readings) return;
 
+  const hasArrived = await showPlace(parameters);
+  isChosen.then(() => {
+    if (reading !== readings) return;
+    // One who has gone elsewhere meanwhile gets a new entry in the history, and this one stays as it is.
+    lastPlace = hasArrived ? describePlace() : "";
+    writeAddress();
+  });
+}
+
+/**
+ * Resolves to false if the layout is cancelled. The address's position means nothing in another picture.
+ * @param {URLSearchParams} parameters
+ */
+async function showPlace(parameters) {
   const byName = parameters.getAll("select").map((name) => boxes.name.indexOf(name));
   const byNumber = parameters.getAll("box").map(Number);
   const selection = [...byName, ...byNumber].filter(
@@ -114,28 +132,25 @@ export async function readAddress() {
   );
   const open = groupsFrom(parameters.get("open") ?? "");
   const [x, y, scale] = (parameters.get("at") ?? "").split(",").map(Number);
-  if (open && scale > 0 && Number.isFinite(x + y + scale)) {
-    state.openGroups = open;
-    state.isTierShown = state.isTierShown.map((_, tier) => !tier || parameters.get("tiers")?.[tier] === "1");
-    select(selection);
-    await relayout();
-    moveTo({ x: camera.width / 2 - x * scale, y: camera.height / 2 - y * scale, scale });
-  } else {
-    await showFirstScreen(location.hash ? selection : pageData.focus, !location.hash);
-  }
-  isChosen.then(() => {
-    lastPlace = describePlace();
-    writeAddress();
-  });
+  const isWholePlace = open && scale > 0 && Number.isFinite(x + y + scale);
+  if (!isWholePlace) return showFirstScreen(location.hash ? selection : pageData.focus, !location.hash);
+
+  state.openGroups = open;
+  state.isTierShown = state.isTierShown.map((_, tier) => !tier || parameters.get("tiers")?.[tier] === "1");
+  if (!(await relayout())) return false;
+  select(selection);
+  moveTo({ x: camera.width / 2 - x * scale, y: camera.height / 2 - y * scale, scale });
+  return true;
 }
 
 /**
+ * Resolves to false if a layout is cancelled.
  * @param {number[]} focus The boxes to open at.
  * @param {boolean} selectsOnlyFirst
  */
 async function showFirstScreen(focus, selectsOnlyFirst) {
-  await resetView();
-  if (focus.length === 0) return;
+  if (!(await resetView())) return false;
+  if (focus.length === 0) return true;
   focus.forEach(openAncestors);
-  await reveal(selectsOnlyFirst ? focus.slice(0, 1) : focus, { smooth: false });
+  return reveal(selectsOnlyFirst ? focus.slice(0, 1) : focus, { smooth: false });
 }

@@ -10,7 +10,7 @@ import { drawPicture } from "./canvas/draw.js";
 import { setUpGestures } from "./canvas/gestures.js";
 import { setUpKeyboard } from "./canvas/keyboard.js";
 import { drawMinimap, invalidateMinimap, setUpMinimap } from "./canvas/minimap.js";
-import { isDark, setTheme } from "./canvas/theme.js";
+import { colours, isDark, setTheme } from "./canvas/theme.js";
 import { exportPicture } from "./export/slide.js";
 import { buildHeatmap } from "./overlay.js";
 import { edgeLabel } from "./picture.js";
@@ -43,8 +43,12 @@ let isSidebarPutAway = !pageData.report && innerWidth < MIN_WIDTH_FOR_SIDEBAR;
 function paint() {
   cancelAnimationFrame(pendingFrame);
   pendingFrame = 0;
-  if (!state.picture) return;
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  if (!state.picture) {
+    context.fillStyle = colours().background; // an opaque canvas starts out black
+    context.fillRect(0, 0, camera.width, camera.height);
+    return;
+  }
   drawPicture(context, state.picture);
   drawMinimap(state.picture);
 }
