@@ -154,7 +154,16 @@ def read(tmp_path, text, encoding="utf-8"):
         'My timings\r\n\r\nnode,op,ms\r\n"a,1",Neg, 1.5\r\n,,\r\nb,Abs,2\r\n',
         "node;ms\na,1;1,5\nb;2\n",
         "node;ms\n;milliseconds\na,1;1,5\nb;2\n",
-        "a,1\t1.5\nb\t1\nb\t1\n",
+        "a,1\t1.5\nb\t2\n",
+        ',0,1\n0,"a,1",1.5\n1,b,2\n',
+        '0,1\n"a,1",1.5\nb,2\n',
+        ',0\n"a,1",1.5\nb,2\n',
+        "node;ms\na,1;1,5 ms\nb;2ms\n",
+        '[{"index": 0, "node": "a,1", "ms": 1.5}, {"index": 1, "node": "b", "ms": 2}]',
+        '{"node": {"0": "a,1", "1": "b"}, "ms": {"0": 1.5, "1": 2}}',
+        '{"0": {"node": "a,1", "ms": 1.5}, "1": {"node": "b", "ms": 2}}',
+        '{"a,1": {"ms": 1.5, "op": "Neg"}, "b": {"ms": 2, "op": "Abs"}}',
+        '{"node": ["a,1", "b"], "ms": [1.5, 2]}',
         ',node,ms\n0,"a,1",1.5\n1,b,2\n',
         ',layer,ms\n0,"a,1",1.5\n1,b,2\n',
         '0,"a,1",1.5\n1,b,2\n',
@@ -177,6 +186,8 @@ def test_ways_to_write_an_overlay(text, encoding, tmp_path):
         ('{"c": 1}', "no name in"),
         ("b,1\nb,1,000", "more than 2 cells"),
         ("{", "line 1"),
+        ('{"columns": ["node", "ms"], "data": [["b", 2]]}', "write it as"),
+        ('{"node": ["b", "y"], "ms": [2]}', "differ in length"),
         ("node\tms\nb\t12,000", "may be 12000 or 12.000"),
         ("b;1,5\ny;2.5", "decimal point"),
     ],
@@ -200,6 +211,24 @@ def test_bad_overlays(text, message, tmp_path):
 )
 def test_the_first_row_of_data_is_no_header(text, first, tmp_path):
     assert read(tmp_path, text) == ({"ms": {"b": first, "a,1": 2}}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "overlays", "warning"),
+    [
+        ("b,1\nb,2", {"ms": {"b": 3}}, "adds up the values of repeated names: 'b'"),
+        ("b;1.234\ny;800", {"ms": {"b": 1.234, "a,1": 800}}, "If it means 1234"),
+        ("node,time,calls\nb,2 ms,1\ny,5 us,1", {"calls": {"b": 1, "a,1": 1}}, "'time' is left out"),
+    ],
+)
+def test_a_doubtful_reading_is_told(text, overlays, warning, tmp_path):
+    found, [message] = read(tmp_path, text)
+    assert found == overlays and warning in message
+
+
+def test_a_columns_unit_goes_into_its_title(tmp_path):
+    text = "node,kind,time,calls\nb,2D,1.5 ms,1\ny,3D,n/a,1"
+    assert read(tmp_path, text) == ({"time (ms)": {"b": 1.5, "a,1": None}, "calls": {"b": 1, "a,1": 1}}, [])
 
 
 def test_a_column_is_not_taken_for_a_built_in_overlay(tmp_path):

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: with a decimal comma, groups of digits or a percent sign."""
+"""Numbers as spreadsheets write them: with a decimal comma, groups of digits, a percent sign or a unit."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from opscope.base.errors import OpscopeError
+from opscope.base.progress import Warn
 
 _UNKNOWN = ("", "-", "–", "—", "?", "n/a", "#n/a", "na", "<na>", "null", "none")
 _NUMBER = re.compile(r"[-+−]?(?:(?:\d[\d.,'’ \u00a0\u202f]*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*%?", re.I)
+_WITH_UNIT = re.compile(r"(.*\d)(\s[^\W\d]+|[mnuµμ]?s|[kKMG]i?B|B)")
+"""Without a space, only units of time and size count, as `2D` and `3x` are no measures."""
 _GROUP_SPACE = re.compile(r"(?<=\d)['’ \u00a0\u202f](?=\d{3}(?!\d))")
 _EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*%?")
 """Such as `1,234`, whose mark may part thousands or decimals."""
@@ -28,6 +31,14 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, int | float)
 
 
+def split_unit(cell: Any) -> tuple[Any, str]:
+    """The number and the unit of a cell such as `1.5 ms`. Any other cell has an empty unit."""
+    match = _WITH_UNIT.fullmatch(cell.strip()) if isinstance(cell, str) else None
+    if match and is_number(match[1]):
+        return match[1], match[2].strip()
+    return cell, ""
+
+
 def parse_number(cell: Any, name: str) -> float | None:
     """The number in the cell for `name`. None if that is empty, NaN or such as `n/a`. `12%` is 12."""
     try:
@@ -39,10 +50,10 @@ def parse_number(cell: Any, name: str) -> float | None:
     return None if math.isnan(number) else number
 
 
-def with_decimal_points(cells: Sequence[str], separator: str) -> dict[str, str]:
+def with_decimal_points(cells: Sequence[str], separator: str, warn: Warn) -> dict[str, str]:
     """Each of a file's cells with a decimal point, and without groups of digits."""
     numbers = {cell: _GROUP_SPACE.sub("", cell) for cell in cells if is_number(cell)}
-    mark = _decimal_mark(list(numbers.values()), separator)
+    mark = _decimal_mark(list(numbers.values()), separator, warn)
     plain = {cell: cell for cell in cells}
     for cell, text in numbers.items():
         if _GROUPED[mark].fullmatch(text):
@@ -51,7 +62,7 @@ def with_decimal_points(cells: Sequence[str], separator: str) -> dict[str, str]:
     return plain
 
 
-def _decimal_mark(numbers: list[str], separator: str) -> str:
+def _decimal_mark(numbers: list[str], separator: str, warn: Warn) -> str:
     """By the numbers that can be read in only one way, or else by the custom that goes with the separator."""
     examples: dict[str, str] = {}
     for text in numbers:
@@ -68,4 +79,13 @@ def _decimal_mark(numbers: list[str], separator: str) -> str:
     if doubtful and separator == "\t":
         whole, fraction = doubtful.replace(",", ""), doubtful.replace(",", ".")
         raise OpscopeError(f"'{doubtful}' may be {whole} or {fraction}. Write one of those")
-    return "," if doubtful and separator == ";" else "."
+    if separator != ";":
+        return "."
+    if doubtful:
+        return ","
+    # Spreadsheets that write `;` part thousands with a point, but scripts that write it do not.
+    if doubtful := next((text for text in numbers if "." in text), None):
+        warn(
+            f"'{doubtful}' is read with a decimal point. If it means {doubtful.replace('.', '')}, write that"
+        )
+    return "."

@@ -55,9 +55,9 @@ def read_overlays(model: Model, path: str, warn: Warn) -> list[Overlay]:
             document = json.loads(text)
             if isinstance(document, dict) and "schema" in document and "tensors" in document:
                 return _overlays_from_run_report(model, document["tensors"], path)
-            columns = json_columns(document, title)
+            columns = json_columns(document, title, names, warn)
         else:
-            columns = csv_columns(text, title, names)
+            columns = csv_columns(text, title, names, warn)
         return [_build_overlay(names, name, pairs, warn) for name, pairs in columns.items()]
     except json.JSONDecodeError as error:
         raise OpscopeError(f"the overlay {path} is not valid JSON: {error}") from None
@@ -102,8 +102,10 @@ def _build_overlay(names: _Names, title: str, pairs: Iterable[tuple[str, Any]], 
     values: dict[Node, float | None] = {}
     module_values: dict[frozenset[Node], float | None] = {}
     unknown_names = []
+    name_counts: Counter[str] = Counter()
     for name, cell in pairs:
         number = parse_number(cell, name)
+        name_counts[name] += number is not None
         if name in names.nodes:
             for node in names.nodes[name]:
                 values[node] = _add(values.get(node), number)
@@ -117,6 +119,8 @@ def _build_overlay(names: _Names, title: str, pairs: Iterable[tuple[str, Any]], 
         raise OpscopeError(f"no name in '{title}' is a node, tensor or module of the model: {examples}")
     if unknown_names:
         warn(f"overlay '{title}' names what the model lacks: {quote_names(unknown_names, 3)}")
+    if repeated := [name for name, count in name_counts.items() if count > 1 and name in names]:
+        warn(f"overlay '{title}' adds up the values of repeated names: {quote_names(repeated, 3)}")
     if title in BUILT_IN:
         title += " (yours)"
     return Overlay(title, values, module_values=module_values)
