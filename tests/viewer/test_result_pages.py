@@ -1,5 +1,6 @@
 """A result's page says all that the terminal says, and can be exported."""
 
+import os
 import re
 from xml.etree import ElementTree
 
@@ -162,6 +163,7 @@ def test_export_as_svg_and_png(page, show, tmp_path):
     texts = set(ElementTree.parse(tmp_path / "slide.svg").getroot().itertext())
     assert {"Mismatch: l2 error 1.06, tolerance 0.01", "Effect", "MatMul", "1.03"} <= texts
     assert f"{FAULTY.name} against {EXAMPLE.name}" in texts
+    assert f"Culprit 2: {SOFTMAX}: axis is 2, not -1" in texts
 
     # The browser's rendering of the one must look as the other.
     page.goto((tmp_path / "slide.svg").as_uri())
@@ -178,14 +180,25 @@ def test_export_as_svg_and_png(page, show, tmp_path):
     )
 
 
-def test_a_report_as_a_picture_has_the_verdict_both_names_and_the_first_finding(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("case", "finding"),
+    [
+        ("mismatch", "Culprit 1: /encoder/layer.2/attention/value/MatMul: "),
+        ("repair", "Change 1 of 2: "),
+        ("diff", "~  opset"),
+        ("findings", "Warning: "),  # of the input that nothing reads, so it has no node
+        ("time", "%: /"),
+    ],
+)
+def test_a_report_as_a_picture_is_a_slide_with_the_answer(case, finding, cli, tmp_path):
     pytest.importorskip("pygraphviz")
-    cli("blame", EXAMPLE, FAULTY, "--report", tmp_path / "slide.svg")
+    make_words, headline = COMMANDS[case]
+    words = make_words(tmp_path / "m.onnx")
+    cli(*words, "--report", tmp_path / "slide.svg")
     root = ElementTree.parse(tmp_path / "slide.svg").getroot()
-    assert {
-        "Mismatch: l2 error 1.06, tolerance 0.01",
-        f"{FAULTY.name} against {EXAMPLE.name}",
-        "First finding: /encoder/layer.2/attention/value/MatMul",
-        "Effect",
-    } <= set(root.itertext())
-    assert float(root.get("height").removesuffix("pt")) < 1000
+    texts = [text.text.replace("\xa0", " ") for text in root.iter("{http://www.w3.org/2000/svg}text")]
+    assert texts[0].startswith(headline)
+    assert any(os.path.basename(path) in texts[1] for path in words[1:3])
+    assert any(finding in text for text in texts[2:5])
+    width, height = (float(root.get(side).removesuffix("pt")) for side in ("width", "height"))
+    assert height < 1000 and width / height == pytest.approx(16 / 9, abs=0.01)

@@ -34,6 +34,8 @@ class Report(NamedTuple):
     headline: Span
     subject: str
     """The models, if it is about more than the one that is drawn."""
+    brief: list[str]
+    """The main findings and warnings in a line each, for a picture that has no room for more."""
     blocks: list[Block]
     """A screenful."""
     full_blocks: list[Block]

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opscope.graph.model import Model, Node, Overlay
 from opscope.graph.types import Dim
 from opscope.render.chart import Chart
-from opscope.render.terminal import Style
+from opscope.render.terminal import Style, escape_controls, shorten
 
 if TYPE_CHECKING:
     from opscope.render.report import Report
+
+# What a slide has room for.
+_MAX_BRIEF_FINDINGS, _MAX_BRIEF_WARNINGS, _MAX_BRIEF_WIDTH = 3, 2, 190
 
 
 class Picture(NamedTuple):
@@ -51,8 +55,8 @@ class Result:
     """The base class of results. Each is a dataclass whose fields are the keys of its command's JSON.
 
     Its wording is the function `report_lines` in the module `text` of the same folder. A notebook
-    gets `notebook_lines` instead, if there is such a function. One that can be drawn also has `headline`,
-    and `subject` if it is about two models.
+    gets `notebook_lines` instead, if there is such a function. One that can be drawn also has `headline`
+    and `main_findings`, and `subject` if it is about two models.
     """
 
     warnings: list[str]
@@ -82,9 +86,13 @@ def report_of(result: Result, for_command: bool) -> Report:
     text = _text_module(result)
     lines = partial(text.report_lines, result)
     blocks, full_blocks = (record_blocks(lines, for_command, in_full) for in_full in (False, True))
-    warnings = list(map(Style(for_command=for_command).spell, result.warnings))
+    spell = Style(for_command=for_command).spell
+    warnings = list(map(spell, result.warnings))
+    brief = [*islice(text.main_findings(result), _MAX_BRIEF_FINDINGS)]
+    brief += [f"Warning: {warning}" for warning in result.warnings[:_MAX_BRIEF_WARNINGS]]
+    brief = [shorten(escape_controls(spell(line)), _MAX_BRIEF_WIDTH) for line in brief]
     subject = text.subject(result) if hasattr(text, "subject") else ""
-    return Report(text.headline(result), subject, blocks, full_blocks, warnings)
+    return Report(text.headline(result), subject, brief, blocks, full_blocks, warnings)
 
 
 def _text_module(result: Result) -> ModuleType:

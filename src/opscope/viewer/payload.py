@@ -31,6 +31,7 @@ class Payload:
         values += [value for pair in scene.aliases.items() for value in pair]
         values += [value for box in scene.boxes if box.node and box.children for value in box.node.reads()]
         self.values = list(dict.fromkeys(values))
+        self.title = os.path.basename(scene.model.path or "") or scene.model.graph.name or "model"
         self._scene = scene
         self._with_weight_values = with_weight_values
         self._box_ids = {box: box_id for box_id, box in enumerate(scene.boxes)}
@@ -43,7 +44,7 @@ class Payload:
         """All that the page needs for its first picture."""
         model = self._scene.model
         return {
-            "title": os.path.basename(model.path or "") or model.graph.name or "model",
+            "title": self.title,
             "path": model.path,
             "canCut": model.dialect.is_runnable,
             "facts": size_text or self._size_text(),

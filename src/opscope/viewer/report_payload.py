@@ -18,6 +18,7 @@ def report_data(report: Report, box_by_name: Mapping[str, int]) -> dict[str, Any
     data = {
         "headline": report.headline,
         "subject": report.subject,
+        "brief": report.brief,
         "warnings": report.warnings,
         "blocks": [_block(block, box_by_name) for block in report.blocks],
     }

@@ -51,6 +51,7 @@ class ModelSite:
     Attributes:
         scene: The boxes to draw.
         opened: The groups that are open at first.
+        is_slide: Whether it shows a command's result in a picture that is meant to fit a screen.
         for_command: Whether messages name options as flags, and not as Python spells them.
     """
 
@@ -59,6 +60,7 @@ class ModelSite:
     ) -> None:
         self.scene = scene
         self.opened = opened
+        self.is_slide = options.report is not None and options.fits_screen
         self.for_command = False
         model = scene.model
         shapes = options.input_shapes
@@ -79,7 +81,7 @@ class ModelSite:
         return with_flags(message) if self.for_command else message
 
     def to_dot(self) -> tuple[str, int]:
-        """The picture for Graphviz, with the first overlay and the headline, and its number of boxes."""
+        """The picture for Graphviz, with the first overlay and any findings, and its number of boxes."""
         from opscope.viewer.drawing.dot import to_dot
         from opscope.viewer.drawing.heat import Heat
 
@@ -87,11 +89,10 @@ class ModelSite:
         title = []
         if options.report:
             report = options.report(self.for_command)
-            title += [report.headline, Span(report.subject)]
+            title += [report.headline, Span(report.subject or self._payload.title), *map(Span, report.brief)]
         if self._focus_ids:
             first = self.scene.boxes[self._focus_ids[0]]
             opened = open_towards(self.scene, first) if options.fits_screen else {*opened, *first.ancestors()}
-            title.append(Span(f"First finding: {first.name}"))
         heat = Heat(self.scene, options.overlays[0], opened) if options.overlays else None
         source = to_dot(self.scene, self.inferred_texts(), opened, self.inferred_types(), heat, title)
         return source, sum(len(group.shown()) for group in opened)

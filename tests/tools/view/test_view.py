@@ -240,7 +240,6 @@ def test_a_picture_has_the_headline_the_overlay_and_its_legend(cli, tmp_path):
         assert cli("blame", EXAMPLE, FAULTY, "--report", tmp_path / f"blame.{kind}").status == 1
     texts = svg_text(tmp_path / "blame.svg")
     assert texts[0] == "Mismatch: l2 error 1.06, tolerance 0.01"
-    assert "First finding: /encoder/layer.2/attention/value/MatMul" in texts
     assert "Effect" in texts and texts.count("1.03") == 2  # at the legend's end, and on the culprit's group
     assert (tmp_path / "blame.png").read_bytes().startswith(b"\x89PNG")
 

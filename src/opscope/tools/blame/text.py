@@ -31,6 +31,14 @@ def subject(result: Blame) -> str:
     return f"{os.path.basename(result.candidate)} against {os.path.basename(result.reference)}"
 
 
+def main_findings(result: Blame) -> Iterator[str]:
+    """Each culprit and its reasons, in one line."""
+    for rank, culprit in enumerate(result.culprits, 1):
+        line = f"Culprit {rank}: {with_module(culprit.nodes[0], culprit.module)}"
+        yield ": ".join([line, *(reason.message for reason in culprit.reasons[:1])])
+    yield from result.notes
+
+
 def report_lines(result: Blame, style: Style) -> Iterator[str]:
     """Yield the report: what was compared, the verdict and its coverage, the culprits, and what was saved."""
     yield from _what_was_compared(result, style)

@@ -33,6 +33,16 @@ def headline(result: Check) -> Span:
     return Span(counts[0], "op") if counts else Span("no findings", "good")
 
 
+def main_findings(result: Check) -> Iterator[str]:
+    """Each kind of finding, in one line."""
+    for first, *others in _group_findings(result.findings):
+        place = f" at {first.node}" if first.node else ""
+        more = f" and {len(others):,} more" if others else ""
+        yield f"{first.severity.capitalize()}{place}{more}: {first.message}"
+    if result.not_tried:
+        yield f"It was not loaded and run, as {result.not_tried}"
+
+
 def report_lines(result: Check, style: Style) -> Iterator[str]:
     """The lines that `opscope check` prints."""
     yield _verdict(result, style)

@@ -42,6 +42,18 @@ def subject(result: Diff) -> str:
     return " → ".join(os.path.basename(path or "model") for path in (result.a, result.b))
 
 
+def main_findings(result: Diff) -> Iterator[str]:
+    """Each change of the model and each edit, in one line."""
+    rows = [_model_row(group) for group in _group_numbered_changes(result.model)]
+    for edit in result.edits:
+        changes = _change_texts(edit, _UNLIMITED_WIDTH, in_full=False)
+        places = _place_texts(edit.places, _UNLIMITED_WIDTH, in_full=False)
+        rows.append([*_title_row(edit, _UNLIMITED_WIDTH), *changes[:1], *places])
+    for row in rows:
+        texts = [cell if isinstance(cell, str) else cell[0] for cell in row]
+        yield "  ".join(filter(None, texts))
+
+
 def report_lines(result: Diff, style: Style) -> Iterator[str]:
     """The lines that `opscope diff` prints."""
     paths: list[list[Cell]] = [[("A", "dim"), result.a or "model"], [("B", "dim"), result.b or "model"]]

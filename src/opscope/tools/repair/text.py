@@ -36,6 +36,12 @@ def subject(result: Repair) -> str:
     return " → ".join(map(os.path.basename, ((result.candidate or result.reference).name, result.path)))
 
 
+def main_findings(result: Repair) -> Iterator[str]:
+    """Each change, in one line."""
+    for number, change in enumerate(result.changes, 1):
+        yield f"Change {number} of {len(result.changes):,}: {change._place}: {change.description}"
+
+
 def report_lines(result: Repair, style: Style) -> Iterator[str]:
     """Yield the report: the outcome, the three models' figures, and the changes."""
     yield from _outcome(result, style)

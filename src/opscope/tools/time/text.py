@@ -32,6 +32,13 @@ def headline(timing: Timing) -> Span:
     return Span(f"Latency: {_format_ms(timing.latency.median_ms)} ms")
 
 
+def main_findings(timing: Timing) -> Iterator[str]:
+    """Each node's time and share, the slowest first."""
+    for node in timing.nodes:
+        figures = f"{_format_ms(node.ms)} ms, {_format_share(node.ms, timing)}"
+        yield f"{figures}: {with_module(node.node, node.module)}"
+
+
 def report_lines(timing: Timing | TimeComparison, style: Style) -> Iterator[str]:
     """The lines that `opscope time` prints."""
     if isinstance(timing, TimeComparison):

@@ -97,6 +97,8 @@ class View:
 
     def _to_image(self, kind: str) -> bytes:
         """The picture as Graphviz draws it in `svg`, `png` or `pdf`."""
+        from opscope.viewer.drawing.dot import padding_for_a_slide
+
         dot, box_count = self._site.to_dot()
         if box_count > _MAX_BOXES_IN_AN_IMAGE:
             raise OpscopeError(
@@ -110,7 +112,11 @@ class View:
         arguments = "-q"
         if kind == "png":
             arguments += " -Gdpi=144"
-        return bytes(pygraphviz.AGraph(string=dot).draw(format=kind, prog="dot", args=arguments))
+        graph = pygraphviz.AGraph(string=dot)
+        if self._site.is_slide:
+            laid_out = pygraphviz.AGraph(string=graph.draw(format="dot", prog="dot", args="-q").decode())
+            graph.graph_attr["pad"] = padding_for_a_slide(laid_out.graph_attr["bb"])
+        return bytes(graph.draw(format=kind, prog="dot", args=arguments))
 
 
 @check_arguments

@@ -13,10 +13,13 @@ from opscope.viewer.drawing.heat import Heat
 from opscope.viewer.drawing.palette import GREY, hue_of, light_colours
 
 _HEADLINE_COLOURS = {"good": "#1a7f37", "bad": "#cf222e", "op": "#9a6700"}
+_POINTS_PER_INCH = 72
+_PAD_INCHES = 0.2
+_SLIDE_RATIO = 16 / 9
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
 _DEFAULT_ATTRIBUTES = (
     f'graph [{_FONT}, fontsize=11, fontcolor="#566070", labeljust=l, style=rounded, color="#c5ccd6", '
-    "ranksep=0.3, nodesep=0.3, pad=0.2];",
+    f"ranksep=0.3, nodesep=0.3, pad={_PAD_INCHES}];",
     f'node [{_FONT}, fontsize=12, shape=box, style="rounded,filled", margin="0.16,0.07", height=0.3];',
     f'edge [{_FONT}, fontsize=9, color="#8b95a5", fontcolor="#566070", arrowsize=0.6];',
 )
@@ -43,19 +46,27 @@ def to_dot(
     return "\n".join(lines)
 
 
+def padding_for_a_slide(bounding_box: str) -> str:
+    """The attribute `pad` that makes a picture 16:9, given its attribute `bb`."""
+    left, bottom, right, top = (float(points) / _POINTS_PER_INCH for points in bounding_box.split(","))
+    width, height = right - left, top - bottom
+    slide_height = max(height + 2 * _PAD_INCHES, (width + 2 * _PAD_INCHES) / _SLIDE_RATIO)
+    return f"{(slide_height * _SLIDE_RATIO - width) / 2:.3f},{(slide_height - height) / 2:.3f}"
+
+
 def _title_statements(heat: Heat | None, title: Sequence[Span]) -> Iterator[str]:
     """The title's lines and the legend, above the picture. They come last, or clusters would inherit."""
     rows = []
     for text, style in title[:1]:
         colour = _HEADLINE_COLOURS.get(style or "", "#1b2230")
         rows.append(f'<font point-size="18" color="{colour}"><b>{_escape(text)}</b></font>')
-    rows += [_escape(text) for text, _ in title[1:] if text]
-    if heat is not None:
+    rows += [f'<font point-size="13">{_escape(text)}</font>' for text, _ in title[1:] if text]
+    if heat is not None and heat.legend():
         cells = "".join(f'<td bgcolor="{colour}">{_escape(text)}</td>' for colour, text in heat.legend())
         name = f"<td><b>{_escape(heat.overlay.name or ' ')}</b></td>"
         rows.append(f'<table border="0" cellspacing="0" cellpadding="5"><tr>{name}{cells}</tr></table>')
     if rows:
-        body = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+        body = "".join(f'<tr><td align="left">{row}</td></tr>' for row in rows)
         label = f'<table border="0" cellpadding="4">{body}</table>'
         yield f"graph [fontcolor=black, labelloc=t, labeljust=c, label=<{label}>];"
 

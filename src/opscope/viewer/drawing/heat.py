@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection
 
 from opscope.analysis.scene.boxes import Box, Scene
@@ -23,16 +24,19 @@ class Heat:
         own = {box: number for box, number in values_by_box(scene, overlay).items() if number is not None}
         self._totals = dict(own)
         self._marks = {
-            box: {overlay.marks[box.node]} for box in scene.boxes if box.node and box.node in overlay.marks
+            box: Counter([overlay.marks[box.node]])
+            for box in scene.boxes
+            if box.node and box.node in overlay.marks
         }
         for box in reversed(scene.boxes):
             if box.parent is None:
                 continue
             if box in self._marks:
-                self._marks.setdefault(box.parent, set()).update(self._marks[box])
+                self._marks.setdefault(box.parent, Counter()).update(self._marks[box])
             if box in self._totals and box.parent not in own:
                 parts = [self._totals[other] for other in (box, box.parent) if other in self._totals]
                 self._totals[box.parent] = max(parts) if overlay.rollup == "max" else sum(parts)
+        self._whole = self._totals.get(scene.boxes[0])
         visible = (box for group in opened for box in group.shown() if box not in opened)
         finite = [total for box in visible if (total := self._totals.get(box)) and math.isfinite(total)]
         self._low, self._high = min(finite, default=0), max(finite, default=0)
@@ -55,9 +59,14 @@ class Heat:
         if box.node and box.node in self.overlay.marks:
             return self.overlay.marks[box.node]
         if box in self._marks:
-            return ", ".join(mark for mark in self.overlay.hues if mark in self._marks[box])
+            counts = self._marks[box]
+            return ", ".join(f"{mark}: {counts[mark]:,}" for mark in self.overlay.hues if mark in counts)
         total = self._totals.get(box)
-        return self._figure(total) if total else ""
+        if not total:
+            return ""
+        if self.overlay.unit == "ms" and self._whole:
+            return f"{self._figure(total)} · {total / self._whole:.1%}"
+        return self._figure(total)
 
     def legend(self) -> list[tuple[str, str]]:
         """Some colours, and what each stands for."""

@@ -13,7 +13,10 @@ import { SvgContext } from "./svg_context.js";
 
 /** @import { Heatmap } from "../overlay.js" */
 
-const TITLE_HEIGHT = 48;
+const HEADLINE_HEIGHT = 48;
+const FINDING_HEIGHT = 20;
+const findings = pageData.report?.brief ?? [];
+const TITLE_HEIGHT = HEADLINE_HEIGHT + findings.length * FINDING_HEIGHT;
 const LEGEND_HEIGHT = 34;
 const NOTES_HEIGHT = 24;
 const ASPECT_RATIO = 16 / 9;
@@ -67,8 +70,11 @@ function drawSlide(context, width) {
   const { title, facts } = pageData.scene;
   const [headline, style] = pageData.report?.headline ?? [title, ""];
   const subtitle = pageData.report ? pageData.report.subject || title : facts;
-  const x = write(context, headline, PADDING, TITLE_HEIGHT / 2, FONTS.headline, tones[style] ?? text);
-  write(context, subtitle, x, TITLE_HEIGHT / 2, FONTS.title, mutedText);
+  const x = write(context, headline, PADDING, HEADLINE_HEIGHT / 2, FONTS.headline, tones[style] ?? text);
+  write(context, subtitle, x, HEADLINE_HEIGHT / 2, FONTS.title, mutedText);
+  findings.forEach((line, index) => {
+    write(context, line, PADDING, HEADLINE_HEIGHT + index * FINDING_HEIGHT + 2, FONTS.line, text);
+  });
 
   let top = TITLE_HEIGHT + camera.height;
   context.fillStyle = card;

@@ -10,6 +10,7 @@ import { byId, create, createButton } from "./dom.js";
  * @typedef {object} Report
  * @property {[text: string, style: string]} headline
  * @property {string} subject The models, if it is about more than the one that is drawn.
+ * @property {string[]} brief The main findings and warnings in a line each, for a slide.
  * @property {string[]} warnings
  * @property {Block[]} blocks A screenful.
  * @property {Block[]} [full] With every row.
