@@ -12,6 +12,7 @@ from other_runtimes_support import import_openvino
 from support import CORPUS, needs_corpus, recorded_cases
 
 import opscope
+from opscope.analysis.modules.hierarchy import ModulePaths
 from opscope.graph.public import unwrap
 
 pytestmark = needs_corpus
@@ -119,6 +120,18 @@ def test_what_tflite_must_show(cli):
         shown("if_while_two_signatures", "--signature", second),
     )
     assert both[0] != both[1] and all(word in "".join(both) for word in ("WHILE", "body", "then"))
+
+
+@pytest.mark.parametrize(
+    ("name", "modules"),
+    [
+        ("litert_torch_encoder", {"Block.0/n1", "Block.1/o"}),
+        ("torchaudio_conformer", {"ffn1/sequential/Linear.1", "self_attn", "final_layer_norm"}),
+    ],
+)
+def test_litert_torchs_names_give_pytorchs_modules(name, modules):
+    graph = unwrap(opscope.load(CORPUS / "tflite" / f"{name}.tflite")).graph
+    assert modules <= set(map(ModulePaths().of, graph.nodes))
 
 
 def test_a_tflite_buffer_past_2_gb(tmp_path):

@@ -39,6 +39,7 @@ _ROLES: dict[str, Sequence[str]] = {
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), ("input", "size")),
     **dict.fromkeys(("SELECT", "SELECT_V2"), ("condition", "x", "y")),
     "ASSIGN_VARIABLE": ("resource", "value"),
+    "BATCH_MATMUL": ("x", "y"),
     "BATCH_TO_SPACE_ND": ("input", "block_shape", "crops"),
     "DYNAMIC_UPDATE_SLICE": ("operand", "update", "start_indices"),
     "EMBEDDING_LOOKUP": ("lookup", "value"),

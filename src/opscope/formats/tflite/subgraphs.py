@@ -13,6 +13,7 @@ from opscope.formats.op_categories import guess_category
 from opscope.formats.tflite.flatbuffer import Buffer, Table, enum_name
 from opscope.formats.tflite.options import key_attributes, read_options
 from opscope.formats.tflite.roles import input_roles
+from opscope.formats.tflite.scopes import torch_scope
 from opscope.formats.tflite.tensors import Tensors, type_of, zeros
 from opscope.graph.categories import Category
 from opscope.graph.model import AttributeValue, Graph, Node, Value
@@ -30,7 +31,7 @@ _SUBGRAPH_OPTION = re.compile(r"(\w+?)_subgraph_ind(?:ex|ices)|subgraph")
 
 
 class TfliteDialect(DescribedDialect):
-    """Knows that an IF runs one branch, what operands are called, and how each tensor is quantized."""
+    """What TFLite's operators and names mean, and how each tensor is quantized."""
 
     def __init__(self, files: Iterable[str | None]) -> None:
         super().__init__(files)
@@ -41,6 +42,9 @@ class TfliteDialect(DescribedDialect):
 
     def roles(self, node: Node) -> tuple[Sequence[str], Sequence[str]]:
         return input_roles(node), ()
+
+    def scope(self, node: Node) -> tuple[str, ...] | None:
+        return torch_scope(node.name)
 
 
 class SubgraphReader:
