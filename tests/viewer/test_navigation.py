@@ -297,6 +297,37 @@ def test_a_functions_inputs_are_the_calls_operands(page, show):
     assert f"= {call.input[0]}, operand 0 of {call.name}" in arguments
 
 
+@needs_corpus
+def test_each_result_in_a_function_leads_to_its_readers(page, show):
+    show(TRICKY / "local_functions_nested.onnx", depth=9)
+    for op in ("MatMul", "LeakyRelu", "Add"):
+        click(page, op)
+        assert "↓" in cards(page, "Outputs")[0]
+    click(page, "x")
+    page.keyboard.press("ArrowDown")
+    settle(page)
+    assert selected(page) != ["x"]
+
+
+@needs_corpus
+def test_an_operand_shows_the_weight_that_it_is_made_from(page, show):
+    show(CORPUS / "tensorflow" / "gen_residual_frozen.pb")
+    search(page, "functional/conv2d/convolution Conv2D")
+    text = cards(page, "Inputs")[1]
+    assert text.startswith("filter") and "float32[3, 3, 3, 4]" in text
+    page.get_by_text("Show values").click()
+    page.locator(".histogram").wait_for()
+    assert sum(int(bar.get_attribute("title")) for bar in page.locator(".histogram i").all()) == 108
+
+
+@needs_corpus
+def test_an_operands_quantization_is_on_its_card(page, show):
+    show(CORPUS / "tflite" / "keras_cnn_int8.tflite", depth=9)
+    click(page, "CONV_2D")
+    assert ["scale" in text for text in cards(page, "Inputs")[1:]] == [True, True]
+    assert "input 1" not in page.inner_text("#panel")
+
+
 def test_a_branch_shows_what_it_takes_from_outside_and_leads_there(page, show):
     model = parse("""g (float[4] x, bool c) => (float[4] y) { a = Relu(x)
         y = If<then_branch = t () => (float[4] r) { m = Mul(a, w) r = Neg(m) }, else_branch = e () => (float[4] s) { n = Abs(x) s = Neg(n) }>(c) }""")

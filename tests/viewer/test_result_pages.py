@@ -33,7 +33,7 @@ COMMANDS = {
     "mismatch": (lambda path: ["blame", EXAMPLE, FAULTY], "Mismatch: l2 error 1.06, tolerance 0.01"),
     "match": (lambda path: ["blame", EXAMPLE, EXAMPLE], "Match: l2 error 0,"),
     "repair": (lambda path: ["repair", EXAMPLE, FAULTY, "-o", path], "Repaired: l2 error 0"),
-    "diff": (lambda path: ["diff", EXAMPLE, other_interface(path)], "Different: 2 changes of the model"),
+    "diff": (lambda path: ["diff", EXAMPLE, other_interface(path)], "Different: outputs, opsets"),
     "findings": (lambda path: ["check", save(FLAWED, path)], "1 error, 2 warnings"),
     "no findings": (lambda path: ["check", EXAMPLE], "No findings"),
     "time": (lambda path: ["time", EXAMPLE, "--runs", 2], "Latency: "),

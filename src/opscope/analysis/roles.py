@@ -51,6 +51,12 @@ def find_roles(root: Graph) -> dict[Node, Role]:
 
 def weight_behind(value: Value) -> Weight | None:
     """The stored tensor that the value is, or is a dequantized, cast or rearranged form of."""
+    value = before_conversions(value)
+    return value.graph.dialect.literal(value)
+
+
+def before_conversions(value: Value) -> Value:
+    """The value that this one is a dequantized, cast or rearranged form of, or else itself."""
     for _ in range(_MAX_WEIGHT_CONVERSIONS):
         node = value.producer
         if node is None or node.category not in ("quantization", "conversion", "layout"):
@@ -58,4 +64,4 @@ def weight_behind(value: Value) -> Weight | None:
         if not node.inputs or node.inputs[0] is None:
             break
         value = node.inputs[0]
-    return value.graph.dialect.literal(value)
+    return value

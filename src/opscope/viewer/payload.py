@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from opscope.analysis.roles import before_conversions
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.summary.statistics import plain_values
 from opscope.base.errors import OpscopeError
@@ -89,6 +90,7 @@ class Payload:
             },
             "literals": literals,
             "unread": unread,
+            "madeFrom": self._weights_behind(),
         }
 
     def overlay(self, overlay: Overlay) -> dict[str, Any]:
@@ -150,7 +152,17 @@ class Payload:
             ],
             "weight": [int(value.weight is not None) for value in self.values],
             "argument": dict(self._arguments()),
+            "aliases": [[self._value_ids[value] for value in pair] for pair in self._scene.aliases.items()],
         }
+
+    def _weights_behind(self) -> dict[int, int]:
+        """For each value that is only another form of a weight, that weight."""
+        weights = {}
+        for value_id, value in enumerate(self.values):
+            source = before_conversions(value)
+            if source is not value and source.weight is not None and source in self._value_ids:
+                weights[value_id] = self._value_ids[source]
+        return weights
 
     def _arguments(self) -> Iterator[tuple[int, tuple[int, int, int]]]:
         """For each input of a function's body: the call's box, the operand, and its position."""

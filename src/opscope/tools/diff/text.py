@@ -27,13 +27,12 @@ _SIGNS = {"added": ("+", "good"), "removed": ("-", "bad"), "replaced": ("~", "op
 
 
 def headline(result: Diff) -> Span:
-    """The verdict and the number of differences."""
+    """The verdict, the number of nodes that differ, and what else does."""
     if result.equivalent:
         return Span("Equivalent", "good")
     nodes = len(result.added) + len(result.removed) + len(result.changed)
     parts = [plural(nodes, "node")] if nodes else []
-    if result.model:
-        parts.append(f"{plural(len(result.model), 'change')} of the model")
+    parts += dict.fromkeys(f"{change.kind}s" for change in result.model)
     return Span(f"Different: {', '.join(parts)}", "bad")
 
 

@@ -139,13 +139,15 @@ def _node_lines(box: Box) -> list[str]:
     if box.caption and box.caption != box.label:
         lines.append(box.caption)
     weights = []
+    is_layer = box.node is not None and box.node.category == "layer"
+    size_dtypes = ("int64",) if is_layer else ("int64", "int32")  # a quantized layer's bias is int32
     operands = box.node.reads() if box.node else []  # the box also reads the nodes that must run first
     for value in operands:
         weight = weight_behind(value)
         if weight is None or weight.size <= 1:
             continue
         # Short lists of integers are sizes and axes, which the edges' shapes tell better.
-        if weight.dtype != "int64" or weight.size > 8:
+        if weight.dtype not in size_dtypes or weight.size > 8:
             weights.append(weight)
     if weights:
         lines += _weight_lines(weights)

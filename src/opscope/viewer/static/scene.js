@@ -23,6 +23,8 @@
  * @property {number[]} weight 1 if it is a weight, else 0.
  * @property {Record<number, [call: number, operand: number, position: number]>} argument For the inputs of
  * functions: the box of the call, and the value that it passes.
+ * @property {[alias: number, value: number][]} aliases A call's result stands for its body's, and an input of
+ *   the body for the call's operand.
  *
  * @typedef {object} Scene
  * @property {string} title
@@ -58,6 +60,7 @@
  * @property {string[]} legend Lines that explain those letters: `b = batch`.
  * @property {Record<number, string[]>} outputLines By an output's box, its `lines` with the inferred type.
  * @property {Record<number, string>} literals By value, the content of short constants.
+ * @property {Record<number, number>} madeFrom By a value that is a dequantized, cast or copied weight, that weight.
  * @property {Record<number, 1>} unread The stored values that are too long for that.
  *
  * @typedef {"upstream" | "downstream"} Direction
@@ -84,6 +87,21 @@ for (let box = 1; box < boxCount; box++) {
     const producer = values.producer[value];
     if (producer >= 0) successors[producer].push(box);
   }
+}
+
+/** @type {Record<number, number[]>} By value: those that stand for it. */
+const aliasesOf = {};
+for (const [alias, value] of values.aliases) (aliasesOf[value] ??= []).push(alias);
+
+/**
+ * The boxes that read a value, also under its other names inside or outside a function.
+ * @param {number} value
+ */
+export function readersOf(value) {
+  const names = new Set([value]);
+  // The loop goes on over the values that it adds.
+  for (const name of names) aliasesOf[name]?.forEach((alias) => names.add(alias));
+  return [...new Set([...names].flatMap((name) => consumers[name]))];
 }
 
 /** By box: the number of nodes that it is or holds. */
@@ -123,6 +141,7 @@ export function nameOf(box) {
  * @param {number} box
  */
 export function opOrKind(box) {
+  if (boxes.kind[box] === "port") return boxes.op[boxes.parent[box]]; // the If or Loop that it belongs to
   return boxes.op[box] || boxes.kind[box];
 }
 

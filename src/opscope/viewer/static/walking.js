@@ -2,7 +2,7 @@
 
 import { reveal } from "./actions.js";
 import { rectOfSlot } from "./picture.js";
-import { consumers, inputsAndOutputs, isGroup, values, withDescendants } from "./scene.js";
+import { inputsAndOutputs, isGroup, readersOf, values, withDescendants } from "./scene.js";
 import { firstSelected, isInShownTier, state } from "./state.js";
 
 /** @import { Picture } from "./picture.js" */
@@ -48,8 +48,7 @@ export function moveSelection(dx, dy) {
  */
 function linkedBoxes(box, dy) {
   const { inputs, outputs } = inputsAndOutputs(box);
-  const linked =
-    dy > 0 ? outputs.flatMap((value) => consumers[value]) : inputs.map((value) => values.producer[value]);
+  const linked = dy > 0 ? outputs.flatMap(readersOf) : inputs.map((value) => values.producer[value]);
   const inside = withDescendants([box]);
   return linked.filter((other) => other >= 0 && !inside.has(other) && isInShownTier(other));
 }

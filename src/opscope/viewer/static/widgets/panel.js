@@ -2,7 +2,7 @@
 
 import { select, setTrace, toggleGroup } from "../actions.js";
 import { formatTotal } from "../overlay.js";
-import { boxes, consumers, inputsAndOutputs, isGroup, pageData, values, withDescendants } from "../scene.js";
+import { boxes, inputsAndOutputs, isGroup, pageData, readersOf, values, withDescendants } from "../scene.js";
 import { fetchAnswer, isServed } from "../server.js";
 import { state } from "../state.js";
 import { byId, copyText, create, createButton, createName, showToast } from "./dom.js";
@@ -26,6 +26,7 @@ import { createLink, createTensorCard } from "./tensor.js";
  */
 
 const MAX_ROWS = 40;
+const INPUT_ATTRIBUTE = /^input (\d+) (.+)$/;
 /** `file:line in function`, and perhaps `: code` after it. */
 const SOURCE_LINE = /^(?<where>.*?:\d+ in \S+?)(?:: (?<code>.*))?$/s;
 
@@ -70,7 +71,7 @@ function describeBox(box) {
     create("div.chips", ...buttons),
     createOverlaySection(box),
     status,
-    createSection("Attributes", createAttributeRows(box, detail)),
+    createSection("Attributes", createAttributeRows(box, detail, -1)),
     ...createOperandSections(box, detail),
     createSection("Source", (detail.source ?? []).map(createSourceLine)),
   ];
@@ -81,17 +82,26 @@ function describeBox(box) {
  * @param {number} box
  * @param {Detail} detail
  */
-function createOperandSections(box, { inputs, outputs, outer = [] }) {
+function createOperandSections(box, detail) {
+  const { outer = [] } = detail;
   const plain = inputsAndOutputs(box);
   const isGraph = isGroup(box);
   if (isGraph) plain.inputs = plain.inputs.filter((value) => !outer.includes(value));
-  inputs ??= plain.inputs.map((value) => ["", value]);
-  outputs ??= plain.outputs.map((value) => ["", value]);
-  const inputCards = createRows(inputs, ([role, value]) => {
+  /** @type {(value: number) => Operand} */
+  const withoutRole = (value) => ["", value];
+  const inputs = detail.inputs ?? plain.inputs.map(withoutRole);
+  const outputs = detail.outputs ?? plain.outputs.map(withoutRole);
+  const inputCards = createRows(inputs, ([role, value], position) => {
     const isOuter = !isGraph && outer.includes(value);
     const links = producerLinks(value);
     if (isOuter && links.length === 0) links.push(...consumerLinks(value, (other) => other !== box));
-    return createTensorCard(value, [role, isOuter && "from outside"].filter(Boolean).join(" · "), links);
+    const card = createTensorCard(
+      value,
+      [role, isOuter && "from outside"].filter(Boolean).join(" · "),
+      links,
+    );
+    card.append(...createAttributeRows(box, detail, position));
+    return card;
   });
   const inside = withDescendants([box]);
   const outerCards = createRows(isGraph ? outer : [], (value) => {
@@ -106,9 +116,9 @@ function createOperandSections(box, { inputs, outputs, outer = [] }) {
     );
   });
   return [
-    createSection("Inputs", inputCards),
+    createSection(boxes.kind[box] === "output" ? "Value" : "Inputs", inputCards),
     createSection("From outside", outerCards),
-    createSection("Outputs", outputCards),
+    createSection(boxes.kind[box] === "input" ? "Value" : "Outputs", outputCards),
   ];
 }
 
@@ -188,15 +198,21 @@ async function fetchDetail(box, status) {
 }
 
 /**
+ * The attributes that are about one input, such as `input 1 scale`, or those of the node itself.
  * @param {number} box
  * @param {Detail} detail
+ * @param {number} position The input's, or -1 for the node.
  */
-function createAttributeRows(box, { attributes = {}, domain }) {
-  const rows = Object.entries(attributes).map(([name, text]) => {
+function createAttributeRows(box, { attributes = {}, domain, inputs = [] }, position) {
+  const rows = Object.entries(attributes).flatMap(([name, text]) => {
+    const match = INPUT_ATTRIBUTE.exec(name);
+    const hasCard = match && Number(match[1]) < Math.min(inputs.length, MAX_ROWS);
+    const [owner, label] = hasCard ? [Number(match[1]), match[2]] : [-1, name];
+    if (owner !== position) return [];
     const fetchWhole = async () => (await fetchAnswer(`whole/${box}`))[name];
-    return createPair(name, createLongText(text, text.includes("…") ? fetchWhole : undefined));
+    return [createPair(label, createLongText(text, text.includes("…") ? fetchWhole : undefined))];
   });
-  if (domain) rows.unshift(createPair("domain", create("code", domain)));
+  if (domain && position < 0) rows.unshift(createPair("domain", create("code", domain)));
   return rows;
 }
 
@@ -226,7 +242,7 @@ function producerLinks(value) {
  * @param {(box: number) => boolean} isWanted
  */
 function consumerLinks(value, isWanted) {
-  return createRows([...new Set(consumers[value])].filter(isWanted), (box) => createLink("↓", box));
+  return createRows(readersOf(value).filter(isWanted), (box) => createLink("↓", box));
 }
 
 /** The buttons that save the selection as a model, or null if that cannot be done. */
@@ -245,7 +261,9 @@ function createSliceSection() {
 async function copyCommand(buttons) {
   const command = extractCommand();
   panel.querySelector(".command")?.remove();
-  buttons.after(create("code.command", command));
+  const shown = create("code.command", command);
+  buttons.after(shown);
+  shown.scrollIntoView({ block: "nearest" });
   if (!(await copyText(command))) return;
   const notice = wholeCallNotice();
   showToast(`Copied. ${notice}`, notice ? 6 : 2);
@@ -265,7 +283,7 @@ function createSection(title, rows) {
  * A row for each of the first items, and one that counts the rest.
  * @template Item
  * @param {Item[]} items
- * @param {(item: Item) => HTMLElement} createRow
+ * @param {(item: Item, index: number) => HTMLElement} createRow
  */
 function createRows(items, createRow) {
   const rows = items.slice(0, MAX_ROWS).map(createRow);

@@ -49,17 +49,29 @@ export function createTensorCard(value, remark, links) {
     value = operand;
   }
   const { types } = state;
-  const literal = types?.literals[value];
-  let typeText = types?.full[types.of[value]] ?? "";
-  if (literal) typeText += ` = ${literal}`;
-  if (typeText) card.append(create("code.type", typeText));
-  card.append(...calls, ...links);
+  card.append(...createType(value), ...calls, ...links);
+  if (types && value in types.madeFrom) {
+    value = types.madeFrom[value];
+    card.append(create("p.name.quiet", `from the weight ${values.name[value]}`), ...createType(value));
+  }
   if (types?.unread[value] && isServed) {
     const button = createButton(".row.link", () => showStatistics(value, button), "Show values");
     card.append(button);
     if (requestedStatistics.has(value)) showStatistics(value, button);
   }
   return card;
+}
+
+/**
+ * A value's type and, for a short constant, its content. No element if neither is known.
+ * @param {number} value
+ */
+function createType(value) {
+  const { types } = state;
+  const literal = types?.literals[value];
+  let text = types?.full[types.of[value]] ?? "";
+  if (literal) text += ` = ${literal}`;
+  return text ? [create("code.type", text)] : [];
 }
 
 /**
