@@ -8,7 +8,7 @@ import pytest
 from browsing import click, closed_titles, inside, search, selected, settle, top_of
 from firefox import in_both_browsers
 from make_tiny_transformer import make_model
-from support import CORPUS, ENGINES, EXAMPLE, TRICKY, from_hub, needs_corpus, parse, with_weights
+from support import CORPUS, EXAMPLE, TRICKY, from_hub, needs_corpus, parse, with_weights
 
 pytestmark = pytest.mark.browser
 
@@ -50,8 +50,11 @@ def test_the_first_screen_of_real_models(page, show, repository, file, parts):
 
 @needs_corpus
 @in_both_browsers
-def test_the_first_screen_of_a_wide_engine(page, show):
-    show(ENGINES / "trt8.6_diffusion.layers.json")
+@pytest.mark.parametrize(
+    "name", ["tensorrt/trt8.6_diffusion.layers.json", "tflite/torchaudio_conformer.tflite"]
+)
+def test_the_first_screen_of_a_model_with_many_long_edges(page, show, name):
+    show(CORPUS / name)
     assert_all_is_in_sight_at_11_px(page)
     tops = inside(page, "state.picture.request.edges.map((slot) => state.picture.rects[4 * slot + 1])")
     assert all(source < target for source, target in zip(tops[::2], tops[1::2])), "an edge leads upwards"

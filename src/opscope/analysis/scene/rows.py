@@ -10,9 +10,11 @@ from opscope.analysis.scene.boxes import Box, Scene, Tier
 
 # About what `viewer/static` makes of each, in pixels.
 _NODE_HEIGHT, _LINE_HEIGHT, _GROUP_HEIGHT, _TERMINAL_HEIGHT = 28, 15, 64, 42
-_ROW_GAP, _WIDE_ROW_GAP = 32, 60
+_ROW_GAP, _BYPASSED_ROW_GAP, _WIDE_ROW_GAP = 32, 38, 60
 _FRAME_HEIGHT = 36
 _MAX_BOXES_IN_ROW = 4
+_MAX_BYPASSES = 2
+"""The usual gap leaves room for the bends of this many edges that skip a row, as residual connections do."""
 
 Row = list[Box]
 
@@ -24,7 +26,7 @@ class Rows:
         self._scene = scene
         self._by_group: dict[Box, list[Row]] = {}
         self._gaps: dict[Box | None, int] = {}
-        """For the groups whose edges fan out, and so need more room between the rows."""
+        """For the groups whose edges fan out or go round rows, and so need more room between the rows."""
 
     def of(self, group: Box) -> list[Row]:
         """From top to bottom. Each box is in the last row that is above all its consumers."""
@@ -100,8 +102,14 @@ class Rows:
         rows: list[Row] = [[] for _ in range(1 + max(heights.values(), default=-1))]
         for member in members:
             rows[-1 - heights[member]].append(member)
+        bypass_count = sum(
+            any(heights[member] - heights[consumer] > 1 for consumer in consumers[member])
+            for member in members
+        )
         if any(len(row) > _MAX_BOXES_IN_ROW for row in rows):
             self._gaps[group] = _WIDE_ROW_GAP
+        elif bypass_count > _MAX_BYPASSES:
+            self._gaps[group] = _BYPASSED_ROW_GAP
         return rows
 
 
