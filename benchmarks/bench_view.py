@@ -23,6 +23,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 from browsing import chromium, inside, settle
 
 REPEATS = 3
+REPEATS_IN_TURN = 21
+"""Two versions may differ by less than two runs of one do."""
 PROGRAMS = Path(sys.executable).parent
 
 # The page notes the time itself, as Playwright looks only every 0.1 to 0.5 s.
@@ -151,7 +153,7 @@ def beside_the_first_release(browser: Browser) -> None:
             ("18,000 nodes", models.llama()),
         ):
             times: list[list[float]] = [[], []]
-            for _ in range(8):
+            for _ in range(1 + REPEATS_IN_TURN):  # the first fills the caches
                 for command, own in zip(commands, times):
                     with opened(browser, command, path) as (_, seconds):
                         own.append(seconds)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from opscope.analysis.roles import weight_behind
+from opscope.analysis.roles import before_conversions
 from opscope.analysis.scene.boxes import Box, Scene
 from opscope.analysis.scene.folding import node_counts
 from opscope.analysis.scene.rows import is_terminal
@@ -30,8 +31,7 @@ _NUMBERED_MODULE = re.compile(r".*\d|self|dense")
 _SUM_OR_PRODUCT = re.compile(r" [+-] |\*")
 
 
-@dataclass(frozen=True, slots=True)
-class BoxText:
+class BoxText(NamedTuple):
     """What is written on one box."""
 
     title: str
@@ -80,7 +80,7 @@ def with_types(texts: Mapping[Box, BoxText], types: Types) -> dict[Box, BoxText]
     updated = dict(texts)
     for box, text in texts.items():
         if box.kind in ("input", "output"):
-            updated[box] = replace(text, lines=type_lines(box, types))
+            updated[box] = text._replace(lines=type_lines(box, types))
     return updated
 
 
@@ -143,7 +143,7 @@ def _node_lines(box: Box) -> list[str]:
     size_dtypes = ("int64",) if is_layer else ("int64", "int32")  # a quantized layer's bias is int32
     operands = box.node.reads() if box.node else []  # the box also reads the nodes that must run first
     for value in operands:
-        weight = weight_behind(value)
+        weight = before_conversions(value).weight
         if weight is None or weight.size <= 1:
             continue
         # Short lists of integers are sizes and axes, which the edges' shapes tell better.
