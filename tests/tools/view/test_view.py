@@ -8,6 +8,7 @@ import sys
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from support import CORPUS, EXAMPLE, FAULTY, TRICKY, each_corpus_model, load_internal, needs_corpus, parse
 
@@ -242,6 +243,16 @@ def test_a_picture_has_the_headline_the_overlay_and_its_legend(cli, tmp_path):
     assert texts[0] == "Mismatch: l2 error 1.06, tolerance 0.01"
     assert "Effect" in texts and texts.count("1.03") == 2  # at the legend's end, and on the culprit's group
     assert (tmp_path / "blame.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_diffs_slide_starts_with_the_weight_that_has_changed_most(cli, tmp_path):
+    from safetensors.numpy import save_file
+
+    for file, values in (("old", [1, 1, 1, 1]), ("new", [1.01, 1.02, 1.03, 2])):
+        weights = {name: np.full(4, value, np.float32) for name, value in zip("abcd", values)}
+        save_file(weights, tmp_path / f"{file}.safetensors")
+    cli("diff", tmp_path / "old.safetensors", tmp_path / "new.safetensors", "--report", tmp_path / "diff.svg")
+    assert [text.split()[2] for text in svg_text(tmp_path / "diff.svg")[2:5]] == ["d", "c", "b"]
 
 
 def test_columns_of_one_name_stay_apart(tmp_path):

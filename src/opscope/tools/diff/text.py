@@ -43,7 +43,7 @@ def subject(result: Diff) -> str:
 
 def main_findings(result: Diff) -> Iterator[str]:
     """Each change of the model and each edit, in one line."""
-    rows = [_model_row(group) for group in _group_numbered_changes(result.model)]
+    rows = [_model_row(group) for group in _group_numbered_changes(_most_changed_first(result.model))]
     for edit in result.edits:
         changes = _change_texts(edit, _UNLIMITED_WIDTH, in_full=False)
         places = _place_texts(edit.places, _UNLIMITED_WIDTH, in_full=False)
@@ -102,10 +102,7 @@ def _verdict(result: Diff, style: Style) -> str:
 
 
 def _model_lines(changes: list[Change], style: Style) -> Iterator[str]:
-    # The weights that have changed most come first, and so stand for their like.
-    changes = sorted(
-        changes, key=lambda change: -math.inf if change.relative_error is None else -change.relative_error
-    )
+    changes = _most_changed_first(changes)
     if style.in_full:
         groups = [[change] for change in changes]
     else:
@@ -114,6 +111,13 @@ def _model_lines(changes: list[Change], style: Style) -> Iterator[str]:
     hidden_count = len(changes) - sum(map(len, groups))
     if hidden_count:
         yield style(f"  and {hidden_count:,} more; {style.all_rows} lists them", "dim")
+
+
+def _most_changed_first(changes: list[Change]) -> list[Change]:
+    """The weights that have changed most come first, and so stand for their like."""
+    return sorted(
+        changes, key=lambda change: -math.inf if change.relative_error is None else -change.relative_error
+    )
 
 
 def _group_numbered_changes(changes: list[Change]) -> list[list[Change]]:
