@@ -8,7 +8,7 @@ from opscope.graph.model import Graph, Node, Value
 from opscope.graph.weights import Weight
 
 _MAX_WEIGHT_CONVERSIONS = 6
-"""How many nodes `weight_behind` looks through."""
+"""How many nodes `before_conversions` looks through."""
 
 
 class Role(IntEnum):

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opscope.analysis.cuts import enclosing_graphs
-from opscope.analysis.modules.scopes import Basis, Scope, common_prefix, find_scopes
+from opscope.analysis.modules.scopes import Basis, find_scopes
 from opscope.analysis.modules.structure import MAX_UNDIVIDED_NODES, divide
 from opscope.analysis.roles import Role, find_roles
 from opscope.graph.model import Graph, Node
+from opscope.graph.scopes import Scope, common_prefix
 
 _MAX_SCOPE_DEPTH = 100
 _MAX_DIVISION_DEPTH = 12

@@ -9,9 +9,8 @@ from typing import Literal
 
 from opscope.analysis.roles import Role
 from opscope.graph.model import Graph, Node
+from opscope.graph.scopes import Scope, common_prefix, drop_repeated_names
 
-Scope = tuple[str, ...]
-"""The names of the modules around a node, outermost first."""
 Basis = Literal["metadata", "names", "structure"]
 """Where the modules come from."""
 _ScopeReader = Callable[[Node], Scope | None]
@@ -38,18 +37,6 @@ def find_scopes(graph: Graph, roles: dict[Node, Role]) -> tuple[dict[Node, Scope
         if _is_informative(read_scope, sample):
             return _read_scopes(graph, read_scope, roles), basis
     return {}, "structure"
-
-
-def common_prefix(first: Scope, second: Scope) -> Scope:
-    """The innermost scope that contains both."""
-    if first is second:
-        return first
-    length = 0
-    for first_name, second_name in zip(first, second):
-        if first_name != second_name:
-            break
-        length += 1
-    return first[:length]
 
 
 class _SlashSplitter:
@@ -79,18 +66,9 @@ class _SlashSplitter:
             return None
         scope = self._scopes.get(prefix)
         if scope is None:
-            scope = self._scopes[prefix] = _drop_redundant_parts(prefix.split("/"))
+            names = [part for part in prefix.split("/") if part]
+            scope = self._scopes[prefix] = drop_repeated_names(names[:_MAX_NAME_PARTS])
         return scope
-
-
-def _drop_redundant_parts(parts: list[str]) -> Scope:
-    """Drop the empty parts of a name, and each one that the next repeats.
-
-    torch names the members of a Sequential after it, so `layer1/layer1.0` becomes `layer1.0`.
-    """
-    names = [part for part in parts if part][:_MAX_NAME_PARTS]
-    next_names = [*names[1:], ""]
-    return tuple(name for name, next_name in zip(names, next_names) if not next_name.startswith(f"{name}."))
 
 
 def _from_dotted_name(node: Node) -> Scope | None:

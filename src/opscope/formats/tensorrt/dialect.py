@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, takewhile
+from functools import reduce
 
 from opscope.formats.tensorrt.layer_graph import onnx_origins
 from opscope.graph.model import AttributeValue, Dialect, Model, Node, Types, Value
 from opscope.graph.quantity import NOT_KNOWN, ZERO, Quantity, product
+from opscope.graph.scopes import Scope, common_prefix, drop_repeated_names
 from opscope.graph.types import Shape, ValueType, format_shape
 from opscope.graph.weights import Weight
 
@@ -78,8 +79,7 @@ class LayerDialect(Dialect):
         scopes = [_scope_of(name, outer_names) for name, *outer_names in origins if name]
         if not scopes:
             return None
-        shared_levels = takewhile(lambda names: len(set(names)) == 1, zip(*scopes))
-        return tuple(names[0] for names in shared_levels)
+        return reduce(common_prefix, scopes)
 
     def refused_shapes(self, model: Model, inputs: Mapping[Value, ValueType]) -> list[str]:
         """Why no optimization profile takes the shapes. An engine runs under one profile for all inputs."""
@@ -135,12 +135,10 @@ def _is_out_of_range(shape: Shape, min_shape: Sequence[int], max_shape: Sequence
     )
 
 
-def _scope_of(name: str, outer_names: Sequence[str]) -> list[str]:
+def _scope_of(name: str, outer_names: Sequence[str]) -> Scope:
     """The modules around an ONNX node, from its name or from the branches and nodes around it."""
     if outer_names:
         path = "/".join([_BRANCH_OR_NODE.sub(r"\1\2", step) for step in reversed(outer_names)])
     else:
         path = name.rpartition("/")[0]
-    parts = [part for part in path.split("/") if part]
-    # In `layer/layer.0` the first part adds nothing.
-    return [part for part, after in pairwise([*parts, ""]) if not after.startswith(f"{part}.")]
+    return drop_repeated_names([part for part in path.split("/") if part])

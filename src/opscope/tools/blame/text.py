@@ -32,7 +32,7 @@ def subject(result: Blame) -> str:
 
 
 def main_findings(result: Blame) -> Iterator[str]:
-    """Each culprit and its reasons, in one line."""
+    """Each culprit with its first reason, in one line, and then the notes."""
     for rank, culprit in enumerate(result.culprits, 1):
         line = f"Culprit {rank}: {with_module(culprit.nodes[0], culprit.module)}"
         yield ": ".join([line, *(reason.message for reason in culprit.reasons[:1])])

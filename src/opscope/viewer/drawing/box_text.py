@@ -59,8 +59,8 @@ def box_texts(scene: Scene, style: NodeStyle | None = None) -> dict[Box, BoxText
             lines = _group_lines(
                 box, captions.get(box, ""), numbers.plural(nodes[box], noun), parameters[box]
             )
-        elif box.kind == "node":
-            lines = _node_lines(box)
+        elif box.node is not None:
+            lines = _node_lines(box, box.node)
         elif box.kind == "port":
             lines = []
         else:
@@ -133,16 +133,15 @@ def type_lines(box: Box, types: Types) -> list[str]:
     return [shorten(escape_controls(line), _MAX_TYPE_WIDTH)]
 
 
-def _node_lines(box: Box) -> list[str]:
+def _node_lines(box: Box, node: Node) -> list[str]:
     """A node's caption, the shapes of its weights, and its key attributes."""
     lines = []
     if box.caption and box.caption != box.label:
         lines.append(box.caption)
     weights = []
-    is_layer = box.node is not None and box.node.category == "layer"
-    size_dtypes = ("int64",) if is_layer else ("int64", "int32")  # a quantized layer's bias is int32
-    operands = box.node.reads() if box.node else []  # the box also reads the nodes that must run first
-    for value in operands:
+    # A quantized layer's bias is int32.
+    size_dtypes = ("int64",) if node.category == "layer" else ("int64", "int32")
+    for value in node.reads():  # not the box's, which include the nodes that must run first
         weight = before_conversions(value).weight
         if weight is None or weight.size <= 1:
             continue
@@ -151,10 +150,8 @@ def _node_lines(box: Box) -> list[str]:
             weights.append(weight)
     if weights:
         lines += _weight_lines(weights)
-    if box.node is not None:
-        attributes = box.node.graph.dialect.key_attributes(box.node)
-        if attributes:
-            lines.append(attributes)
+    if attributes := node.graph.dialect.key_attributes(node):
+        lines.append(attributes)
     return lines
 
 

@@ -61,8 +61,8 @@ def _title_statements(heat: Heat | None, title: Sequence[Span]) -> Iterator[str]
         colour = _HEADLINE_COLOURS.get(style or "", "#1b2230")
         rows.append(f'<font point-size="18" color="{colour}"><b>{_escape(text)}</b></font>')
     rows += [f'<font point-size="13">{_escape(text)}</font>' for text, _ in title[1:] if text]
-    if heat is not None and heat.legend():
-        cells = "".join(f'<td bgcolor="{colour}">{_escape(text)}</td>' for colour, text in heat.legend())
+    if heat is not None and (legend := heat.legend()):
+        cells = "".join(f'<td bgcolor="{colour}">{_escape(text)}</td>' for colour, text in legend)
         name = f"<td><b>{_escape(heat.overlay.name or ' ')}</b></td>"
         rows.append(f'<table border="0" cellspacing="0" cellpadding="5"><tr>{name}{cells}</tr></table>')
     if rows:

@@ -27,13 +27,11 @@ def json_columns(document: Any, title: str, known_names: Container[str], warn: W
 
     `title` is for a column that the document does not name.
     """
-    if not isinstance(document, dict | list):
-        raise OpscopeError(_JSON_FORMS)
-    if isinstance(document, list):
-        return _with_numbers(_record_columns(document), warn) or {title: []}
-    records = _records_of(document, known_names)
-    if records is not None:
+    records = _records_of(document, known_names) if isinstance(document, dict) else document
+    if isinstance(records, list):
         return _with_numbers(_record_columns(records), warn) or {title: []}
+    if not isinstance(document, dict):
+        raise OpscopeError(_JSON_FORMS)
     if document and all(isinstance(column, dict) for column in document.values()):
         return {name: list(column.items()) for name, column in document.items()}
     if any(isinstance(value, dict | list) for value in document.values()):
@@ -85,11 +83,12 @@ def _with_numbers(columns: Columns, warn: Warn) -> Columns:
     """
     numeric: Columns = {}
     for title, pairs in columns.items():
-        parts = [split_unit(cell) for _, cell in pairs]
-        units = sorted({unit for _, unit in parts if unit})
         if any(is_number(cell) for _, cell in pairs):
             numeric[title] = pairs
-        elif len(units) > 1:
+            continue
+        parts = [split_unit(cell) for _, cell in pairs]
+        units = sorted({unit for _, unit in parts if unit})
+        if len(units) > 1:
             warn(f"the column '{title}' is left out, as it mixes units: {quote_names(units, 3)}")
         elif units:
             if units[0] not in re.findall(r"\w+", title):
