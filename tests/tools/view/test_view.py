@@ -246,11 +246,14 @@ def test_a_picture_has_the_headline_the_overlay_and_its_legend(cli, tmp_path):
 
 
 def test_a_diffs_slide_starts_with_the_weight_that_has_changed_most(cli, tmp_path):
-    from safetensors.numpy import save_file
-
+    entries = {
+        name: {"dtype": "F32", "shape": [4], "data_offsets": [16 * index, 16 * index + 16]}
+        for index, name in enumerate("abcd")
+    }
+    header = json.dumps(entries).encode()
     for file, values in (("old", [1, 1, 1, 1]), ("new", [1.01, 1.02, 1.03, 2])):
-        weights = {name: np.full(4, value, np.float32) for name, value in zip("abcd", values)}
-        save_file(weights, tmp_path / f"{file}.safetensors")
+        content = len(header).to_bytes(8, "little") + header + np.float32(values).repeat(4).tobytes()
+        (tmp_path / f"{file}.safetensors").write_bytes(content)
     cli("diff", tmp_path / "old.safetensors", tmp_path / "new.safetensors", "--report", tmp_path / "diff.svg")
     assert [text.split()[2] for text in svg_text(tmp_path / "diff.svg")[2:5]] == ["d", "c", "b"]
 
